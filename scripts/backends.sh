@@ -1,0 +1,72 @@
+#!/usr/bin/env bash
+# Install the real servers that the tests talk to.
+#
+#   scripts/backends.sh [jaeger] [phoenix] [collector] [prometheus] [chromium]
+#
+# With no argument it installs them all, into $OTEL_BRIDGE_BACKENDS. A part is
+# rebuilt only when its pins under tests/backends/ change. Needs Go and Python.
+set -euo pipefail
+
+pins=$(cd "$(dirname "${BASH_SOURCE[0]}")/../tests/backends" && pwd)
+prefix=${OTEL_BRIDGE_BACKENDS:-/var/tmp/otel-bridge-backends}
+mkdir -p "$prefix/bin" "$prefix/stamps"
+prefix=$(cd "$prefix" && pwd)
+
+# cached PART PRODUCT PIN_FILE...: run install_PART unless PRODUCT was made from these pins.
+cached() {
+    local part=$1 product=$prefix/$2 stamp=$prefix/stamps/$1 wanted
+    shift 2
+    # The recipe counts as a pin, so a changed build flag rebuilds too.
+    wanted=$({ declare -f "install_$part"; cat "$@"; } | cksum)
+    if [[ -x $product && -f $stamp && $(<"$stamp") == "$wanted" ]]; then
+        echo "$part: up to date"
+        return
+    fi
+    echo "$part: installing into $prefix"
+    # The stamp goes first and comes back last, so an interrupted install is redone.
+    rm -f "$stamp"
+    "install_$part"
+    echo "$wanted" >"$stamp"
+}
+
+install_jaeger() {
+    go -C "$pins/jaeger" build -o "$prefix/bin/" tool
+}
+
+install_collector() {
+    go -C "$pins/collector" build -ldflags=-w -o "$prefix/bin/otelcol" .
+}
+
+install_prometheus() {
+    # Service discovery pulls in every cloud's SDK, and nothing here scrapes.
+    go -C "$pins/prometheus" build -tags remove_all_sd -ldflags=-w -o "$prefix/bin/" tool
+}
+
+install_phoenix() {
+    # Phoenix needs an older OpenTelemetry SDK than the bridge does.
+    "${PYTHON:-python3}" -m venv --clear "$prefix/phoenix"
+    "$prefix/phoenix/bin/pip" install --quiet --no-deps -r "$pins/phoenix-requirements.txt"
+}
+
+install_chromium() {
+    if command -v chromium >/dev/null; then
+        echo "chromium: up to date"
+    elif [[ $EUID -eq 0 ]] && command -v apt-get >/dev/null; then
+        apt-get update -qq
+        DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends chromium
+    else
+        echo "chromium: not on PATH; install it to run the browser tests" >&2
+    fi
+}
+
+[[ $# -gt 0 ]] || set -- jaeger phoenix collector prometheus chromium
+for part in "$@"; do
+    case $part in
+        jaeger) cached jaeger bin/jaeger "$pins"/jaeger/go.* ;;
+        phoenix) cached phoenix phoenix/bin/phoenix "$pins/phoenix-requirements.txt" ;;
+        collector) cached collector bin/otelcol "$pins"/collector/{go.*,*.go} ;;
+        prometheus) cached prometheus bin/promtool "$pins"/prometheus/go.* ;;
+        chromium) install_chromium ;;
+        *) echo "unknown part: $part" >&2; exit 2 ;;
+    esac
+done

@@ -1,0 +1,38 @@
+"""Jaeger v2: OTLP in, the v3 query API out."""
+
+from pathlib import Path
+from typing import Any
+
+from tests.backends.server import Server, free_ports, installed
+
+IN_MEMORY = Path(__file__).with_name("jaeger.yaml")
+
+
+class Jaeger(Server):
+    """Keeps traces in memory, so `stop()` forgets them."""
+
+    def __init__(self, folder: Path) -> None:
+        ports = http, grpc, query, _ = free_ports(4)
+        names = ("HTTP_PORT", "GRPC_PORT", "QUERY_PORT", "QUERY_GRPC_PORT")
+        env = dict(zip(names, map(str, ports), strict=True))
+        super().__init__([installed("bin/jaeger"), "--config", IN_MEMORY], folder, ports, env)
+        self.http_endpoint = f"http://127.0.0.1:{http}"
+        self.grpc_endpoint = f"http://127.0.0.1:{grpc}"
+        self.query_url = f"http://127.0.0.1:{query}"
+
+    def spans(self, trace_id: str) -> list[dict[str, Any]]:
+        """Return a trace's spans as OTLP JSON, or none if the trace is unknown.
+
+        They are as stored: by default Jaeger would merge duplicates and reorder attributes.
+        """
+        url = f"{self.query_url}/api/v3/traces/{trace_id}"
+        reply = self.http.get(url, params={"raw_traces": "true"}, timeout=60)
+        if reply.status_code == 404:
+            return []
+        reply.raise_for_status()
+        return [
+            span
+            for resource in reply.json()["result"]["resourceSpans"]
+            for scope in resource["scopeSpans"]
+            for span in scope["spans"]
+        ]
