@@ -1,0 +1,1 @@
+"""Batching, transports, files, the fallback and the ledger. Knows no vendor."""

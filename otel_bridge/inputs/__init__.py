@@ -1,0 +1,1 @@
+"""Files as people keep them, turned into records. Knows no log format."""

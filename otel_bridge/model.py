@@ -1,0 +1,124 @@
+"""What agents did, as trees of work. Knows no vendor and no OTLP.
+
+Times are nanoseconds since the Unix epoch. Attribute names are those of the attribute table.
+"""
+
+from collections.abc import Iterator
+from typing import Final, Literal, TypeAlias
+
+from msgspec import Struct
+
+Role: TypeAlias = Literal[
+    "session", "task", "stage", "dispatch", "model_call", "tool_call", "check"
+]
+Outcome: TypeAlias = Literal["success", "failed", "cancelled", "skipped", "unknown"]
+Content: TypeAlias = Literal["none", "audit", "full"]
+Value: TypeAlias = str | bool | int | float | list[str]
+Attributes: TypeAlias = dict[str, Value]
+
+MILLISECOND: Final = 1_000_000
+SECOND: Final = 1_000_000_000
+# Where work goes when its log has no date at all: 2000-01-01, which nobody takes for real.
+UNDATED: Final = 946_684_800 * SECOND
+
+
+class Usage(Struct, gc=False):
+    """The tokens of one model call. The first four counts do not overlap."""
+
+    uncached: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+    cache_write_1h: int = 0  # part of cache_write
+    reasoning: int = 0  # part of output
+    lower_bound: bool = False
+
+    @property
+    def input(self) -> int:
+        return self.uncached + self.cache_read + self.cache_write
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output
+
+
+class Event(Struct):
+    """An instant on a node. With a `key`, it is exported once however many tasks hold it."""
+
+    name: str
+    time: int
+    attributes: Attributes = {}
+    key: str | None = None
+
+
+class Link(Struct, frozen=True):
+    """Points at a node by the key of its task's root and its own key."""
+
+    task_key: str
+    node_key: str
+    relation: Literal["retry_of", "subtask_of"]
+
+
+class Node(Struct, eq=False):
+    """One piece of work, which becomes one span."""
+
+    role: Role
+    # The records' own identity, unique among all logs. The span id is its hash, so it is stored
+    # data: a released recipe never changes.
+    key: str
+    # The agent, pipeline, stage id, model, tool or check.
+    name: str
+    start: int
+    end: int
+    outcome: Outcome = "success"
+    attributes: Attributes = {}
+    children: list["Node"] = []
+    events: list[Event] = []
+    links: list[Link] = []
+    usage: Usage | None = None
+    # A short class of failure such as "timeout", never free text.
+    error_type: str | None = None
+    estimated: bool = False
+    incomplete: bool = False
+    # Set by translate.prepare.
+    id: bytes = b""
+    cost: float | None = None
+
+    @property
+    def duration(self) -> int:
+        return self.end - self.start
+
+    def walk(self) -> Iterator["Node"]:
+        """Yield this node and all below it, parents first. Trees outgrow the call stack."""
+        stack = [self]
+        while stack:
+            node = stack.pop()
+            yield node
+            if node.children:
+                stack.extend(reversed(node.children))
+
+
+class Task(Struct, eq=False):
+    """A tree of work, which becomes one trace."""
+
+    root: Node
+    source: str
+    # The program that did the work: the resource's service.name.
+    service: str
+    # The time of the task's newest record, which --settle is measured from.
+    last_seen: int
+    # The log itself says that the task is over.
+    finished: bool = False
+    # Finished, but closing records may still follow within moments.
+    closing: bool = False
+    # The root names a pipeline of agents, not one agent.
+    workflow: bool = False
+    # The working folder, as logged. Only its last part leaves below --content full.
+    folder: str | None = None
+    session: str | None = None
+    # Set by translate.prepare.
+    trace_id: bytes = b""
+
+    @property
+    def undated(self) -> bool:
+        return UNDATED <= self.root.start < UNDATED + 86_400 * SECOND

@@ -1,0 +1,1 @@
+"""From the model to spans, metrics and logs."""

@@ -1,0 +1,1 @@
+"""What the tests share: data, a way to run the command, and checks on what it wrote."""

@@ -1,0 +1,39 @@
+"""Running the command as a user does, but in this process."""
+
+import json
+import shutil
+import tempfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+from otel_bridge.cli.main import app
+from tests.support.otlp import assert_sound, spans_in
+
+
+def cli(*args, stdin=None, env=None):
+    """The result has exit_code, stdout and stderr. A traceback fails the test."""
+    return CliRunner().invoke(app, list(map(str, args)), stdin, env, catch_exceptions=False)
+
+
+@dataclass
+class Replayed:
+    exit_code: int
+    summary: dict
+    spans: list
+    text: str
+
+    def golden(self):
+        return [asdict(span) | {"links": list(map(list, span.links))} for span in self.spans]
+
+
+def replayed(*args, stdin=None):
+    """Replay to a new folder, check the invariants, and return what was written."""
+    out = Path(tempfile.mkdtemp(dir="."))
+    result = cli("replay", *args, "--out", out, "--json", stdin=stdin)
+    spans = spans_in(out)
+    text = "".join(path.read_text() for path in out.glob("*.jsonl"))
+    shutil.rmtree(out)
+    assert_sound(spans)
+    return Replayed(result.exit_code, json.loads(result.stdout), spans, text)
