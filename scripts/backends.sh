@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Install the real servers that the tests talk to.
 #
-#   scripts/backends.sh [jaeger] [phoenix] [collector] [prometheus] [chromium]
+#   scripts/backends.sh [jaeger] [phoenix] [collector] [prometheus] [kafka] [chromium]
 #
 # With no argument it installs them all, into $OTEL_BRIDGE_BACKENDS. A part is
-# rebuilt only when its pins under tests/backends/ change. Needs Go and Python.
+# rebuilt only when its pins under tests/backends/ change. Needs Go, Python and,
+# for Kafka, Maven with Java 17.
 set -euo pipefail
 
 pins=$(cd "$(dirname "${BASH_SOURCE[0]}")/../tests/backends" && pwd)
@@ -18,7 +19,7 @@ cached() {
     shift 2
     # The recipe counts as a pin, so a changed build flag rebuilds too.
     wanted=$({ declare -f "install_$part"; cat "$@"; } | cksum)
-    if [[ -x $product && -f $stamp && $(<"$stamp") == "$wanted" ]]; then
+    if [[ -e $product && -f $stamp && $(<"$stamp") == "$wanted" ]]; then
         echo "$part: up to date"
         return
     fi
@@ -48,6 +49,12 @@ install_phoenix() {
     "$prefix/phoenix/bin/pip" install --quiet --no-deps -r "$pins/phoenix-requirements.txt"
 }
 
+install_kafka() {
+    rm -rf "$prefix/kafka"
+    mvn --batch-mode --quiet --file "$pins/kafka/pom.xml" dependency:copy-dependencies \
+        -DoutputDirectory="$prefix/kafka" -DmarkersDirectory="$prefix/kafka"
+}
+
 install_chromium() {
     if command -v chromium >/dev/null; then
         echo "chromium: up to date"
@@ -59,13 +66,14 @@ install_chromium() {
     fi
 }
 
-[[ $# -gt 0 ]] || set -- jaeger phoenix collector prometheus chromium
+[[ $# -gt 0 ]] || set -- jaeger phoenix collector prometheus kafka chromium
 for part in "$@"; do
     case $part in
         jaeger) cached jaeger bin/jaeger "$pins"/jaeger/go.* ;;
         phoenix) cached phoenix phoenix/bin/phoenix "$pins/phoenix-requirements.txt" ;;
         collector) cached collector bin/otelcol "$pins"/collector/{go.*,*.go} ;;
         prometheus) cached prometheus bin/promtool "$pins"/prometheus/go.* ;;
+        kafka) cached kafka kafka "$pins/kafka/pom.xml" ;;
         chromium) install_chromium ;;
         *) echo "unknown part: $part" >&2; exit 2 ;;
     esac

@@ -9,13 +9,13 @@ IN_MEMORY = Path(__file__).with_name("jaeger.yaml")
 
 
 class Jaeger(Server):
-    """Keeps traces in memory, so `stop()` forgets them."""
+    """With the default config it keeps traces in memory, so `stop()` forgets them."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, config: Path = IN_MEMORY) -> None:
         ports = http, grpc, query, _ = free_ports(4)
         names = ("HTTP_PORT", "GRPC_PORT", "QUERY_PORT", "QUERY_GRPC_PORT")
         env = dict(zip(names, map(str, ports), strict=True))
-        super().__init__([installed("bin/jaeger"), "--config", IN_MEMORY], folder, ports, env)
+        super().__init__([installed("bin/jaeger"), "--config", config], folder, ports, env)
         self.http_endpoint = f"http://127.0.0.1:{http}"
         self.grpc_endpoint = f"http://127.0.0.1:{grpc}"
         self.query_url = f"http://127.0.0.1:{query}"

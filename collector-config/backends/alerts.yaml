@@ -1,0 +1,30 @@
+# Each sample is one task's amount, so the rules add them up with sum_over_time.
+# Both wait for ten dispatches, so that one failure on a quiet day pages nobody.
+groups:
+  - name: agentic
+    rules:
+      - alert: DispatchSuccessBelowSLO
+        expr: |
+          1 - sum by (source, project) (sum_over_time(agentic_dispatches{outcome="failed"}[1d]))
+            / (sum by (source, project) (sum_over_time(agentic_dispatches{outcome=~"success|failed"}[1d])) >= 10)
+          < 0.98
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $value | humanizePercentage }} of the last day's dispatches in {{ $labels.project }}
+            succeeded; the objective is 98%.
+
+      - alert: FallbackRateHigh
+        expr: |
+          sum by (source, project) (sum_over_time(agentic_fallbacks[7d]))
+            / (sum by (source, project) (sum_over_time(agentic_dispatches[7d])) >= 10)
+          > 0.30
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $value | humanizePercentage }} of the last week's dispatches in {{ $labels.project }}
+            fell back to a stand-in agent; the limit is 30%.

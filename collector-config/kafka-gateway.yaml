@@ -1,0 +1,57 @@
+# The gateway with Kafka as its queue. It keeps no state, so run as many replicas as you need.
+# kafka-consumer.yaml takes the data on to the backends.
+#
+# Create the topics otlp_spans, otlp_metrics and otlp_logs with max.message.bytes=8388608.
+
+extensions:
+  bearertokenauth:
+    filename: ${env:TOKENS_FILE:-./tokens}  # one token a line
+
+receivers:
+  otlp:
+    protocols:
+      grpc:
+        endpoint: ${env:LISTEN_HOST:-127.0.0.1}:${env:GRPC_PORT:-4317}
+        auth: {authenticator: bearertokenauth}
+        tls: &tls
+          cert_file: ${env:TLS_CERT:-./gateway.crt}
+          key_file: ${env:TLS_KEY:-./gateway.key}
+      http:
+        endpoint: ${env:LISTEN_HOST:-127.0.0.1}:${env:HTTP_PORT:-4318}
+        auth: {authenticator: bearertokenauth}
+        tls: *tls
+
+processors:
+  memory_limiter:
+    check_interval: 1s
+    limit_mib: 2048
+
+exporters:
+  kafka:
+    brokers: ["${env:KAFKA_BROKER:-127.0.0.1:9092}"]
+    partition_traces_by_id: true
+    producer:
+      required_acks: all
+      compression: zstd
+      max_message_bytes: 8388608  # a long task outgrows the default of 1 MB
+    # The sender hears "delivered" only after Kafka has said so.
+    sending_queue: {enabled: false}
+    retry_on_failure: {enabled: false}
+
+service:
+  extensions: [bearertokenauth]
+  pipelines:
+    traces:
+      receivers: [otlp]
+      processors: [memory_limiter]
+      exporters: [kafka]
+    metrics:
+      receivers: [otlp]
+      processors: [memory_limiter]
+      exporters: [kafka]
+    logs:
+      receivers: [otlp]
+      processors: [memory_limiter]
+      exporters: [kafka]
+  telemetry:
+    metrics: {level: none}  # frees port 8888

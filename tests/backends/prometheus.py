@@ -1,0 +1,50 @@
+"""Prometheus 3, with the settings and alert rules that collector-config/ ships."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from tests.backends.collector import CONFIGS
+from tests.backends.server import Server, free_ports, installed
+
+SHIPPED = CONFIGS / "backends/prometheus.yaml"
+
+
+class Prometheus(Server):
+    """Keeps its data over a restart."""
+
+    def __init__(self, folder: Path, config: Path = SHIPPED) -> None:
+        ports = [port] = free_ports(1)
+        command: list[str | Path] = [
+            installed("bin/prometheus"),
+            f"--config.file={config}",
+            f"--web.listen-address=127.0.0.1:{port}",
+            "--web.enable-otlp-receiver",
+        ]
+        super().__init__(command, folder, ports)
+        self.url = f"http://127.0.0.1:{port}"
+        self.otlp_endpoint = f"{self.url}/api/v1/otlp"
+
+    def ready(self) -> bool:
+        return super().ready() and self.http.get(f"{self.url}/-/ready", timeout=60).ok
+
+    def add_current_sample(self) -> None:
+        """Make the database like one in use. An empty one takes samples of any age."""
+        point = {"timeUnixNano": str(time.time_ns()), "asInt": "1"}
+        metric = {"name": "current", "gauge": {"dataPoints": [point]}}
+        request = {"resourceMetrics": [{"scopeMetrics": [{"metrics": [metric]}]}]}
+        reply = self.http.post(f"{self.otlp_endpoint}/v1/metrics", json=request, timeout=60)
+        reply.raise_for_status()
+
+    def api(self, path: str, **params: object) -> Any:
+        """Return the data of a reply from the HTTP API."""
+        text = {name: str(value) for name, value in params.items()}
+        reply = self.http.get(f"{self.url}/api/v1/{path}", params=text, timeout=120)
+        assert reply.ok, f"{reply.text} for {params}"
+        return reply.json()["data"]
+
+    def sums(self, metric: str, by: str = "") -> dict[str, float]:
+        """Return a metric's total over all time, for each value of one label."""
+        query = f"sum by ({by}) (sum_over_time({metric}[10y]))"
+        found = self.api("query", query=query)["result"]
+        return {series["metric"].get(by, ""): float(series["value"][1]) for series in found}
