@@ -15,7 +15,6 @@ ATTRIBUTES: tuple[A, ...] = (
     A("agentic.factory.feature", "string", "What the run set out to build", "audit"),
     A("agentic.factory.phase", "string", "The phase that an agent ran in"),
     A("agentic.factory.retry_count", "int", "The retries that the database gives for an agent's run"),
-    A("agentic.factory.logged_model", "string", "The model that the database gives for an agent's run"),
     A("agentic.factory.logged_cost_usd", "double", "Cost as the database gives it; in no total"),
     A("agentic.factory.artifacts_produced", "string[]", "Files that an agent wrote", "full"),
     A("agentic.factory.artifacts_consumed", "string[]", "Files that an agent read", "full"),

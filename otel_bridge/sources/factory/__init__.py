@@ -1,0 +1,59 @@
+"""The Justice League factory's SQLite database, in any of its schemas."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from otel_bridge.inputs.files import LogFile, describe
+from otel_bridge.inputs.head import Head
+from otel_bridge.inputs.notes import Notes
+from otel_bridge.model import Task
+from otel_bridge.sources.base import Context, Label
+from otel_bridge.sources.factory import database
+from otel_bridge.sources.factory.agents import agent_runs
+from otel_bridge.sources.factory.events import Events
+from otel_bridge.sources.factory.runs import run_tasks
+from otel_bridge.sources.factory.turns import match_rows, turn_tasks
+
+# Many programs have a table called agent_runs. Every schema of this one has these columns.
+_MARKS = ("agent", "started_at", "verdict", "retry_count", "artifacts_produced")
+
+
+def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
+    return [cwd / "eval/factory.db"]
+
+
+def recognise(head: Head) -> Label | None:
+    if not head.data.startswith(database.MAGIC):
+        return None
+    try:
+        found = database.read_only(head.file.path, partial(database.columns, table="agent_runs"))
+        ours = found.issuperset(_MARKS)
+    except database.ERRORS:
+        # Claiming a damaged database lets `read` say what is wrong with it.
+        ours = all(mark.encode() in head.data for mark in ("agent_runs", *_MARKS))
+    return Label((head.file.path,)) if ours else None
+
+
+def _load(connection: sqlite3.Connection, file: str, full: bool) -> tuple[list[Task], Notes]:
+    # A read that met the writer is done again, and must leave no notes behind.
+    notes = Notes()
+    context = Context(notes, full)
+    events = Events(file, context)
+    for row in database.rows(connection, "events", file, notes):
+        events.take(row)
+    unhooked = match_rows(events, agent_runs(connection, file, context))
+    return turn_tasks(events, notes) + run_tasks(connection, file, unhooked, notes), notes
+
+
+def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
+    for file in files:
+        load = partial(_load, file=file.name, full=context.full_content)
+        try:
+            tasks, notes = database.read_only(file.path, load)
+        except database.ERRORS as error:
+            context.notes.bad(file.name, 0, f"the database cannot be read: {describe(error)}")
+            continue
+        context.notes.merge(notes)
+        yield from sorted(tasks, key=lambda task: (task.root.start, task.root.key))

@@ -1,0 +1,182 @@
+"""Joins the events' agents with their rows, transcripts and starting calls, into tasks."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+
+from otel_bridge.inputs.notes import Notes
+from otel_bridge.model import SECOND, Node, Task
+from otel_bridge.sources.claude_code.tools import AGENT_TOOLS
+from otel_bridge.sources.factory.agents import AgentRun
+from otel_bridge.sources.factory.events import Agent, Call, Events, Turn
+from otel_bridge.sources.factory.runs import NAME, SERVICE
+from otel_bridge.sources.findings import judge, label, score
+
+# One run of the hook writes both the event and the row, with a transcript read in between.
+_ROW_DELAY = 30 * SECOND
+
+
+def match_rows(events: Events, rows: list[AgentRun]) -> list[AgentRun]:
+    """Give each row to the agent whose stop wrote it, and return the rows that have none."""
+    stops = sorted((time, agent.order) for agent in events.agents for time in agent.stops)
+    left = []
+    for row in rows:
+        time, agent_id = row.node.end, row.transcript.agent_id
+        low = bisect_left(stops, (time - _ROW_DELAY, 0))
+        near = stops[low : bisect_right(stops, (time + _ROW_DELAY, 0))]
+        candidates = [
+            (agent.id != agent_id, stopped > time, abs(time - stopped), order)
+            for stopped, order in near
+            if len((agent := events.agents[order]).rows) < len(agent.stops)
+            and row.node.name.lower() in (agent.node.name.lower(), "unknown")
+            and row.run_id in (agent.turn.session, agent.turn.run_id, None)
+        ]
+        if candidates:
+            events.agents[min(candidates)[-1]].rows.append(row)
+        else:
+            left.append(row)
+    return left
+
+
+def _starting_calls(events: Events) -> dict[Agent, Call]:
+    """By the id in the call's result, or else as the one call that can have started the agent."""
+    named: dict[tuple[str | None, str | None], list[Call]] = defaultdict(list)
+    unnamed: dict[Turn, list[Call]] = defaultdict(list)
+    for call in events.calls:
+        if call.agent_id:
+            named[call.turn.session, call.agent_id].append(call)
+        elif call.node.name in AGENT_TOOLS:
+            unnamed[call.turn].append(call)
+    found = {}
+    for agent in events.agents:
+        # An agent cannot have been started by itself or by a later one, whatever the rows say.
+        pool = named.get((agent.turn.session, agent.id)) or unnamed[agent.turn]
+        calls = [call for call in pool if call.owner is None or call.owner.order < agent.order]
+        if calls and calls[0].agent_id:
+            # A resumed agent has a call for each run.
+            begun = [call for call in calls if call.node.start <= agent.node.start]
+            calls = begun[-1:] or calls[:1]
+        else:
+            calls = [call for call in calls if _was_waiting(call.node, agent.node)]
+            if len(calls) > 1:
+                prompts = {row.transcript.prompt for row in agent.rows}
+                calls = [call for call in calls if call.prompt and call.prompt in prompts]
+        if len(calls) == 1:
+            found[agent] = calls[0]
+            pool.remove(calls[0])
+    return found
+
+
+def _was_waiting(call: Node, agent: Node) -> bool:
+    asked = str(call.attributes.get("agentic.tool.subagent_type"))
+    running = call.start <= agent.start and (call.incomplete or agent.start <= call.end)
+    return running and agent.name.lower() in (asked.lower(), "unknown")
+
+
+def _add_row(agent: Agent, row: AgentRun, hooked: dict[str, Node], notes: Notes) -> None:
+    node = agent.node
+    node.attributes = row.attributes | node.attributes
+    if node.estimated and row.transcript.start:
+        node.start = min(node.start, row.transcript.start)
+    for call in row.transcript.calls:
+        seen = hooked.get(call.key)
+        if seen:
+            seen.attributes = call.attributes | seen.attributes
+            # Failures are not hooked, so only the transcript knows how such a call ended.
+            if seen.incomplete and not call.incomplete:
+                seen.outcome, seen.error_type = call.outcome, call.error_type
+                seen.end, seen.incomplete = max(call.end, seen.start), False
+        elif call.role == "tool_call" and agent.nameless_calls:
+            notes.skip("copies of records already read")
+        else:
+            # The transcript's clock stops at milliseconds, so it can seem to be a little ahead.
+            if call.estimated and call.start < node.start <= call.end:
+                call.start = node.start
+            node.children.append(call)
+    if row.verdict:
+        judge(node, row.verdict)
+
+
+def _attach(agent: Agent, call: Call | None) -> None:
+    node = agent.node
+    if call is None:
+        agent.turn.node.children.append(node)
+        return
+    if call.id and agent.id:
+        node.key = f"claude:agent:{call.id}:{agent.id}"
+    if "agentic.tool.background" in call.node.attributes:
+        node.attributes["agentic.dispatch.background"] = True
+    elif node.incomplete and not call.node.incomplete:
+        node.outcome, node.error_type = call.node.outcome, call.node.error_type
+        node.end, node.incomplete, node.estimated = max(node.end, call.node.end), False, True
+    elif call.node.incomplete:
+        call.node.end = max(call.node.end, node.end)
+    if node.estimated:
+        node.start = min(node.start, call.node.start)
+    call.node.children.append(node)
+
+
+def _add_verdicts(calls: list[Call]) -> None:
+    """A reviewer has the verdict of its last report, and a turn the worst of the final ones."""
+    final: dict[Turn, dict[str, str]] = defaultdict(dict)
+    for call in calls:
+        if call.node.outcome != "success":
+            call.node.attributes.pop("agentic.tool.lines_added", None)
+        elif call.review:
+            name, verdict, summary = call.review
+            final[call.turn][name] = verdict
+            event = score(
+                name, call.node.end, "overall", None, None, label(verdict, "other"), summary
+            )
+            event.key = f"factory:verdict:{call.node.key}"
+            (call.owner or call.turn).node.events.append(event)
+            if call.owner and not any(row.verdict for row in call.owner.rows):
+                judge(call.owner.node, verdict)
+    for turn, verdicts in final.items():
+        if not turn.node.incomplete:
+            for verdict in verdicts.values():
+                if turn.node.outcome != "failed":
+                    judge(turn.node, verdict)
+
+
+def _task(turn: Turn) -> Task:
+    root = turn.node
+    nodes = list(root.walk())
+    root.end = last_seen = max(node.end for node in nodes)
+    for node in nodes:
+        node.children.sort(key=lambda child: child.start)
+    root.attributes["agentic.task.type"] = "factory_run"
+    if turn.run_id:
+        root.attributes["agentic.task.id"] = root.attributes["agentic.factory.run_id"] = turn.run_id
+    # A background agent can outlive the Stop, and may not even have started by then.
+    busy = any(
+        node.incomplete
+        if node.role != "tool_call"
+        else node.name in AGENT_TOOLS
+        and "agentic.tool.background" in node.attributes
+        and not node.children
+        for node in nodes
+    )
+    return Task(
+        root,
+        NAME,
+        SERVICE,
+        last_seen,
+        finished=not busy,
+        workflow=True,
+        folder=turn.folder,
+        session=turn.session,
+    )
+
+
+def turn_tasks(events: Events, notes: Notes) -> list[Task]:
+    hooked = {call.node.key: call.node for call in events.calls}
+    starting_calls = _starting_calls(events)
+    for agent in events.agents:
+        for row in agent.rows:
+            _add_row(agent, row, hooked, notes)
+    for agent in reversed(events.agents):
+        _attach(agent, starting_calls.get(agent))
+    _add_verdicts(events.calls)
+    worked = [turn for turn in events.turns if turn.node.children]
+    notes.skip("factory turns with no tool call", len(events.turns) - len(worked))
+    return [_task(turn) for turn in worked]
