@@ -1,0 +1,63 @@
+"""Codex rollouts: one file a thread, one task a turn."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from otel_bridge.inputs.fields import Fields, fold
+from otel_bridge.inputs.files import LogFile
+from otel_bridge.inputs.head import Head
+from otel_bridge.inputs.notes import Notes
+from otel_bridge.model import Task
+from otel_bridge.sources.base import Context, Label
+from otel_bridge.sources.codex import copies, family, rollout
+from otel_bridge.sources.codex.header import header_of, time_or_none, unnamed
+from otel_bridge.sources.codex.records import ENVELOPES, lenient
+
+_BARE_ITEMS = ("message", "reasoning", "functioncall")
+
+
+def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
+    root = Path(env.get("CODEX_HOME") or home / ".codex")
+    return [root / "sessions", root / "archived_sessions"]
+
+
+def _type(record: Fields) -> str:
+    return fold(record.text("type") or "")
+
+
+def _is_oldest_format(records: Sequence[Fields]) -> bool:
+    first = records[0]
+    if "type" in first or "id" not in first or "timestamp" not in first:
+        return False
+    return "instructions" in first or any(
+        record.word("record_type") == "state" or _type(record) in _BARE_ITEMS
+        for record in records[1:]
+    )
+
+
+def recognise(head: Head) -> Label | None:
+    """Label a rollout with its own thread and those it came from, so a family is read as one."""
+    found = [record for record in head.records if "payload" in record]
+    found = [record for record in found if _type(record) in ENVELOPES]
+    notes = Notes()
+    if not found:
+        if not head.records or not _is_oldest_format(head.records):
+            return None
+        return Label((head.records[0].text("id") or "",), head.records[0].time("timestamp") or 0)
+    start = time_or_none(found[0].raw("timestamp"), notes) or 0
+    keys: list[str | None] = []
+    for record in found:
+        if _type(record) == "sessionmeta":
+            line = {"type": "session_meta", "payload": record.raw("payload")}
+            try:
+                header = header_of(lenient(line, rollout.is_read), start, notes)
+            except ValueError:
+                continue  # Reported when the file is read.
+            start = start if keys else header.born
+            keys += [header.id, header.parent, header.top]
+    return Label(tuple(dict.fromkeys(filter(None, keys))) or (unnamed(start).id,), start)
+
+
+def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
+    threads = [thread for file in files for thread in rollout.threads(file, context)]
+    return family.tasks(copies.true_turns(threads, context.notes), context.notes)

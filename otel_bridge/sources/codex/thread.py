@@ -1,0 +1,250 @@
+"""Sorts the records of one thread into turns."""
+
+import re
+from collections import Counter
+from typing import Any, Literal
+
+from otel_bridge.inputs.fields import fold
+from otel_bridge.model import Attributes, Event
+from otel_bridge.sources.base import Context
+from otel_bridge.sources.codex.header import Header, time_or_none
+from otel_bridge.sources.codex.records import Payload, Record, Tokens, pick, pick_word, text_of
+from otel_bridge.sources.codex.turn import Turn
+from otel_bridge.sources.codex.usage import Meter
+
+# Codex puts its own context into the conversation as if the person had typed it.
+_INJECTED = re.compile(r"\s*(?:<(?:[a-z]+(?:[_ ][a-z]+)+|skill)[ >]|# AGENTS\.md instructions)")
+_FOLDER = re.compile(r"<cwd>([^<\n]+)</cwd>|Current working directory: (.+)")
+_CLASS = re.compile(r"[A-Za-z_]{1,60}")
+_NO_NEWS = "Codex token counts that add nothing"
+
+
+def _error_class(info: Any) -> str:
+    name = next(iter(info), None) if isinstance(info, dict) else info
+    return name.lower() if isinstance(name, str) and _CLASS.fullmatch(name) else "api_error"
+
+
+class Thread:
+    """One thread as one file holds it, with any history that it copied from its parent."""
+
+    def __init__(self, header: Header, context: Context) -> None:
+        self.header = header
+        self.notes, self.full = context.notes, context.full_content
+        # The headers that came with copied history, nearest ancestor first.
+        self.ancestors: dict[str, Header] = {}
+        self.turns: list[Turn] = []
+        self.turn_ids: set[str] = set()
+        self.call_ids: set[str] = set()
+        self.meter = Meter()
+        self.torn = False
+        # The last moment of the burst in which copied history was written.
+        self.copied_until = header.born
+        # Of the record in hand.
+        self.time = header.born
+        self.record = Record(None, "", Payload())
+        self._folder = header.folder
+        self._model = "unknown"
+        self._effort: str | None = None
+        self._typed: str | None = None
+        self._responses: set[str] = set()
+        self._counted_at = 0
+        # Newer versions log a response's usage twice, in two kinds of record.
+        self._unmatched: Counter[tuple[str, Tokens]] = Counter()
+
+    @property
+    def current(self) -> Turn | None:
+        """The turn that is running."""
+        return self.turns[-1] if self.turns and not self.turns[-1].ended else None
+
+    def _open(self) -> Turn:
+        if self.turns:
+            self.turns[-1].passed = True
+        turn = Turn(len(self.turns), self.time, self.time, self.record.ordinal)
+        turn.folder, turn.timeless = self._folder, self.record.bare
+        self.turns.append(turn)
+        self._unmatched.clear()
+        return turn
+
+    def working(self) -> Turn:
+        """The turn that work belongs to. Work outside any gets one, so that none is lost."""
+        turn = self.current or self._open()
+        if self._typed is not None and not turn.prompted and not turn.worked:
+            self._set_prompt(turn, self._typed)
+        self._typed = None
+        return turn
+
+    def _named(self, turn_id: str | None) -> Turn:
+        turn = self.current
+        # The prompt or the settings may come before the record that opens their turn.
+        if turn is None or turn.worked or turn.marked or turn.id not in (None, turn_id):
+            turn = self._open()
+        if turn_id:
+            turn.id = turn_id
+            self.turn_ids.add(turn_id)
+        return turn
+
+    def started(self, payload: Payload) -> None:
+        if (turn := self.current) and turn.marked and turn.id and turn.id == payload.turn_id:
+            self.notes.skip("repeated Codex records")
+            return
+        turn = self._named(payload.turn_id)
+        turn.marked = True
+        turn.stated_start = time_or_none(payload.started_at, self.notes)
+        turn.planning |= pick_word(payload.collaboration_mode_kind) == "plan"
+
+    def settings(self, payload: Payload) -> None:
+        self._model, self._effort = payload.model or self._model, payload.effort
+        self._folder = payload.cwd or self._folder
+        turn = self.current
+        if payload.turn_id and payload.turn_id not in self.turn_ids and not (turn and turn.marked):
+            turn = self._named(payload.turn_id)
+        if turn and not turn.worked:
+            turn.folder = self._folder
+            turn.planning |= pick_word(payload.collaboration_mode, "mode") == "plan"
+        elif turn:
+            # Old versions write their settings before every request.
+            turn.heard(self.time, request=True)
+
+    def _end(self, payload: Payload) -> Turn | None:
+        turn = self.current
+        if turn is None or (payload.turn_id != turn.id and payload.turn_id in self.turn_ids):
+            self.notes.skip("ends of Codex turns that were not running")
+            return None
+        turn.ended, self._typed = True, None
+        turn.touch(self.time)
+        return turn
+
+    def completed(self, payload: Payload) -> None:
+        if payload.error and self.current and not self.current.error_type:
+            info, message = pick(payload.error, "codex_error_info"), pick(payload.error, "message")
+            self.failed(Payload(codex_error_info=info, message=message))
+        if turn := self._end(payload):
+            turn.outcome = "success"
+            if self.full and payload.last_agent_message:
+                turn.attributes["output.value"] = payload.last_agent_message
+
+    def aborted(self, payload: Payload) -> None:
+        if turn := self._end(payload):
+            turn.outcome = "cancelled"
+            if pick_word(payload.reason) in ("interrupted", ""):
+                turn.events.append(Event("agentic.interrupt", self.time))
+
+    def _event(self, name: str, attributes: Attributes) -> Turn:
+        turn = self.working()
+        turn.events.append(Event(name, self.time, attributes))
+        turn.touch(self.time)
+        return turn
+
+    def _api_event(self, name: str, payload: Payload) -> str:
+        kind = _error_class(payload.codex_error_info)
+        attributes: Attributes = {"error.type": kind}
+        if self.full and payload.message:
+            attributes["agentic.error.message"] = text_of(payload.message)
+        self._event(name, attributes)
+        return kind
+
+    def failed(self, payload: Payload) -> None:
+        self.working().error_type = self._api_event("agentic.api_error", payload)
+
+    def retried(self, payload: Payload) -> None:
+        self._api_event("agentic.api_retry", payload)
+
+    def compacted(self, payload: Payload) -> None:
+        self._event("agentic.compaction", {}).heard(self.time)
+
+    def _set_prompt(self, turn: Turn, text: str) -> None:
+        turn.prompted = True
+        if self.full and text:
+            turn.attributes["input.value"] = text
+
+    def prompt(self, payload: Payload) -> None:
+        if pick_word(payload.kind) in ("userinstructions", "environmentcontext"):
+            return
+        text, turn = text_of(payload.message or payload.content), self.current
+        self._typed = None
+        if turn is None or (not turn.marked and (turn.prompted or turn.worked)):
+            turn = self._open()
+        if not turn.prompted:
+            self._set_prompt(turn, text)
+        elif turn.worked:
+            self._event("agentic.user_message", {"input.value": text} if self.full else {})
+        elif self.full and text != turn.attributes.get("input.value", ""):
+            self._set_prompt(turn, f"{turn.attributes.get('input.value', '')}\n{text}".lstrip())
+        turn.touch(self.time)
+        turn.heard(self.time)
+
+    def agent_mail(self, payload: Payload) -> None:
+        if (turn := self.current) and turn.worked:
+            self._event("agentic.agent_message", {})
+        if turn:
+            turn.heard(self.time)
+
+    def message(self, payload: Payload) -> None:
+        role = fold(payload.role or "")
+        if role == "assistant":
+            self.reply(payload)
+        elif role == "user":
+            text = text_of(payload.content)
+            if _INJECTED.match(text):
+                if self._folder is None and (match := _FOLDER.search(text)):
+                    self._folder = match[1] or match[2]
+            elif self.record.bare:
+                self.prompt(payload)
+            else:
+                # Stands in only if no event names the prompt, and never starts a turn.
+                self._typed = text
+
+    def reply(self, payload: Payload) -> None:
+        if self.turns and self.turns[-1].ended:
+            self.notes.skip("Codex messages outside any turn")
+            return
+        turn = self.working()
+        turn.produced(self.time)
+        turn.answered = True
+        if self.full and (text := text_of(payload.message or payload.content)):
+            turn.attributes["output.value"] = text
+
+    def reasoning(self, payload: Payload) -> None:
+        if turn := self.current:
+            self.working().produced(self.time)
+            turn.answered = False
+
+    def _is_twin(self, kind: Literal["count", "record"], tokens: Tokens) -> bool:
+        # A twin may trail the end of its turn, so this is asked before a turn is opened for it.
+        other = "record" if kind == "count" else "count", tokens
+        if self._unmatched[other]:
+            self._unmatched[other] -= 1
+            return True
+        self.working()
+        self._unmatched[kind, tokens] += 1
+        return False
+
+    def _call(self, key: str, tokens: Tokens, total: Tokens | None) -> Attributes:
+        node = self.working().add_call(key, self._model, tokens, total, self.time)
+        if self._effort:
+            node.attributes["agentic.reasoning_effort"] = self._effort
+        return node.attributes
+
+    def count(self, payload: Payload) -> None:
+        info = payload.info
+        # After copied history, a jump in the total may be the parent's work that was not copied.
+        own_from = self.copied_until if self.header.parent or self.ancestors else 0
+        tokens = self.meter.rise(info, self._counted_at > own_from) if info else None
+        if tokens:
+            self._counted_at = self.time
+        if not info or not tokens or self._is_twin("count", info.last_token_usage or tokens):
+            self.notes.skip(_NO_NEWS)
+            return
+        mark = info.total_token_usage or tokens
+        self._call(f"{mark.input_tokens}:{mark.output_tokens}", tokens, info.total_token_usage)
+
+    def usage_record(self, payload: Payload) -> None:
+        tokens, response = payload.usage, payload.response_id
+        if not tokens or response in self._responses or self._is_twin("record", tokens):
+            self.notes.skip(_NO_NEWS)
+        elif response:
+            self._call(response, tokens, None)["gen_ai.response.id"] = response
+        else:
+            self._call("", tokens, None)
+        if response:
+            self._responses.add(response)
