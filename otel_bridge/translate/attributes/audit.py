@@ -24,6 +24,7 @@ ATTRIBUTES: tuple[A, ...] = (
     A("agentic.stage.feedback_items_produced", "int", "Feedback items handed to other stages"),
     A("agentic.stage.feedback_loop_triggered", "boolean", "The stage sent work back"),
     A("agentic.dispatch.id", "string", "The dispatch, the same over its attempts"),
+    A("agentic.dispatch.parent_id", "string", "The dispatch that made this one, where the log says so"),
     A("agentic.dispatch.parent_agent", "string", "The agent that dispatched"),
     A("agentic.dispatch.target_agent", "string", "The agent that was dispatched"),
     A("agentic.dispatch.level", "string", "L1 orchestrator, L2 phase agent, L3 specialist or L4 instance"),

@@ -1,0 +1,30 @@
+"""The audit ledgers that a swarm of agents writes about itself under ~/ai-brain."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from otel_bridge.inputs.files import LogFile
+from otel_bridge.inputs.head import Head
+from otel_bridge.model import Task
+from otel_bridge.sources.base import Context, Label
+
+# Names another folder than ~/ai-brain, for the reader and the writer alike.
+FOLDER_VARIABLE = "OTEL_BRIDGE_LEDGER_DIR"
+
+
+def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
+    chosen = [Path(env[FOLDER_VARIABLE])] if env.get(FOLDER_VARIABLE) else []
+    return [*chosen, home / "ai-brain", home / ".cursor/ai-brain"]
+
+
+def recognise(head: Head) -> Label | None:
+    from otel_bridge.sources.swarm.forms import form_of
+
+    # A task's records are spread over files that nothing but their content ties together.
+    return Label(("ledgers",)) if form_of(head) else None
+
+
+def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
+    from otel_bridge.sources.swarm import reader
+
+    return reader.read(files, context.notes)

@@ -1,0 +1,244 @@
+"""Splits the records that share a task id into the separate pieces of work that they describe.
+
+An id such as task-001 comes back in other projects and on other days. Only audit rows must name
+their episode (`trace_id`) and project, so they found the episodes, and the rest join them.
+"""
+
+import json
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from otel_bridge.inputs.notes import Notes
+from otel_bridge.model import SECOND
+from otel_bridge.sources.swarm.attributes import folder_name
+from otel_bridge.sources.swarm.records import Record
+
+AMBIGUOUS = (
+    "Some audit records have no time or trace_id, and their task id was used more than once: "
+    "they are on the earliest such task."
+)
+# Records further apart than this are not joined on the strength of a task id alone.
+_NEAR = 86_400 * SECOND
+# Looking only at the neighbours in time keeps a much reused id linear.
+_NEIGHBOURS = 8
+
+
+class Period(NamedTuple):
+    start: int
+    end: int
+
+    def gap(self, other: "Period") -> int:
+        return max(self.start - other.end, other.start - self.end, 0)
+
+
+@dataclass(eq=False, slots=True)
+class Episode:
+    """The records of one trace."""
+
+    key: str
+    trace: str
+    project: str
+    period: Period | None
+    # Where it is filed: its start when it was founded, or 0.
+    position: int
+    records: list[Record] = field(default_factory=list)
+    # The audit rows that it has. Meeting one again shows that the ids were used twice.
+    steps: set[tuple[object, ...]] = field(default_factory=set)
+    metric: Record | None = None
+
+    def gap(self, period: Period | None) -> int:
+        return self.period.gap(period) if self.period and period else _NEAR
+
+    def take(self, records: list[Record], period: Period | None) -> None:
+        self.records += records
+        if period:
+            own = self.period or period
+            self.period = Period(min(own.start, period.start), max(own.end, period.end))
+
+
+def root_key(*identity: object) -> str:
+    """Stored data, as the trace id is its hash."""
+    return f"swarm {json.dumps(identity)}"
+
+
+def times_of(record: Record) -> list[int]:
+    """Every time that a record gives."""
+    found = [record.time]
+    if record.kind == "metric":
+        found.append(record.values.get("updated_at"))
+        for stage in record.values.get("stages_executed", ()):
+            found += stage.get("started_at"), stage.get("completed_at")
+    return [time for time in found if time is not None]
+
+
+def _period(records: list[Record]) -> Period | None:
+    times = [time for record in records for time in times_of(record)]
+    return Period(min(times), max(times)) if times else None
+
+
+def _project(record: Record) -> str:
+    values = record.values
+    folder = values.get("workspace_root") or values.get("target_repo") or values.get("slug", "")
+    return "" if folder == "org-global" else folder_name(folder).casefold()
+
+
+def _sittings(rows: list[Record]) -> Iterator[list[Record]]:
+    """Cut rows at long silences. Undated rows stay with the first part."""
+    part = [row for row in rows if row.time is None]
+    latest = None
+    for row in rows:
+        if row.time is not None:
+            if latest is not None and row.time - latest > _NEAR:
+                yield part
+                part = []
+            part.append(row)
+            latest = row.time
+    yield part
+
+
+def _position(episode: Episode) -> int:
+    return episode.position
+
+
+def _same_metric(one: Record, other: Record) -> bool:
+    """Whether two metric records are versions of each other, as before and after promotion."""
+    if len({_project(one), _project(other)} - {""}) > 1:
+        return False
+    first, second = _period([one]), _period([other])
+    return not first or not second or not first.gap(second)
+
+
+class _Splitter:
+    def __init__(self, task_id: str, notes: Notes) -> None:
+        self.task_id, self.notes = task_id, notes
+        self.episodes: dict[str, Episode] = {}
+        # By trace and project, where None stands for any.
+        self._filed: dict[tuple[str | None, str | None], list[Episode]] = defaultdict(list)
+
+    def _found(self, trace: str, project: str, period: Period | None) -> Episode:
+        start = period.start if period else 0
+        identity: list[object] = [self.task_id, trace, project]
+        # A time can change as earlier records arrive, so it is the last resort.
+        if not trace or root_key(*identity) in self.episodes:
+            identity.append(start)
+        while root_key(*identity) in self.episodes:
+            identity.append(len(self.episodes))
+        episode = Episode(root_key(*identity), trace, project, period, start)
+        self.episodes[episode.key] = episode
+        for heading in (trace, project), (trace, None), (None, project), (None, None):
+            insort(self._filed[heading], episode, key=_position)
+        return episode
+
+    def _nearest(
+        self, trace: str | None, project: str | None, period: Period | None
+    ) -> list[Episode]:
+        filed = self._filed.get((trace, project), [])
+        if not period or len(filed) < 2:
+            return filed[:_NEIGHBOURS]
+        middle = bisect_left(filed, period.start, key=_position)
+        # The first may be undated, and so near to anything.
+        around = filed[:1] + filed[max(middle - _NEIGHBOURS, 1) : middle + _NEIGHBOURS]
+        return sorted(around, key=lambda e: (e.gap(period), abs(e.position - period.start)))
+
+    def add_audit_rows(self, rows: list[Record]) -> None:
+        groups: dict[tuple[str, str], list[Record]] = defaultdict(list)
+        for row in rows:
+            groups[row.values.get("trace_id", ""), _project(row)].append(row)
+        parts = [
+            (trace, project, _period(part), part)
+            for (trace, project), group in groups.items()
+            for part in _sittings(group)
+        ]
+        parts.sort(key=lambda p: (not p[0], not p[1], p[2].start if p[2] else 2**63, p[0], p[1]))
+        for trace, project, period, part in parts:
+            steps: set[tuple[object, ...]] = {
+                (values.get("dispatch_id"), values.get("attempt"), values.get("event_type"))
+                for values in (row.values for row in part)
+            }
+            # One episode may work in several folders, and may be resumed after days.
+            for episode in self._nearest(trace or None, None if trace else project or None, period):
+                resumed = trace and episode.project == project
+                if (resumed or episode.gap(period) <= _NEAR) and steps.isdisjoint(episode.steps):
+                    break
+            else:
+                episode = self._found(trace, project, period)
+            episode.steps |= steps
+            episode.take(part, period)
+
+    def _candidates(self, record: Record, period: Period | None) -> list[Episode]:
+        trace, project = record.values.get("trace_id"), _project(record)
+        found = self._nearest(trace, project or None, period)
+        if project:
+            # A repository and the folder that it is checked out in can have different names. That
+            # is believed where the episode's name or the hours of work bear it out.
+            found = found + [
+                episode
+                for episode in self._nearest(trace, None, period)
+                if not episode.project
+                or (episode.steps and (trace or self._akin(episode, project, period)))
+            ]
+        return [
+            episode
+            for episode in found
+            if (trace or episode.gap(period) <= _NEAR)
+            and not (
+                record.kind == "metric"
+                and episode.metric
+                and not _same_metric(episode.metric, record)
+            )
+        ]
+
+    def _akin(self, episode: Episode, project: str, period: Period | None) -> bool:
+        # A task id with more to it than a serial number is unlikely to be used twice at once.
+        distinctive = len(self.task_id.rstrip("0123456789")) > len("subtask-")
+        alike = project in episode.project or episode.project in project
+        return (distinctive or alike) and not episode.gap(period)
+
+    def misfit(self, metric: Record) -> tuple[bool, int]:
+        """Sorts metrics so that each episode goes to the one that fits it best."""
+        period = _period([metric])
+        for episode in self._candidates(metric, period):
+            return episode.project != _project(metric), episode.gap(period)
+        return True, 2**63
+
+    def add(self, record: Record) -> None:
+        period = _period([record])
+        found = self._candidates(record, period)
+        if record.kind == "decision" and len(found) > 1:
+            citing = [episode for episode in found if _cites(episode, record)]
+            found = citing if citing and not period else found
+        if not period and len(set(found)) > 1 and "trace_id" not in record.values:
+            self.notes.remark(AMBIGUOUS)
+        trace = record.values.get("trace_id", "")
+        episode = found[0] if found else self._found(trace, _project(record), period)
+        # Stray events must not stretch an episode towards the next one.
+        stretches = record.kind == "metric" or not (episode.steps or episode.metric)
+        episode.take([record], period if stretches else None)
+        if record.kind == "metric":
+            episode.metric = episode.metric or record
+
+
+def _cites(episode: Episode, decision: Record) -> bool:
+    trail = episode.metric.values.get("decision_trail", ()) if episode.metric else ()
+    return decision.values.get("decision_id") in trail
+
+
+def split(task_id: str, records: list[Record], notes: Notes) -> list[Episode]:
+    """The episodes of one task id, oldest first. `records` are in the store's order."""
+    splitter = _Splitter(task_id, notes)
+    splitter.add_audit_rows([record for record in records if record.kind == "subagent"])
+    metrics = [record for record in records if record.kind == "metric"]
+    events = [record for record in records if record.kind not in ("subagent", "metric")]
+    # What names its episode goes first, so that a metric which comes later changes no key.
+    for record in events:
+        if "trace_id" in record.values:
+            splitter.add(record)
+    for record in sorted(metrics, key=splitter.misfit):
+        splitter.add(record)
+    for record in events:
+        if "trace_id" not in record.values:
+            splitter.add(record)
+    return sorted(splitter.episodes.values(), key=_position)

@@ -1,0 +1,53 @@
+"""All swarm ledgers together, joined per task."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import lru_cache
+
+from otel_bridge.inputs.files import LogFile
+from otel_bridge.inputs.notes import Notes
+from otel_bridge.model import Link, Task
+from otel_bridge.sources.swarm.episodes import Episode, root_key, split
+from otel_bridge.sources.swarm.records import records
+from otel_bridge.sources.swarm.store import Store
+from otel_bridge.sources.swarm.tree import build
+
+
+def _tasks(store: Store, notes: Notes) -> Iterator[Task]:
+    @lru_cache(maxsize=4096)
+    def parents(task_id: str) -> list[Episode]:
+        found = split(task_id, store.records(task_id)[0], Notes())
+        for episode in found:
+            episode.records, episode.steps, episode.metric = [], set(), None
+        return found
+
+    def parent_key(task_id: str, child: Episode) -> str:
+        best = min(
+            parents(task_id),
+            key=lambda e: (e.trace != child.trace, e.gap(child.period), e.project != child.project),
+            default=None,
+        )
+        # A parent that is not in this input most likely shares the episode, and may follow.
+        return best.key if best else root_key(task_id, child.trace, child.project)
+
+    for task_id in store.task_ids():
+        own, repeats = store.records(task_id)
+        notes.skip("repeated audit records", repeats)
+        for episode in split(task_id, own, notes):
+            task = build(episode, notes)
+            parent = task.root.attributes.get("agentic.task.parent_id")
+            if isinstance(parent, str) and parent != task_id:
+                key = parent_key(parent, episode)
+                task.root.links.append(Link(key, key, "subtask_of"))
+            yield task
+
+
+def read(files: Sequence[LogFile], notes: Notes) -> Iterator[Task]:
+    try:
+        with closing(Store()) as store:
+            store.fill(record for file in files for record in records(file, notes))
+            yield from _tasks(store, notes)
+    except sqlite3.OperationalError as error:
+        cause = f"the ledgers cannot be sorted in the temporary folder ({error}); set TMPDIR"
+        notes.bad(files[0].name, 0, cause)

@@ -1,0 +1,89 @@
+"""The records of one ledger file, validated."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from msgspec import Struct
+
+from otel_bridge.inputs import jsonl
+from otel_bridge.inputs.fields import fold
+from otel_bridge.inputs.files import READ_ERRORS, LogFile, describe, text_lines
+from otel_bridge.inputs.head import Head
+from otel_bridge.inputs.markdown import documents
+from otel_bridge.inputs.notes import Notes
+from otel_bridge.sources.swarm.forms import Form, form_of, kind_of
+from otel_bridge.sources.swarm.rows import Row, rows
+from otel_bridge.sources.swarm.schema import KINDS, Values
+from otel_bridge.sources.swarm.validation import MISSING, Fault, schema
+
+_TIME_FIELD = {
+    kind: next((field.name for field in fields if field.type == "time"), "")
+    for kind, fields in KINDS.items()
+}
+_MAX_FAULTS_SHOWN = 4
+
+
+class Record(Struct, array_like=True, gc=False):
+    """One row or document. It holds no file or line, so copies of it are equal."""
+
+    kind: str
+    time: int | None
+    values: Values
+
+
+def _front_matter(file: LogFile, notes: Notes, fenced: bool) -> Iterator[Row]:
+    lines = text_lines(file, notes)
+    if not fenced:
+        lines = chain([(0, "---")], lines, [(0, "---")])
+    for line, fields, body in documents(lines, file.name, notes):
+        prose = "\n".join(text for _, text in body).strip().removesuffix("```").strip()
+        if fields:
+            if prose:
+                own = fields.get("notes")
+                fields["notes"] = f"{own}\n{prose}" if own else prose
+            yield Row(line, fields, False)
+
+
+def _rows(file: LogFile, form: Form | None, notes: Notes) -> Iterator[Row]:
+    if form == "json":
+        violation = "violation" in file.name.replace("\\", "/").rpartition("/")[2].lower()
+        return (Row(line, found, violation) for line, found in jsonl.records(file, notes))
+    if form in ("front matter", "yaml"):
+        return _front_matter(file, notes, fenced=form == "front matter")
+    return rows(text_lines(file, notes), file.name, notes)
+
+
+def _describe(faults: list[Fault]) -> str:
+    missing = [fault.field for fault in faults if fault.cause == MISSING]
+    causes = [str(fault) for fault in faults if fault.cause != MISSING][:_MAX_FAULTS_SHOWN]
+    return "; ".join(causes + [f"no {', '.join(missing[:13])}"] * bool(missing))
+
+
+def _kind(row: Row) -> str | None:
+    folded: dict[str, Any] = {fold(key): value for key, value in row.fields.items()}
+    kind = kind_of(folded.get)
+    if row.violation and kind in (None, "delegation") and "taskid" in folded:
+        return "violation"
+    return kind
+
+
+def records(file: LogFile, notes: Notes) -> Iterator[Record]:
+    """Yield each record that names its task, with as many of its fields as are valid."""
+    try:
+        form = form_of(Head(file))
+    except READ_ERRORS as error:
+        notes.bad(file.name, 0, f"cannot be read: {describe(error)}")
+        return
+    for row in _rows(file, form, notes):
+        kind = _kind(row)
+        if kind is None:
+            notes.skip("audit records of no known kind")
+            continue
+        values, faults = schema(kind).parse(row.fields, notes)
+        usable = "task_id" in values
+        if faults:
+            fate = "the rest of the record is used" if usable else "the record is left out"
+            notes.bad(file.name, row.line, f"{_describe(faults)} ({fate})")
+        if usable:
+            yield Record(kind, values.get(_TIME_FIELD[kind]), values)

@@ -1,0 +1,205 @@
+"""Checks records against their schema, for the reader and the writer alike.
+
+This uses pydantic's validation core without its model classes, whose import alone would double
+the time that `otel-bridge log` takes.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cache, lru_cache, partial
+from typing import Any, NamedTuple
+
+from pydantic_core import CoreSchema, SchemaValidator, ValidationError
+from pydantic_core import core_schema as core
+
+from otel_bridge.inputs.fields import fold, to_boolean, to_number
+from otel_bridge.inputs.notes import Notes
+from otel_bridge.inputs.times import parse_time
+from otel_bridge.sources.swarm.schema import EXTRA, KINDS, ORCHESTRATION_DECISIONS, Field, Values
+
+MISSING = "is missing"
+_EMPTY = frozenset(("", "-", "\u2013", "\u2014", "null", "none", "n/a"))
+_SYNONYMS = (
+    ("success", "successful", "succeeded", "ok", "pass", "passed", "completed", "complete", "done"),
+    ("failed", "failure", "fail", "error"),
+    ("cancelled", "canceled"),
+    ("dispatch", "dispatched"),
+    ("started", "start"),
+    ("timeout", "timedout"),
+    ("skipped", "skip"),
+)
+_UNIT = re.compile(r"\s?(%|ms)\Z")
+
+
+class Fault(NamedTuple):
+    """What is wrong with one field."""
+
+    field: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.field} {self.cause}"
+
+
+def _choice(choices: tuple[str, ...]) -> Callable[[object], str]:
+    known = {
+        word: choice
+        for words in _SYNONYMS
+        for choice in choices
+        if choice in words
+        for word in words
+    }
+    known |= {choice.removeprefix("L"): choice for choice in choices}
+    known |= {fold(choice): choice for choice in choices}
+
+    def choose(value: object) -> str:
+        text = str(value).strip()[:40] if isinstance(value, str | int) else ""
+        if found := known.get(fold(text)):
+            return found
+        raise ValueError(f"{text!r} is not one of {', '.join(choices)}".removeprefix("'' "))
+
+    return choose
+
+
+def _number(value: object) -> float:
+    number = to_number(_UNIT.sub("", value) if isinstance(value, str) else value)
+    if number < 0:
+        raise ValueError("is negative")
+    return int(number) if number == int(number) else number
+
+
+def _integer(value: object) -> int:
+    # Token estimates are word counts times 1.3, so fractions do occur.
+    return round(_number(value))
+
+
+def _sentence(value: object) -> str:
+    """YAML reads the list item `- split: by file` as an object, where text was meant."""
+    if isinstance(value, dict):
+        return ", ".join(f"{key}: {_sentence(item)}" for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_sentence, value))
+    return str(value).strip()
+
+
+def _list(value: object) -> list[str]:
+    items = value if isinstance(value, list | tuple) else [value]
+    return [text for item in items if item is not None and (text := _sentence(item))]
+
+
+def _records(value: object) -> list[Mapping[Any, Any]]:
+    items: Any = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(item, Mapping) for item in items):
+        raise ValueError("is not a list of objects")
+    return list(items)
+
+
+def _core_schema(field: Field) -> CoreSchema:
+    if field.type == "text":
+        return core.str_schema(strip_whitespace=True, coerce_numbers_to_str=True)
+    if field.type == "time":
+        return core.with_info_plain_validator_function(
+            lambda value, info: parse_time(value, info.context)
+        )
+    converters: dict[str, Callable[[object], object]] = {
+        "word": _choice(field.choices),
+        "int": _integer,
+        "number": _number,
+        "boolean": to_boolean,
+        "list": _list,
+        "records": _records,
+    }
+    return core.no_info_plain_validator_function(converters[field.type])
+
+
+@lru_cache(maxsize=4096)
+def _spelling(key: str) -> str:
+    return fold(key).replace(".", "")
+
+
+class Schema:
+    """The validator for one kind of record."""
+
+    def __init__(self, kind: str) -> None:
+        fields = KINDS[kind]
+        self._kind = kind
+        self._nested = [field for field in fields if field.type == "records"]
+        self._names = {_spelling(alias): field.name for field in fields for alias in field.aliases}
+        self._names |= {_spelling(field.name): field.name for field in fields}
+        self._groups = {
+            _spelling(name[: dot.start()])
+            for field in fields
+            for name in (field.name, *field.aliases)
+            for dot in re.finditer(r"\.", name)
+        }
+        types = {field: _core_schema(field) for field in fields}
+        self._whole, self._partial = (
+            SchemaValidator(
+                core.typed_dict_schema(
+                    {
+                        field.name: core.typed_dict_field(type_, required=whole and field.required)
+                        for field, type_ in types.items()
+                    }
+                )
+            )
+            for whole in (True, False)
+        )
+
+    def _gather(self, raw: Mapping[Any, Any], prefix: str, given: Values, extra: Values) -> None:
+        """Sort fields into known and unknown, under the schema's own spelling."""
+        for key, value in raw.items():
+            if value is None or (type(value) is str and value.strip().lower() in _EMPTY):
+                continue
+            path = f"{prefix}{key}"
+            spelling = _spelling(path)
+            name = self._names.get(spelling)
+            if spelling in self._groups and isinstance(value, Mapping) and path.count(".") < 3:
+                self._gather(value, f"{path}.", given, extra)
+            elif name is None:
+                extra[path] = value
+            elif name not in given:
+                given[name] = value
+            elif name == path:
+                # The schema's own spelling wins over an alias, whichever came first.
+                given[name], extra[f"other_{name}"] = value, given[name]
+            else:
+                extra[f"other_{name}"] = value
+
+    def parse(self, raw: Mapping[Any, Any], notes: Notes) -> tuple[Values, list[Fault]]:
+        """Return all that is valid, and the faults. An invalid value is kept as an extra."""
+        given: Values = {}
+        extra: Values = {}
+        faults = []
+        self._gather(raw, "", given, extra)
+        validate = partial(SchemaValidator.validate_python, context=notes)
+        try:
+            values: Values = validate(self._whole, given)
+        except ValidationError as failure:
+            for error in failure.errors(include_url=False):
+                name = str(error["loc"][0])
+                if name in given:
+                    extra[name] = given.pop(name)
+                    cause = str(error.get("ctx", {}).get("error", "is not text"))
+                else:
+                    cause = MISSING
+                faults.append(Fault(name, cause))
+            values = validate(self._partial, given)
+        for field in self._nested:
+            items = values.get(field.name, ())
+            for index, item in enumerate(items):
+                items[index], inner = schema(field.choices[0]).parse(item, notes)
+                faults += [Fault(f"{field.name}[{index}].{name}", cause) for name, cause in inner]
+        if self._kind == "decision" and values.get("decision_type") in ORCHESTRATION_DECISIONS:
+            faults += [
+                Fault(name, f"is needed for a decision of type {values['decision_type']}")
+                for name in ("rationale", "alternatives_considered")
+                if not values.get(name)
+            ]
+        if extra:
+            values[EXTRA] = extra
+        return values, faults
+
+
+@cache
+def schema(kind: str) -> Schema:
+    return Schema(kind)
