@@ -60,6 +60,11 @@ def natural(text: str) -> str:
     return _DIGITS.sub(lambda digits: digits[0].zfill(20), text)
 
 
+def error_class(code: str) -> str | None:
+    """The error code, unless it is free text."""
+    return code if _ERROR_CLASS.fullmatch(code) else None
+
+
 def length(milliseconds: float | None) -> int | None:
     return None if milliseconds is None else round(milliseconds * MILLISECOND)
 
@@ -126,8 +131,8 @@ def _conclude(node: Node, closing: Record | None) -> None:
     kind, outcome = _event_type(closing), closing.values.get("event_outcome")
     if kind != "completed" or outcome in ("failed", "blocked"):
         node.outcome = "failed"
-        code = closing.values.get("error_code", "")
-        if _ERROR_CLASS.fullmatch(code):
+        code = error_class(closing.values.get("error_code", ""))
+        if code:
             node.error_type = code
         elif kind.startswith("timeout"):
             node.error_type = "timeout"

@@ -1,0 +1,1 @@
+"""Recording work as it happens, in place of replaying it."""
