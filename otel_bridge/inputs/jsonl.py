@@ -166,13 +166,15 @@ def _documents(name: str, source: Lines, notes: Notes) -> Iterator[tuple[int, Ob
             advance(end)
 
 
-def _parse(
+def parse_typed(
     name: str,
     source: Lines,
     notes: Notes,
     exact: Callable[[bytes], T],
     lenient: Callable[[Object], T],
 ) -> Iterator[tuple[int, T]]:
+    """Do what `typed_records` does, for numbered lines."""
+
     def converted(objects: Iterable[tuple[int, Object]]) -> Iterator[tuple[int, T]]:
         for number, found in objects:
             try:
@@ -201,7 +203,7 @@ def typed_records(
 
     What that refuses is parsed tolerantly and given to `lenient`, whose ValueError is reported.
     """
-    return _parse(file.name, lines(file, notes), notes, exact, lenient)
+    return parse_typed(file.name, lines(file, notes), notes, exact, lenient)
 
 
 def _shallow_object(line: bytes) -> Object:
@@ -218,4 +220,4 @@ def records(file: LogFile, notes: Notes) -> Iterator[tuple[int, Object]]:
 
 def parse_records(name: str, source: Lines, notes: Notes) -> Iterator[tuple[int, Object]]:
     """Yield each JSON object in numbered lines."""
-    return _parse(name, source, notes, _shallow_object, lambda record: record)
+    return parse_typed(name, source, notes, _shallow_object, lambda record: record)

@@ -1,0 +1,97 @@
+"""Records that mark an instant: hooks, API retries and errors, and compaction."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from otel_bridge.inputs.fields import fold, to_integer
+from otel_bridge.model import Attributes, Event
+from otel_bridge.sources.claude_code.records import Detail, Record, text_of
+
+# Version 1.0 logs a hook as coloured text.
+_OLD_HOOK = re.compile(r"\x1b\[1m((\w+)[^\x1b]{0,200})\x1b\[22m \[(.*?)\] (completed|failed)", re.S)
+_STATUS = re.compile(r"API Error:? \(?(\d{3})\b")
+_WORD = re.compile(r"[\w.-]{1,60}")
+
+
+def dig(value: Any, *path: str) -> Any:
+    """The value under a path of keys in any letter case, or None."""
+    for key in path:
+        items = value.items() if isinstance(value, dict) else ()
+        value = next((item for name, item in items if fold(name) == fold(key)), None)
+    return value
+
+
+def _put_integer(attributes: Attributes, name: str, value: object) -> None:
+    if value is not None:
+        with suppress(ValueError):
+            attributes[name] = to_integer(value)
+
+
+def _word(*candidates: object) -> str | None:
+    """The first value that is a code and not a sentence, as error.type is never content."""
+    return next((c for c in candidates if isinstance(c, str) and _WORD.fullmatch(c)), None)
+
+
+def _hook(time: int, name: str, fired_on: str, command: object, duration: object) -> Event:
+    attributes: Attributes = {"agentic.hook.name": name, "agentic.hook.event": fired_on}
+    if isinstance(command, str):
+        attributes["agentic.hook.command"] = command
+    _put_integer(attributes, "agentic.hook.duration_ms", duration)
+    return Event("agentic.hook", time, attributes)
+
+
+def hook(detail: Detail, time: int) -> Event:
+    fired_on = detail.hook_event or "unknown"
+    event = _hook(time, detail.hook_name or fired_on, fired_on, detail.command, detail.duration_ms)
+    if detail.type != "hook_progress":
+        event.attributes["agentic.hook.outcome"] = detail.type.removeprefix("hook_")
+    return event
+
+
+def stop_hooks(record: Record, time: int) -> list[Event]:
+    infos = record.hook_infos if isinstance(record.hook_infos, list) else []
+    return [
+        _hook(time, "Stop", "Stop", dig(info, "command"), dig(info, "durationMs"))
+        for info in infos or [None]
+    ]
+
+
+def old_hook(record: Record, time: int) -> Event | None:
+    match = _OLD_HOOK.match(text_of(record.content))
+    if not match:
+        return None
+    event = _hook(time, match[1], match[2], match[3], None)
+    event.attributes["agentic.hook.outcome"] = "success" if match[4] == "completed" else "error"
+    return event
+
+
+def api_retry(record: Record, time: int) -> Event:
+    attributes: Attributes = {}
+    error = record.error
+    _put_integer(attributes, "http.response.status_code", dig(error, "status"))
+    _put_integer(attributes, "agentic.retry.attempt", record.retry_attempt)
+    _put_integer(attributes, "agentic.retry.delay_ms", record.retry_in_ms)
+    if kind := _word(dig(error, "error", "error", "type"), dig(error, "type")):
+        attributes["error.type"] = kind
+    return Event("agentic.api_retry", time, attributes)
+
+
+def api_error(record: Record, time: int) -> Event:
+    text = text_of(record.message and record.message.content)
+    attributes: Attributes = {"agentic.error.message": text}
+    match = _STATUS.match(text)
+    status = record.api_error_status or (match and match[1])
+    _put_integer(attributes, "http.response.status_code", status)
+    kind = _word(record.error)
+    attributes["error.type"] = kind if kind and kind != "unknown" else "api_error"
+    return Event("agentic.api_error", time, attributes)
+
+
+def compaction(record: Record, time: int) -> Event:
+    attributes: Attributes = {}
+    if trigger := _word(dig(record.compact_metadata, "trigger")):
+        attributes["agentic.compaction.trigger"] = trigger
+    before = dig(record.compact_metadata, "preTokens")
+    _put_integer(attributes, "agentic.compaction.pre_tokens", before)
+    return Event("agentic.compaction", time, attributes)

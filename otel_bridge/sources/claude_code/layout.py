@@ -1,0 +1,119 @@
+"""Which files are transcripts, which belong together, and which of two copies came first."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from itertools import islice, takewhile
+from pathlib import PurePath
+from typing import NamedTuple
+
+from otel_bridge.inputs.fields import Fields
+from otel_bridge.inputs.files import LogFile, lines
+from otel_bridge.inputs.head import Head
+from otel_bridge.inputs.jsonl import parse_typed
+from otel_bridge.inputs.jsonl import records as json_records
+from otel_bridge.inputs.notes import Notes
+from otel_bridge.sources.base import Label
+from otel_bridge.sources.claude_code.records import conform, decode, nanoseconds, records
+
+_SUFFIXES = re.compile(r"(\.meta)?(\.jsonl?)?(\.gz|\.zst)?$")
+_MARKS = re.compile(rb'"(sessionid|session_id|leafuuid|messageid|uuid|message)"', re.IGNORECASE)
+_OWN_TYPES = ("summary", "file-history-snapshot", "queue-operation", "permission-mode")
+_OPENING_RECORDS = 2000
+_OPENING_FAULTS = 50
+
+
+class Opening(NamedTuple):
+    """A transcript's first record of conversation."""
+
+    is_transcript: bool = False
+    session: str | None = None
+    uuid: str | None = None
+    start: int = 0
+
+
+class Sidecar(NamedTuple):
+    agent_type: str | None = None
+    name: str | None = None
+    description: str | None = None
+    call_id: str | None = None
+
+
+def _stem(file: LogFile) -> str:
+    folder, separator, name = file.path.rpartition(os.sep)
+    return folder + separator + _SUFFIXES.sub("", name, count=1)
+
+
+def is_sidecar(file: LogFile) -> bool:
+    return ".meta.json" in file.path[-14:]
+
+
+def agent_id_of(file: LogFile) -> str | None:
+    name = _stem(file).rpartition(os.sep)[2]
+    return name.removeprefix("agent-") if name.startswith("agent-") else None
+
+
+def workflow_of(file: LogFile) -> str | None:
+    return next((part for part in PurePath(file.path).parts[-3:-1] if part.startswith("wf_")), None)
+
+
+def opening(file: LogFile) -> Opening:
+    notes = Notes()
+    source = takewhile(lambda _: notes.unreadable < _OPENING_FAULTS, lines(file, notes))
+    found = Opening()
+    strangers = 0
+    parsed = parse_typed(file.name, source, notes, decode, partial(conform, notes=notes))
+    for _, record in islice(parsed, _OPENING_RECORDS):
+        talk = record.type in ("user", "assistant") and record.message is not None
+        # A copied caveat can open unrelated sessions, days after its own time.
+        if talk and not record.is_meta:
+            return Opening(True, record.session_id, record.uuid, nanoseconds(record) or 0)
+        if talk or record.session_id or record.type in _OWN_TYPES:
+            found = Opening(True, record.session_id or found.session)
+        elif (strangers := strangers + 1) > _OPENING_FAULTS:
+            break
+    return found
+
+
+def recognise(head: Head) -> Label | None:
+    stem = _stem(head.file)
+    if is_sidecar(head.file):
+        return Label((stem,)) if any("agentType" in found for found in head.records) else None
+    first = opening(head.file) if _MARKS.search(head.data) else Opening()
+    if not first.is_transcript:
+        return None
+    # A file can alternate between two session ids, so its place counts as well as its records.
+    session_folder = stem.partition(f"{os.sep}subagents{os.sep}")[0]
+    name = stem.rpartition(os.sep)[2]
+    keys = {stem, session_folder, first.session, first.uuid, name if len(name) == 36 else None}
+    return Label(tuple(sorted(filter(None, keys))), first.start)
+
+
+def read_sidecar(file: LogFile, notes: Notes) -> Sidecar:
+    for line, record in json_records(file, notes):
+        fields = Fields(record, file.name, line, notes)
+        return Sidecar(*map(fields.text, ("agentType", "name", "description", "toolUseId")))
+    return Sidecar()
+
+
+def originals_first(files: Sequence[LogFile]) -> list[LogFile]:
+    """Order files by when they start. Of copies, the original is the one that diverges first."""
+    if len(files) < 2:
+        return list(files)
+    openings = {file: opening(file) for file in files}
+    starts = Counter(first.uuid for first in openings.values())
+    copies = {
+        file: [(r.uuid, nanoseconds(r) or 0) for _, r in records(file, Notes()) if r.uuid]
+        for file, first in openings.items()
+        if first.uuid and starts[first.uuid] > 1
+    }
+    holders = Counter(uuid for held in copies.values() for uuid in {uuid for uuid, _ in held})
+
+    def order(file: LogFile) -> tuple[int, int, int, str, str]:
+        held, first = copies.get(file, []), openings[file]
+        own = next((time for uuid, time in held if holders[uuid] == 1), 0)
+        return first.start, own, len(held), first.session or "", agent_id_of(file) or ""
+
+    return sorted(files, key=order)

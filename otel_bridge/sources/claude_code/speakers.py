@@ -1,0 +1,37 @@
+"""Who wrote a `user` record. Fewer than half of those without a tool result are typed prompts."""
+
+import re
+from typing import Literal, TypeAlias
+
+from otel_bridge.sources.claude_code.events import dig
+from otel_bridge.sources.claude_code.records import Record
+
+Speaker: TypeAlias = Literal[
+    "prompt", "command", "client", "output", "interrupt", "notification", "teammate"
+]
+
+_BY_OPENING: tuple[tuple[tuple[str, ...], Speaker], ...] = (
+    (("[Request interrupted by user",), "interrupt"),
+    (("<task-notification>",), "notification"),
+    (("<command-name>", "<command-message>", "<bash-input>"), "command"),
+    (("<local-command-", "<bash-stdout>", "<bash-stderr>"), "output"),
+)
+
+
+def speaker(record: Record, text: str) -> Speaker:
+    if record.is_compact_summary or record.is_meta:
+        return "client"
+    opening = text[:200].lstrip()
+    for openings, kind in _BY_OPENING:
+        if opening.startswith(openings):
+            return kind
+    origin = dig(record.origin, "kind")
+    if origin == "task-notification":
+        return "notification"
+    return "teammate" if origin != "human" and "<teammate-message" in opening else "prompt"
+
+
+def tagged(text: str, tag: str) -> str | None:
+    """The single word inside a tag, as in <task-id>b12</task-id>."""
+    match = re.search(rf"<{tag}>\s{{0,9}}([^<\s]{{1,200}})", text)
+    return match[1] if match else None
