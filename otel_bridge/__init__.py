@@ -1,1 +1,34 @@
-"""Coding agents' local logs as OpenTelemetry."""
+"""Coding agents' local logs as OpenTelemetry. What is exported here is the public API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from otel_bridge._version import __version__
+
+if TYPE_CHECKING:
+    from otel_bridge.errors import BridgeError as BridgeError
+    from otel_bridge.errors import SettingsError as SettingsError
+    from otel_bridge.live.exporter import FallbackSpanExporter as FallbackSpanExporter
+    from otel_bridge.pipeline.api import replay as replay
+    from otel_bridge.pipeline.summary import Summary as Summary
+
+# Each name is imported on first use, so the command starts without what it does not need.
+_EXPORTS = {
+    "BridgeError": "otel_bridge.errors",
+    "FallbackSpanExporter": "otel_bridge.live.exporter",
+    "SettingsError": "otel_bridge.errors",
+    "Summary": "otel_bridge.pipeline.summary",
+    "replay": "otel_bridge.pipeline.api",
+}
+
+__all__ = ["__version__", *_EXPORTS]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_EXPORTS[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

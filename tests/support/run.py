@@ -9,6 +9,7 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from otel_bridge.cli.main import app
+from otel_bridge.pipeline.reading import INTERNAL_ERROR
 from tests.support.otlp import assert_sound, spans_in
 
 
@@ -36,4 +37,5 @@ def replayed(*args, stdin=None):
     text = "".join(path.read_text() for path in out.glob("*.jsonl"))
     shutil.rmtree(out)
     assert_sound(spans)
+    assert INTERNAL_ERROR not in result.stderr
     return Replayed(result.exit_code, json.loads(result.stdout), spans, text)

@@ -1,0 +1,64 @@
+"""The otel-bridge command."""
+
+import gc
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from otel_bridge._version import __version__
+from otel_bridge.cli import deliver, doctor
+
+# Plain help, as drawing it with rich would double the time that it takes.
+app = typer.Typer(
+    name="otel-bridge",
+    rich_markup_mode=None,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"otel-bridge {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Turn coding agents' local logs into OpenTelemetry.
+
+    \b
+    Examples:
+      otel-bridge demo
+      otel-bridge replay --endpoint http://localhost:4318
+    """
+
+
+app.command("replay")(deliver.replay)
+app.command("watch")(deliver.watch)
+app.command("send")(deliver.send)
+app.command("doctor")(doctor.doctor)
+
+
+def _as_path(argument: str) -> str:
+    """Claude Code's project folders start with a dash, and would be taken for options."""
+    dashed = len(argument) > 2 and argument[0] == "-" and argument[1] != "-"
+    return f".{os.sep}{argument}" if dashed and os.access(argument, os.F_OK) else argument
+
+
+def main() -> None:
+    # Reading makes millions of small objects and few cycles, so collect less often.
+    gc.set_threshold(50_000, 5, 5)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    app(list(map(_as_path, sys.argv[1:])))

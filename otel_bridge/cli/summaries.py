@@ -1,0 +1,122 @@
+"""A run's summary in words."""
+
+from collections.abc import Iterator
+
+from otel_bridge.cli.terminal import say, say_json, warn
+from otel_bridge.delivery.batch import UNITS
+from otel_bridge.delivery.outlets import Delivery
+from otel_bridge.pipeline.summary import Example, Summary
+
+_PROBLEMS_SHOWN = 20
+
+
+def counted(number: int, things: str) -> str:
+    return f"{number:,} {things.removesuffix('s') if number == 1 else things}"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m {rest:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
+
+
+def _example(example: Example, ui_url: str | None) -> str:
+    where = f"{ui_url}/trace/{example.trace_id}" if ui_url else example.trace_id
+    errors = f", {counted(example.errors, 'errors')}" if example.errors else ""
+    return f"{where}  {example.name} ({_duration(example.seconds)}{errors})"
+
+
+def _delivery(delivery: Delivery, dry_run: bool) -> tuple[str, str]:
+    if dry_run:
+        return "Dry run", f"nothing went to {delivery.destination} ({delivery.signal})"
+    units = next(unit for signal, unit in UNITS.items() if signal == delivery.signal)
+    parts = [f"{counted(delivery.delivered, units)} to {delivery.destination}"]
+    for number, words in (
+        (delivery.drained, "of them from the fallback"),
+        (delivery.kept, "kept in the fallback"),
+        (delivery.rejected, "rejected"),
+        (delivery.lost, "neither sent nor stored"),
+    ):
+        if number:
+            parts.append(f"{number:,} {words}")
+    return "Sent" if "://" in delivery.destination else "Wrote", "; ".join(parts)
+
+
+def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
+    tokens = summary.tokens
+    calls = counted(summary.model_calls, "model calls")
+    calls += ", " + counted(summary.tool_calls, "tool calls")
+    yield "Traces", f"{summary.traces:,} with {counted(summary.spans, 'spans')} ({calls})"
+    if summary.first_time and summary.last_time:
+        yield "Dates", f"{summary.first_time[:10]} to {summary.last_time[:10]} (UTC)"
+    if not summary.model_calls:
+        return
+    parts = f"{tokens.uncached_input:,} uncached, {tokens.cache_write:,} cache write"
+    parts += f", {tokens.cache_read:,} cache read"
+    yield "Tokens", f"{tokens.input:,} in ({parts})"
+    low = counted(summary.lower_bound_calls, "calls")
+    yield (
+        "",
+        f"{tokens.output:,} out"
+        + (f" (a lower bound in {low})" if summary.lower_bound_calls else ""),
+    )
+    unpriced = ", ".join(summary.unpriced_models)
+    yield (
+        "Cost",
+        f"${summary.cost_usd:,.2f} estimated" + (unpriced and f"; no price for {unpriced}"),
+    )
+
+
+def _rows(summary: Summary, ui_url: str | None) -> Iterator[tuple[str, str]]:
+    unchanged = f" ({summary.unchanged_files:,} unchanged)" if summary.unchanged_files else ""
+    yield "Files", f"{summary.files:,}{unchanged}"
+    if summary.traces:
+        yield from _figures(summary)
+    elif summary.unchanged_files or summary.already_sent:
+        yield "Traces", "nothing new"
+    if summary.already_sent:
+        yield "Known", f"{counted(summary.already_sent, 'tasks')} sent before, or copied"
+    if summary.held_back:
+        yield "Held back", f"{counted(summary.held_back, 'tasks')} still running (see --settle)"
+    if summary.unreadable:
+        yield "Unreadable", counted(summary.unreadable, "records")
+    for delivery in summary.deliveries:
+        yield _delivery(delivery, summary.dry_run)
+    for title, lines in (
+        ("Skipped", [f"{count:,} {reason}" for reason, count in summary.skipped.items()]),
+        ("Slowest", [_example(example, ui_url) for example in summary.slowest]),
+        ("Failed", [_example(example, ui_url) for example in summary.failed]),
+    ):
+        for index, line in enumerate(lines):
+            yield "" if index else title, line
+
+
+def troubles(summary: Summary) -> Iterator[str]:
+    yield from map(str, summary.problems[:_PROBLEMS_SHOWN])
+    if summary.unreadable > _PROBLEMS_SHOWN:
+        yield f"... and {summary.unreadable - _PROBLEMS_SHOWN:,} more unreadable records"
+    for delivery in summary.deliveries:
+        yield from delivery.messages
+
+
+def show(summary: Summary, ui_url: str | None, as_json: bool, quiet: bool) -> None:
+    if as_json:
+        say_json(summary.to_dict())
+    elif not quiet:
+        say(*(f"{title:<11}{text}" for title, text in _rows(summary, ui_url)), *summary.remarks)
+        sent = any(d.delivered and "://" in d.destination for d in summary.deliveries)
+        if sent and summary.first_time:
+            say(
+                "Jaeger's search opens on the last hour. Set Lookback to Custom Time Range from "
+                f"{summary.first_time[:10]}, or paste a trace id into its top bar."
+            )
+    warn(*troubles(summary))
+    if summary.exit_code and (quiet or as_json):
+        warn(*summary.remarks)
+
+
+def one_line(summary: Summary) -> str:
+    """A pass of `watch`."""
+    deliveries = (" ".join(_delivery(d, summary.dry_run)) for d in summary.deliveries)
+    return f"{counted(summary.traces, 'traces')}. {'. '.join(deliveries)}."

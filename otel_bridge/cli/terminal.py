@@ -1,0 +1,69 @@
+"""Printing. Text from logs and servers stays text, and errors never become tracebacks."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import typer
+
+from otel_bridge.errors import BridgeError, SettingsError
+
+
+def plain(text: str) -> str:
+    """One line with no character that a terminal would act on."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        typer.echo(plain(line))
+
+
+def warn(*lines: str) -> None:
+    for line in lines:
+        typer.echo(plain(line), err=True)
+
+
+def say_json(value: object, indent: int | None = 2) -> None:
+    typer.echo(json.dumps(value, indent=indent))
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn what can go wrong into a message and an exit code."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (BridgeError, OSError) as error:
+        warn(f"otel-bridge: {error}")
+        raise typer.Exit(2 if isinstance(error, SettingsError) else 1) from None
+    except KeyboardInterrupt:
+        warn("otel-bridge: interrupted. The next run carries on from here.")
+        raise typer.Exit(130) from None
+
+
+@contextmanager
+def progress_bar(wanted: bool) -> Iterator[Callable[[int, int], None]]:
+    if not (wanted and sys.stderr.isatty()):
+        yield lambda done, total: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn())
+    bar = progress.Progress("Reading", *columns, console=Console(stderr=True), transient=True)
+    task = bar.add_task("")
+
+    def update(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        # Started late, as it runs a thread and workers are forked before any.
+        bar.start()
+
+    try:
+        yield update
+    finally:
+        bar.stop()

@@ -1,0 +1,1 @@
+"""Wires sources, translation and delivery together."""

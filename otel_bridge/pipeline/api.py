@@ -1,0 +1,58 @@
+"""The replay command, for Python programs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import date, datetime
+from os import PathLike
+from typing import Literal, TypeAlias
+
+from otel_bridge.model import Content
+from otel_bridge.pipeline.outlets import Controls
+from otel_bridge.pipeline.replay import Pass, default_roots
+from otel_bridge.pipeline.summary import Summary
+from otel_bridge.pipeline.walk import given_files
+from otel_bridge.pipeline.workers import can_fork
+from otel_bridge.settings import resolve
+
+StrPath: TypeAlias = str | PathLike[str]
+
+
+def replay(
+    paths: StrPath | Iterable[StrPath] | None = None,
+    *,
+    endpoint: str | None = None,
+    protocol: Literal["http/protobuf", "grpc", "http/json"] | None = None,
+    headers: Mapping[str, str] | None = None,
+    out: StrPath | None = None,
+    zero_egress: bool | None = None,
+    fallback_dir: StrPath | None = None,
+    retry_for: float | None = None,
+    since: str | date | datetime | None = None,
+    until: str | date | datetime | None = None,
+    source: str | Sequence[str] | None = None,
+    content: Content | None = None,
+    trace_per: Literal["task", "session"] | None = None,
+    signals: str | Sequence[str] | None = None,
+    dry_run: bool = False,
+    resend: bool = False,
+    strict: bool | None = None,
+    settle: float | None = None,
+    state_dir: StrPath | None = None,
+    jobs: int | None = None,
+    config: StrPath | None = None,
+) -> Summary:
+    """Do what `otel-bridge replay` does, print nothing, and return the summary.
+
+    Each argument is the flag of that name; None leaves it to the environment and the config file.
+    With `paths` None, the agents' usual folders are read; an empty list reads nothing.
+    Check `Summary.exit_code` for how delivery went. Raises SettingsError for a wrong setting,
+    and BridgeError when a ledger cannot be used.
+    """
+    settings = resolve(dict(locals()))
+    if jobs is None and not can_fork():
+        # Other ways to start workers run the caller's main module again, which only they can allow.
+        settings = replace(settings, jobs=1)
+    listed = [paths] if isinstance(paths, str | PathLike) else list(paths or ())
+    with given_files(listed) as roots:
+        one = Pass(settings, Controls(), linger=True)
+        return one.run(default_roots(settings) if paths is None else roots)

@@ -1,0 +1,70 @@
+"""Counts each call once, however many logs hold a copy of it.
+
+A destination's ledger knows which trace has each id. What another trace has is taken out of the
+task; what the task's own trace has was sent before.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from copy import copy
+
+from otel_bridge.delivery.batch import ledger_id
+from otel_bridge.inputs.notes import Notes
+from otel_bridge.model import Event, Node, Task
+from otel_bridge.translate.ids import span_id
+
+COPIES = "calls and events that another task already has"
+
+
+def key_id(key: str) -> int:
+    return ledger_id(span_id(key))
+
+
+def ids_of(node: Node) -> tuple[int, ...]:
+    """The node's id, then one for each event, by which a late event is noticed."""
+    if not node.events:
+        return (ledger_id(node.id),)
+    seen: Counter[str] = Counter()
+    ids = [ledger_id(node.id)]
+    for event in node.events:
+        seen[event.name] += not event.key
+        ids.append(key_id(event.key or f"{node.key}#{event.name}#{seen[event.name]}"))
+    return tuple(ids)
+
+
+def cloned(task: Task) -> Task:
+    """A copy that can be narrowed and prepared apart from the original."""
+    task = copy(task)
+    task.root = copy(task.root)
+    for node in task.root.walk():
+        node.attributes = dict(node.attributes)
+        node.children = [copy(child) for child in node.children]
+        node.events = [Event(e.name, e.time, dict(e.attributes), e.key) for e in node.events]
+    return task
+
+
+def narrow(task: Task, owners: Mapping[int, bytes], notes: Notes) -> list[Node]:
+    """Remove what is not this task's to send, and return the nodes that stay, parents first."""
+    # A task that went out under another --trace-per stays in the trace it is in.
+    trace = task.trace_id = owners.get(ledger_id(task.root.id), task.trace_id)
+    seen = {task.root.id}
+    removed = 0
+    nodes = []
+    for node in task.root.walk():
+        nodes.append(node)
+        own = [e for e in node.events if not e.key or owners.get(key_id(e.key), trace) == trace]
+        removed += len(node.events) - len(own)
+        node.events = own
+        candidates, node.children = node.children[::-1], []
+        while candidates:
+            child = candidates.pop()
+            if child.id in seen or owners.get(ledger_id(child.id), trace) != trace:
+                removed += 1
+                candidates += reversed(child.children)
+            else:
+                seen.add(child.id)
+                node.children.append(child)
+    notes.skip(COPIES, removed)
+    root = task.root
+    hollow = removed and not root.children and not any(event.key for event in root.events)
+    return [] if hollow else nodes

@@ -1,0 +1,94 @@
+"""The tasks of one group of files, as the settings select and shape them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from traceback import extract_tb
+
+from otel_bridge.inputs.files import LogFile
+from otel_bridge.inputs.notes import Notes
+from otel_bridge.model import Node, Task
+from otel_bridge.pipeline.discovery import Group
+from otel_bridge.settings import Selection
+from otel_bridge.sources import source
+from otel_bridge.sources.base import Context
+
+INTERNAL_ERROR = "internal error"
+
+
+@dataclass(slots=True)
+class Reading:
+    """How the reading of one group went."""
+
+    notes: Notes = field(default_factory=Notes)
+    tasks: int = 0
+    # The dates left some tasks out.
+    narrowed: bool = False
+    crashed: bool = False
+
+    def crash(self, group: Group, error: Exception) -> None:
+        """A fault of ours in one group must not cost the user all the others."""
+        self.crashed = True
+        # The error's own text could quote the log; its place is enough for a bug report.
+        frame = extract_tb(error.__traceback__)[-1]
+        place = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
+        cause = f"{INTERNAL_ERROR} ({place}); the rest of this log was not read"
+        self.notes.bad(group.files[0].name, 0, cause)
+
+
+def hook_logs(groups: Iterable[Group]) -> tuple[LogFile, ...]:
+    """The logs whose records are events on other logs' tasks."""
+    return tuple(file for group in groups if group.source == "project-init" for file in group.files)
+
+
+def _by_session(tasks: Iterable[Task]) -> Iterator[Task]:
+    sessions: dict[str, Task] = {}
+    for task in tasks:
+        if not task.session:
+            yield task
+            continue
+        whole = sessions.get(task.session)
+        if whole is None:
+            key = f"session:{task.source}:{task.session}"
+            root = Node("session", key, "session", task.root.start, task.root.start, "unknown")
+            # No log says that a session is over for good, so only --settle finishes one.
+            whole = sessions[task.session] = Task(root, task.source, task.service, 0)
+            whole.folder, whole.session, whole.workflow = task.folder, task.session, task.workflow
+        whole.root.children.append(task.root)
+        whole.root.start = min(whole.root.start, task.root.start)
+        whole.root.end = max(whole.root.end, task.root.end)
+        whole.last_seen = max(whole.last_seen, task.last_seen)
+    yield from sessions.values()
+
+
+class Reader:
+    def __init__(self, selection: Selection, hooks: Sequence[LogFile]) -> None:
+        self._selection, self._hooks = selection, hooks
+        self._annotate: Callable[[Task], None] | None = None
+
+    def _annotated(self, task: Task) -> Task:
+        if self._annotate is None:
+            from otel_bridge.sources.project_init import annotator
+
+            # Faults in these files are reported when they are read as a group of their own.
+            context = Context(full_content=self._selection.content == "full")
+            self._annotate = annotator(self._hooks, context)
+        self._annotate(task)
+        return task
+
+    def tasks(self, group: Group, reading: Reading) -> Iterator[Task]:
+        selection = self._selection
+        context = Context(reading.notes, selection.content == "full")
+        tasks = source(group.source).read(group.files, context)
+        if self._hooks and group.source == "claude-code":
+            tasks = map(self._annotated, tasks)
+        if selection.trace_per == "session":
+            tasks = _by_session(tasks)
+        for task in tasks:
+            reading.tasks += 1
+            start = task.root.start
+            if start < (selection.since or start) or start >= (selection.until or start + 1):
+                reading.narrowed = True
+                reading.notes.skip("tasks outside --since and --until")
+            else:
+                yield task

@@ -1,0 +1,235 @@
+"""One pass over the logs: drain the fallback, then read what changed and deliver what is new."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from otel_bridge.delivery.outlets import EndpointOutlet, Outlet
+from otel_bridge.errors import SettingsError
+from otel_bridge.inputs.files import LogFile
+from otel_bridge.model import SECOND
+from otel_bridge.pipeline import memory
+from otel_bridge.pipeline.discovery import NOT_A_LOG, Group, Labelled, grouped, label
+from otel_bridge.pipeline.outlets import Controls, opened
+from otel_bridge.pipeline.packing import CLOSING_TIME, Lane, Order, Packer, Packing, Parcel
+from otel_bridge.pipeline.reading import hook_logs
+from otel_bridge.pipeline.summary import Summary, Tally
+from otel_bridge.pipeline.walk import Found, usual_places, walk
+from otel_bridge.pipeline.workers import Workers
+from otel_bridge.settings import Settings
+
+# Below this, starting workers costs more than it saves.
+_WORTH_WORKERS = 8 * 2**20
+_JOB_BYTES = 2 * 2**20
+_JOB_FILES = 200
+# A larger group is streamed in this process, where its records need not be held all at once.
+_LARGEST_FOR_A_WORKER = 48 * 2**20
+
+Packed = tuple[Packing, list[Parcel]]
+_packers: list[tuple[Order, Packer]] = []
+
+
+def _pack_job(order: Order, groups: Sequence[Group]) -> list[Packed | None]:
+    """In a worker: pack groups as if all of them were new."""
+    if not _packers or _packers[0][0] != order:
+        _packers[:] = [(order, Packer(order))]
+    results: list[Packed | None] = []
+    for group in groups:
+        packing = Packing()
+        small = group.size <= _LARGEST_FOR_A_WORKER
+        results.append((packing, list(_packers[0][1].parcels(group, packing))) if small else None)
+    return results
+
+
+def _label_job(files: Sequence[LogFile]) -> list[Labelled | str]:
+    return [label(file) for file in files]
+
+
+def _jobs(groups: Iterable[Group]) -> Iterator[list[Group]]:
+    job: list[Group] = []
+    size = 0
+    for group in groups:
+        job.append(group)
+        size += group.size
+        if size >= _JOB_BYTES or len(job) >= _JOB_FILES:
+            yield job
+            job, size = [], 0
+    if job:
+        yield job
+
+
+def default_roots(settings: Settings) -> list[LogFile]:
+    places = usual_places(settings.selection.sources)
+    return [LogFile(str(place.resolve()), str(place)) for place in places if place.exists()]
+
+
+def own_folders(settings: Settings) -> list[Path]:
+    return [path for path in (settings.out, settings.state_dir, settings.fallback_dir) if path]
+
+
+class Pass:
+    """`due` is when a task that was held back will next be ready."""
+
+    def __init__(self, settings: Settings, controls: Controls, linger: bool) -> None:
+        self._settings, self._controls, self._linger = settings, controls, linger
+        self._tally = Tally()
+        self._outlets: list[Outlet] = []
+        self._workers = Workers(settings.jobs)
+        self._done: list[tuple[Group, bool, bool]] = []
+        self._readable = self._crashed = False
+        self.due: int | None = None
+
+    def run(self, roots: Sequence[LogFile]) -> Summary:
+        settings, tally = self._settings, self._tally
+        for signal in settings.signals:
+            if not settings.out and signal not in settings.endpoints:
+                raise SettingsError(f"--signals has {signal}, but no endpoint is set for them")
+        tally.summary.dry_run = settings.dry_run
+        tally.notes.remarks.update(settings.remarks)
+        with opened(settings, self._controls) as self._outlets, closing(self._workers):
+            groups = self._discover(roots)
+            changed = [group for group in groups if not self._is_done(group)]
+            if sum(group.size for group in changed) >= _WORTH_WORKERS and len(changed) > 1:
+                self._workers.start()
+            self._drain()
+            self._read(changed, hook_logs(groups))
+            for outlet in self._outlets:
+                outlet.flush()
+                self._remember(outlet)
+        deliveries = [outlet.delivery for outlet in self._outlets]
+        idle = not self._readable and not any(d.drained or d.unreachable for d in deliveries)
+        if idle:
+            tally.notes.remark(
+                "No readable logs were found. otel-bridge doctor shows where it looks."
+            )
+        return tally.finish(deliveries, settings.strict, idle or self._crashed)
+
+    def _discover(self, roots: Sequence[LogFile]) -> list[Group]:
+        found = walk(roots, self._tally.notes, own_folders(self._settings))
+        groups = grouped(self._labelled(found), self._settings.selection.sources, self._tally.notes)
+        self._tally.summary.files = sum(len(group.files) for group in groups)
+        return groups
+
+    def _labelled(self, files: Iterable[Found]) -> Iterator[tuple[Found, Labelled | str]]:
+        ledger, unknown = self._outlets[0].ledger, []
+        for found in files:
+            kind = memory.known_label(ledger, found) if found.size else Labelled(NOT_A_LOG)
+            if kind:
+                yield found, kind
+            else:
+                unknown.append(found)
+        if sum(found.size for found in unknown) >= _WORTH_WORKERS and len(unknown) > 1:
+            self._workers.start()
+        parts = [unknown[at : at + _JOB_FILES] for at in range(0, len(unknown), _JOB_FILES)]
+        jobs = ([found.file for found in part] for part in parts)
+        for part, kinds in zip(parts, self._workers.map(_label_job, jobs), strict=True):
+            memory.remember_labels(ledger, zip(part, kinds, strict=True))
+            yield from zip(part, kinds, strict=True)
+
+    def _is_done(self, group: Group) -> bool:
+        settings = self._settings
+        done = not settings.resend and all(
+            memory.is_done(outlet.ledger, group, settings.selection, settings.strict)
+            for outlet in self._outlets
+        )
+        if done:
+            self._readable = True
+            self._tally.summary.unchanged_files += len(group.files)
+        return done
+
+    def _drain(self) -> None:
+        for outlet in self._outlets:
+            if isinstance(outlet, EndpointOutlet) and outlet.fallback.waiting():
+                from otel_bridge.delivery.stored import drain
+
+                drain(outlet, self._tally.notes)
+
+    def _order(self, hooks: tuple[LogFile, ...]) -> Order:
+        settings = self._settings
+        lanes = tuple(Lane(outlet.signal, outlet.encoding) for outlet in self._outlets)
+        now, settle = self._controls.clock(), int(settings.settle * SECOND)
+        return Order(settings.selection, lanes, settings.resource, hooks, now, settle)
+
+    def _read(self, groups: list[Group], hooks: tuple[LogFile, ...]) -> None:
+        order = self._order(hooks)
+        packer = Packer(order)
+        results: Iterator[Packed | None] = iter(())
+        if self._workers.started:
+            jobs = self._workers.map(partial(_pack_job, order), _jobs(groups))
+            results = (packed for job in jobs for packed in job)
+        read, total = 0, sum(group.size for group in groups)
+        for group in groups:
+            if self._controls.stop.is_set():
+                return
+            packed = next(results, None)
+            packing = (
+                packed[0] if packed and self._accept(packed[1]) else self._stream(packer, group)
+            )
+            if self._linger and packing.due and packing.due - order.now <= CLOSING_TIME:
+                # Run from a Stop hook, the task just ended is the very one that is wanted.
+                self._controls.stop.wait(max(packing.due - self._controls.clock(), 0) / SECOND)
+                counted = self._tally.summary.already_sent
+                packing = self._stream(Packer(self._order(hooks)), group)
+                self._tally.summary.already_sent = counted
+            self._note(group, packing)
+            read += group.size
+            self._controls.progress(read, total)
+
+    def _accept(self, parcels: list[Parcel]) -> bool:
+        """Deliver what a worker packed, unless the ledgers show that part of a task is not new."""
+        fresh = [[True] * len(self._outlets) for _ in parcels]
+        for lane, outlet in enumerate(self._outlets):
+            claims = [[key for item in p.lanes[lane] for key in item.ids] for p in parcels]
+            ids = [key for own in claims for key in own]
+            if len(set(ids)) < len(ids):
+                return False
+            taken = outlet.ledger.owners(ids)
+            for index, own in enumerate(claims if taken else ()):
+                owners = {taken.get(key) for key in own}
+                fresh[index][lane] = owners <= {None}
+                if not fresh[index][lane] and owners != {parcels[index].lanes[lane][0].owner}:
+                    return False
+        for parcel, lanes in zip(parcels, fresh, strict=True):
+            items = [items if new else [] for items, new in zip(parcel.lanes, lanes, strict=True)]
+            self._deliver(Parcel(parcel.figures if any(lanes) else None, items))
+        return True
+
+    def _stream(self, packer: Packer, group: Group) -> Packing:
+        packing = Packing()
+        for parcel in packer.parcels(group, packing, [o.ledger.owners for o in self._outlets]):
+            self._deliver(parcel)
+        return packing
+
+    def _deliver(self, parcel: Parcel) -> None:
+        self._tally.add(parcel.figures)
+        for outlet, items in zip(self._outlets, parcel.lanes, strict=True):
+            outlet.add(items)
+
+    def _note(self, group: Group, packing: Packing) -> None:
+        self._tally.notes.merge(packing.notes)
+        self._tally.summary.held_back += packing.held
+        self._crashed |= packing.crashed
+        clean = not packing.notes.unreadable
+        readable = bool(packing.tasks) or clean
+        self._readable |= readable
+        for outlet in self._outlets:
+            outlet.ledger.take(packing.reserved)
+        if packing.due:
+            self.due = min(packing.due, self.due or packing.due)
+        elif readable and not packing.crashed:
+            self._done.append((group, packing.narrowed, clean))
+
+    def _remember(self, outlet: Outlet) -> None:
+        selection, ledger = self._settings.selection, outlet.ledger
+        if outlet.complete:
+            memory.remember_done(ledger, self._done, selection)
+        for flag, value in (("content", selection.content), ("trace-per", selection.trace_per)):
+            before = ledger.get(flag)
+            if before not in (None, value) and not self._settings.resend:
+                self._tally.notes.remark(
+                    f"Earlier runs used --{flag} {before}. {value} applies only to what has not "
+                    "been sent; --resend sends everything again."
+                )
+            if before != value and self._tally.summary.traces:
+                ledger.put(flag, value)

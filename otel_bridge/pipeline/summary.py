@@ -1,0 +1,176 @@
+"""What a run did."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+from otel_bridge.delivery.outlets import Delivery
+from otel_bridge.inputs.notes import Notes, Problem
+from otel_bridge.inputs.times import to_datetime
+from otel_bridge.model import SECOND, Node, Task
+from otel_bridge.translate.spans import span_name
+
+_EXAMPLES = 3
+_MAX_UNPRICED = 50
+
+
+def _iso(time: int) -> str:
+    return to_datetime(time).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """A trace worth opening."""
+
+    trace_id: str
+    name: str
+    start: str
+    seconds: float
+    errors: int
+
+
+class Figures(NamedTuple):
+    """What the new spans of one task add to a summary."""
+
+    trace_id: bytes
+    name: str
+    start: int
+    end: int
+    undated: bool
+    failed: bool
+    spans: int
+    model_calls: int
+    tool_calls: int
+    errors: int
+    # Uncached input, cache writes, cache reads and output.
+    tokens: tuple[int, ...]
+    lower_bounds: int
+    cost: float
+    unpriced: set[str]
+
+    @classmethod
+    def of(cls, task: Task, nodes: Sequence[Node]) -> "Figures":
+        root = task.root
+        roles = [node.role for node in nodes]
+        usages = [node.usage for node in nodes if node.usage]
+        counts = [(u.uncached, u.cache_write, u.cache_read, u.output) for u in usages]
+        return cls(
+            task.trace_id,
+            span_name(root.role, root.name, task.workflow),
+            root.start,
+            root.end,
+            task.undated,
+            root.outcome == "failed",
+            len(nodes),
+            roles.count("model_call"),
+            roles.count("tool_call"),
+            [node.outcome for node in nodes].count("failed"),
+            tuple(map(sum, zip((0, 0, 0, 0), *counts, strict=True))),
+            sum([usage.lower_bound for usage in usages]),
+            sum([node.cost for node in nodes if node.cost]),
+            {node.name for node in nodes if node.usage and node.cost is None},
+        )
+
+    def example(self) -> Example:
+        seconds = round((self.end - self.start) / SECOND, 3)
+        return Example(self.trace_id.hex(), self.name, _iso(self.start), seconds, self.errors)
+
+
+@dataclass(slots=True)
+class Tokens:
+    """`input` is the sum of its three parts."""
+
+    input: int = 0
+    uncached_input: int = 0
+    cache_write: int = 0
+    cache_read: int = 0
+    output: int = 0
+
+
+@dataclass(slots=True)
+class Summary:
+    """What one run read and delivered. Counts are of what was new to a destination."""
+
+    exit_code: int = 0
+    dry_run: bool = False
+    files: int = 0
+    unchanged_files: int = 0
+    traces: int = 0
+    spans: int = 0
+    model_calls: int = 0
+    tool_calls: int = 0
+    tokens: Tokens = field(default_factory=Tokens)
+    lower_bound_calls: int = 0
+    cost_usd: float = 0.0
+    unpriced_models: list[str] = field(default_factory=list)
+    first_time: str | None = None
+    last_time: str | None = None
+    already_sent: int = 0
+    held_back: int = 0
+    unreadable: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    skipped: dict[str, int] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
+    slowest: list[Example] = field(default_factory=list)
+    failed: list[Example] = field(default_factory=list)
+    deliveries: list[Delivery] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The form that --json prints."""
+        return asdict(self)
+
+
+class Tally:
+    """Builds a summary as a run goes."""
+
+    def __init__(self) -> None:
+        self.summary, self.notes = Summary(), Notes()
+        self._slowest: list[Figures] = []
+        self._failed: list[Figures] = []
+        self._unpriced: set[str] = set()
+        self._times: tuple[int, ...] = ()
+
+    def add(self, figures: Figures | None) -> None:
+        summary, tokens = self.summary, self.summary.tokens
+        if figures is None:
+            summary.already_sent += 1
+            return
+        summary.traces += 1
+        summary.spans += figures.spans
+        summary.model_calls += figures.model_calls
+        summary.tool_calls += figures.tool_calls
+        summary.lower_bound_calls += figures.lower_bounds
+        summary.cost_usd += figures.cost
+        uncached, written, read, output = figures.tokens
+        tokens.input += uncached + written + read
+        tokens.uncached_input += uncached
+        tokens.cache_write += written
+        tokens.cache_read += read
+        tokens.output += output
+        self._unpriced |= figures.unpriced
+        if figures.undated:
+            self.notes.remark("Tasks whose logs have no date at all are placed at 2000-01-01.")
+        else:
+            self._times = min((figures.start, *self._times)), max((figures.end, *self._times))
+        self._slowest = sorted([*self._slowest, figures], key=lambda f: f.start - f.end)[:_EXAMPLES]
+        if figures.errors:
+            worst = sorted([*self._failed, figures], key=lambda f: (not f.failed, -f.errors))
+            self._failed = worst[:_EXAMPLES]
+
+    def finish(self, deliveries: list[Delivery], strict: bool, failed: bool) -> Summary:
+        summary, notes = self.summary, self.notes
+        summary.cost_usd = round(summary.cost_usd, 6)
+        summary.unpriced_models = sorted(self._unpriced)[:_MAX_UNPRICED]
+        if self._times:
+            summary.first_time, summary.last_time = map(_iso, self._times)
+        summary.slowest = [figures.example() for figures in self._slowest]
+        summary.failed = [figures.example() for figures in self._failed]
+        summary.unreadable, summary.problems = notes.unreadable, notes.problems
+        summary.skipped = dict(sorted(notes.skipped.items(), key=lambda pair: (-pair[1], pair[0])))
+        summary.remarks = sorted(notes.remarks)
+        summary.deliveries = deliveries
+        if failed or (strict and notes.unreadable) or any(d.failed for d in deliveries):
+            summary.exit_code = 1
+        else:
+            summary.exit_code = 3 if any(d.unreachable for d in deliveries) else 0
+        return summary

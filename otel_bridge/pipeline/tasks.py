@@ -1,0 +1,48 @@
+"""The tasks that a replay would send, for reports: prepared alike, and each call counted once."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+from otel_bridge.delivery.batch import Envelope, Item, ledger_id
+from otel_bridge.delivery.ledger import Ledger
+from otel_bridge.inputs.files import LogFile
+from otel_bridge.inputs.notes import Notes
+from otel_bridge.model import Task
+from otel_bridge.pipeline.claims import ids_of, narrow
+from otel_bridge.pipeline.discovery import Group, grouped, label
+from otel_bridge.pipeline.reading import Reader, Reading, hook_logs
+from otel_bridge.pipeline.replay import default_roots, own_folders
+from otel_bridge.pipeline.walk import walk
+from otel_bridge.settings import Settings
+from otel_bridge.translate.prepare import identify, prepare
+from otel_bridge.translate.privacy import Privacy
+
+
+def find_groups(roots: Sequence[LogFile], settings: Settings, notes: Notes) -> list[Group]:
+    """The logs under `roots`; with none, those in the usual places."""
+    files = walk(roots or default_roots(settings), notes, own_folders(settings))
+    labelled = ((found, label(found.file)) for found in files)
+    return grouped(labelled, settings.selection.sources, notes)
+
+
+def prepared_tasks(groups: Sequence[Group], settings: Settings, notes: Notes) -> Iterator[Task]:
+    """Yield every task, running ones too. Nothing is stored and no ledger is consulted."""
+    reader = Reader(settings.selection, hook_logs(groups))
+    privacy = Privacy(settings.selection.content)
+    with closing(Ledger(None)) as seen:
+        for group in groups:
+            reading = Reading()
+            for task in reader.tasks(group, reading):
+                nodes = identify(task)
+                owners = seen.owners([key for node in nodes for key in ids_of(node)])
+                if ledger_id(task.root.id) in owners:
+                    notes.skip("copies of tasks already read")
+                elif nodes := narrow(task, owners, notes):
+                    ids = [key for node in nodes for key in ids_of(node)]
+                    taken = [Item(Envelope(b"", b""), b"", ids, task.trace_id)]
+                    seen.take(taken)
+                    seen.record(taken, acked=True)
+                    prepare(task, nodes, privacy)
+                    yield task
+            reading.notes.count_torn_lines()
+            notes.merge(reading.notes)

@@ -1,0 +1,119 @@
+"""Replays, then follows the logs with one more pass whenever something may be ready."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from otel_bridge.inputs.files import LogFile
+from otel_bridge.model import SECOND
+from otel_bridge.pipeline.outlets import Controls
+from otel_bridge.pipeline.replay import Pass, default_roots, own_folders
+from otel_bridge.pipeline.summary import Summary
+from otel_bridge.pipeline.walk import SKIPPED_FOLDERS, usual_places
+from otel_bridge.settings import Settings
+
+_TICK = 0.5
+# Network file systems report no changes, so now and then everything is looked at anyway.
+_RESCAN_AFTER = 60.0
+_RETRY_AFTER = 5.0
+_LONGEST_REST = 5.0
+
+
+def _state(places: Sequence[Path]) -> list[tuple[object, ...]]:
+    """What the system is not asked to report: single files, and folders not yet made."""
+    state: list[tuple[object, ...]] = []
+    for path in (Path(f"{place}{ending}") for place in places for ending in ("", "-wal")):
+        with suppress(OSError):
+            status = path.stat()
+            changes = () if path.is_dir() else (status.st_size, status.st_mtime_ns)
+            state.append((path, status.st_ino, changes))
+    return state
+
+
+def _changes(places: Sequence[Path], settings: Settings, controls: Controls) -> Iterator[bool]:
+    """Yield at least twice a second whether anything changed, and True when watching begins."""
+    import watchfiles
+
+    ours = tuple(
+        f"{path.resolve()}{os.sep}"
+        for path in own_folders(settings)
+        if not any(place.is_relative_to(path.resolve()) for place in places)
+    )
+
+    def wanted(_: object, path: str) -> bool:
+        # Reading a database touches its -shm file, which would set off the next pass.
+        own = f"{path}{os.sep}".startswith(ours) or path.endswith("-shm")
+        return not own and SKIPPED_FOLDERS.isdisjoint(Path(path).parts[-3:])
+
+    polling: bool | None = None
+    while not controls.stop.is_set():
+        folders = [place for place in places if place.is_dir()]
+        events: Iterator[object] = iter(lambda: controls.stop.wait(_TICK), True)
+        if folders:
+            events = watchfiles.watch(
+                *folders,
+                watch_filter=wanted,
+                debounce=int(_TICK * 1000),
+                step=100,
+                rust_timeout=int(_TICK * 1000),
+                yield_on_timeout=True,
+                stop_event=controls.stop,
+                ignore_permission_denied=True,
+                force_polling=polling,
+                poll_delay_ms=2000,
+            )
+        before = None
+        try:
+            for event in events:
+                state = _state(places)
+                yield bool(event) or state != before
+                if before and [entry[:2] for entry in state] != [entry[:2] for entry in before]:
+                    break
+                if folders != [place for place in places if place.is_dir()]:
+                    break
+                before = state
+        except (OSError, RuntimeError):
+            # The system has run out of watches, or a folder went away just now.
+            polling = True
+            controls.stop.wait(_TICK)
+
+
+def follow(roots: Sequence[LogFile], settings: Settings, controls: Controls) -> Iterator[Summary]:
+    """Yield the summary of each pass until `controls.stop` is set."""
+    places = [Path(root.path) for root in roots] or usual_places(settings.selection.sources)
+    changes = _changes(places, settings, controls)
+    retry_for, retry_after = settings.retry_for, _RETRY_AFTER
+    while True:
+        began = time.monotonic()
+        one = Pass(settings, controls, linger=False)
+        summary = one.run(roots or default_roots(settings))
+        took = time.monotonic() - began
+        yield summary
+
+        down = any(d.unreachable or d.lost for d in summary.deliveries)
+        # A backend that takes no metrics or logs has said so, and once is enough.
+        signals = [s for s in settings.signals if s == "traces" or not _turned_down(s, summary)]
+        settings = replace(
+            settings,
+            resend=False,
+            jobs=1,
+            retry_for=0 if down else retry_for,
+            signals=tuple(signals) if signals and not settings.out else settings.signals,
+        )
+        wake = time.monotonic() + (retry_after if down else _RESCAN_AFTER)
+        retry_after = min(retry_after * 2, _RESCAN_AFTER) if down else _RETRY_AFTER
+        # A huge, busy session is read whole each time, so leave the machine most of its time.
+        controls.stop.wait(min(2 * took, _LONGEST_REST) if not down else _TICK)
+        for changed in changes:
+            due = one.due is not None and controls.clock() >= one.due + SECOND // 10
+            if changed or due or time.monotonic() >= wake:
+                break
+        if controls.stop.is_set():
+            return
+
+
+def _turned_down(signal: str, summary: Summary) -> bool:
+    return any(d.signal == signal and d.unsupported for d in summary.deliveries)

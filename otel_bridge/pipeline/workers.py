@@ -1,0 +1,89 @@
+"""Worker processes. Results come back in the order asked, so their number changes nothing."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, TypeVar
+
+from otel_bridge.errors import BridgeError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ProcessPoolExecutor
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def _end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+def _begin(parent: int) -> None:
+    # The parent hears Ctrl-C and ends us; after kill -9 nobody would.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    # Reading makes millions of small objects and few cycles, so collect less often.
+    gc.freeze()
+    gc.set_threshold(50_000, 5, 5)
+
+
+def can_fork() -> bool:
+    """Forking saves each worker its imports, but is safe only on Linux and before any thread."""
+    return sys.platform == "linux" and threading.active_count() == 1
+
+
+class Workers:
+    """Runs jobs in this process until `start` is called."""
+
+    def __init__(self, jobs: int) -> None:
+        self._jobs = jobs
+        self._pool: ProcessPoolExecutor | None = None
+
+    @property
+    def started(self) -> bool:
+        return self._pool is not None
+
+    def start(self) -> None:
+        if self._pool or self._jobs < 2:
+            return
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+
+        context = multiprocessing.get_context("fork" if can_fork() else "spawn")
+        try:
+            self._pool = ProcessPoolExecutor(self._jobs, context, _begin, (os.getpid(),))
+            # The first job is what forks, and it must come before the senders' threads.
+            self._pool.submit(int)
+        except (OSError, NotImplementedError):
+            # Some sandboxes have no semaphores, or no processes to spare.
+            self._pool, self._jobs = None, 1
+
+    def map(self, work: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
+        """Like `map`, with few enough results waiting that memory stays flat."""
+        if self._pool is None:
+            yield from map(work, jobs)
+            return
+        waiting: deque[Future[R]] = deque()
+        try:
+            for job in jobs:
+                waiting.append(self._pool.submit(work, job))
+                if len(waiting) > 2 * self._jobs:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+        except RuntimeError as error:
+            if type(error).__name__ != "BrokenProcessPool":
+                raise
+            raise BridgeError("a worker process died. Run again, or use --jobs 1.") from error
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
