@@ -1,0 +1,1 @@
+"""collector-config/ and grafana/, against the real Collector, Jaeger, Prometheus and Kafka."""

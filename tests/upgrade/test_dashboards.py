@@ -1,0 +1,169 @@
+import json
+import math
+import re
+from collections import Counter
+from datetime import UTC, datetime
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+import yaml
+
+from grafana.boards import rendered
+from otel_bridge.translate.attributes import SECTIONS, declared
+from tests.support.data import ROOT, corpus
+from tests.support.run import replayed
+from tests.upgrade.support import CORPUS_TOKENS, SWARM, replay, write_ledger
+
+FILES = {path.name: path.read_text() for path in (ROOT / "grafana/dashboards").glob("*.json")}
+BOARDS = [json.loads(text) for text in FILES.values()]
+PANELS = [panel for board in BOARDS for panel in board["panels"]]
+DAY = 86_400
+# The corpus and the samples lie between these two dates.
+START, END = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (2025, 2027))
+
+
+def fill(query, step=DAY, **variables):
+    """Put in what Grafana would."""
+    values = {"source": ".*", "project": ".*", "agent": ".*", **variables}
+    values |= {"__range": f"{END - START}s", "__interval": f"{step}s"}
+    return re.sub(r"\$(\w+)", lambda match: values[match[1]], query)
+
+
+def run(prometheus, target, step=DAY, **variables):
+    """The numbers that a panel's query gives, by the series' label values."""
+    query = fill(target["expr"], step, **variables)
+    if target["instant"]:
+        found = prometheus.api("query", query=query, time=END)
+    else:
+        found = prometheus.api("query_range", query=query, start=START, end=END, step=step)
+    return {
+        " ".join(series["metric"].values()): [
+            float(value) for _, value in series.get("values") or [series["value"]]
+        ]
+        for series in found["result"]
+    }
+
+
+def shown(prometheus, title, step=DAY, **variables):
+    """What each panel of this title adds up to, by series."""
+    results = [
+        {name: sum(values) for name, values in run(prometheus, target, step, **variables).items()}
+        for panel in PANELS
+        if panel["title"] == title
+        for target in panel["targets"]
+    ]
+    assert results and all(result == results[0] for result in results)
+    return results[0]
+
+
+def assert_corpus_tokens(prometheus):
+    for step in (6 * 3600, 7 * DAY):
+        assert shown(prometheus, "Tokens by type", step) == CORPUS_TOKENS
+        for title in ("Tokens", "Tokens by source", "Tokens by model"):
+            assert sum(shown(prometheus, title, step).values()) == sum(CORPUS_TOKENS.values())
+
+
+@pytest.fixture
+def send(start_collector, prometheus):
+    collector = start_collector("local.yaml", PROMETHEUS_URL=prometheus.url)
+    return lambda *args: replay(
+        *args, "--signals", "metrics", "--endpoint", collector.http_endpoint
+    )
+
+
+def test_files_are_what_the_generator_writes():
+    """Run `python -m grafana` after changing a dashboard."""
+    assert rendered() == FILES
+
+
+def test_every_query_returns_data(send, prometheus, tmp_path):
+    """Each panel and variable has something to show for the corpus and the swarm samples."""
+    send(corpus("claude-code/projects"), SWARM)
+
+    for panel in PANELS:
+        for target in panel["targets"]:
+            values = [value for series in run(prometheus, target).values() for value in series]
+            assert any(map(math.isfinite, values)), panel["title"]
+    expected = {"source": "claude-code", "project": "shop", "agent": "senior-dev"}
+    for variable in (variable for board in BOARDS for variable in board["templating"]["list"]):
+        selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+        offered = prometheus.api(f"label/{label}/values", **{"match[]": fill(selector)})
+        assert expected[variable["name"]] in offered
+    # A ratio shows zero for a part that does not exist, which would hide a misspelt name.
+    send(write_ledger(tmp_path, "till", datetime(2026, 5, 1, tzinfo=UTC), ["fallback"]))
+    used = set(re.findall(r"agentic_\w+", "".join(FILES.values())))
+    assert used <= set(prometheus.api("label/__name__/values"))
+    assert shown(prometheus, "Fallback rate by project") == {"till": 1, "shop": 0}
+
+
+def test_totals_are_exact_and_stay_so(send, prometheus, tmp_path):
+    """The panels agree with the corpus and its spans, also after a second replay and a restart."""
+    logs = corpus("claude-code/projects")
+    spans = replayed(logs).spans
+    roles = Counter(span.role for span in spans)
+    cost = sum(span.attributes.get("agentic.cost.usd", 0) for span in spans)
+
+    for again in ((), (), ("--resend",), ("--state-dir", tmp_path)):
+        send(logs, *again)
+
+        assert_corpus_tokens(prometheus)
+        assert shown(prometheus, "Model calls") == {"": 1498}
+        assert shown(prometheus, "Tool calls") == {"": 1552}
+        assert shown(prometheus, "Tasks") == {"": roles["task"]}
+        assert shown(prometheus, "Errors") == {"": sum(span.error for span in spans)}
+        assert shown(prometheus, "Cost") == {"": pytest.approx(cost)}
+    prometheus.stop()
+    prometheus.start()
+    assert_corpus_tokens(prometheus)
+
+
+def test_totals_are_exact_from_two_machines_newest_first(send, prometheus, tmp_path):
+    """Two ledgers send overlapping periods, the later period first."""
+    logs = corpus("claude-code/projects")
+
+    send(logs, "--since", "2026-01-01", "--state-dir", tmp_path / "one")
+    assert 0 < shown(prometheus, "Tokens")[""] < sum(CORPUS_TOKENS.values())
+    send(logs, "--until", "2026-05-18", "--state-dir", tmp_path / "two")
+
+    assert_corpus_tokens(prometheus)
+
+
+def test_tasks_that_end_together_all_count(send, prometheus, tmp_path):
+    """Two hundred tasks with the same labels end in one second, on the edge of a step."""
+    start = datetime(2026, 4, 30, 23, 59, 59, tzinfo=UTC)
+
+    send(write_ledger(tmp_path, "till", start, ["completed"] * 200))
+
+    assert shown(prometheus, "Dispatches") == {"": 200}
+    assert shown(prometheus, "Dispatches by agent") == {"senior-dev": 200}
+
+
+def test_orchestration_figures_of_the_sample(send, prometheus):
+    """They are those that the sample's ledgers give, and the variables narrow them."""
+    send(SWARM)
+
+    assert shown(prometheus, "Dispatches") == {"": 5}
+    assert shown(prometheus, "Dispatch success") == {"": 3 / 4}
+    assert shown(prometheus, "Dispatch success", agent="senior-dev") == {"": 1 / 2}
+    assert shown(prometheus, "Dispatch success", project="other") == {}
+    assert shown(prometheus, "Delegation floor") == {"met": 1, "missed": 1}
+    assert shown(prometheus, "Floor violations") == {"": 1}
+    assert shown(prometheus, "Serial blockers") == {"conflict": 1}
+
+
+def test_links_name_provisioned_sources_and_declared_attributes():
+    """Tempo and Loki are not run, so at least each link must ask for something that is sent."""
+    path = ROOT / "grafana/provisioning/datasources/otel-bridge.yaml"
+    sources = {source["uid"] for source in yaml.safe_load(path.read_text())["datasources"]}
+    events = {event.name for section in SECTIONS for event in section.EVENTS}
+    links = [link for board in BOARDS for link in board["links"] if "url" in link]
+    links += [link for p in PANELS for link in p["fieldConfig"]["defaults"].get("links", [])]
+
+    assert links and {panel["datasource"]["uid"] for panel in PANELS} <= sources
+    for link in links:
+        (pane,) = json.loads(parse_qs(urlsplit(link["url"]).query)["panes"][0]).values()
+        (query,) = pane["queries"]
+        text = query.get("query") or query["expr"]
+        assert pane["datasource"] in sources
+        assert all(map(declared, re.findall(r"\bspan\.([\w.]+)", text))), text
+        assert set(re.findall(r'event[:_]name="([^"]+)"', text)) <= events
