@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from otel_bridge.inputs.notes import Notes
-from otel_bridge.model import Node, Task
+from otel_bridge.model import SECOND, Node, Task
 from otel_bridge.sources.codex.copies import Owned
 from otel_bridge.sources.codex.header import Header
 from otel_bridge.sources.codex.tools import Tool
+from otel_bridge.sources.codex.turn import Turn
 
 NAME = "codex"
 
@@ -60,11 +61,13 @@ class _Family:
         self._above: dict[Owned, Owned] = {}
         self._by_thread: dict[str, list[Owned]] = defaultdict(list)
         self._wakers: dict[str, list[tuple[Tool, Owned]]] = defaultdict(list)
-        self._used: set[tuple[Tool, str]] = set()
+        self._before: dict[Owned, Turn] = {}
         self._names: dict[tuple[str | None, str], str] = {}
         for owned in turns:
             header = owned.header
-            self._by_thread[header.id].append(owned)
+            if earlier := self._by_thread[header.id]:
+                self._before[owned] = earlier[-1].turn
+            earlier.append(owned)
             if header.path:
                 self._names[header.parent, header.path] = header.id
                 self._names[header.parent, header.path.rpartition("/")[2]] = header.id
@@ -92,17 +95,30 @@ class _Family:
         self._above.update(dict.fromkeys(path, owned))
         return owned
 
-    def _host(self, owned: Owned) -> tuple[Node, Owned] | None:
-        agent, start = owned.header.id, owned.turn.start
-        wakers = self._wakers.get(agent, [])
+    def _waker(self, owned: Owned) -> tuple[Tool, Owned] | None:
+        """The call that a subagent's turn answers, and the turn that made the call."""
+        wakers, start = self._wakers.get(owned.header.id, []), owned.turn.start
+        before = self._before.get(owned)
+        if wakers and before is None and wakers[0][0].node.name == "spawn_agent":
+            return wakers[0]
         index = bisect_right(wakers, start, key=lambda waker: waker[0].node.start) - 1
-        if wakers and wakers[0][0].node.name == "spawn_agent":
-            index = 0 if self._by_thread[agent][0] is owned else index
-        if index >= 0 and (wakers[index][0], agent) not in self._used:
-            tool, caller = wakers[index]
-            self._used.add((tool, agent))
+        if index < 0:
+            return None
+        # Input to a busy subagent is dealt with in that turn, or in one that follows at once.
+        called = wakers[index][0].node.start
+        if (
+            before
+            and called <= before.end
+            and (called <= before.start or start > before.end + SECOND)
+        ):
+            return None
+        return wakers[index]
+
+    def _host(self, owned: Owned) -> tuple[Node, Owned] | None:
+        if waker := self._waker(owned):
             self.nodes[owned].attributes["agentic.dispatch.background"] = True
-            return tool.node, caller
+            return waker[0].node, waker[1]
+        start = owned.turn.start
         # Reviewers and the like are started by Codex itself, during a turn of their parent.
         turns = self._by_thread.get(owned.header.parent or "", [])
         index = bisect_right(turns, start, key=lambda other: other.turn.start) - 1

@@ -246,6 +246,9 @@ def lenient(found: Object, is_read: Callable[[str], bool]) -> Record:
     return record
 
 
+_ONE_WORD_KEYS = frozenset(
+    {"message", "reasoning", "user_message", "agent_message", "agent_reasoning"}
+)
 _decode = msgspec.json.Decoder(Record).decode
 
 
@@ -253,11 +256,11 @@ def _exact(line: bytes) -> Record:
     record = _decode(line)
     payload = record.payload
     # The decoder passes over keys in another spelling, which would lose their values silently.
-    if not (payload.type or payload.model or payload.cwd or payload.usage):
-        raise ValueError
-    if payload.info and not payload.info.total_token_usage:
-        raise ValueError
-    return record
+    # So a line is taken as it is only if a key of two words was found, or it needs none.
+    counted = payload.info and payload.info.total_token_usage
+    if counted or payload.call_id or payload.turn_id or payload.type in _ONE_WORD_KEYS:
+        return record
+    raise ValueError
 
 
 def records(

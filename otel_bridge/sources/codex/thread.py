@@ -45,6 +45,7 @@ class Thread:
         self._folder = header.folder
         self._model = "unknown"
         self._effort: str | None = None
+        self._prompt = ""
         self._typed: str | None = None
         self._responses: set[str] = set()
         self._counted_at = 0
@@ -87,6 +88,8 @@ class Thread:
         if (turn := self.current) and turn.marked and turn.id and turn.id == payload.turn_id:
             self.notes.skip("repeated Codex records")
             return
+        if self.header.role:
+            self._typed = None  # What came before was said to the parent.
         turn = self._named(payload.turn_id)
         turn.marked = True
         turn.stated_start = time_or_none(payload.started_at, self.notes)
@@ -166,10 +169,11 @@ class Thread:
             turn = self._open()
         if not turn.prompted:
             self._set_prompt(turn, text)
-        elif turn.worked:
+        elif turn.worked or text != self._prompt:
             self._event("agentic.user_message", {"input.value": text} if self.full else {})
-        elif self.full and text != turn.attributes.get("input.value", ""):
-            self._set_prompt(turn, f"{turn.attributes.get('input.value', '')}\n{text}".lstrip())
+        else:
+            self.notes.skip("repeated Codex records")
+        self._prompt = text
         turn.touch(self.time)
         turn.heard(self.time)
 

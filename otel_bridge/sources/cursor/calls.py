@@ -11,6 +11,7 @@ from otel_bridge.sources.cursor.lines import Line
 # Lines get lost, so waiting calls pile up. Looking at only the newest keeps reading linear.
 MAX_WAITING = 200
 _ECHO = 250 * MILLISECOND
+_ECHO_KEPT = 30 * SECOND
 _POST_DELAY = 5 * SECOND
 _CLASS = re.compile(r"[\w.-]{1,40}", re.A)
 _CANCELLED = re.compile(
@@ -151,6 +152,9 @@ class Calls:
         return call
 
     def _pre(self, line: Line) -> None:
+        # An old echo must not be taken for the start of a call whose own start was lost.
+        oldest = line.time - _ECHO_KEPT
+        self._waiting = [c for c in self._waiting if c.node.start > oldest or not c.is_echo]
         for other in self._candidates(line.tool):
             first = other.pre
             if first and abs(line.time - first.time) <= _ECHO and _alike(first, line):
