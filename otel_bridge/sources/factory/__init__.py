@@ -1,7 +1,7 @@
 """The Justice League factory's SQLite database, in any of its schemas."""
 
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from otel_bridge.sources.base import Context, Label
 from otel_bridge.sources.factory import database
 from otel_bridge.sources.factory.agents import agent_runs
 from otel_bridge.sources.factory.events import Events
+from otel_bridge.sources.factory.joining import Annotator
 from otel_bridge.sources.factory.runs import run_tasks
 from otel_bridge.sources.factory.turns import match_rows, turn_tasks
 
@@ -57,3 +58,9 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
             continue
         context.notes.merge(notes)
         yield from sorted(tasks, key=lambda task: (task.root.start, task.root.key))
+
+
+def annotator(files: Sequence[LogFile], context: Context) -> Callable[[Task], None]:
+    """Make a function that adds the database's skills and verdicts to a Claude Code task."""
+    # `read` is given the same files, and reports their faults.
+    return Annotator(read(files, Context()))

@@ -52,8 +52,8 @@ def _names(row: Fields, column: str) -> list[str]:
     return [repair(item.strip()) for item in items if isinstance(item, str) and item.strip()]
 
 
-def timed(row: Fields, node: Node, duration_column: str) -> None:
-    """Set a node's times from whichever of its start, end and duration the row has."""
+def timed(row: Fields, node: Node, duration_column: str) -> int | None:
+    """Set a node's times from what the row has of them, and return the start that it logs."""
     start, end = row.time("started_at"), row.time("completed_at")
     duration = max(row.integer(duration_column) or 0, 0) * MILLISECOND
     node.incomplete = end is None and not duration
@@ -67,6 +67,7 @@ def timed(row: Fields, node: Node, duration_column: str) -> None:
         node.start = start or UNDATED
         node.end = node.start + duration
         node.estimated = not (start and duration)
+    return start
 
 
 def estimates(tokens_in: int, tokens_out: int) -> Attributes:
@@ -82,8 +83,8 @@ def estimates(tokens_in: int, tokens_out: int) -> Attributes:
 def _agent_run(row: Fields) -> AgentRun:
     name, run_id = row.text("agent") or "unknown", row.text("run_id")
     node = Node("dispatch", "", name, 0, 0, "unknown")
-    timed(row, node, "duration_ms")
-    node.key = f"factory:agent-run:{run_id}:{row.line}:{name}:{row.raw('started_at')}"
+    started = timed(row, node, "duration_ms")
+    node.key = f"factory:agent-run:{run_id}:{row.line}:{name}:{started}"
     phase, retries = row.text("phase"), max(row.integer("retry_count") or 0, 0)
     phase = phase and label(phase, "phase")
     node.attributes = given(

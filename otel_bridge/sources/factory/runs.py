@@ -49,7 +49,9 @@ def _gate(row: Fields) -> Node:
 
 
 def _describe(root: Node, row: Fields, agents: list[AgentRun]) -> None:
-    timed(row, root, "total_duration_ms")
+    started = timed(row, root, "total_duration_ms")
+    # The time keeps apart two factories that number their runs alike.
+    root.key = f"factory:run:{row.text('run_id')}:{started}"
     config = json_cell(row, "gate_config")
     modes = config.items() if isinstance(config, dict) else ()
     root.attributes |= given(
@@ -69,6 +71,14 @@ def _describe(root: Node, row: Fields, agents: list[AgentRun]) -> None:
         root.attributes |= estimates(*sums)
     if verdict := row.word("overall_verdict"):
         judge(root, verdict)
+
+
+def _verdict(root: Node) -> Iterator[Node]:
+    """A run that waits at a gate may be sent before its end, so the verdict needs its own span."""
+    if verdict := root.attributes.get("agentic.verdict"):
+        node = Node("check", f"{root.key}:verdict", "verdict", root.end, root.end, "unknown")
+        judge(node, str(verdict))
+        yield node
 
 
 def _dispatches(agents: list[AgentRun], task_key: str) -> None:
@@ -107,8 +117,6 @@ def _task(run_id: str | None, run: _Run) -> Task:
     parts = [agent.node for agent in run.agents] + run.gates
     if run.row:
         _describe(root, run.row, run.agents)
-        # The time keeps apart two factories that number their runs alike.
-        root.key = f"factory:run:{run_id}:{run.row.raw('started_at')}"
     else:
         root.key = f"{min(parts[:1] + run.gates[:1], key=lambda node: node.end).key}:run"
     _dispatches(run.agents, root.key)
@@ -120,7 +128,7 @@ def _task(run_id: str | None, run: _Run) -> Task:
             node.start, node.end = first, first + node.duration
     if not run.row or root.estimated:
         root.start, root.end, root.estimated = first, last, True
-    root.children = [*_stages(run.agents), *run.gates]
+    root.children = [*_stages(run.agents), *run.gates, *_verdict(root)]
     root.attributes |= given(
         {
             "agentic.task.id": run_id or f"row-{first // MILLISECOND}",

@@ -11,6 +11,7 @@ from otel_bridge.sources.factory.events import Agent, Call, Events, Turn
 from otel_bridge.sources.factory.runs import NAME, SERVICE
 from otel_bridge.sources.findings import judge, label, score
 
+VERDICT_KEY = "factory:verdict:"
 # One run of the hook writes both the event and the row, with a transcript read in between.
 _ROW_DELAY = 30 * SECOND
 
@@ -18,6 +19,7 @@ _ROW_DELAY = 30 * SECOND
 def match_rows(events: Events, rows: list[AgentRun]) -> list[AgentRun]:
     """Give each row to the agent whose stop wrote it, and return the rows that have none."""
     stops = sorted((time, agent.order) for agent in events.agents for time in agent.stops)
+    unstopped = {agent.id: agent for agent in events.agents if agent.id and not agent.stops}
     left = []
     for row in rows:
         time, agent_id = row.node.end, row.transcript.agent_id
@@ -32,6 +34,9 @@ def match_rows(events: Events, rows: list[AgentRun]) -> list[AgentRun]:
         ]
         if candidates:
             events.agents[min(candidates)[-1]].rows.append(row)
+        elif agent_id in unstopped:
+            # The event of its stop is lost, but the transcript names it.
+            unstopped.pop(agent_id).rows.append(row)
         else:
             left.append(row)
     return left
@@ -127,8 +132,11 @@ def _add_verdicts(calls: list[Call]) -> None:
             event = score(
                 name, call.node.end, "overall", None, None, label(verdict, "other"), summary
             )
-            event.key = f"factory:verdict:{call.node.key}"
-            (call.owner or call.turn).node.events.append(event)
+            event.key = VERDICT_KEY + call.node.key
+            if call.owner:
+                event.attributes["gen_ai.agent.name"] = call.owner.node.name
+            # On the root it still gets out when a transcript has supplied the reviewer's span.
+            call.turn.node.events.append(event)
             if call.owner and not any(row.verdict for row in call.owner.rows):
                 judge(call.owner.node, verdict)
     for turn, verdicts in final.items():

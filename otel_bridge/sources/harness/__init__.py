@@ -62,7 +62,7 @@ def _is_log(head: Head) -> bool:
     console = runtime.json_lines(enumerate(BytesIO(head.data), 1), notes)
     found = islice(parse_records("", console, notes), 50)
     # Prose that quotes an entry is no log.
-    quoted = re.search(r"^\s*(```|~~~)", head.text, re.M) or head.file.name.endswith(".md")
+    quoted = re.search(r"^ {0,8}(```|~~~)", head.text, re.M) or head.file.name.endswith(".md")
     entries = [*(Fields(record, "", line, notes) for line, record in found), *head.records]
     return not quoted and any(map(runtime.is_entry, entries))
 

@@ -20,11 +20,13 @@ OUTCOMES: dict[str, Outcome] = {
 _PHASES = ("mirror", "probe", "challenge", "illuminate", "crystallize")
 _TOP_SCORE = 10.0
 _SCORE = re.compile(
-    r"\b(mirror|probe|challenge|illuminate|crystalli[sz]e|ch|cr|[mpci])\b ?[:=]? ?"
+    r"\b(mirror|probe|challenge|illuminate|crystalli[sz]e|ch|cr|[mpci]) ?[:=]? ?"
     r"(\d{1,3}(?:\.\d{1,3})?(?!\d)|n/?a\b|[-\u2013\u2014?])",
-    re.I,
+    re.I | re.A,
 )
-_EXPERT = re.compile(r"[\s(,;\u2013\u2014-]{0,5}relevant[:?]{0,2} ?(yes|no|true|false)\b", re.I)
+_EXPERT = re.compile(
+    r"[\s(,;\u2013\u2014-]{0,5}relevant[:?]{0,2} ?(yes|no|true|false)\b", re.I | re.A
+)
 _NOTHING = re.compile(r"(none|n/?a|no drift|nothing|-)( (detected|observed|noted|found))?\.?", re.I)
 _COUNT = re.compile(r"\d{1,4}(?![\d.,-]\d)(?!\d)")
 _HEADINGS = {
@@ -65,6 +67,11 @@ def _add_scores(node: Node, text: str) -> bool:
             events.append(score(name, node.start, "criterion", float(value), _TOP_SCORE))
         position += 1
     node.events += events
+    # Where each draft was scored, only the last score of a phase is its result.
+    final = {event.attributes["gen_ai.evaluation.name"]: event for event in events}
+    for event in events:
+        if event is not final[event.attributes["gen_ai.evaluation.name"]]:
+            event.attributes["agentic.evaluation.kind"] = "revision"
     return bool(found)
 
 
