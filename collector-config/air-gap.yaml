@@ -1,6 +1,9 @@
 # Reads the files of `otel-bridge replay --zero-egress`, and listens on no port.
 #
 #   BRIDGE_FILES=./otel-out otelcol-contrib --config air-gap.yaml
+#
+# Have each machine keep writing to one --out folder. Two exports of the same history open with the
+# same bytes, and the receiver would take them for one file.
 
 extensions:
   # Remembers how far each file was read, and holds what is not delivered yet.
@@ -14,6 +17,7 @@ receivers:
   file_log:
     include: ["${env:BRIDGE_FILES:-./otel-out}/**/{traces,metrics,logs}*.jsonl"]
     storage: file_storage
+    poll_interval: 1s
     start_at: beginning  # the default skips files that are already there
     max_log_size: 2MiB  # the bridge's lines stay under 1 MiB
     force_flush_period: 0s  # a file that is still being copied ends in half a line: wait for it

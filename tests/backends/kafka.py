@@ -37,4 +37,4 @@ class Kafka(Server):
         settings = _SETTINGS.format(broker=broker, controller=controller)
         (folder / "server.properties").write_text(settings)
         storage = ["kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID]
-        subprocess.run([*run, *storage, "-c", "server.properties"], cwd=folder, check=True)
+        subprocess.run([*run, *storage, "-c", "server.properties"], cwd=folder, env={}, check=True)

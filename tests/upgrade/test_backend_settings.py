@@ -61,12 +61,14 @@ def test_alerts_pick_out_the_projects_past_their_limits(prometheus, tmp_path):
 
 
 def test_jaeger_finds_an_old_failure_after_a_restart(tmp_path):
-    """The shipped settings keep traces on disk, searchable by their own date."""
+    """The shipped settings keep one copy of a trace on disk, searchable by its own date."""
     spans = replayed(SWARM).spans
     with Jaeger(tmp_path, CONFIGS / "backends/jaeger.yaml") as jaeger:
         replay(SWARM, "--endpoint", jaeger.http_endpoint)
         jaeger.stop()
         jaeger.start()
+        assert_arrive(jaeger, spans)
+        replay(SWARM, "--endpoint", jaeger.http_endpoint, "--resend")
 
         start = spans[0].start // 1000
         search = {

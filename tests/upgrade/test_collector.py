@@ -156,7 +156,7 @@ def test_air_gap_waits_for_a_copy_and_resumes_after_a_restart(
     traces.write_bytes(whole[:5000])
     collector = start_collector("air-gap.yaml", BRIDGE_FILES=tmp_path, **backends)
     assert_sums(prometheus, "agentic_dispatches", "outcome", SWARM_DISPATCHES)
-    time.sleep(1.5)  # By default the receiver gives up on a line's end after half a second.
+    time.sleep(2.5)  # By default the receiver gives up on a line's end after half a second.
     collector.stop()
 
     with traces.open("ab") as file:

@@ -129,13 +129,13 @@ def test_totals_are_exact_from_two_machines_newest_first(send, prometheus, tmp_p
 
 
 def test_tasks_that_end_together_all_count(send, prometheus, tmp_path):
-    """Two hundred tasks with the same labels end in one second, on the edge of a step."""
+    """Enough tasks with the same labels end in one second that some draw the same millisecond."""
     start = datetime(2026, 4, 30, 23, 59, 59, tzinfo=UTC)
 
-    send(write_ledger(tmp_path, "till", start, ["completed"] * 200))
+    send(write_ledger(tmp_path, "till", start, ["completed"] * 800))
 
-    assert shown(prometheus, "Dispatches") == {"": 200}
-    assert shown(prometheus, "Dispatches by agent") == {"senior-dev": 200}
+    assert shown(prometheus, "Dispatches") == {"": 800}
+    assert shown(prometheus, "Dispatches by agent") == {"senior-dev": 800}
 
 
 def test_orchestration_figures_of_the_sample(send, prometheus):
