@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from otel_bridge.errors import BridgeError
 from otel_bridge.inputs.fields import fold
 from otel_bridge.inputs.notes import Notes
 from otel_bridge.inputs.times import to_datetime
@@ -31,7 +32,7 @@ _JSON_TYPES: dict[str, dict[str, Any]] = {
 }
 
 
-class InvalidRecordError(ValueError):
+class InvalidRecordError(BridgeError, ValueError):
     """Raised when an audit record breaks its schema. Nothing was written."""
 
     def __init__(self, problems: list[str]) -> None:

@@ -122,7 +122,8 @@ class Recorder:
             if min(usage.uncached, read, write, usage.output) < 0:
                 raise ValueError("input_tokens must include the cache, and no count be negative")
             step = innermost()
-            start = end - round(max(duration_ms or 0, 0) * MILLISECOND)
+            # Jaeger puts a warning on a span that takes no time at all.
+            start = end - max(round((duration_ms or 0) * MILLISECOND), 1000)
             start = max(start, step.started if step else 0)
             name = self._privacy.name(model)
             node = Node("model_call", "", name, start, end, usage=usage)

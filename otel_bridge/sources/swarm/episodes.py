@@ -118,8 +118,7 @@ class _Splitter:
         # By trace and project, where None stands for any.
         self._filed: dict[tuple[str | None, str | None], list[Episode]] = defaultdict(list)
 
-    def _found(self, trace: str, project: str, period: Period | None) -> Episode:
-        start = period.start if period else 0
+    def _found(self, trace: str, project: str, period: Period | None, start: int) -> Episode:
         identity: list[object] = [self.task_id, trace, project]
         # A time can change as earlier records arrive, so it is the last resort.
         if not trace or root_key(*identity) in self.episodes:
@@ -164,7 +163,7 @@ class _Splitter:
                 if (resumed or episode.gap(period) <= _NEAR) and steps.isdisjoint(episode.steps):
                     break
             else:
-                episode = self._found(trace, project, period)
+                episode = self._found(trace, project, period, period.start if period else 0)
             episode.steps |= steps
             episode.take(part, period)
 
@@ -213,7 +212,9 @@ class _Splitter:
         if not period and len(set(found)) > 1 and "trace_id" not in record.values:
             self.notes.remark(AMBIGUOUS)
         trace = record.values.get("trace_id", "")
-        episode = found[0] if found else self._found(trace, _project(record), period)
+        # A metric's own date stays as it is when stages are added to it.
+        start = record.time or (period.start if period else 0)
+        episode = found[0] if found else self._found(trace, _project(record), period, start)
         # Stray events must not stretch an episode towards the next one.
         stretches = record.kind == "metric" or not (episode.steps or episode.metric)
         episode.take([record], period if stretches else None)
