@@ -8,15 +8,25 @@ from otel_bridge._version import __version__
 if TYPE_CHECKING:
     from otel_bridge.errors import BridgeError as BridgeError
     from otel_bridge.errors import SettingsError as SettingsError
+    from otel_bridge.live.audit_log import AuditEntry as AuditEntry
+    from otel_bridge.live.audit_log import AuditLog as AuditLog
+    from otel_bridge.live.checks import InvalidRecordError as InvalidRecordError
     from otel_bridge.live.exporter import FallbackSpanExporter as FallbackSpanExporter
+    from otel_bridge.live.recorder import Recorder as Recorder
+    from otel_bridge.live.step import Step as Step
     from otel_bridge.pipeline.api import replay as replay
     from otel_bridge.pipeline.summary import Summary as Summary
 
 # Each name is imported on first use, so the command starts without what it does not need.
 _EXPORTS = {
+    "AuditEntry": "otel_bridge.live.audit_log",
+    "AuditLog": "otel_bridge.live.audit_log",
     "BridgeError": "otel_bridge.errors",
     "FallbackSpanExporter": "otel_bridge.live.exporter",
+    "InvalidRecordError": "otel_bridge.live.checks",
+    "Recorder": "otel_bridge.live.recorder",
     "SettingsError": "otel_bridge.errors",
+    "Step": "otel_bridge.live.step",
     "Summary": "otel_bridge.pipeline.summary",
     "replay": "otel_bridge.pipeline.api",
 }
