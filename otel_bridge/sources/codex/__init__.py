@@ -12,6 +12,7 @@ from otel_bridge.sources.base import Context, Label
 from otel_bridge.sources.codex import copies, family, rollout
 from otel_bridge.sources.codex.header import header_of, time_or_none, unnamed
 from otel_bridge.sources.codex.records import ENVELOPES, lenient
+from otel_bridge.sources.codex.turn import UUID
 
 _BARE_ITEMS = ("message", "reasoning", "functioncall")
 
@@ -55,7 +56,11 @@ def recognise(head: Head) -> Label | None:
                 continue  # Reported when the file is read.
             start = start if keys else header.born
             keys += [header.id, header.parent, header.top]
-    return Label(tuple(dict.fromkeys(filter(None, keys))) or (unnamed(start).id,), start)
+    keys = keys or [unnamed(start).id]
+    # A fork opens with its parent's first turn, which joins the two even if a header is lost.
+    turns = (record.nested("payload").text("turn_id") for record in found)
+    keys.append(next((turn for turn in turns if turn and UUID.fullmatch(turn)), None))
+    return Label(tuple(dict.fromkeys(filter(None, keys))), start)
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
