@@ -1,6 +1,7 @@
 """Headings, lists and labelled lines in Markdown that a model or a person wrote."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -12,6 +13,7 @@ _BULLET = re.compile(r"(\s*)(?:[-*+\u2022\u2013]|\d{1,3}[.)])\s+(.*)")
 _NUMBERING = re.compile(r"^[\W\d_]+")
 _ASIDE = re.compile(r"\([^()]*\)")
 _LABELLED = re.compile(r"([^:\uff1a|]{1,60})[:\uff1a](.*)")
+_UNSEEN = re.compile(r"\x1b\[[0-9;]*m|[\x00\ufeff]")
 _FENCE = re.compile(r"\s*(```|~~~)")
 
 
@@ -40,6 +42,8 @@ def visible(lines: Iterable[Line]) -> Iterator[Line]:
     """The lines without HTML comments, which is where templates keep their examples."""
     hidden = False
     for number, text in lines:
+        # Text goes into keys, so what looks the same must be the same.
+        text = unicodedata.normalize("NFC", _UNSEEN.sub("", text))
         kept, position = [], 0
         while (found := text.find("-->" if hidden else "<!--", position)) >= 0:
             kept.append("" if hidden else text[position:found])
@@ -51,7 +55,7 @@ def sections(lines: Iterable[Line]) -> list[Section]:
     found = [Section(1, 0, "")]
     fenced = False
     for number, text in visible(lines):
-        text, body = text.lstrip("\ufeff"), found[-1].lines
+        body = found[-1].lines
         if _FENCE.match(text):
             fenced = not fenced
         elif fenced:

@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from tests.support.data import SAMPLES
+from tests.support.otlp import totals
 
 HOOKED = SAMPLES / "factory/factory.db"
 POPULATED = SAMPLES / "factory/factory-populated.db"
@@ -52,3 +53,17 @@ def with_events(*events):
     with closing(sqlite3.connect(path)) as connection:
         insert(connection, events)
     return path
+
+
+def true_tokens():
+    """The last usage of each message, worked out apart from the reader."""
+    texts = query(HOOKED, "SELECT full_transcript FROM agent_transcripts")
+    lines = [json.loads(line)["message"] for (text,) in texts for line in (text or "").splitlines()]
+    usages = {message["id"]: message["usage"] for message in lines if "usage" in message}
+    kinds = ("input", "cache_creation_input", "cache_read_input", "output")
+    return len(usages), *(sum(use[f"{kind}_tokens"] for use in usages.values()) for kind in kinds)
+
+
+def tokens(spans):
+    calls, _, *counts = totals(spans)
+    return calls, *counts

@@ -84,7 +84,8 @@ def test_a_sprint_is_one_trace():
 @pytest.mark.parametrize(
     "text",
     [
-        "# Sprint Contract: X\n## Scope\n- a\n## Verification Standards\n- b c\n## Exceptions\n- d",
+        "# Sprint Contract: [S-1] X\n## Scope\n- a\n## Verification Standards\n- b c\n"
+        "## Exceptions\n- d",
         "# SPRINT CONTRACT\n## 1. In scope\n* a\n## 2. Definition of Done\n"
         "1) b\n   c\n## 3. Non-goals\nd",
         "Sprint Contract\n===\n\n**Scope:** a\n\nDone means:\n\n- [ ] b c\n\nOut of scope:\n- d\n",
@@ -210,11 +211,19 @@ def test_a_log_from_another_day_is_not_the_sprints():
 
 
 def test_console_noise_is_no_damage():
-    """Banners, printed objects and a process manager's labels pass --strict."""
+    """Banners, colours, printed objects and a process manager's labels pass --strict."""
     labelled = APP_LOG.replace('{"timestamp', '[main] {"timestamp')
+    labelled = labelled.replace("}\n", "}\x1b[0m\n")
     text = "[vite] ready\n" * 80 + labelled + "{\n  port: 80\n}\n"
 
     result = replayed(write(app=text), "--strict")
 
     assert result.exit_code == 0
     assert result.spans == replayed(FOLDER / "app-log.jsonl").spans
+
+
+def test_a_log_pasted_with_its_fence():
+    """It is still a log."""
+    spans = replayed(write(app=f"```json\n{APP_LOG}```\n")).spans
+
+    assert spans == replayed(FOLDER / "app-log.jsonl").spans

@@ -66,6 +66,7 @@ def test_what_a_log_records():
         ("first_attempt_pass: no", "first_attempt_pass: false"),
         ("---\nskill", "# Observation\n\n---\nskill"),
         ("\n", "\r\n"),
+        ("- Contrarian angle", "\x1b[31m- Contrarian\x1b[0m angle\x00"),
     ],
 )
 def test_other_ways_to_write_it(old, new):
@@ -175,3 +176,8 @@ def test_letters_that_only_resemble_the_template(old, new):
     (run,) = changed(old, new).spans
 
     assert scores(run)["probe"] == 5
+
+
+def test_accents_in_either_unicode_form():
+    """The run keeps its id when an editor decomposes its text."""
+    assert changed("pricing", "cafe\u0301").spans == changed("pricing", "caf\u00e9").spans

@@ -50,6 +50,7 @@ LOOK_ALIKES = {
     "how-to.md": f"# Logging\n```\n{OBSERVATION}```\n",
     "form.md": "---\nskill: {name}\ntimestamp: {date}\noutcome: {outcome}\n---\n",
     "blank.md": "# Sprint Contract Template\n\n## Scope\n- Fill this in\n",
+    "sprint-contract.md": "# Sprint Contract: [name]\n\n## Scope\n- Fill this in\n",
     "plan.md": "# Plan\n\nSprint goal:\n- ship\n\n## Evaluator rubric\n- be fair\n",
     "CHANGELOG.md": "# Changes\n- [2026-03-18] cli: new flags\n",
     "logging.md": '# Logs\n{"timestamp": 1, "level": "INFO", "service": "a", "message": "b"}\n',

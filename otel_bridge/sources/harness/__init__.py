@@ -16,7 +16,7 @@ from otel_bridge.model import Task
 from otel_bridge.sources.base import Context, Label
 from otel_bridge.sources.harness import runtime, sprints
 from otel_bridge.sources.harness.contracts import Contract, contract
-from otel_bridge.sources.harness.documents import Document, split
+from otel_bridge.sources.harness.documents import Document, is_form, split
 from otel_bridge.sources.harness.rubrics import Rubric, rubric
 from otel_bridge.sources.prose import labelled, sections
 
@@ -26,6 +26,7 @@ _NAMES = {
     "quality-document.md": "Quality Document",
 }
 _WORDS = re.compile(r"contract|rubric|quality|done means", re.I)
+_FENCE = re.compile(r"^ {0,8}(```|~~~)", re.M)
 _COPIES = "copies of records already read"
 
 
@@ -42,10 +43,10 @@ def _documents(lines: list[Line], file: str, notes: Notes) -> list[Document]:
         return found
     labels = {pair[0] for part in parts[:2] for _, t in part.lines if (pair := labelled(t))}
     title = "Sprint Contract" if {"sprint goal", "done means"} <= labels else _NAMES.get(name)
-    if title is None:
+    own = next((part.title for part in parts if part.level == 1), "")
+    if title is None or is_form(own):
         return []
     # The file's name or its labels say what it is, where its title does not.
-    own = next((part.title for part in parts if part.level == 1), "")
     return split(sections([(0, f"# {title}: {own}"), *lines]), file, notes)
 
 
@@ -61,8 +62,9 @@ def _is_log(head: Head) -> bool:
     notes = Notes()
     console = runtime.json_lines(enumerate(BytesIO(head.data), 1), notes)
     found = islice(parse_records("", console, notes), 50)
-    # Prose that quotes an entry is no log.
-    quoted = re.search(r"^ {0,8}(```|~~~)", head.text, re.M) or head.file.name.endswith(".md")
+    # Prose that quotes an entry is no log, but a log may have been pasted with its fence.
+    fence = _FENCE.search(head.text.lstrip())
+    quoted = fence.start() > 0 if fence else head.file.name.endswith(".md")
     entries = [*(Fields(record, "", line, notes) for line, record in found), *head.records]
     return not quoted and any(map(runtime.is_entry, entries))
 

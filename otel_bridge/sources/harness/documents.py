@@ -14,8 +14,9 @@ _TITLE = re.compile(
     r"|(?:evaluator|evaluation|scoring)[ _-]rubric|quality[ _-]document)\b(?P<name>.*)",
     re.I,
 )
-# Words that make a title that of a guide or a blank form.
-_NOT_A_RECORD = re.compile(r"\s(templates?|guide|skill|format|generator)\W*$|.{0,6}[{<\[]", re.I)
+_NOT_A_RECORD = re.compile(
+    r"\s(templates?|guide|skill|format|generator)\W*$|\W{0,4}[{<\[].*[}>\]]$", re.I
+)
 _NUMBER = r"(\d{1,4}(?:[.,]\d{1,4})?)"
 _SCORE = re.compile(rf"{_NUMBER}(?: ?(%)| ?(?:/|out of|of) ?{_NUMBER})?(?=$|[\s(;]|[.,](?!\d))")
 _GRADE = re.compile(r"([A-F][+\u2212-]?)(?=$| ?[(\u2013\u2014]| - )", re.I)
@@ -72,13 +73,19 @@ def is_blank(text: str) -> bool:
     return _BLANK.fullmatch(text) is not None
 
 
+def is_form(title: str) -> bool:
+    """Whether a title is that of a guide or a blank form, such as "Sprint Contract: {name}"."""
+    match = _TITLE.match(title)
+    return bool(match and _NOT_A_RECORD.match(match["name"]))
+
+
 def split(sections: list[Section], file: str, notes: Notes) -> list[Document]:
     """The contracts and rubrics in a file, which must open with the title of one."""
     documents: list[Document] = []
     level = 0
     for index, section in enumerate(sections):
         match = _TITLE.match(section.title)
-        if match and not _NOT_A_RECORD.match(match["name"]):
+        if match and not is_form(section.title):
             kind: Literal["contract", "rubric"] = "contract" if match["contract"] else "rubric"
             opens = index == 1 or (index == 2 and section.level == 1)
             if opens or (documents and (kind != documents[-1].kind or section.level <= level)):

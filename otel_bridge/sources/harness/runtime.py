@@ -24,6 +24,7 @@ _JSON_LINE = re.compile(rb'[\s\x00]*(\[\s*)?\{\s*"')
 _PRETTY = re.compile(rb"\s*(\[(\s*\{)?|\{)\s*")
 # Process managers put their own label before each line.
 _ENTRY = re.compile(rb'\{\s*"timestamp"', re.I)
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 _PAUSE = 30 * 60 * SECOND
 _MOST_LINES = 2000
 
@@ -43,7 +44,8 @@ def is_entry(record: Fields) -> bool:
 def json_lines(source: Lines, notes: Notes) -> Lines:
     """Leave out the console's other output, which is expected and so is no damage."""
     compact = False
-    for number, line in source:
+    for number, printed in source:
+        line = _COLOUR.sub(b"", printed)
         if not compact and _PRETTY.fullmatch(line):
             yield number, line
             yield from source
@@ -58,7 +60,7 @@ def json_lines(source: Lines, notes: Notes) -> Lines:
 
 
 def _json(value: object) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return value if isinstance(value, str) else msgspec.json.encode(value, order="sorted").decode()
 
 
 def _node(row: Fields, time: int, repeats: Repeats) -> Node:
