@@ -15,6 +15,7 @@ from otel_bridge.sources import codex, cursor
 from tests.sources.reading import finished, jsonl, read, write
 from tests.sources.rollouts import Rollout, family
 from tests.sources.test_cursor import HOOKS, load, typical_lines
+from tests.support.otlp import Span
 from tests.support.run import replayed
 
 _OLD = Rollout("old", ids="none").prompt().shell("a").answer().prompt().answer().prompt()
@@ -98,6 +99,23 @@ def test_standard_input(name):
     files = [jsonl(records) for records in LOGS[name][1]]
 
     assert replayed("-", stdin=b"".join(files)).spans == replayed(*save(files)).spans
+
+
+def test_jaeger(jaeger):
+    """Both formats read back from a real Jaeger as the trees that were sent."""
+    paths = [HOOKS, *(rollout.write() for rollout in family())]
+
+    sent = replayed(*paths, "--endpoint", jaeger.http_endpoint).spans
+
+    traces = {span.trace for span in sent}
+    stored = [Span.of(span) for trace in traces for span in jaeger.spans(trace)]
+
+    def facts(spans):
+        # Jaeger stores an instant as one nanosecond.
+        return sorted((s.id, s.parent, s.name, s.start, max(s.end, s.start + 1)) for s in spans)
+
+    assert facts(stored) == facts(sent)
+    assert len(traces) == 7
 
 
 @each_log

@@ -7,7 +7,7 @@ import pytest
 import zstandard
 
 from otel_bridge.sources import codex
-from tests.sources.reading import finished, jsonl, nodes, read, write
+from tests.sources.reading import finished, jsonl, label, nodes, read, write
 from tests.sources.rollouts import Rollout, spawned_by, stamp, tokens
 from tests.support.otlp import outline, spans_in, totals, with_role
 from tests.support.run import cli, replayed
@@ -54,6 +54,16 @@ def test_totals_alone():
         record["payload"].get("info", {}).pop("last_token_usage", None)
 
     assert inputs(log) == [100, 250]
+
+
+@pytest.mark.parametrize("field", ["input_tokens", "cached_input_tokens", None])
+def test_total_with_a_hole(field):
+    """A total that lacks a number, or is missing, does not inflate the count after it."""
+    log = Rollout().prompt().count(100, 10).count(200, 20)
+    info = log.records[-1]["payload"]["info"]
+    info["total_token_usage"] = field and info["total_token_usage"] | {field: None}
+
+    assert totals(replayed(log.count(400, 40).end().write()).spans)[2:] == (630, 0, 70, 300)
 
 
 def test_two_processes_on_one_thread():
@@ -220,6 +230,16 @@ def test_fork_that_lost_its_headers():
     main.write()
 
     assert totals(replayed("logs").spans)[:2] == (2, 1)
+
+
+def test_header_split_from_its_envelope():
+    """A thread whose first line was broken in two is still read with its fork."""
+    main = Rollout(ids="none").prompt().answer()
+    fork = main.fork().prompt().answer()
+    path = main.write()
+    path.write_bytes(path.read_bytes().replace(b'"payload": ', b'"payload": \n', 1))
+
+    assert main.id in set(label(codex, path).keys) & set(label(codex, fork.write()).keys)
 
 
 def agents(spans):

@@ -26,9 +26,13 @@ def _type(record: Fields) -> str:
     return fold(record.text("type") or "")
 
 
+def _is_bare_header(record: Fields) -> bool:
+    return "type" not in record and "id" in record and "timestamp" in record
+
+
 def _is_oldest_format(records: Sequence[Fields]) -> bool:
     first = records[0]
-    if "type" in first or "id" not in first or "timestamp" not in first:
+    if not _is_bare_header(first):
         return False
     return "instructions" in first or any(
         record.word("record_type") == "state" or _type(record) in _BARE_ITEMS
@@ -57,9 +61,11 @@ def recognise(head: Head) -> Label | None:
             start = start if keys else header.born
             keys += [header.id, header.parent, header.top]
     keys = keys or [unnamed(start).id]
-    # A fork opens with its parent's first turn, which joins the two even if a header is lost.
+    # A fork opens with its parent's turns, which join the two even if a header is lost.
     turns = (record.nested("payload").text("turn_id") for record in found)
-    keys.append(next((turn for turn in turns if turn and UUID.fullmatch(turn)), None))
+    keys += [turn for turn in turns if turn and UUID.fullmatch(turn)]
+    # A header that damage has parted from its envelope is still read as one.
+    keys += [record.text("id") for record in head.records if _is_bare_header(record)]
     return Label(tuple(dict.fromkeys(filter(None, keys))), start)
 
 

@@ -195,9 +195,10 @@ def _values(shape: type[Struct], found: Any) -> dict[str, Any]:
 
 def _tokens(found: Any) -> Tokens:
     values = _values(Tokens, found)
-    if not values and pick(found, "total_tokens") is None:
-        raise ValueError("has no token counts")
-    return Tokens(**{"input_tokens": 0, "output_tokens": 0, **values})
+    for name in ("input_tokens", "output_tokens"):
+        if name not in values:
+            raise ValueError(f"{name}: is missing")
+    return Tokens(**values)
 
 
 def _payload(found: Any) -> Payload:

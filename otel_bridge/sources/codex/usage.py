@@ -42,7 +42,10 @@ class Meter:
         total, last = info.total_token_usage, info.last_token_usage
         if total is None:
             repeated, self._previous_last = last == self._previous_last, last
-            return None if repeated or last == _NOTHING else last
+            if repeated or last in (None, _NOTHING):
+                return None
+            self._previous = None  # The next rise will hold this response too.
+            return last
         previous = self._previous
         # A total that equals its last response has restarted, and may well look like an old one.
         if total == previous or (total in self.totals and total != last):
@@ -52,7 +55,7 @@ class Meter:
         rise = _minus(total, previous) if previous else None
         if last is None:
             last = rise or total
-        elif rise and rise != last and trust_gap and total != last and _minus(rise, last):
+        elif trust_gap and total != last and rise and rise.input_tokens > last.input_tokens:
             # Two processes on one thread each carry on from a total that was seen before.
             last = last if _minus(total, last) in self.totals else rise
         return last if last.input_tokens or last.output_tokens else None
