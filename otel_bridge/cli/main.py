@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from otel_bridge._version import __version__
-from otel_bridge.cli import deliver, doctor
+from otel_bridge.cli import deliver, doctor, report
 
 # Plain help, as drawing it with rich would double the time that it takes.
 app = typer.Typer(
@@ -46,6 +46,9 @@ def _about(
 app.command("replay")(deliver.replay)
 app.command("watch")(deliver.watch)
 app.command("send")(deliver.send)
+app.command("report")(report.report)
+app.command("query")(report.query)
+app.command("show")(report.show)
 app.command("doctor")(doctor.doctor)
 
 

@@ -1,0 +1,199 @@
+"""Sums that tell "nothing was logged" from zero."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from otel_bridge.inputs.times import to_datetime
+from otel_bridge.model import MILLISECOND, SECOND, UNDATED, Attributes, Node
+from otel_bridge.reports.document import Row
+
+N = TypeVar("N", int, float)
+
+DAY = 86_400 * SECOND
+# Beyond this a logged count is damage, and sums of such could overflow.
+_LARGEST = 1e15
+
+
+def number(attributes: Attributes, key: str) -> float | None:
+    value = attributes.get(key)
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return value if 0 <= value < _LARGEST else None
+
+
+def whole(attributes: Attributes, key: str) -> int | None:
+    value = number(attributes, key)
+    return None if value is None else round(value)
+
+
+def fraction(attributes: Attributes, key: str) -> float | None:
+    """A rate that was logged either as a fraction or as a percentage."""
+    value = number(attributes, key)
+    return None if value is None or value > 100 else value / 100 if value > 1 else value
+
+
+def text(attributes: Attributes, key: str) -> str | None:
+    value = attributes.get(key)
+    return value if isinstance(value, str) and value else None
+
+
+def texts(attributes: Attributes, key: str) -> list[str]:
+    value = attributes.get(key)
+    return value if isinstance(value, list) else []
+
+
+def flag(attributes: Attributes, key: str) -> bool | None:
+    value = attributes.get(key)
+    return value if isinstance(value, bool) else None
+
+
+def plus(total: N | None, amount: N | None) -> N | None:
+    return total if amount is None else amount if total is None else total + amount
+
+
+def total_of(amounts: Iterable[N | None]) -> N | None:
+    known = [amount for amount in amounts if amount is not None]
+    return sum(known) if known else None
+
+
+def ratio(part: float | None, of: float | None) -> float | None:
+    return round(part / of, 6) if part is not None and of else None
+
+
+def ranked(counts: Mapping[str, int]) -> list[tuple[str, int]]:
+    """The commonest first. Ties go by name, so that the order of reading does not show."""
+    return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+
+
+def commonest(counts: Mapping[str, int], most: int = 3) -> list[str] | None:
+    return [name for name, _ in ranked(counts)[:most]] or None
+
+
+def dated(time: int) -> bool:
+    return not UNDATED <= time < UNDATED + DAY
+
+
+def stamp(time: int) -> str | None:
+    return to_datetime(time).strftime("%Y-%m-%dT%H:%M:%SZ") if dated(time) else None
+
+
+def day(time: int) -> str:
+    return to_datetime(time).date().isoformat()
+
+
+def milliseconds(node: Node) -> float | None:
+    """A node's duration, unless it has none only because the log gives none."""
+    unknown = not node.duration and (node.estimated or node.incomplete)
+    return None if unknown else round(node.duration / MILLISECOND, 3)
+
+
+@dataclass(slots=True)
+class Mean:
+    total: float = 0
+    weight: float = 0
+
+    def add(self, value: float | None, weight: float = 1) -> None:
+        if value is not None:
+            self.total += value * weight
+            self.weight += weight
+
+    @property
+    def value(self) -> float | None:
+        return ratio(self.total, self.weight)
+
+
+@dataclass(slots=True)
+class Spend:
+    """The tokens and cost of some model calls."""
+
+    calls: int = 0
+    metered: int = 0
+    lower_bound: int = 0
+    uncached: int = 0
+    cache_write: int = 0
+    cache_read: int = 0
+    output: int = 0
+    cost: float | None = None
+
+    def add(self, call: Node) -> None:
+        self.calls += 1
+        self.cost = plus(self.cost, call.cost)
+        if usage := call.usage:
+            self.metered += 1
+            self.lower_bound += usage.lower_bound
+            self.uncached += usage.uncached
+            self.cache_write += usage.cache_write
+            self.cache_read += usage.cache_read
+            self.output += usage.output
+
+    @property
+    def input(self) -> int:
+        return self.uncached + self.cache_write + self.cache_read
+
+    @property
+    def tokens(self) -> int | None:
+        return self.input + self.output if self.metered else None
+
+    def brief(self) -> Row:
+        cost = None if self.cost is None else round(self.cost, 6)
+        return {"tokens": self.tokens, "estimated_cost_usd": cost}
+
+    def full(self) -> Row:
+        counts = {
+            "input_tokens": self.input,
+            "uncached_input_tokens": self.uncached,
+            "cache_write_tokens": self.cache_write,
+            "cache_read_tokens": self.cache_read,
+            "output_tokens": self.output,
+            "cache_share": ratio(self.cache_read, self.input),
+        }
+        known = counts if self.metered else dict.fromkeys(counts)
+        return {"model_calls": self.calls or None, **known, **self.brief()}
+
+
+@dataclass(slots=True)
+class Results:
+    """How some runs or calls ended, and how long they took."""
+
+    outcomes: Counter[str] = field(default_factory=Counter)
+    duration: Mean = field(default_factory=Mean)
+    longest: float | None = None
+    estimated: bool = False
+
+    def add(self, node: Node, timed: bool = True) -> None:
+        self.outcomes[node.outcome] += 1
+        # A run whose end is not logged would pull the mean down.
+        if timed and not node.incomplete and (took := milliseconds(node)) is not None:
+            self.duration.add(took)
+            self.longest = max(self.longest or 0, took)
+            self.estimated |= node.estimated
+
+    @property
+    def count(self) -> int:
+        return self.outcomes.total()
+
+    @property
+    def judged(self) -> int:
+        """Cancelled, skipped and unknown endings count neither for nor against."""
+        return self.outcomes["success"] + self.outcomes["failed"]
+
+    @property
+    def failed(self) -> int | None:
+        return self.outcomes["failed"] if self.count > self.outcomes["unknown"] else None
+
+    @property
+    def success_rate(self) -> float | None:
+        return ratio(self.outcomes["success"], self.judged)
+
+    def failures(self) -> Row:
+        return {"failed": self.failed, "failure_rate": ratio(self.failed, self.judged)}
+
+    def durations(self) -> Row:
+        return {
+            "total_duration_ms": round(self.duration.total, 3) if self.duration.weight else None,
+            "mean_duration_ms": self.duration.value,
+            "max_duration_ms": self.longest,
+            "duration_estimated": self.estimated if self.duration.weight else None,
+        }

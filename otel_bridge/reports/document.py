@@ -1,0 +1,83 @@
+"""A report before it has a format: figures and tables of plain values.
+
+None always means that the logs do not give the value. The keys are those of the JSON output.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+
+Numeric: TypeAlias = Literal["count", "tokens", "estimate", "number", "rate", "ms", "usd", "varies"]
+Unit: TypeAlias = Literal["name", "prose", "names", "status", "time", "trace", "traces"] | Numeric
+Row: TypeAlias = dict[str, Any]
+
+NUMERIC = frozenset(get_args(Numeric))
+
+
+class Column(NamedTuple):
+    """A value that people are shown. With the unit "varies", each row names its own."""
+
+    key: str
+    title: str
+    unit: Unit = "count"
+    # An optional column goes unmentioned when no row has it; `absent` is for a value that
+    # is missing for a reason other than the logs.
+    optional: bool = False
+    absent: str | None = None
+
+
+@dataclass(slots=True)
+class Figures:
+    """Single values. `values` may hold more than `columns` shows."""
+
+    key: str
+    title: str
+    columns: Sequence[Column]
+    values: Row
+    note: str = ""
+
+    @property
+    def recorded(self) -> bool:
+        return any(value is not None for value in self.values.values())
+
+
+@dataclass(slots=True)
+class Table:
+    """Rows, the most telling first. No rows means none happened; None, that the logs cannot say."""
+
+    key: str
+    title: str
+    columns: Sequence[Column]
+    rows: list[Row] | None
+    note: str = ""
+
+    @property
+    def recorded(self) -> bool:
+        return self.rows is not None
+
+
+Section: TypeAlias = Figures | Table
+
+
+@dataclass(slots=True)
+class Report:
+    """The first section holds the headline figures."""
+
+    kind: str
+    title: str
+    first_day: str | None
+    last_day: str | None
+    sections: list[Section]
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def period(self) -> str:
+        if not self.first_day:
+            return "No dated tasks"
+        days = dict.fromkeys((self.first_day, str(self.last_day)))
+        return f"{' to '.join(days)} (UTC)"
+
+    def to_dict(self) -> Mapping[str, Any]:
+        head = {"kind": self.kind, "first_day": self.first_day, "last_day": self.last_day}
+        body = {s.key: s.values if isinstance(s, Figures) else s.rows for s in self.sections}
+        return head | body | {"remarks": self.remarks}

@@ -1,0 +1,1 @@
+"""A report, or one trace, in each output format."""

@@ -1,0 +1,74 @@
+"""What every format shows of a section: its cells as single lines, and what was left out."""
+
+from typing import NamedTuple
+
+from otel_bridge.reports.document import NUMERIC, Column, Figures, Report, Row, Table
+from otel_bridge.reports.words import NOT_RECORDED, plain, shown
+
+MISSING = "-"
+LEGEND = f'In tables, "{MISSING}" means {NOT_RECORDED}. "~" marks an estimate.'
+_LONGEST = {"prose": 300, "names": 160}
+_LONGEST_NAME = 80
+
+
+class Cell(NamedTuple):
+    column: Column
+    text: str
+    value: object
+
+    @property
+    def numeric(self) -> bool:
+        return self.column.unit in NUMERIC
+
+
+class Grid(NamedTuple):
+    columns: list[Column]
+    rows: list[list[Cell]]
+    notes: list[str]
+
+
+def _cell(column: Column, row: Row, missing: str) -> Cell:
+    value = row[column.key]
+    if value is None:
+        return Cell(column, missing if column.absent is None else column.absent, None)
+    unit = row["unit"] if column.unit == "varies" else column.unit
+    mark = "~" if unit == "ms" and row.get("duration_estimated") else ""
+    return Cell(column, mark + plain(shown(value, unit), _LONGEST.get(unit, _LONGEST_NAME)), value)
+
+
+def figures(section: Figures) -> list[Cell]:
+    cells = (_cell(column, section.values, NOT_RECORDED) for column in section.columns)
+    return [cell for cell in cells if cell.value is not None or not cell.column.optional]
+
+
+def grid(table: Table, most: int | None) -> Grid:
+    """The first rows of a table, without the columns that none of them has a value for."""
+    everything = table.rows or []
+    rows = everything[:most]
+    columns, empty = [], []
+    for column in table.columns:
+        if any(row[column.key] is not None for row in rows):
+            columns.append(column)
+        elif column.optional or column.absent is not None:
+            continue
+        elif any(row[column.key] is not None for row in everything):
+            columns.append(column)
+        else:
+            empty.append(column.title.lower())
+    notes = [table.note] if table.note else []
+    if rows and empty:
+        notes.append(f"Not recorded: {', '.join(empty)}.")
+    if left := len(everything) - len(rows):
+        notes.append(f"Left out: {left:,} of {len(everything):,} rows. --format json has them all.")
+    return Grid(columns, [[_cell(c, row, MISSING) for c in columns] for row in rows], notes)
+
+
+def recorded(report: Report) -> list[Figures | Table]:
+    return [report.sections[0], *(section for section in report.sections[1:] if section.recorded)]
+
+
+def closing(report: Report) -> list[str]:
+    """The notes at the end of a report."""
+    absent = [section.title.lower() for section in report.sections[1:] if not section.recorded]
+    lines = [f"Not recorded in these logs: {', '.join(absent)}."] if absent else []
+    return [*lines, *map(plain, report.remarks), LEGEND]

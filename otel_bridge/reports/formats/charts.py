@@ -1,0 +1,104 @@
+"""The geometry of the page's stacked bar charts, in a box 100 high with a bar every 10."""
+
+import math
+import re
+from typing import NamedTuple
+
+from otel_bridge.reports.document import Unit
+from otel_bridge.reports.timeline import Period
+from otel_bridge.reports.words import shown
+
+
+class Series(NamedTuple):
+    key: str
+    title: str
+    colour: str
+
+
+class Block(NamedTuple):
+    colour: str
+    y: float
+    height: float
+
+
+class Bar(NamedTuple):
+    tip: str
+    blocks: list[Block]
+
+
+class Chart(NamedTuple):
+    title: str
+    series: list[Series]
+    bars: list[Bar]
+    ticks: list[str]
+    ends: tuple[str, str]
+
+
+def _outcomes(things: str, good: str = "succeeded", bad: str = "failed") -> tuple[Series, ...]:
+    return (
+        Series(f"{things}.success", good, "main"),
+        Series(f"{things}.other", "other", "quiet"),
+        Series(f"{things}.failed", bad, "bad"),
+    )
+
+
+_TOKENS = (
+    Series("tokens.cached", "cache read", "pale"),
+    Series("tokens.fresh", "other input", "model"),
+    Series("tokens.output", "output", "agent"),
+)
+_CHARTS: dict[str, tuple[str, Unit, tuple[Series, ...]]] = {
+    "tasks": ("Tasks", "count", _outcomes("tasks")),
+    "cost": ("Estimated cost", "usd", (Series("cost", "at list prices", "tool"),)),
+    "tokens": ("Tokens", "tokens", _TOKENS),
+    "tools": ("Tool calls", "count", _outcomes("tools")),
+    "dispatches": ("Dispatch attempts", "count", _outcomes("dispatches")),
+    "turns": ("Coordinator turns", "count", _outcomes("turns", "floor met", "below floor")),
+    "skills": ("Skill runs", "count", _outcomes("skills")),
+}
+_PREFERRED = {
+    "usage": ("tools", "cost", "tokens", "tasks"),
+    "agents": ("tasks", "dispatches", "tokens", "tools"),
+    "delegation": ("turns", "dispatches", "tasks"),
+    "skills": ("skills", "tasks"),
+}
+_ZERO_DECIMALS = re.compile(r"\.0+(?!\d)")
+_OTHERWISE = ("tasks", "cost", "tokens", "dispatches", "tools")
+
+
+def _ceiling(peak: float, unit: Unit) -> float:
+    """A round number above the peak, whose half is round too."""
+    peak = max(peak, 0.02 if unit == "usd" else 2)
+    power = 10.0 ** math.floor(math.log10(peak))
+    return next(step * power for step in (1, 2, 4, 6, 8, 10) if step * power >= peak)
+
+
+def _amount(amount: float, unit: Unit) -> str:
+    return shown(round(amount) if unit == "count" else amount, unit)
+
+
+def _chart(name: str, per: str, periods: list[Period]) -> Chart | None:
+    title, unit, possible = _CHARTS[name]
+    series = [s for s in possible if any(period.amounts.get(s.key) for period in periods)]
+    if not series:
+        return None
+    top = _ceiling(max(sum(p.amounts.get(s.key, 0) for s in series) for p in periods), unit)
+    bars = []
+    for period in periods:
+        blocks, parts, y = [], [], 100.0
+        for one in series:
+            if amount := period.amounts.get(one.key, 0):
+                # A single failure among thousands must still be visible.
+                height = max(amount / top * 100, 0.8)
+                y -= height
+                blocks.append(Block(one.colour, round(y, 2), round(height, 2)))
+                parts.append(f"{_amount(amount, unit)} {one.title}")
+        bars.append(Bar(f"{period.label}: {', '.join(parts)}", blocks))
+    ticks = [_ZERO_DECIMALS.sub("", _amount(tick, unit)) for tick in (top, top / 2)]
+    return Chart(f"{title} by {per}", series, bars, ticks, (periods[0].label, periods[-1].label))
+
+
+def charts(kind: str, per: str, periods: list[Period]) -> list[Chart]:
+    """The three that suit a kind of report best, out of those that the logs have data for."""
+    drawn = (_chart(name, per, periods) for name in _PREFERRED.get(kind, _OTHERWISE))
+    return [chart for chart in drawn if chart][:3]

@@ -1,0 +1,1 @@
+"""Each topic counts tasks as they pass, and then gives its sections of a report."""

@@ -1,0 +1,188 @@
+"""One prepared task, indexed for counting. Retries and fallbacks are the metrics' own."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from otel_bridge.model import Event, Node, Task
+from otel_bridge.reports.amounts import Spend, milliseconds, plus, stamp, text, total_of, whole
+from otel_bridge.reports.document import Row
+
+# In these logs, no tool call on record means that none was made.
+_LOG_TOOLS = ("claude-code", "codex", "cursor")
+# Their root is named after a skill or a log, not an agent.
+_NO_AGENT = ("observe", "project-init", "harness")
+_INSTANCE = re.compile(r"(?<=.)#\d+$")
+_PROMPT_CHARS = 200
+
+
+def role_name(name: str) -> str:
+    """dev#1 and dev#2 are two runs of one agent."""
+    return _INSTANCE.sub("", name)
+
+
+def tasks_in(task: Task) -> Iterator[Task]:
+    """The task itself, or the tasks of a trace that holds a whole session."""
+    if task.root.role != "session":
+        yield task
+        return
+    for root in task.root.children:
+        yield replace(task, root=root)
+
+
+def dispatched_by(caller: Node) -> list[Node]:
+    """The nearest dispatches below a node, through its stages and tool calls."""
+    found, stack = [], list(caller.children)
+    while stack:
+        node = stack.pop()
+        if node.role == "dispatch":
+            found.append(node)
+        else:
+            stack += node.children
+    return found
+
+
+def _logged_estimate(node: Node) -> int | None:
+    sides = ("agentic.token_estimate.input", "agentic.token_estimate.output")
+    return total_of(whole(node.attributes, side) for side in sides)
+
+
+def _retries(node: Node) -> int | None:
+    if node.role == "dispatch":
+        attempt = whole(node.attributes, "agentic.dispatch.attempt")
+        return None if attempt is None else int(attempt > 1)
+    # Where the attempts are logged, they are the same retries over again.
+    if node.role == "stage" and not dispatched_by(node):
+        return whole(node.attributes, "agentic.stage.retry_count")
+    return None
+
+
+@dataclass(slots=True)
+class Run:
+    """One turn of one agent, with the model calls that it made itself."""
+
+    agent: str
+    node: Node
+    retries: int | None = None
+    token_estimate: int | None = None
+    calls: list[Node] = field(default_factory=list)
+
+
+class View:
+    def __init__(self, task: Task) -> None:
+        self.task, self.root = task, task.root
+        self.trace_id = task.trace_id.hex()
+        self.attributes = task.root.attributes
+        self.task_id = text(self.attributes, "agentic.task.id")
+        self.type = text(self.attributes, "agentic.task.type")
+        self.project = text(self.attributes, "agentic.project")
+        self.audited = task.source == "swarm"
+        self.nodes: defaultdict[str, list[Node]] = defaultdict(list)
+        self.events: defaultdict[str, list[tuple[Event, Node]]] = defaultdict(list)
+        self.owner: dict[Node, Run] = {}
+        self.runs: list[Run] = []
+        self.spend = Spend()
+        self._index()
+        self.token_estimate = self._share_estimates()
+        self.logs_tools = task.source in _LOG_TOOLS or bool(self.nodes["tool_call"])
+        self.retries = self._count_retries()
+        # A fallback may be logged both as an audit row and as a decision, and counts once.
+        self.fallbacks = len(self.events["agentic.fallback"]) or len(self.decisions("fallback"))
+
+    def _index(self) -> None:
+        top = Run(role_name(self.root.name), self.root)
+        stack = [(self.root, top)]
+        while stack:
+            node, run = stack.pop()
+            self.nodes[node.role].append(node)
+            if agent := self._agent(node):
+                run = Run(role_name(agent), node, _retries(node))
+                self.runs.append(run)
+            self.owner[node] = run
+            if node.role == "model_call":
+                run.calls.append(node)
+                self.spend.add(node)
+            for event in node.events:
+                self.events[event.name].append((event, node))
+            stack += [(child, run) for child in reversed(node.children)]
+        if top.calls or not (self.task.workflow or self.task.source in _NO_AGENT):
+            self.runs.insert(0, top)
+        for events in self.events.values():
+            events.sort(key=lambda pair: pair[0].time)
+
+    @staticmethod
+    def _agent(node: Node) -> str | None:
+        """The agent whose run this node is, unless a node below stands for that run."""
+        if node.role == "dispatch":
+            return node.name
+        if node.role == "tool_call":
+            asked = text(node.attributes, "agentic.tool.subagent_type")
+            return asked if asked and not dispatched_by(node) else None
+        if node.role == "stage" and node.outcome != "skipped":
+            agent = text(node.attributes, "agentic.stage.agent")
+            below = {role_name(run.name) for run in dispatched_by(node)} if agent else ()
+            return agent if agent and role_name(agent) not in below else None
+        return None
+
+    def _share_estimates(self) -> int | None:
+        """A stage's estimate covers its dispatches, so only the remainder is its own."""
+        totals: dict[Node, int] = {}
+        for node in reversed(self.owner):
+            own = _logged_estimate(node) if node.attributes else None
+            below = total_of(totals.get(child) for child in node.children)
+            if own is not None and below is not None and node.role != "dispatch":
+                own = own - below if own > below else None
+            if (run := self.owner[node]).node is node:
+                run.token_estimate = own
+            if (total := plus(own, below)) is not None:
+                totals[node] = total
+        return totals.get(self.root)
+
+    def _count_retries(self) -> int | None:
+        counted = total_of(map(_retries, self.nodes["dispatch"] + self.nodes["stage"]))
+        if counted is None:
+            counted = whole(self.attributes, "agentic.task.total_retries")
+        api = len(self.events["agentic.api_retry"])
+        logged = api or self.task.source in ("claude-code", "factory")
+        return plus(counted, api) if logged else counted
+
+    def decisions(self, kind: str) -> list[Event]:
+        events = (event for event, _ in self.events["agentic.decision"])
+        return [e for e in events if e.attributes.get("agentic.decision.type") == kind]
+
+    @property
+    def agents(self) -> list[str]:
+        return sorted({run.agent for run in self.runs})
+
+    def cite(self, time: int) -> Row:
+        """When something happened, and where to look it up."""
+        return {"time": stamp(time), "trace_id": self.trace_id, "task_id": self.task_id}
+
+    def row(self) -> Row:
+        root, took = self.root, milliseconds(self.root)
+        prompt = text(self.attributes, "input.value")
+        return {
+            "trace_id": self.trace_id,
+            "task_id": self.task_id,
+            "started": stamp(root.start),
+            "source": self.task.source,
+            "project": self.project,
+            "type": self.type,
+            "name": root.name,
+            "pipeline": root.name if self.task.workflow else None,
+            "agents": self.agents,
+            "outcome": root.outcome,
+            "error_type": root.error_type if root.outcome == "failed" else None,
+            "duration_ms": took,
+            "duration_estimated": None if took is None else root.estimated or root.incomplete,
+            "retries": self.retries,
+            "errors": sum(node.outcome == "failed" for node in self.owner),
+            "model_calls": self.spend.calls or None,
+            "tool_calls": len(self.nodes["tool_call"]) if self.logs_tools else None,
+            **self.spend.brief(),
+            "estimated_tokens": self.token_estimate,
+            "prompt": prompt and prompt[:_PROMPT_CHARS],
+        }

@@ -1,0 +1,190 @@
+"""A trace as lines to draw: spans in order, with their events and the critical path."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from otel_bridge.model import Event, Node, Task
+from otel_bridge.reports.amounts import milliseconds, number, plus, text, texts, whole
+from otel_bridge.reports.words import counted, shown
+from otel_bridge.translate.spans import span_name
+
+# Hooks, heartbeats and the like would bury these. Each has a label and the attributes to quote.
+_EVENTS = {
+    "agentic.decision": ("decision", "decision.type", "decision.text", "decision.rationale"),
+    "agentic.retry": ("retry", "error.code", "error.summary"),
+    "agentic.api_retry": ("API retry", "error.message"),
+    "agentic.api_error": ("API error", "error.message"),
+    "agentic.fallback": ("fallback", "error.summary"),
+    "agentic.violation": ("floor violation", "delegation.coordinator"),
+    "agentic.protocol": ("protocol fault", "dispatch.event_type"),
+    "agentic.compaction": ("compaction", "compaction.trigger"),
+    "agentic.interrupt": ("interrupted",),
+    "agentic.flag": ("flag", "flag.kind", "flag.text"),
+    "gen_ai.evaluation.result": ("score",),
+}
+_ROLES = {"model_call": "models", "tool_call": "tools", "check": "checks"}
+
+
+class Note(NamedTuple):
+    """Something said in place, under a span. An error has no instant of its own."""
+
+    label: str
+    text: str
+    time: int | None = None
+
+
+@dataclass(slots=True)
+class Line:
+    node: Node
+    parent: "Line | None"
+    depth: int
+    name: str
+    critical: bool
+    notes: list[Note]
+
+    @property
+    def tokens(self) -> int | None:
+        if self.node.usage:
+            return self.node.usage.total
+        sides = (whole(self.node.attributes, f"agentic.tokens.{s}") for s in ("input", "output"))
+        return plus(*sides)
+
+    @property
+    def token_estimate(self) -> int | None:
+        given = self.node.attributes
+        return plus(*(whole(given, f"agentic.token_estimate.{s}") for s in ("input", "output")))
+
+    @property
+    def cost(self) -> float | None:
+        own = self.node.cost
+        return number(self.node.attributes, "agentic.cost.total_usd") if own is None else own
+
+    @property
+    def attempt(self) -> int | None:
+        return whole(self.node.attributes, "agentic.dispatch.attempt")
+
+    @property
+    def tags(self) -> list[str]:
+        node, tags = self.node, []
+        if (self.attempt or 0) > 1:
+            tags.append(f"attempt {self.attempt}")
+        if node.outcome in ("cancelled", "skipped"):
+            tags.append(node.outcome)
+        return tags + ["unfinished"] * node.incomplete
+
+    def shown_duration(self) -> str:
+        took, node = milliseconds(self.node), self.node
+        return (
+            "-" if took is None else "~" * (node.estimated or node.incomplete) + shown(took, "ms")
+        )
+
+    def shown_tokens(self) -> str:
+        if (tokens := self.tokens) is not None:
+            return shown(tokens, "tokens")
+        return "" if self.token_estimate is None else shown(self.token_estimate, "estimate")
+
+
+def critical_path(root: Node) -> dict[Node, int]:
+    """The spans that the end waited for, each with the time that it alone accounts for."""
+    path: dict[Node, int] = {}
+    stack = [(root, root.end)]
+    while stack:
+        node, end = stack.pop()
+        own, cursor = end - node.start, end
+        for child in sorted(node.children, key=lambda n: (n.end, -n.start), reverse=True):
+            # A response can still be streaming when the first tool that it asked for starts.
+            waited = child.end <= cursor or child.role == "model_call" or cursor == end
+            if waited and child.duration and child.start < cursor:
+                stack.append((child, min(child.end, cursor)))
+                own -= min(child.end, cursor) - child.start
+                cursor = child.start
+        path[node] = own
+    return path
+
+
+def _note(event: Event) -> Note:
+    label, *keys = _EVENTS[event.name]
+    given = event.attributes
+    parts = [text(given, f"agentic.{key}") for key in keys]
+    if status := whole(given, "http.response.status_code"):
+        parts.insert(0, f"status {status}")
+    if label == "score":
+        value = given.get("gen_ai.evaluation.score.value")
+        score = f"{value:g}" if isinstance(value, int | float) else None
+        grade = text(given, "gen_ai.evaluation.score.label")
+        parts = [text(given, "gen_ai.evaluation.name"), score, grade]
+    if label == "decision" and (others := texts(given, "agentic.decision.alternatives")):
+        parts.append(f"instead of {'; '.join(others)}")
+    return Note(label, " - ".join(filter(None, parts)), event.time)
+
+
+def _notes(node: Node) -> Iterator[Note]:
+    given = node.attributes
+    if node.outcome == "failed":
+        keys = ("agentic.error.summary", "agentic.error.message", "gen_ai.tool.call.result")
+        cause = next(filter(None, (text(given, key) for key in keys)), None)
+        yield Note("error", " - ".join(filter(None, (node.error_type, cause))))
+    if prompt := text(given, "input.value"):
+        yield Note("prompt", prompt)
+    if arguments := text(given, "gen_ai.tool.call.arguments"):
+        yield Note("input", arguments)
+    yield from (_note(event) for event in node.events if event.name in _EVENTS)
+
+
+class Waterfall:
+    def __init__(self, task: Task) -> None:
+        self.root = task.root
+        self._path = critical_path(task.root)
+        self.lines: list[Line] = []
+        stack: list[tuple[Node, Line | None]] = [(task.root, None)]
+        while stack:
+            node, parent = stack.pop()
+            name = span_name(node.role, node.name, task.workflow)
+            depth = parent.depth + 1 if parent else 0
+            line = Line(node, parent, depth, name, node in self._path, list(_notes(node)))
+            self.lines.append(line)
+            in_order = sorted(node.children, key=lambda child: child.start)
+            stack += [(child, line) for child in reversed(in_order)]
+
+    def place(self, time: int) -> float:
+        """How far into the trace an instant is, from 0 to 1."""
+        return min(max((time - self.root.start) / (self.root.duration or 1), 0), 1)
+
+    def critical_summary(self) -> str:
+        """Where the time on the critical path went; empty for a trace with no length."""
+        if not self.root.duration:
+            return ""
+        spent: Counter[str] = Counter()
+        for node, own in self._path.items():
+            leaf_agent = node.role == "dispatch" and not node.children
+            spent["agents" if leaf_agent else _ROLES.get(node.role, "outside any call")] += own
+        parts = (
+            f"{shown(time / self.root.duration, 'rate')} {what}"
+            for what, time in spent.most_common()
+            if time
+        )
+        return f"{counted(len(self._path), 'spans')}: {', '.join(parts)}"
+
+    def most_telling(self, most: int) -> list[Line]:
+        """At most so many lines, each with its ancestors: failures first, then the longest."""
+
+        def rank(line: Line) -> tuple[bool, bool, bool, int]:
+            node = line.node
+            marked = any(note.time for note in line.notes) or bool(line.tags)
+            is_call = node.role in ("model_call", "tool_call")
+            return node.outcome != "failed", not marked, is_call, -node.duration
+
+        kept: set[Node] = {self.root}
+        for line in sorted(self.lines, key=rank):
+            if len(kept) == most:
+                break
+            needed: list[Node] = []
+            step: Line | None = line
+            while step and step.node not in kept and len(needed) <= most:
+                needed.append(step.node)
+                step = step.parent
+            if len(kept) + len(needed) <= most:
+                kept.update(needed)
+        return [line for line in self.lines if line.node in kept]

@@ -1,0 +1,185 @@
+"""The latest week in the logs, Monday to Sunday in UTC, against the week before."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from otel_bridge.reports import slo
+from otel_bridge.reports.amounts import DAY, commonest, day, ratio
+from otel_bridge.reports.document import Column, Figures, Report, Row, Section, Table, Unit
+from otel_bridge.reports.tally import Tally
+from otel_bridge.reports.topics.failures import PATTERN, ROLE, TRACES
+from otel_bridge.reports.topics.strategies import trend
+from otel_bridge.reports.view import View
+from otel_bridge.reports.words import counted, shown
+
+_WEEK = 7 * DAY
+# The epoch fell on a Thursday.
+_MONDAY = 4 * DAY
+_RETRY_RATE, _RETRY_RUNS = 0.25, 3
+_TREND = Column("trend", "Trend", "name")
+_FIGURES: tuple[tuple[str, str, Unit], ...] = (
+    ("tasks", "Tasks", "count"),
+    ("success_rate", "Success rate", "rate"),
+    ("mean_duration_ms", "Mean task", "ms"),
+    ("retries", "Retries", "count"),
+    ("tool_calls", "Tool calls", "count"),
+    ("tokens", "Tokens", "tokens"),
+    ("estimated_tokens", "Est. tokens", "estimate"),
+    ("estimated_cost_usd", "Estimated cost", "usd"),
+)
+
+
+def _trends(now: Tally, before: Tally) -> Table:
+    columns = (
+        Column("title", "Figure", "name"),
+        Column("this_week", "This week", "varies"),
+        Column("last_week", "Week before", "varies"),
+        _TREND,
+    )
+    this = now.overview.values()
+    # A week with no logs may be a week whose logs were not kept, so it is no zero.
+    last = before.overview.values() if before.overview.rows else {}
+    rows = [
+        {
+            "figure": key,
+            "title": title,
+            "unit": unit,
+            "this_week": this[key],
+            "last_week": last.get(key),
+            "trend": trend(this[key], last.get(key)),
+            "duration_estimated": unit == "ms"
+            and bool(this["duration_estimated"] or last.get("duration_estimated")),
+        }
+        for key, title, unit in _FIGURES
+        if this[key] is not None or last.get(key) is not None
+    ]
+    return Table("trends", "Against the week before", columns, rows)
+
+
+def _busiest(now: Tally) -> Figures:
+    columns = (
+        Column("task_types", "Task types", "names"),
+        Column("pipelines", "Pipelines", "names"),
+        Column("agents", "Agents", "names"),
+    )
+    runs = {row["agent"]: row["runs"] for row in now.agents.rows()}
+    values = {
+        column.key: {name: counts[name] for name in commonest(counts) or ()} or None
+        for column, counts in zip(
+            columns, (now.overview.types, now.overview.pipelines, runs), strict=True
+        )
+    }
+    return Figures("most_used", "Most used", columns, values)
+
+
+def _patterns(now: Tally, before: Tally) -> Table:
+    weeks = now.failures.rows(), before.failures.rows()
+    this, last = ({(row["role"], row["pattern"]): row for row in rows or ()} for rows in weeks)
+    rows: list[Row] = []
+    for key, row in (this | {key: row for key, row in last.items() if key not in this}).items():
+        counts = [
+            None if logged is None else week[key]["count"] if key in week else 0
+            for logged, week in zip(weeks, (this, last), strict=True)
+        ]
+        rows.append(
+            {
+                **{name: row[name] for name in ("pattern", "role", "name", "error_type")},
+                "this_week": counts[0],
+                "last_week": counts[1],
+                "trend": trend(counts[0], counts[1]),
+                "trace_ids": row["trace_ids"],
+            }
+        )
+    counts_shown = Column("this_week", "This week"), Column("last_week", "Week before")
+    columns = (PATTERN, ROLE, *counts_shown, _TREND, TRACES)
+    return Table("failures", "Failure patterns", columns, rows or weeks[0])
+
+
+def _actuals(now: Tally) -> dict[str, float | None]:
+    health = now.orchestration.health().values
+    return {
+        "task_success_rate": now.overview.results.success_rate,
+        "dispatch_success_rate": health["dispatch_success_rate"],
+        "tool_success_rate": now.adoption.tools.success_rate,
+        "floor_compliance_rate": now.delegation.all.row()["compliance_rate"],
+        "first_attempt_pass_rate": now.skills.all.row()["first_attempt_pass_rate"],
+        "fallback_rate": health["fallback_rate"],
+        "retry_rate": health["retry_rate"],
+        "rollback_rate": now.orchestration.parallelism().values["rollback_rate"],
+        "p95_task_seconds": ratio(now.overview.percentile(0.95), 1000),
+        "weekly_cost_usd": now.overview.spend.brief()["estimated_cost_usd"],
+    }
+
+
+def _advice(now: Tally, levels: Table) -> Iterator[tuple[str, str | None, str]]:
+    for row in levels.rows or ():
+        if row["status"] == "missed":
+            actual, target = (shown(row[key], row["unit"]) for key in ("actual", "target"))
+            yield "slo", row["title"], f"At {actual}; the target is {row['bound']} {target}."
+    for row in now.failures.rows() or ():
+        if row["evidence"] == "pattern":
+            where = counted(len(row["trace_ids"]), "traces")
+            yield "pattern", row["pattern"], f"Seen {row['count']:,} times in {where}. Read them."
+    for row in now.agents.rows():
+        if row["runs"] >= _RETRY_RUNS and (row["retries"] or 0) > _RETRY_RATE * row["runs"]:
+            retries = f"{row['retries']:,} retries in {row['runs']:,} runs."
+            yield "retries", row["agent"], f"{retries} Review its prompt."
+    for row in now.orchestration.gaps().rows or ():
+        yield "onboarding", row["project"], "Work often falls back. Give it agents of its own."
+    for name in now.strategies.needing_review():
+        yield "strategy", name, "It works under 30% of the time. Change or drop it."
+
+
+def _sections(now: Tally, before: Tally, targets: Mapping[str, float]) -> list[Section]:
+    levels = slo.table(targets, _actuals(now))
+    advice = [
+        dict(zip(("kind", "subject", "advice"), a, strict=True)) for a in _advice(now, levels)
+    ]
+    columns = Column("subject", "About", "name"), Column("advice", "Advice", "prose")
+    return [
+        now.overview.summary(),
+        Table("recommendations", "Recommendations", columns, advice),
+        _trends(now, before),
+        _busiest(now),
+        levels,
+        _patterns(now, before),
+        now.orchestration.health(),
+        now.orchestration.gaps(),
+        now.orchestration.parallelism(),
+        now.orchestration.blockers(),
+        now.strategies.effectiveness(before.strategies),
+        now.strategies.insights(),
+    ]
+
+
+def weekly(
+    views: Iterable[View], targets: Mapping[str, float]
+) -> tuple[Report, Tally, tuple[int, int] | None]:
+    """The report, its week's tally, and that week's first and last instants."""
+    weeks: dict[int, Tally] = {}
+    latest, undated = None, 0
+    for view in views:
+        if view.task.undated:
+            undated += 1
+            continue
+        week = (view.root.start - _MONDAY) // _WEEK
+        if latest is None or week > latest:
+            latest = week
+            weeks = {number: tally for number, tally in weeks.items() if number == week - 1}
+        if week >= latest - 1:
+            if week not in weeks:
+                weeks[week] = Tally()
+            weeks[week].add(view)
+    now, before = (weeks.get((latest or 0) - back) or Tally() for back in (0, 1))
+    report = Report("weekly", "Weekly report", None, None, _sections(now, before, targets))
+    report.remarks += now.overview.remarks()
+    if undated:
+        report.remarks.append(f"Left out: {counted(undated, 'tasks')} with no date.")
+    if latest is None:
+        return report, now, None
+    start = latest * _WEEK + _MONDAY
+    report.first_day, report.last_day = day(start), day(start + _WEEK - 1)
+    if (last_day := now.overview.days[1]) != report.last_day:
+        report.remarks.append(f"The last task began on {last_day}, so the week may be partial.")
+    if not before.overview.rows:
+        report.remarks.append("No task was read for the week before, so there are no trends.")
+    return report, now, (max(start, 0), start + _WEEK - 1)
