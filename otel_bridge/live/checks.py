@@ -17,6 +17,7 @@ from otel_bridge.translate.secrets import mask
 
 MAX_RECORD_CHARS = 2**18
 _MAX_NESTING = 20
+_YEAR_MS = 366 * 86_400_000
 _TOO_DEEP = Fault("the record", f"is nested more than {_MAX_NESTING} deep")
 _PARALLELISM = re.compile(r"parallel|serial\+blocker:\s*\S.*", re.DOTALL)
 _STAGE_FIELDS = {fold(field.name.partition(".")[0]) for field in KINDS["stage"]}
@@ -60,8 +61,8 @@ def _plain(value: object, depth: int = 0) -> Any:
     return mask(str(value).encode(errors="replace").decode())
 
 
-def _misspelled(kind: str, values: Values, faulty: set[str], prefix: str = "") -> list[Fault]:
-    """Unknown fields are kept, unless they look like a slip for a known one."""
+def _slips(kind: str, values: Values, faulty: set[str], prefix: str = "") -> list[Fault]:
+    """Find misspelled fields and impossible times. Other unknown fields are kept."""
     faults = []
     for name in values.get(EXTRA, {}).keys() - faulty:
         from difflib import get_close_matches
@@ -70,9 +71,11 @@ def _misspelled(kind: str, values: Values, faulty: set[str], prefix: str = "") -
         for meant in get_close_matches(name.lower(), unused, 1, 0.85):
             faults.append(Fault(prefix + name, f"is not a field; did you mean {meant}?"))
     for stage in values.get("stages_executed", ()):
-        faults += _misspelled("stage", stage, {f.rpartition(".")[2] for f in faulty}, "stage.")
+        faults += _slips("stage", stage, {f.rpartition(".")[2] for f in faulty}, "stage.")
         if stage.get("started_at", 0) > stage.get("completed_at", 2**63):
             faults.append(Fault("stage.completed_at", "is before started_at"))
+        if stage.get("duration_ms", 0) > _YEAR_MS:
+            faults.append(Fault("stage.duration_ms", "is over a year; give it in milliseconds"))
     return sorted(faults)
 
 
@@ -96,7 +99,7 @@ def checked(kind: str, fields: Mapping[str, object]) -> Values:
             given["stage"] = stage
     values, faults = schema(kind).parse(given, Notes())
     faults = [_with_choices(kind, fault) for fault in faults]
-    faults += _misspelled(kind, values, {fault.field for fault in faults})
+    faults += _slips(kind, values, {fault.field for fault in faults})
     if not _PARALLELISM.fullmatch(values.get("parallelism_decision", "parallel")):
         faults.append(Fault("parallelism_decision", "must be parallel or serial+blocker:REASON"))
     if values.get("attempt") == 0:

@@ -13,6 +13,7 @@ from typing import Any
 from otel_bridge.inputs.files import LogFile, text_lines
 from otel_bridge.inputs.markdown import documents
 from otel_bridge.inputs.notes import Notes
+from otel_bridge.sources.swarm.forms import SCRATCH
 
 _LOCK_SECONDS = 60
 
@@ -78,8 +79,8 @@ def write_document(path: Path, fields: dict[str, Any], body: str) -> None:
     dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
     front = yaml.dump(fields, Dumper=dumper, sort_keys=False, allow_unicode=True, width=2**20)
     _make_folder(path.parent)
-    # Replays pass over hidden files, and the lock makes one name enough.
-    scratch = path.with_name(".writing")
+    # The lock makes one name enough.
+    scratch = path.with_name(SCRATCH)
     with open(scratch, "wb", opener=_private) as file:
         file.write((f"---\n{front}---\n" + (body and f"\n{body}\n")).encode())
         file.flush()

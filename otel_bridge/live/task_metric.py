@@ -121,6 +121,7 @@ class TaskMetric:
         ):
             return True
         opens = given.get("decision_type") == "routing" or "stages_executed" in given
+        opens |= "created_at" in given and "decision" not in given
         opens |= "final_outcome" not in given and bool(given.keys() & {"task_type", "pipeline"})
         return not opens and now - self.values.get("updated_at", 0) < _AFTERTHOUGHT
 
@@ -178,7 +179,13 @@ class TaskMetric:
             raise OSError(f"{index}: metrics is not a list of entries. Mend or remove that file")
         entry = {"task_id": values["task_id"], "date": day, "outcome": values["final_outcome"]}
         entry |= {"pipeline": values.get("pipeline"), "file": self.path.name}
-        entries = [other for other in entries if other.get("file") != self.path.name]
+        # An entry written by hand names no file, but stands for the one of the usual name.
+        entries = [
+            other
+            for other in entries
+            if other.get("file", f"metric-{other.get('task_id')}-{other.get('date')}.md")
+            != self.path.name
+        ]
         own = {"entity_name": f"{namespace}._index", "namespace": namespace, "category": "index"}
         news = {"updated_at": iso(values["updated_at"]), "metrics": [*entries, entry]}
         return own | listing | news, body

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from datetime import UTC, datetime
@@ -13,7 +14,7 @@ import yaml
 
 from otel_bridge import AuditLog, InvalidRecordError
 from tests.sources.reading import nodes
-from tests.sources.swarm_ledgers import AUDIT_LOG, at, events, read_files, row
+from tests.sources.swarm_ledgers import AUDIT_LOG, BRAIN, at, events, read_files, row
 from tests.support.run import cli
 
 KINDS = ("subagent", "metric", "decision", "brain")
@@ -78,9 +79,10 @@ CHOICE = {"task_id": "t", "decision_type": "fallback", "decision": "Use senior-d
         ("decision", CHOICE | {"alternatives_considered": []}, "alternatives_considered is needed"),
         ("metric", {"task_id": "t", "outcome": "success"}, "stage_id is missing"),
         ("metric", {"task_id": "t", "stage": "plan"}, "is not a list of objects"),
+        ("metric", {"task_id": "t", "stage_id": "s", "duration_ms": 1e15}, "is over a year"),
         ("brain", {"task_id": "t"}, "ladder_depth is missing: give one of L0, L1, L2, L3"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_the_message_says_what_to_correct(folder, kind, fields, advice):
     """The call exits 2 and leaves no file."""
@@ -167,6 +169,21 @@ def test_a_task_id_used_again(folder):
         audit.metric(task_id="t", final_outcome=outcome, updated_at=at(minute + 1))
 
     assert [task.root.outcome for task in read_files(folder)[0]] == ["failed", "success"]
+
+
+def test_ledgers_kept_by_hand_are_carried_on(folder):
+    """Amending a metric that an agent wrote keeps its stages, prose and single index entry."""
+    shutil.copytree(BRAIN, folder)
+
+    entry = AuditLog().metric(
+        task_id="task-k4m2p9-add-coupons", created_at="2026-05-20T10:00:00Z", total_retries=2
+    )
+
+    (task,), notes = read_files(folder)
+    assert (notes.problems, len(nodes([task], "stage"))) == ([], 3)
+    assert task.root.attributes["agentic.task.total_retries"] == 2
+    assert task.root.attributes["agentic.record.notes"] == "Coupons added after one retry."
+    assert len(front_matter(entry.path.with_name("_index.md"))["metrics"]) == 1
 
 
 def test_one_id_running_in_two_projects():

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -323,3 +324,20 @@ def test_with_no_sdk_nothing_happens(caplog):
     record_story(Recorder())
 
     assert caplog.text == ""
+
+
+def test_the_snippets_in_the_docs_run(home, caplog):
+    """Python and shell alike, with no fault logged."""
+    page = (ROOT / "docs/recording.md").read_text()
+    blocks = re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)
+    command = f'otel-bridge() {{ "{sys.executable}" -m otel_bridge "$@"; }}\n'
+
+    for language, code in blocks:
+        if language == "python":
+            exec(code, {})
+        else:
+            subprocess.run(["bash", "-ec", command + code], check=True)
+
+    assert caplog.text == ""
+    assert otlp.outline(replayed().spans) == ["invoke_workflow full-feature", "  stage plan"]
+    assert (home / "ai-brain/session.current/metrics-fix-cart.md").exists()

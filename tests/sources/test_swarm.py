@@ -80,11 +80,7 @@ def test_sample_reads_back_from_jaeger(jaeger):
     stored = [otlp.Span.of(span) for span in jaeger.spans(sent[0].trace)]
 
     def facts(spans):
-        # Jaeger stores an instant as one nanosecond.
-        return {
-            (s.id, s.parent, s.name, s.start, max(s.end - s.start, 1), s.error, len(s.events))
-            for s in spans
-        }
+        return {(s.id, s.parent, s.name, s.start, s.end, s.error, len(s.events)) for s in spans}
 
     assert len(stored) == 9
     assert facts(stored) == facts(sent)

@@ -124,11 +124,29 @@ def test_metrics_alone_stay_apart(other):
     assert len(tasks_of(metric(), other)) == 2
 
 
-def test_another_projects_metric_does_not_finish_a_task():
-    """A label and the time of day are not enough to join them."""
-    tasks = tasks_of(*run("d1", 1, 5), metric(target_repo="blog"))
+@pytest.mark.parametrize(
+    ("other", "count"),
+    [
+        (metric(stages_executed=[{"stage_id": "build"}]), 1),
+        (metric(stages_executed=[{"stage_id": "draft"}]), 2),
+        (metric(pipeline="article"), 2),
+        (metric(60, 90), 2),
+    ],
+)
+def test_a_metric_for_a_repository_of_another_name(other, count):
+    """It joins the audit rows only if hours, pipeline and stages all agree."""
+    assert len(tasks_of(*run("d1", 1, 5), other | {"target_repo": "storefront"})) == count
 
-    assert sorted(task.finished for task in tasks) == [False, True]
+
+@pytest.mark.parametrize("missing", ["trace_id", "workspace_root"])
+@pytest.mark.parametrize("event", ["heartbeat", "completed"])
+def test_a_row_that_forgot_its_episode_or_project(missing, event):
+    """It joins the task of its time, even where it repeats a row."""
+    rows = [*run("d1", 1, 5), row("d1", "heartbeat", 2), row("d1", event, 5, **{missing: None})]
+
+    tasks, _ = read_text("log.jsonl", jsonl(rows))
+
+    assert keys(tasks) == keys(tasks_of(*run("d1", 1, 5)))
 
 
 def test_a_metric_before_and_after_promotion():

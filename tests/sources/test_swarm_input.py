@@ -21,6 +21,7 @@ from tests.sources.swarm_ledgers import (
     document,
     events,
     metric,
+    minutes,
     read_files,
     read_text,
     row,
@@ -65,6 +66,7 @@ def test_encodings_and_line_endings(path, encode):
     "text",
     [
         json.dumps(ROWS),
+        b"# Audit\n```jsonl\n" + jsonl(ROWS) + b"```\n",
         json.dumps(ROWS, indent=2),
         "\n".join(json.dumps(line, indent=2) for line in ROWS),
         jsonl({key.upper(): value for key, value in line.items()} for line in ROWS),
@@ -85,7 +87,7 @@ def test_encodings_and_line_endings(path, encode):
             )
         ),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_spellings_of_audit_rows(text):
     """Arrays, pretty printing, letter case, numbers as text, other times and front matter."""
@@ -119,13 +121,34 @@ _ID, _TIME, _WHO, _HOW, _WHY = TURN.values()
         "## Monday\n" + "".join(f"- **{key}**: {value}\n" for key, value in TURN.items()),
         f"[{_TIME}] task_id={_ID} coordinator={_WHO} parallelism={_HOW} "
         f'swarm_override_reason="{_WHY}"',
+        f"{';'.join(TURN)}\n{';'.join(TURN.values())}\nTotal;;;;\n",
+        " ".join(f"\x1b[32m{key}\x1b[0m={value}" for key, value in TURN.items()),
         f"# Dispatch audit\n- {json.dumps(TURN)}\n",
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_layouts_of_the_dispatch_audit(text):
     """The rules give no layout, so tables, lists and pairs all count."""
     same(read_text("dispatch-audit.md", text), tasks_of(TURN))
+
+
+def test_a_line_break_inside_a_cell():
+    """A spreadsheet quotes it, and the row is still one record."""
+    text = 'task_id,swarm_override_reason,floor_met\nt,"one\ntwo",no\n'
+
+    same(
+        read_text("t.csv", text),
+        tasks_of({"task_id": "t", "swarm_override_reason": "one\ntwo", "floor_met": False}),
+    )
+
+
+def test_the_most_exact_time_wins():
+    """A date beside it is kept as an extra."""
+    (task,) = tasks_of({"date": "2026-03-01"} | row("d", "completed") | {"timestamp": at(0)})
+
+    (dispatch,) = nodes([task], "dispatch")
+    assert minutes(dispatch) == (0, 0)
+    assert dispatch.attributes["agentic.extra.date"] == "2026-03-01"
 
 
 def test_a_justification_inside_a_cell():
@@ -248,6 +271,12 @@ def test_files_that_only_look_like_ledgers(text):
     Path("other.md").write_text(text)
 
     assert label(swarm, "other.md") is None
+
+
+def test_a_file_that_the_writer_has_not_finished():
+    """It is not claimed until it has its real name."""
+    assert label(swarm, document(".writing", metric())) is None
+    assert label(swarm, document("written", metric()))
 
 
 def test_many_unknown_fields():

@@ -5,6 +5,7 @@ their episode (`trace_id`) and project, so they found the episodes, and the rest
 """
 
 import json
+import unicodedata
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterator
@@ -22,6 +23,10 @@ AMBIGUOUS = (
 )
 # Records further apart than this are not joined on the strength of a task id alone.
 _NEAR = 86_400 * SECOND
+# Records of differently named projects must be this close to be joined.
+_CLOSE = 600 * SECOND
+# The rows that an attempt has at most once.
+_MILESTONES = ("dispatch", "started", "completed", "failed", "timeout")
 # Looking only at the neighbours in time keeps a much reused id linear.
 _NEIGHBOURS = 8
 
@@ -45,8 +50,10 @@ class Episode:
     # Where it is filed: its start when it was founded, or 0.
     position: int
     records: list[Record] = field(default_factory=list)
-    # The audit rows that it has. Meeting one again shows that the ids were used twice.
+    # Its audit rows' milestones. Meeting one again shows that the ids were used twice.
     steps: set[tuple[object, ...]] = field(default_factory=set)
+    # The pipelines and stages that its audit rows name. Empty if it has no such rows.
+    places: set[tuple[str | None, str | None]] = field(default_factory=set)
     metric: Record | None = None
 
     def gap(self, period: Period | None) -> int:
@@ -82,7 +89,8 @@ def _period(records: list[Record]) -> Period | None:
 def _project(record: Record) -> str:
     values = record.values
     folder = values.get("workspace_root") or values.get("target_repo") or values.get("slug", "")
-    return "" if folder == "org-global" else folder_name(folder).casefold()
+    name = "" if folder == "org-global" else folder_name(folder)
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _sittings(rows: list[Record]) -> Iterator[list[Record]]:
@@ -103,12 +111,34 @@ def _position(episode: Episode) -> int:
     return episode.position
 
 
+def neighbours(filed: list[Episode], period: Period | None) -> list[Episode]:
+    """Of episodes in order of position, those around a time, the nearest first."""
+    if not period or len(filed) < 2:
+        return filed[:_NEIGHBOURS]
+    middle = bisect_left(filed, period.start, key=_position)
+    # The first may be undated, and so near to anything.
+    around = filed[:1] + filed[max(middle - _NEIGHBOURS, 1) : middle + _NEIGHBOURS]
+    return sorted(around, key=lambda e: (e.gap(period), abs(e.position - period.start)))
+
+
 def _same_metric(one: Record, other: Record) -> bool:
     """Whether two metric records are versions of each other, as before and after promotion."""
     if len({_project(one), _project(other)} - {""}) > 1:
         return False
     first, second = _period([one]), _period([other])
     return not first or not second or not first.gap(second)
+
+
+def _borne_out(episode: Episode, record: Record, period: Period | None) -> bool:
+    """Whether a record tells of the same hours, pipeline and stages as an episode's audit rows."""
+    if episode.period and period and episode.gap(period) > _CLOSE:
+        return False
+    pipeline = record.values.get("pipeline")
+    stages = {stage.get("stage_id") for stage in record.values.get("stages_executed", ())}
+    return any(
+        pipeline in (None, own_pipeline) and (not stages or own_stage in stages)
+        for own_pipeline, own_stage in episode.places
+    )
 
 
 class _Splitter:
@@ -134,13 +164,7 @@ class _Splitter:
     def _nearest(
         self, trace: str | None, project: str | None, period: Period | None
     ) -> list[Episode]:
-        filed = self._filed.get((trace, project), [])
-        if not period or len(filed) < 2:
-            return filed[:_NEIGHBOURS]
-        middle = bisect_left(filed, period.start, key=_position)
-        # The first may be undated, and so near to anything.
-        around = filed[:1] + filed[max(middle - _NEIGHBOURS, 1) : middle + _NEIGHBOURS]
-        return sorted(around, key=lambda e: (e.gap(period), abs(e.position - period.start)))
+        return neighbours(self._filed.get((trace, project), []), period)
 
     def add_audit_rows(self, rows: list[Record]) -> None:
         groups: dict[tuple[str, str], list[Record]] = defaultdict(list)
@@ -156,28 +180,33 @@ class _Splitter:
             steps: set[tuple[object, ...]] = {
                 (values.get("dispatch_id"), values.get("attempt"), values.get("event_type"))
                 for values in (row.values for row in part)
+                if values.get("event_type") in _MILESTONES
             }
             # One episode may work in several folders, and may be resumed after days.
             for episode in self._nearest(trace or None, None if trace else project or None, period):
                 resumed = trace and episode.project == project
-                if (resumed or episode.gap(period) <= _NEAR) and steps.isdisjoint(episode.steps):
+                fresh = steps.isdisjoint(episode.steps)
+                # A row that lacks its episode or project may repeat one that has them.
+                vaguer = trace in ("", episode.trace) and project in ("", episode.project)
+                gap = episode.gap(period)
+                if (fresh and (resumed or gap <= _NEAR)) or (vaguer and not gap):
                     break
             else:
                 episode = self._found(trace, project, period, period.start if period else 0)
             episode.steps |= steps
+            episode.places |= {(r.values.get("pipeline"), r.values.get("stage_id")) for r in part}
             episode.take(part, period)
 
     def _candidates(self, record: Record, period: Period | None) -> list[Episode]:
         trace, project = record.values.get("trace_id"), _project(record)
         found = self._nearest(trace, project or None, period)
         if project:
-            # A repository and the folder that it is checked out in can have different names. That
-            # is believed where the episode's name or the hours of work bear it out.
+            # A repository and the folder that it is checked out in can have different names.
             found = found + [
                 episode
                 for episode in self._nearest(trace, None, period)
                 if not episode.project
-                or (episode.steps and (trace or self._akin(episode, project, period)))
+                or (episode.places and (trace or _borne_out(episode, record, period)))
             ]
         return [
             episode
@@ -189,12 +218,6 @@ class _Splitter:
                 and not _same_metric(episode.metric, record)
             )
         ]
-
-    def _akin(self, episode: Episode, project: str, period: Period | None) -> bool:
-        # A task id with more to it than a serial number is unlikely to be used twice at once.
-        distinctive = len(self.task_id.rstrip("0123456789")) > len("subtask-")
-        alike = project in episode.project or episode.project in project
-        return (distinctive or alike) and not episode.gap(period)
 
     def misfit(self, metric: Record) -> tuple[bool, int]:
         """Sorts metrics so that each episode goes to the one that fits it best."""
@@ -216,7 +239,7 @@ class _Splitter:
         start = record.time or (period.start if period else 0)
         episode = found[0] if found else self._found(trace, _project(record), period, start)
         # Stray events must not stretch an episode towards the next one.
-        stretches = record.kind == "metric" or not (episode.steps or episode.metric)
+        stretches = record.kind == "metric" or not (episode.places or episode.metric)
         episode.take([record], period if stretches else None)
         if record.kind == "metric":
             episode.metric = episode.metric or record

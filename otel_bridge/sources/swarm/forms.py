@@ -13,6 +13,8 @@ from otel_bridge.sources.swarm.schema import BRAIN_EVENTS
 
 Form = Literal["json", "front matter", "yaml", "rows"]
 
+# What the writer calls a file until it is whole.
+SCRATCH = ".writing"
 _BRAIN_EVENTS = frozenset(map(fold, BRAIN_EVENTS))
 _DELEGATION = ("delegationcount", "delegationfloormet", "floormet", "coordinatoragent")
 _FRONT_MATTER = re.compile(r"^---[ \t]*\n(.*?)(?:^---|\Z)", re.MULTILINE | re.DOTALL)
@@ -20,6 +22,8 @@ _TOP_LEVEL = re.compile(r"""^["']?(\w[\w -]{0,40})["']?:[ \t]*["']?([^"'\n]*)"""
 _PREAMBLE = re.compile(r"(?:[ \t]*\n|(?:#|```).*\n)*")
 _TASK_ID = re.compile(r"task[ _-]?id", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"string\b|[<{$]|task[ _-]?id\b", re.IGNORECASE)
+# Keyword arguments look just like key=value lines.
+_PROGRAMS = (".py", ".js", ".ts", ".sh", ".rb", ".go", ".rs", ".java", ".kt")
 # A file of this name is ours however it looks, so that damage is reported and not passed over.
 _LEDGER = re.compile(r"(?:subagent|brain)-audit-log.*\.jsonl|(dispatch-audit|floor-violations)\.md")
 
@@ -81,7 +85,10 @@ def _text_form(text: str, name: str) -> Form | None:
 
 def form_of(head: Head) -> Form | None:
     name = PurePath(head.file.name).name.lower()
-    form = _text_form(head.text, name) if _TASK_ID.search(head.text) else None
+    if name == SCRATCH:
+        return None
+    is_text = not name.endswith(_PROGRAMS) and _TASK_ID.search(head.text)
+    form = _text_form(head.text, name) if is_text else None
     if form in ("front matter", "yaml"):
         return form
     if not (form and ".md" in name) and any(_is_record(record.raw) for record in head.records):

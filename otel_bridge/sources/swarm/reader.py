@@ -8,7 +8,7 @@ from functools import lru_cache
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.notes import Notes
 from otel_bridge.model import Link, Task
-from otel_bridge.sources.swarm.episodes import Episode, root_key, split
+from otel_bridge.sources.swarm.episodes import Episode, neighbours, root_key, split
 from otel_bridge.sources.swarm.records import records
 from otel_bridge.sources.swarm.store import Store
 from otel_bridge.sources.swarm.tree import build
@@ -16,16 +16,20 @@ from otel_bridge.sources.swarm.tree import build
 
 def _tasks(store: Store, notes: Notes) -> Iterator[Task]:
     @lru_cache(maxsize=4096)
-    def parents(task_id: str) -> list[Episode]:
-        found = split(task_id, store.records(task_id)[0], Notes())
-        for episode in found:
-            episode.records, episode.steps, episode.metric = [], set(), None
+    def parents(task_id: str) -> dict[str | None, list[Episode]]:
+        """A task id's episodes by trace_id, and all of them under None, without their records."""
+        found: dict[str | None, list[Episode]] = {None: []}
+        for whole in split(task_id, store.records(task_id)[0], Notes()):
+            episode = Episode(whole.key, whole.trace, whole.project, whole.period, whole.position)
+            for heading in None, episode.trace:
+                found.setdefault(heading, []).append(episode)
         return found
 
     def parent_key(task_id: str, child: Episode) -> str:
+        found = parents(task_id)
         best = min(
-            parents(task_id),
-            key=lambda e: (e.trace != child.trace, e.gap(child.period), e.project != child.project),
+            neighbours(found.get(child.trace, found[None]), child.period),
+            key=lambda episode: (episode.gap(child.period), episode.project != child.project),
             default=None,
         )
         # A parent that is not in this input most likely shares the episode, and may follow.

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from otel_bridge.inputs import jsonl
 from otel_bridge.inputs.fields import fold
-from otel_bridge.inputs.files import READ_ERRORS, LogFile, describe, text_lines
+from otel_bridge.inputs.files import READ_ERRORS, LogFile, describe, lines, text_lines
 from otel_bridge.inputs.head import Head
 from otel_bridge.inputs.markdown import documents
 from otel_bridge.inputs.notes import Notes
@@ -33,10 +33,10 @@ class Record(Struct, array_like=True, gc=False):
 
 
 def _front_matter(file: LogFile, notes: Notes, fenced: bool) -> Iterator[Row]:
-    lines = text_lines(file, notes)
+    source = text_lines(file, notes)
     if not fenced:
-        lines = chain([(0, "---")], lines, [(0, "---")])
-    for line, fields, body in documents(lines, file.name, notes):
+        source = chain([(0, "---")], source, [(0, "---")])
+    for line, fields, body in documents(source, file.name, notes):
         prose = "\n".join(text for _, text in body).strip().removesuffix("```").strip()
         if fields:
             if prose:
@@ -45,10 +45,20 @@ def _front_matter(file: LogFile, notes: Notes, fenced: bool) -> Iterator[Row]:
             yield Row(line, fields, False)
 
 
+def _without_markup(file: LogFile, notes: Notes) -> jsonl.Lines:
+    """Models put headings, comments and code fences even into JSON Lines."""
+    for number, line in lines(file, notes):
+        if line.startswith((b"```", b"#", b"//")):
+            notes.skip("lines of prose in audit ledgers")
+        else:
+            yield number, line
+
+
 def _rows(file: LogFile, form: Form | None, notes: Notes) -> Iterator[Row]:
     if form == "json":
         violation = "violation" in file.name.replace("\\", "/").rpartition("/")[2].lower()
-        return (Row(line, found, violation) for line, found in jsonl.records(file, notes))
+        found = jsonl.parse_records(file.name, _without_markup(file, notes), notes)
+        return (Row(line, fields, violation) for line, fields in found)
     if form in ("front matter", "yaml"):
         return _front_matter(file, notes, fenced=form == "front matter")
     return rows(text_lines(file, notes), file.name, notes)

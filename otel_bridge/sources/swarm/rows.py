@@ -42,6 +42,9 @@ _KEY = re.compile(
 )
 _BULLET = re.compile(r"\s*(?:[-*+]|\d{1,6}[.)])\s+")
 _STAMP = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.]*(?:Z|[+-]\d\d:?\d\d)?)?")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_OPEN_CELL = re.compile(r'[\t;,]"(?:[^"]|"")*+\Z')
+_MAX_CELL_LINES = 20
 _PUNCTUATION = " \t|,;:[]*`-\u2013\u2014"
 
 
@@ -83,12 +86,12 @@ def _pairs(text: str) -> dict[str, Any]:
         fields.setdefault("ts", stamp[0])
         lead = lead.replace(stamp[0], "")
     remarks = [lead]
-    for name, value in fields.items():
-        # Prose after the last pair must not become part of an id, a count or a truth value.
-        if isinstance(value, str) and fold(name) in _SINGLE_WORDS and not _STAMP.match(value):
-            word, _, rest = value.partition(" ")
-            fields[name] = word.rstrip(",;")
-            remarks.append(rest)
+    last = keys[-1][1]
+    # Prose after the last pair must not become part of an id, a count or a truth value.
+    if isinstance(fields[last], str) and fold(last) in _SINGLE_WORDS:
+        word, _, rest = fields[last].partition(" ")
+        fields[last] = word.rstrip(",;")
+        remarks.append(rest)
     if notes := " ".join(filter(None, (remark.strip(_PUNCTUATION) for remark in remarks))):
         fields.setdefault("notes", notes)
     return fields
@@ -120,14 +123,33 @@ def _table_row(header: list[str], row: list[str]) -> dict[str, Any]:
     }
 
 
+def _unbroken(lines: Iterable[Line]) -> Iterator[Line]:
+    """Join the lines of a row in which a spreadsheet quoted a line break."""
+    held: list[Line] = []
+    for number, text in lines:
+        if held:
+            held.append((number, text))
+            if text.count('"') % 2:
+                yield held[0][0], "\n".join(part for _, part in held)
+                held = []
+            elif len(held) > _MAX_CELL_LINES:
+                yield from held
+                held = []
+        elif text.count('"') % 2 and _OPEN_CELL.search(text) and "{" not in text:
+            held.append((number, text))
+        else:
+            yield number, text
+    yield from held
+
+
 def rows(lines: Iterable[Line], name: str, notes: Notes) -> Iterator[Row]:
     """Yield the records among headings and prose. A table's header may change at any line."""
     violation = in_violation_file = "violation" in PurePath(name).name.lower()
     delimiter, header = "", list[str]()
     # A record that is written as a list, one field a line.
     listed: Row | None = None
-    for number, text in lines:
-        text = text.strip(" \ufeff")
+    for number, text in _unbroken(lines):
+        text = _COLOUR.sub("", text).strip(" \ufeff")
         bullet = _BULLET.match(text)
         item = text[bullet.end() :] if bullet else text
         found = _header(text)
@@ -145,6 +167,8 @@ def rows(lines: Iterable[Line], name: str, notes: Notes) -> Iterator[Row]:
         elif in_table:
             if any(row[len(header) :]):
                 notes.bad(name, number, f"{len(row)} cells under a header of {len(header)}")
+            elif row[0].lower() in ("total", "totals", "sum"):
+                notes.skip("rows of totals in audit ledgers")
             elif any(row) and not is_rule(row):
                 yield Row(number, _table_row(header, row), violation)
         elif item.startswith("{"):

@@ -223,7 +223,12 @@ _DECISION = (
     Field("decision_type", "word", "agentic.decision.type", True, _DECISIONS),
     Field("decision", "text", "agentic.decision.text", True),
     Field("decision_id", "text", "agentic.decision.id"),
-    Field("alternatives_considered", "list", "agentic.decision.alternatives"),
+    Field(
+        "alternatives_considered",
+        "list",
+        "agentic.decision.alternatives",
+        aliases=("alternatives",),
+    ),
     *_under(
         "decision",
         rationale="text",

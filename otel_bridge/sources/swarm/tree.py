@@ -39,7 +39,8 @@ def _root(episode: Episode, metric: Values) -> tuple[Node, bool]:
         for name in ("task_id", "trace_id", "parent_task_id", "pipeline")
         if (value := _first(records, name))
     } | metric
-    agent = _first(records, "parent_agent", "coordinator_agent", "agent")
+    by_level = sorted(records, key=lambda record: record.values.get("dispatch_level", "L9"))
+    agent = _first(by_level, "coordinator_agent", "parent_agent", "agent")
     name = values.get("pipeline") or agent or "unknown"
     root = Node("task", episode.key, name, UNPLACED, UNPLACED)
     root.attributes = attributes_of("metric", values)

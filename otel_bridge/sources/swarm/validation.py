@@ -54,7 +54,7 @@ def _choice(choices: tuple[str, ...]) -> Callable[[object], str]:
 
     def choose(value: object) -> str:
         text = str(value).strip()[:40] if isinstance(value, str | int) else ""
-        if found := known.get(fold(text)):
+        if found := known.get(fold(text).removesuffix(".")):
             return found
         raise ValueError(f"{text!r} is not one of {', '.join(choices)}".removeprefix("'' "))
 
@@ -124,8 +124,10 @@ class Schema:
         fields = KINDS[kind]
         self._kind = kind
         self._nested = [field for field in fields if field.type == "records"]
-        self._names = {_spelling(alias): field.name for field in fields for alias in field.aliases}
-        self._names |= {_spelling(field.name): field.name for field in fields}
+        self._names = {_spelling(field.name): field.name for field in fields}
+        for field in fields:
+            for alias in field.aliases:
+                self._names.setdefault(_spelling(alias), field.name)
         self._groups = {
             _spelling(name[: dot.start()])
             for field in fields
@@ -158,19 +160,23 @@ class Schema:
             elif name is None:
                 extra[path] = value
             elif name not in given:
-                given[name] = value
-            elif name == path:
-                # The schema's own spelling wins over an alias, whichever came first.
-                given[name], extra[f"other_{name}"] = value, given[name]
+                given[name] = path, value
             else:
-                extra[f"other_{name}"] = value
+                # Of two spellings of one field, the schema's first choice wins.
+                both = sorted((given[name], (path, value)), key=lambda item: self._rank(item[0]))
+                given[name] = both[0]
+                extra[both[1][0]] = both[1][1]
+
+    def _rank(self, path: str) -> int:
+        return list(self._names).index(_spelling(path))
 
     def parse(self, raw: Mapping[Any, Any], notes: Notes) -> tuple[Values, list[Fault]]:
         """Return all that is valid, and the faults. An invalid value is kept as an extra."""
-        given: Values = {}
+        spelled: Values = {}
         extra: Values = {}
         faults = []
-        self._gather(raw, "", given, extra)
+        self._gather(raw, "", spelled, extra)
+        given = {name: value for name, (_, value) in spelled.items()}
         validate = partial(SchemaValidator.validate_python, context=notes)
         try:
             values: Values = validate(self._whole, given)
