@@ -1,4 +1,4 @@
-from otel_bridge.cli.main import main
+from otel_bridge.cli.launch import main
 
 if __name__ == "__main__":
     main()

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from otel_bridge._version import __version__
-from otel_bridge.cli import deliver, doctor, report
+from otel_bridge.cli import deliver, demo, doctor, log, report
 
 # Plain help, as drawing it with rich would double the time that it takes.
 app = typer.Typer(
@@ -43,12 +43,14 @@ def _about(
     """
 
 
+app.command("demo")(demo.demo)
 app.command("replay")(deliver.replay)
 app.command("watch")(deliver.watch)
 app.command("send")(deliver.send)
 app.command("report")(report.report)
 app.command("query")(report.query)
 app.command("show")(report.show)
+app.add_typer(log.app, name="log")
 app.command("doctor")(doctor.doctor)
 
 

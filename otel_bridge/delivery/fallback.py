@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from otel_bridge.delivery.batch import Batch
+from otel_bridge.delivery.batch import Batch, Signal
 from otel_bridge.delivery.endpoint import Endpoint
-from otel_bridge.delivery.files import UNFINISHED, write_file
+from otel_bridge.delivery.files import UNFINISHED, private_folder, write_file
 
 REFUSED = "refused"
 _ABANDONED_AFTER = 3600
@@ -34,6 +34,12 @@ class Fallback:
     def waiting(self) -> list[Path]:
         """The kept files, oldest first."""
         return sorted(self.folder.glob("*.jsonl"))
+
+    def adopt(self, signal: Signal) -> None:
+        """Take over files that were kept with no endpoint in mind, as under zero egress."""
+        for path in self.folder.parent.glob(f"{signal}*.jsonl"):
+            private_folder(self.folder)
+            path.rename(self.folder / path.name)
 
     def tidy(self) -> None:
         """Remove what killed runs left half written. No ledger counts it as kept."""

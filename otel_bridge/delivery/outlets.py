@@ -89,8 +89,12 @@ class Outlet:
             while len(self._pending) >= self._width():
                 self._pending.popleft().result()
             batch = Batch(self.signal, self.encoding, self._items)
-            self._pending.append(self._threads.submit(self._ship, batch))
             self._items, self._size = [], 0
+            try:
+                self._pending.append(self._threads.submit(self._ship, batch))
+            except RuntimeError:
+                # An exporter drains as its program exits, when no thread may start.
+                self._ship(batch)
 
     def flush(self) -> None:
         self._dispatch()

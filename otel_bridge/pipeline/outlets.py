@@ -38,7 +38,7 @@ def _ledger(path: Path, settings: Settings, controls: Controls) -> Ledger:
 
 
 def endpoint_outlet(endpoint: Endpoint, settings: Settings, controls: Controls) -> EndpointOutlet:
-    ledger = _ledger(settings.state_dir / f"ledger-{endpoint.name}.sqlite", settings, controls)
+    ledger = _ledger(settings.ledger_path(endpoint), settings, controls)
     fallback = Fallback(settings.fallback_dir, endpoint)
     return EndpointOutlet(endpoint, fallback, ledger, settings.retry_for, controls.stop)
 

@@ -7,7 +7,6 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 
 from otel_bridge.delivery.batch import SCOPE, Encoding, Envelope, Item, Signal, ledger_id
-from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.notes import Notes
 from otel_bridge.model import MILLISECOND, SECOND, Node, Task
 from otel_bridge.pipeline.claims import cloned, ids_of, key_id, narrow
@@ -22,9 +21,11 @@ from otel_bridge.translate.privacy import Privacy
 # Asks one ledger which of these ids are taken, and by which trace.
 Owners: TypeAlias = Callable[[Sequence[int]], Mapping[int, bytes]]
 
-# How long a task that has given its final answer waits for its closing records.
-CLOSING_TIME = 2 * SECOND
+# How long a task that has given its final answer waits for Stop hooks, which may add to it.
+CLOSING_TIME = 5 * SECOND
 _SLOTS = 16
+# Prometheus and Loki refuse a whole request over one record that is further in the future.
+_FURTHEST_AHEAD = 600 * SECOND
 _json = msgspec.json.encode
 
 
@@ -39,7 +40,7 @@ class Order(NamedTuple):
     selection: Selection
     lanes: tuple[Lane, ...]
     resource: Mapping[str, str]
-    hooks: tuple[LogFile, ...]
+    companions: tuple[Group, ...]
     now: int
     settle: int
 
@@ -69,7 +70,7 @@ def _nothing_taken(ids: Sequence[int]) -> Mapping[int, bytes]:
 class Packer:
     def __init__(self, order: Order) -> None:
         self._order = order
-        self._reader = Reader(order.selection, order.hooks)
+        self._reader = Reader(order.selection, order.companions)
         self._privacy = Privacy(order.selection.content)
         self._encoders = {"json": JsonEncoder(), "protobuf": ProtobufEncoder()}
         self._envelopes: dict[str, Envelope] = {}
@@ -167,8 +168,8 @@ class Packer:
         from otel_bridge.translate import logs, metrics
 
         nodes, ids = list(new), [key for own in new.values() for key in own]
-        if task.undated:
-            notes.skip(f"tasks with no date, from the {signal}")
+        if task.undated or task.root.end > self._order.now + _FURTHEST_AHEAD:
+            notes.skip(f"tasks with no date or a future one, from the {signal}")
             found = []
         elif signal == "logs":
             found = logs.records(task, nodes)

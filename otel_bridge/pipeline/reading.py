@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from traceback import extract_tb
 
@@ -10,7 +11,7 @@ from otel_bridge.inputs.notes import Notes
 from otel_bridge.model import Node, Task
 from otel_bridge.pipeline.discovery import Group
 from otel_bridge.settings import Selection
-from otel_bridge.sources import source
+from otel_bridge.sources import ANNOTATING, annotating, source
 from otel_bridge.sources.base import Context
 
 INTERNAL_ERROR = "internal error"
@@ -36,9 +37,9 @@ class Reading:
         self.notes.bad(group.files[0].name, 0, cause)
 
 
-def hook_logs(groups: Iterable[Group]) -> tuple[LogFile, ...]:
-    """The logs whose records are events on other logs' tasks."""
-    return tuple(file for group in groups if group.source == "project-init" for file in group.files)
+def companions(groups: Iterable[Group]) -> tuple[Group, ...]:
+    """The logs that say more about a transcript's tasks."""
+    return tuple(group for group in groups if group.source in ANNOTATING)
 
 
 def _by_session(tasks: Iterable[Task]) -> Iterator[Task]:
@@ -62,25 +63,28 @@ def _by_session(tasks: Iterable[Task]) -> Iterator[Task]:
 
 
 class Reader:
-    def __init__(self, selection: Selection, hooks: Sequence[LogFile]) -> None:
-        self._selection, self._hooks = selection, hooks
-        self._annotate: Callable[[Task], None] | None = None
+    def __init__(self, selection: Selection, companions: Sequence[Group]) -> None:
+        self._selection, self._companions = selection, companions
+
+    @cached_property
+    def _annotators(self) -> list[Callable[[Task], None]]:
+        # Faults in these files are reported when they are read as groups of their own.
+        context = Context(full_content=self._selection.content == "full")
+        files: dict[str, list[LogFile]] = {}
+        for group in self._companions:
+            files.setdefault(group.source, []).extend(group.files)
+        return [annotating(name).annotator(own, context) for name, own in files.items()]
 
     def _annotated(self, task: Task) -> Task:
-        if self._annotate is None:
-            from otel_bridge.sources.project_init import annotator
-
-            # Faults in these files are reported when they are read as a group of their own.
-            context = Context(full_content=self._selection.content == "full")
-            self._annotate = annotator(self._hooks, context)
-        self._annotate(task)
+        for annotate in self._annotators:
+            annotate(task)
         return task
 
     def tasks(self, group: Group, reading: Reading) -> Iterator[Task]:
         selection = self._selection
         context = Context(reading.notes, selection.content == "full")
         tasks = source(group.source).read(group.files, context)
-        if self._hooks and group.source == "claude-code":
+        if self._companions and group.source == "claude-code":
             tasks = map(self._annotated, tasks)
         if selection.trace_per == "session":
             tasks = _by_session(tasks)

@@ -13,7 +13,7 @@ from otel_bridge.pipeline import memory
 from otel_bridge.pipeline.discovery import NOT_A_LOG, Group, Labelled, grouped, label
 from otel_bridge.pipeline.outlets import Controls, opened
 from otel_bridge.pipeline.packing import CLOSING_TIME, Lane, Order, Packer, Packing, Parcel
-from otel_bridge.pipeline.reading import hook_logs
+from otel_bridge.pipeline.reading import companions
 from otel_bridge.pipeline.summary import Summary, Tally
 from otel_bridge.pipeline.walk import Found, usual_places, walk
 from otel_bridge.pipeline.workers import Workers
@@ -93,7 +93,7 @@ class Pass:
             if sum(group.size for group in changed) >= _WORTH_WORKERS and len(changed) > 1:
                 self._workers.start()
             self._drain()
-            self._read(changed, hook_logs(groups))
+            self._read(changed, companions(groups))
             for outlet in self._outlets:
                 outlet.flush()
                 self._remember(outlet)
@@ -145,14 +145,14 @@ class Pass:
 
                 drain(outlet, self._tally.notes)
 
-    def _order(self, hooks: tuple[LogFile, ...]) -> Order:
+    def _order(self, beside: tuple[Group, ...]) -> Order:
         settings = self._settings
         lanes = tuple(Lane(outlet.signal, outlet.encoding) for outlet in self._outlets)
         now, settle = self._controls.clock(), int(settings.settle * SECOND)
-        return Order(settings.selection, lanes, settings.resource, hooks, now, settle)
+        return Order(settings.selection, lanes, settings.resource, beside, now, settle)
 
-    def _read(self, groups: list[Group], hooks: tuple[LogFile, ...]) -> None:
-        order = self._order(hooks)
+    def _read(self, groups: list[Group], beside: tuple[Group, ...]) -> None:
+        order = self._order(beside)
         packer = Packer(order)
         results: Iterator[Packed | None] = iter(())
         if self._workers.started:
@@ -170,7 +170,7 @@ class Pass:
                 # Run from a Stop hook, the task just ended is the very one that is wanted.
                 self._controls.stop.wait(max(packing.due - self._controls.clock(), 0) / SECOND)
                 counted = self._tally.summary.already_sent
-                packing = self._stream(Packer(self._order(hooks)), group)
+                packing = self._stream(Packer(self._order(beside)), group)
                 self._tally.summary.already_sent = counted
             self._note(group, packing)
             read += group.size

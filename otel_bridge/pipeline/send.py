@@ -66,6 +66,7 @@ def send(roots: Sequence[LogFile], settings: Settings, controls: Controls) -> Su
         if roots:
             readable = _send_files(roots, outlets, tally)
         for outlet in () if roots else outlets:
+            outlet.fallback.adopt(outlet.signal)
             tally.summary.files += len(outlet.fallback.waiting())
             drain(outlet, tally.notes)
     own = {outlet.fallback.folder for outlet in outlets}

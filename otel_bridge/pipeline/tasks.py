@@ -10,7 +10,7 @@ from otel_bridge.inputs.notes import Notes
 from otel_bridge.model import Task
 from otel_bridge.pipeline.claims import ids_of, narrow
 from otel_bridge.pipeline.discovery import Group, grouped, label
-from otel_bridge.pipeline.reading import Reader, Reading, hook_logs
+from otel_bridge.pipeline.reading import Reader, Reading, companions
 from otel_bridge.pipeline.replay import default_roots, own_folders
 from otel_bridge.pipeline.walk import walk
 from otel_bridge.settings import Settings
@@ -27,7 +27,7 @@ def find_groups(roots: Sequence[LogFile], settings: Settings, notes: Notes) -> l
 
 def prepared_tasks(groups: Sequence[Group], settings: Settings, notes: Notes) -> Iterator[Task]:
     """Yield every task, running ones too. Nothing is stored and no ledger is consulted."""
-    reader = Reader(settings.selection, hook_logs(groups))
+    reader = Reader(settings.selection, companions(groups))
     privacy = Privacy(settings.selection.content)
     with closing(Ledger(None)) as seen:
         for group in groups:

@@ -52,6 +52,9 @@ class Settings:
     origins: Mapping[str, tuple[str, str]] = field(repr=False)
     remarks: tuple[str, ...] = ()
 
+    def ledger_path(self, endpoint: Endpoint) -> Path:
+        return self.state_dir / f"ledger-{endpoint.name}.sqlite"
+
 
 def _state_dir() -> Path:
     import platformdirs

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from otel_bridge.delivery.batch import SIGNALS, Signal
-from otel_bridge.delivery.endpoint import Endpoint, is_loopback
+from otel_bridge.delivery.endpoint import Endpoint, Protocol, is_loopback
 from otel_bridge.errors import SettingsError
 from otel_bridge.settings import values
 from otel_bridge.settings.layers import Layers
@@ -106,7 +106,9 @@ def _check_certificates(endpoint: Endpoint) -> None:
 
 def _endpoint(layers: Layers, signal: Signal) -> Endpoint | None:
     protocols = values.one_of("http/protobuf", "grpc", "http/json")
-    protocol = layers.get("protocol", protocols, "http/protobuf", _variables(signal, "protocol"))
+    protocol: Protocol = layers.get(
+        "protocol", protocols, "http/protobuf", _variables(signal, "protocol")
+    )
     address, origin = layers.find("endpoint", _variables(signal, "endpoint"))
     headers = _headers(layers, signal)
     if address is None:

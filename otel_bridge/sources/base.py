@@ -1,6 +1,6 @@
 """The shape that every source has."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -40,3 +40,10 @@ class Source(Protocol):
 
     def read(self, files: Sequence[LogFile], context: Context) -> Iterator[Task]:
         """Yield the tasks of one group of files, oldest first, and note all that is left out."""
+
+
+class Annotating(Protocol):
+    """A source whose logs also say more about tasks in Claude Code's transcripts."""
+
+    def annotator(self, files: Sequence[LogFile], context: Context) -> Callable[[Task], None]:
+        """A function that adds what these files know to one such task."""

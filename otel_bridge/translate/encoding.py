@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from otel_bridge.inputs.notes import Notes
-from otel_bridge.model import Attributes, Link, Node, Task, Value
+from otel_bridge.model import Attributes, Event, Link, Node, Task, Value
 from otel_bridge.translate import ids
 from otel_bridge.translate.spans import role_attributes, span_name, state_attributes
 from otel_bridge.wire import field, varint
@@ -51,6 +51,37 @@ def _linked(link: Link, task: Task) -> tuple[bytes, bytes, Attributes]:
     return trace, ids.span_id(link.node_key), {"agentic.link.relation": link.relation}
 
 
+class _Span(msgspec.Struct, gc=False):
+    """What a span has beyond its node."""
+
+    task: Task
+    node: Node
+    parent: bytes
+    name: str
+    end: int
+    attributes: Attributes
+    dropped_events: int = 0
+
+    @property
+    def events(self) -> list[Event]:
+        return self.node.events[: len(self.node.events) - self.dropped_events]
+
+
+def _stretched(nodes: Iterable[Node], parents: dict[Node, Node]) -> set[Node]:
+    """The nodes that end a nanosecond late: instants, and what must still contain them.
+
+    Jaeger does that to an instant anyway, with a warning, and leaves it outside its parent.
+    """
+    stretched: set[Node] = set()
+    for instant in nodes:
+        if instant.start == instant.end:
+            node: Node | None = instant
+            while node and node.end == instant.end and node not in stretched:
+                stretched.add(node)
+                node = parents.get(node)
+    return stretched
+
+
 class SpanEncoder(ABC):
     def __init__(self) -> None:
         self._texts: dict[tuple[str, Value], bytes] = {}
@@ -59,10 +90,7 @@ class SpanEncoder(ABC):
     def _attribute(self, key: str, value: Value) -> bytes: ...
 
     @abstractmethod
-    def _span(
-        self, task: Task, node: Node, parent: bytes, name: str, attributes: Attributes, cut: int
-    ) -> bytes:
-        """Encode a span without its last `cut` events."""
+    def _span(self, span: _Span) -> bytes: ...
 
     def _attributes(self, attributes: Attributes) -> list[bytes]:
         texts, encoded = self._texts, []
@@ -81,7 +109,8 @@ class SpanEncoder(ABC):
         """Encode the given nodes of a task."""
         if len(self._texts) > _CACHED:
             self._texts.clear()
-        parents = {child: node.id for node in task.root.walk() for child in node.children}
+        parents = {child: node for node in task.root.walk() for child in node.children}
+        stretched = _stretched([task.root, *parents], parents)
         session: Attributes = {}
         if task.session:
             session = {"session.id": task.session, "gen_ai.conversation.id": task.session}
@@ -91,29 +120,24 @@ class SpanEncoder(ABC):
             attributes |= session
             attributes |= node.attributes
             attributes |= state_attributes(node)
-            parent = parents.get(node, b"")
-            span = self._span(task, node, parent, name, attributes, 0)
-            if len(span) > MAX_SPAN_BYTES:
-                span = self._shrunk(task, node, parent, name, attributes, notes)
-            yield span
+            parent = b"" if node is task.root else parents[node].id
+            span = _Span(task, node, parent, name, node.end + (node in stretched), attributes)
+            encoded = self._span(span)
+            yield encoded if len(encoded) <= MAX_SPAN_BYTES else self._shrunk(span, notes)
 
-    def _shrunk(
-        self, task: Task, node: Node, parent: bytes, name: str, attributes: Attributes, notes: Notes
-    ) -> bytes:
-        attributes["otel_bridge.truncated"] = True
-        size, kept = 0, {}
+    def _shrunk(self, span: _Span, notes: Notes) -> bytes:
+        """Leave out the longest attributes and the last events, until the span fits."""
+        attributes, span.attributes = span.attributes | {"otel_bridge.truncated": True}, {}
+        size = 0
         for key, value in sorted(attributes.items(), key=lambda pair: len(_json(pair))):
             size += len(self._attribute(key, value))
             if size < MAX_SPAN_BYTES // 2:
-                kept[key] = value
-        events = len(node.events)
-        while True:
-            span = self._span(task, node, parent, name, kept, len(node.events) - events)
-            if len(span) <= MAX_SPAN_BYTES or not events:
-                lost = len(node.events) - events + len(attributes) - len(kept)
-                notes.skip("events and attributes of spans over 512 KiB", lost)
-                return span
-            events = events * 3 // 4
+                span.attributes[key] = value
+        while len(encoded := self._span(span)) > MAX_SPAN_BYTES and span.events:
+            span.dropped_events += len(span.events) // 4 + 1
+        lost = span.dropped_events + len(attributes) - len(span.attributes)
+        notes.skip("events and attributes of spans over 512 KiB", lost)
+        return encoded
 
 
 class JsonEncoder(SpanEncoder):
@@ -125,23 +149,22 @@ class JsonEncoder(SpanEncoder):
     def _list(self, attributes: Attributes) -> bytes:
         return b",".join(self._attributes(attributes))
 
-    def _span(
-        self, task: Task, node: Node, parent: bytes, name: str, attributes: Attributes, cut: int
-    ) -> bytes:
+    def _span(self, span: _Span) -> bytes:
+        task, node, parent, cut = span.task, span.node, span.parent, span.dropped_events
         rest = b',"parentSpanId":"%b"' % parent.hex().encode() if parent else b""
         if node.events:
             rest += b',"events":[%b]' % b",".join(
                 b'{"timeUnixNano":"%d","name":%b,"attributes":[%b]}'
                 % (event.time, _json(event.name), self._list(event.attributes))
-                for event in node.events[: len(node.events) - cut]
+                for event in span.events
             )
         if cut:
             rest += b',"droppedEventsCount":%d' % cut
         if node.links:
             rest += b',"links":' + _json(
                 [
-                    {"traceId": trace.hex(), "spanId": span.hex(), "attributes": key_values(about)}
-                    for trace, span, about in (_linked(link, task) for link in node.links)
+                    {"traceId": trace.hex(), "spanId": other.hex(), "attributes": key_values(about)}
+                    for trace, other, about in (_linked(link, task) for link in node.links)
                 ]
             )
         if node.outcome == "failed":
@@ -152,11 +175,11 @@ class JsonEncoder(SpanEncoder):
         ) % (
             task.trace_id.hex().encode(),
             node.id.hex().encode(),
-            _json(name),
+            _json(span.name),
             _CLIENT if node.role == "model_call" else _INTERNAL,
             node.start,
-            node.end,
-            self._list(attributes),
+            span.end,
+            self._list(span.attributes),
             rest,
         )
 
@@ -190,25 +213,24 @@ class ProtobufEncoder(SpanEncoder):
     def _attribute(self, key: str, value: Value) -> bytes:
         return _key_value(9, key, value)
 
-    def _span(
-        self, task: Task, node: Node, parent: bytes, name: str, attributes: Attributes, cut: int
-    ) -> bytes:
+    def _span(self, span: _Span) -> bytes:
+        task, node, parent, cut = span.task, span.node, span.parent, span.dropped_events
         kind = _CLIENT if node.role == "model_call" else _INTERNAL
         parts = [
             b"\x0a\x10%b\x12\x08%b" % (task.trace_id, node.id),
             parent and b"\x22\x08" + parent,
-            field(5, name.encode()),
-            _kind_and_times(0x30, kind, 0x39, node.start, 0x41, node.end),
-            *self._attributes(attributes),
+            field(5, span.name.encode()),
+            _kind_and_times(0x30, kind, 0x39, node.start, 0x41, span.end),
+            *self._attributes(span.attributes),
         ]
-        for event in node.events[: len(node.events) - cut]:
+        for event in span.events:
             opening = _fixed64(0x09, event.time) + field(2, event.name.encode())
             parts.append(field(11, opening + _key_value_list(3, event.attributes)))
         if cut:
             parts.append(b"\x60" + varint(cut))
         for link in node.links:
-            trace, span, about = _linked(link, task)
-            parts.append(field(13, field(1, trace) + field(2, span) + _key_value_list(4, about)))
+            trace, other, about = _linked(link, task)
+            parts.append(field(13, field(1, trace) + field(2, other) + _key_value_list(4, about)))
         if node.outcome == "failed":
             parts.append(field(15, field(2, _failure(node).encode()) + b"\x18\x02"))
         return b"".join(parts)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from otel_bridge.model import Attributes, Event, Node, Task, Value
+from otel_bridge.model import Attributes, Event, Node, Task
+from otel_bridge.translate.encoding import key_values
 
 _INFO = 9, "INFO"
 _WARN = 13, "WARN"
@@ -60,19 +61,7 @@ def _record(task: Task, node: Node, event: Event) -> dict[str, Any]:
         "severityText": kind.severity[1],
         "eventName": event.name,
         "body": {"stringValue": ": ".join([kind.title, *details])},
-        "attributes": [{"key": key, "value": _any(value)} for key, value in attributes.items()],
+        "attributes": key_values(attributes),
         "traceId": task.trace_id.hex(),
         "spanId": node.id.hex(),
     }
-
-
-def _any(value: Value) -> dict[str, Any]:
-    if isinstance(value, str):
-        return {"stringValue": value}
-    if isinstance(value, bool):
-        return {"boolValue": value}
-    if isinstance(value, int):
-        return {"intValue": str(value)}
-    if isinstance(value, float):
-        return {"doubleValue": value}
-    return {"arrayValue": {"values": [_any(item) for item in value]}}

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import sys
 import tempfile
+import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -39,3 +41,16 @@ def replayed(*args, stdin=None):
     assert_sound(spans)
     assert INTERNAL_ERROR not in result.stderr
     return Replayed(result.exit_code, json.loads(result.stdout), spans, text)
+
+
+def command(*args):
+    """The command line for a process of its own."""
+    return [sys.executable, "-m", "otel_bridge", *map(str, args)]
+
+
+def wait_until(condition, seconds=60):
+    """Wait for another process. The limit only ends a test that has already failed."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen"
+        time.sleep(0.05)

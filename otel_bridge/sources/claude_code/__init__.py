@@ -77,7 +77,9 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
 
     agents = reader.subagents.agents
     tops = link(agents, reader.tools.calls, sidecars, context.notes)
-    below: dict[Thread, list[Thread]] = defaultdict(list, {t: [] for t in reader.turns.values()})
+    below: dict[Thread, list[Thread]] = defaultdict(
+        list, {t: [] for t in reader.turns.all.values()}
+    )
     for run, top in tops.items():
         below[top] += [] if run is top else [run]
     torn = {

@@ -3,7 +3,7 @@
 from otel_bridge.inputs.notes import Notes
 from otel_bridge.model import Attributes, Node, Usage
 from otel_bridge.sources.claude_code.records import Message, Record, Tokens, text_of
-from otel_bridge.sources.claude_code.threads import Thread
+from otel_bridge.sources.claude_code.threads import COPIES, Thread
 from otel_bridge.sources.claude_code.tools import Tools
 
 _FINAL = frozenset(("end_turn", "stop_sequence", "refusal"))
@@ -51,7 +51,7 @@ class Responses:
         """Take in one line of a response. Doing so twice changes nothing."""
         line = (record.uuid, time, message.usage and message.usage.output_tokens)
         if record.uuid and line in self._lines:
-            self._notes.skip("copies of records already read")
+            self._notes.skip(COPIES)
             return
         self._lines.add(line)
         if time > node.end:

@@ -7,7 +7,7 @@ from otel_bridge.sources.claude_code.events import dig
 from otel_bridge.sources.claude_code.records import Record
 
 Speaker: TypeAlias = Literal[
-    "prompt", "command", "client", "output", "interrupt", "notification", "teammate"
+    "prompt", "command", "client", "feedback", "output", "interrupt", "notification", "teammate"
 ]
 
 _BY_OPENING: tuple[tuple[tuple[str, ...], Speaker], ...] = (
@@ -20,7 +20,7 @@ _BY_OPENING: tuple[tuple[tuple[str, ...], Speaker], ...] = (
 
 def speaker(record: Record, text: str) -> Speaker:
     if record.is_compact_summary or record.is_meta:
-        return "client"
+        return "feedback" if text.startswith("Stop hook feedback") else "client"
     opening = text[:200].lstrip()
     for openings, kind in _BY_OPENING:
         if opening.startswith(openings):

@@ -7,6 +7,7 @@ from otel_bridge.sources.claude_code.records import Input, Record
 from otel_bridge.sources.stages import Stages
 
 AGENT = "claude-code"
+COPIES = "copies of records already read"
 
 
 @dataclass(slots=True, eq=False)
@@ -42,6 +43,10 @@ class Thread:
         if record.git_branch:
             node.attributes["vcs.ref.head.name"] = record.git_branch
         return cls(node, record.session_id, record.cwd, node.start, node.start)
+
+    @property
+    def over(self) -> bool:
+        return self.sealed and not self.open_background and not self.open_calls
 
     def reach(self, time: int) -> None:
         if time > self.node.end:

@@ -3,9 +3,10 @@
 import msgspec
 
 from otel_bridge.inputs.notes import Notes
-from otel_bridge.model import Attributes, Node
+from otel_bridge.model import Attributes, Event, Node
 from otel_bridge.sources.claude_code.records import Block, Input, Record, Result, part, text_of
-from otel_bridge.sources.claude_code.threads import Call, Thread
+from otel_bridge.sources.claude_code.speakers import tagged
+from otel_bridge.sources.claude_code.threads import COPIES, Call, Thread
 
 AGENT_TOOLS = frozenset(("Task", "Agent"))
 _EDITS = frozenset(("Edit", "MultiEdit", "Write"))
@@ -45,7 +46,7 @@ class Tools:
         self._notes, self._full = notes, full_content
         self.calls: dict[str, Call] = {}
         # Background work by the id that its notification will carry.
-        self.launched: dict[str, Call] = {}
+        self._launched: dict[str, Call] = {}
         self.planning = False
         self._titles: dict[str, str | None] = {}
         self._in_progress: dict[Thread, list[str]] = {}
@@ -78,7 +79,7 @@ class Tools:
             return None
         node, thread = call.node, call.thread
         if not node.incomplete:
-            self._notes.skip("copies of records already read")
+            self._notes.skip(COPIES)
             return None
         node.incomplete = False
         node.end = max(time, node.start)
@@ -93,8 +94,7 @@ class Tools:
             return thread
         node.outcome = "success"
         if node.name in _LAUNCHERS:
-            if node.name != "Bash" or "background" in text[:200]:
-                self._launch(call, part(record.tool_use_result, Result) or Result())
+            self._launch(call, part(record.tool_use_result, Result) or Result())
         elif node.name in _STAGE_TOOLS:
             self._move_stage(call, record, time)
         return thread
@@ -110,7 +110,21 @@ class Tools:
         call.thread.open_background += 1
         for task_id in (result.background_task_id, result.task_id, result.agent_id):
             if task_id:
-                self.launched[str(task_id)] = call
+                self._launched[str(task_id)] = call
+
+    def notified(self, text: str, time: int) -> Thread | None:
+        """Close the background work that a notification names, and return its thread."""
+        call = self.calls.get(tagged(text, "tool-use-id") or "")
+        call = call or self._launched.get(tagged(text, "task-id") or "")
+        if call is None or call.ending or not call.background:
+            return None
+        call.ending = (tagged(text, "status") or "completed").lower()
+        about: Attributes = {"agentic.background.status": call.ending}
+        about["gen_ai.tool.call.id"] = call.id
+        call.thread.node.events.append(Event("agentic.background_done", time, about))
+        call.thread.open_background -= 1
+        call.thread.reach(time)
+        return call.thread
 
     def _move_stage(self, call: Call, record: Record, time: int) -> None:
         name, key, stages = call.node.name, call.node.key, call.thread.stages

@@ -1,0 +1,79 @@
+"""The demo command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from otel_bridge.cli import options as o
+from otel_bridge.cli.terminal import explained, say
+
+SAMPLE = Path(__file__).parents[1] / "demo/sample"
+
+
+def demo(
+    context: typer.Context,
+    out: Annotated[
+        str, typer.Option("--out", metavar="DIR", help="Where to put the traces and the report.")
+    ] = "otel-bridge-demo",
+    endpoint: o.Endpoint = None,
+    protocol: o.Protocol = None,
+    headers: o.Headers = None,
+    zero_egress: o.ZeroEgress = None,
+    retry_for: o.RetryFor = None,
+    content: o.Content = None,
+    ui_url: o.UiUrl = None,
+    as_json: o.Json = False,
+    quiet: o.Quiet = False,
+) -> None:
+    """Replay an invented sample, with no set-up.
+
+    None of your own logs are read, and nothing is sent unless --endpoint is given.
+
+    \b
+    Examples:
+      otel-bridge demo
+      otel-bridge demo --endpoint http://localhost:4318 --ui-url http://localhost:16686
+    """
+    from dataclasses import replace
+    from tempfile import TemporaryDirectory
+
+    from otel_bridge.cli.summaries import show
+    from otel_bridge.delivery.files import private_folder
+    from otel_bridge.inputs.files import LogFile
+    from otel_bridge.inputs.notes import Notes
+    from otel_bridge.pipeline.outlets import Controls
+    from otel_bridge.pipeline.replay import Pass
+    from otel_bridge.pipeline.tasks import find_groups, prepared_tasks
+    from otel_bridge.reports import page
+    from otel_bridge.settings import Selection, resolve
+
+    roots, folder = [LogFile(str(SAMPLE), "sample")], Path(out).expanduser()
+    traces, report = folder / "traces-demo.jsonl", folder / "report.html"
+    # The ledgers are thrown away, so the demo shows the same each time and leaves no state.
+    with explained(), TemporaryDirectory() as name:
+        settings, scratch = resolve(context.params), Path(name)
+        settings = replace(
+            settings,
+            selection=Selection(content=settings.selection.content),
+            signals=("traces",),
+            out=scratch / "out",
+            state_dir=scratch,
+            fallback_dir=scratch,
+        )
+        summary = Pass(settings, Controls(), linger=False).run(roots)
+        tasks = prepared_tasks(find_groups(roots, settings, Notes()), settings, Notes())
+        lines = b"".join(path.read_bytes() for path in sorted(scratch.glob("out/*.jsonl")))
+        private_folder(folder)
+        for path, data in ((traces, lines), (report, page(tasks).encode())):
+            path.touch(0o600)
+            path.write_bytes(data)
+    summary.deliveries[-1].destination = str(traces)
+    for delivery in summary.deliveries:
+        if delivery.kept:
+            delivery.kept, delivery.messages[-1] = 0, f"To try again: otel-bridge send {traces}"
+    show(summary, settings.ui_url, as_json, quiet)
+    if not (as_json or quiet):
+        say("", f"Open {report.resolve()} in a browser to see these traces.")
+        say("For your own logs: otel-bridge replay --dry-run")
+    raise typer.Exit(summary.exit_code)

@@ -1,0 +1,233 @@
+"""An SDK span exporter that loses nothing while its endpoint is down."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from queue import Empty, SimpleQueue
+from time import monotonic
+from typing import Literal
+
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+
+from otel_bridge.delivery.batch import Batch, Encoding, Envelope, Item
+from otel_bridge.delivery.convert import to_json
+from otel_bridge.delivery.courier import Courier
+from otel_bridge.delivery.endpoint import Endpoint
+from otel_bridge.delivery.fallback import Fallback
+from otel_bridge.delivery.files import write_file
+from otel_bridge.delivery.ledger import Ledger
+from otel_bridge.delivery.outlets import EndpointOutlet
+from otel_bridge.delivery.stored import drain
+from otel_bridge.delivery.transport import Verdict
+from otel_bridge.errors import LedgerError
+from otel_bridge.inputs.notes import Notes
+from otel_bridge.settings import Settings, resolve
+
+_log = logging.getLogger("otel_bridge")
+
+# The longest that export() waits for a reply. The batch processor's queue fills meanwhile.
+_PATIENCE = 0.5
+_FIRST_RETRY, _LONGEST_RETRY = 1.0, 30.0
+
+
+class _BusyError(Exception):
+    """Raised when another process is delivering to the same endpoint."""
+
+
+class _Job:
+    """A batch for the sender thread; without one, a request to drain now."""
+
+    def __init__(self, batch: Batch | None, last: bool = False) -> None:
+        self.batch, self.last = batch, last
+        self.done = threading.Event()
+        self.safe = True
+
+
+def _items(spans: Sequence[ReadableSpan], encoding: Encoding) -> Iterator[Item]:
+    for resource in encode_spans(spans).resource_spans:
+        bare = type(resource)(resource=resource.resource, schema_url=resource.schema_url)
+        for scope in resource.scope_spans:
+            inner = type(scope)(scope=scope.scope, schema_url=scope.schema_url)
+            envelope = Envelope(
+                to_json("traces", 0, bare.SerializeToString()),
+                to_json("traces", 1, inner.SerializeToString()),
+            )
+            for span in scope.spans:
+                data = span.SerializeToString()
+                record = to_json("traces", 2, data) if encoding == "json" else data
+                yield Item(envelope, record, (), b"")
+
+
+def _encoded(spans: Sequence[ReadableSpan], encoding: Encoding) -> list[Item]:
+    """One span that protobuf cannot hold, such as a name with a lone surrogate, spoils no other."""
+    try:
+        return list(_items(spans, encoding))
+    except (ValueError, TypeError) as error:
+        if len(spans) > 1:
+            return [item for span in spans for item in _encoded([span], encoding)]
+        _log.warning("A span could not be encoded, and was dropped: %s", type(error).__name__)
+        return []
+
+
+class _Sender:
+    """The thread that talks to the endpoint, so that no export has to wait for it."""
+
+    def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
+        self._endpoint, self._settings = endpoint, settings
+        self._fallback = Fallback(settings.fallback_dir, endpoint)
+        self._courier = Courier(endpoint, 0, threading.Event())
+        self._jobs: SimpleQueue[_Job] = SimpleQueue()
+        self._free = threading.Lock()
+        self._down = self._hanging = False
+        self.process = os.getpid()
+        threading.Thread(target=self._run, name="otel-bridge-exporter", daemon=True).start()
+
+    def export(self, batch: Batch) -> bool:
+        if self._down or not self._free.acquire(blocking=False):
+            return self._store(batch)
+        job = _Job(batch)
+        self._jobs.put(job)
+        job.done.wait(_PATIENCE)
+        return job.safe
+
+    def flush(self, seconds: float, last: bool = False) -> bool:
+        job = _Job(None, last)
+        self._jobs.put(job)
+        return job.done.wait(seconds)
+
+    def _run(self) -> None:
+        pause, job = _FIRST_RETRY, None
+        while not (job and job.last):
+            try:
+                job = self._jobs.get(timeout=pause)
+            except Empty:
+                job = None
+            began = monotonic()
+            try:
+                if job and job.batch:
+                    job.safe = self._send(job.batch)
+                # A program that is ending does not wait a second time for a silent endpoint.
+                elif not (job and job.last and self._hanging):
+                    self._drain()
+            except Exception:
+                _log.exception("The exporter failed. Spans in the fallback stay there.")
+            self._hanging = self._down and monotonic() - began > 2 * _PATIENCE
+            pause = min(pause * 2, _LONGEST_RETRY) if self._down and not job else _FIRST_RETRY
+            if job:
+                if job.batch:
+                    self._free.release()
+                job.done.set()
+        self._courier.close()
+
+    def _store(self, batch: Batch, aside: bool = False) -> bool:
+        try:
+            (self._fallback.set_aside if aside else self._fallback.keep)(batch)
+        except OSError as error:
+            _log.error("%d spans could be neither sent nor stored: %s", batch.records, error)
+            return False
+        return True
+
+    def _send(self, batch: Batch) -> bool:
+        url, safe = self._endpoint.url, True
+        for part, reply in self._courier.carry(batch):
+            if reply.verdict in (Verdict.REFUSED, Verdict.TOO_LARGE):
+                _log.warning("%s refused spans, which are set aside: %s", url, reply.words)
+                self._store(part, aside=True)
+                safe = False
+            elif reply.verdict is not Verdict.ACCEPTED:
+                _log.warning("%s: %s. Keeping spans in %s", url, reply.words, self._fallback.folder)
+                self._down = True
+                safe &= self._store(part)
+            elif reply.rejected:
+                _log.warning("%s rejected %d spans: %s", url, reply.rejected, reply.words)
+                safe = False
+        return safe
+
+    def _ledger(self) -> Ledger:
+        """The command's own ledger, so that what `otel-bridge send` has shipped goes only once."""
+
+        def busy() -> None:
+            raise _BusyError
+
+        try:
+            return Ledger(self._settings.ledger_path(self._endpoint), waiting=busy)
+        except LedgerError:
+            # A container may have no home folder; draining matters more.
+            return Ledger(None)
+
+    def _drain(self) -> None:
+        halted = None
+        if self._fallback.waiting():
+            try:
+                ledger = self._ledger()
+            except _BusyError:
+                return
+            outlet = EndpointOutlet(self._endpoint, self._fallback, ledger, 0, threading.Event())
+            with closing(outlet):
+                drain(outlet, Notes())
+            halted = outlet.courier.halted
+            if outlet.delivery.rejected:
+                _log.warning("%s", " ".join(outlet.delivery.messages))
+        self._down, self._courier.halted = halted is not None, None
+
+
+class FallbackSpanExporter(SpanExporter):
+    """Sends spans over OTLP, and keeps them in files for as long as that fails.
+
+    Kept spans are sent when the endpoint returns, or by `otel-bridge send`. With zero egress, or
+    with no endpoint anywhere, all spans go to files in `fallback_dir`. An argument left None is
+    taken from the environment and the config file, as the command's flag of that name is.
+    """
+
+    def __init__(
+        self,
+        endpoint: str | None = None,
+        fallback_dir: str | os.PathLike[str] | None = None,
+        *,
+        protocol: Literal["http/protobuf", "grpc", "http/json"] | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        zero_egress: bool | None = None,
+    ) -> None:
+        self._settings = resolve(dict(locals()), files_too=False)
+        self._endpoint = self._settings.endpoints.get("traces")
+        self._closed = False
+        self._sender = _Sender(self._endpoint, self._settings) if self._endpoint else None
+
+    def _own_sender(self) -> _Sender | None:
+        # Threads do not survive a fork, which pre-forking servers do after setting up tracing.
+        if self._endpoint and self._sender and self._sender.process != os.getpid():
+            self._sender = _Sender(self._endpoint, self._settings)
+        return self._sender
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        """SUCCESS means that the spans are delivered, on their way, or safe on disk."""
+        if self._closed:
+            return SpanExportResult.FAILURE
+        encoding = self._endpoint.encoding if self._endpoint else "json"
+        batch = Batch("traces", encoding, _encoded(spans, encoding))
+        safe = batch.records == len(spans)
+        if sender := self._own_sender():
+            safe &= sender.export(batch)
+        elif batch.records:
+            try:
+                write_file(self._settings.fallback_dir, "traces", batch.lines())
+            except OSError as error:
+                _log.error("%d spans could not be stored: %s", batch.records, error)
+                safe = False
+        return SpanExportResult.SUCCESS if safe else SpanExportResult.FAILURE
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        """Wait for the request under way, and try to send what is kept."""
+        sender = None if self._closed else self._own_sender()
+        return sender is None or sender.flush(timeout_millis / 1000)
+
+    def shutdown(self) -> None:
+        if not self._closed and self._endpoint and (sender := self._own_sender()):
+            # Long enough for a request under way to fail, and its spans to be stored.
+            sender.flush(3 * self._endpoint.timeout + 5, last=True)
+        self._closed = True

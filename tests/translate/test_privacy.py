@@ -1,0 +1,123 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from otel_bridge.translate.privacy import MAX_TEXT_CHARS, Privacy, project_name
+from otel_bridge.translate.secrets import MASK, mask
+from tests.support.run import replayed
+from tests.support.transcripts import Transcript, text
+
+BODY = "Zq8Xw3Vn5Tr7Yp2Lk4Jh6Gf9Ds1Aa0Bb2Cc3D"
+# Put together here, so that no scanner takes this file for a leak.
+KEYS = [
+    *(prefix + BODY for prefix in ("sk-ant-api03-", "sk-proj-", "sk-", "ghp_", "github_pat_")),
+    *(prefix + BODY for prefix in ("xoxb-", "AIza", "glpat-", "sk_live_", "npm_", "hf_")),
+    "AKIA" + BODY[:16].upper(),
+    f"eyJ{BODY}.eyJ{BODY}.{BODY}",
+    "-----BEGIN RSA " + f"PRIVATE KEY-----\n{BODY}\n-----END RSA PRIVATE KEY-----",
+    f"Authorization: Bearer {BODY}",
+    f'curl -H "authorization: Basic {BODY}"',
+    f"postgres://app:{BODY}@db/shop",
+    f"AWS_SECRET_ACCESS_KEY={BODY}",
+    f'{{"password": "two {BODY}"}}',
+    f"deploy --api-key {BODY}",
+    f"curl -u app:{BODY}",
+]
+SECRET = " \n".join(KEYS)
+
+
+def planted(folder):
+    """A session with a marker and every key in each field that holds content."""
+    words = f"MARKER {SECRET}"
+    todo = {"todos": [{"content": words, "status": "in_progress"}]}
+    main = Transcript(cwd="/home/MARKER/MARKER/shop").user(words)
+    main.assistant({"type": "thinking", "thinking": words}, text(words))
+    main.tool("TodoWrite", "t0", todo).tool(
+        "Bash", "t1", {"command": words}, content=words, error=True
+    )
+    main.tool("Write", "t2", {"file_path": words, "content": words}, content=[text(words)])
+    main.tool("Skill", "t3", {"skill": "review", "args": words})
+    main.add("progress", data={"type": "hook_progress", "hookEvent": "Stop", "command": words})
+    main.add("attachment", attachment={"type": "queued_command", "prompt": words})
+    main.add("system", subtype="api_error", error={"type": words, "headers": {"x": words}})
+    main.call("Agent", "t4", {"prompt": words, "description": words})
+    main.subagent("a1").user(words).answer(words).save(
+        folder, meta={"agentType": "Plan", "description": words}
+    )
+    main.result("t4", words, detail={"agentId": "a1"}, after=5)
+    main.answer(words, model="<synthetic>", isApiErrorMessage=True, error=words)
+    main.user(f"<command-name>/fix</command-name><command-args>{words}</command-args>").answer(
+        words
+    )
+    main.user(f"<bash-input>{words}</bash-input>").answer(words)
+    main.add("summary", summary=words).add("ai-title", aiTitle=words).save(folder)
+    return folder
+
+
+@pytest.mark.parametrize("level", [(), ("--content", "none")])
+def test_no_content_by_default(logs, level):
+    """Neither the marker nor a key is in any signal, or in the summary."""
+    run = replayed(planted(logs), *level, "--signals", "traces,metrics,logs")
+
+    assert run.summary["tool_calls"] == 5
+    assert "marker" not in (run.text + json.dumps(run.summary)).lower()
+    assert BODY[:12].lower() not in run.text.lower()
+
+
+def test_no_key_with_full_content(logs):
+    """The text is there, and every key in it is masked."""
+    run = replayed(planted(logs), "--content", "full")
+
+    assert run.text.count("MARKER") > 15
+    assert BODY[:12].lower() not in run.text.lower()
+
+
+@pytest.mark.parametrize("key", KEYS)
+@pytest.mark.parametrize("written", [str, json.dumps])
+def test_each_shape(key, written):
+    """Also inside a tool's JSON arguments, after an escaped line break."""
+    masked = mask(written(f"before\n{key} after"))
+
+    assert BODY[:12].lower() not in masked.lower()
+    assert all(part in masked for part in ("before", MASK, "after"))
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["task-add-coupons-to-the-checkout-page", "risk-assessment-of-the-plan", "input_tokens: 5"],
+)
+def test_ordinary_text_is_left_alone(words):
+    """Ids that merely contain "sk-" stay whole."""
+    assert mask(words) == words
+
+
+@given(st.integers(-40, 0))
+def test_masking_comes_before_the_cut(offset):
+    """No part of a key that straddles the limit leaves."""
+    value = "a " * (MAX_TEXT_CHARS // 2 + offset // 2) + KEYS[3] + " a" * 50
+
+    kept = Privacy("full").attributes({"input.value": value})
+
+    assert "ghp_" not in kept["input.value"]
+    assert (len(kept["input.value"]), kept["otel_bridge.truncated"]) == (MAX_TEXT_CHARS, True)
+
+
+def test_undeclared_attributes_are_content():
+    """What the table does not know fails closed."""
+    assert Privacy("audit").attributes({"made.up": "x"}) == {}
+
+
+@pytest.mark.parametrize(
+    ("folder", "name"),
+    [
+        ("/home/dev/src/shop/", "shop"),
+        ("/Users/dev", "~"),
+        ("C:\\Users\\A B", "~"),
+        ("D:\\shop", "shop"),
+    ],
+)
+def test_project_name(folder, name):
+    """It is never the user's own name."""
+    assert project_name(folder) == name
