@@ -67,8 +67,9 @@ class _Logs:
         for task in prepared_tasks(groups, self.settings, self.notes):
             found = True
             yield task
-        # Dates that leave nothing are an empty answer, not a fault.
-        if not found and not any("--since" in reason for reason in self.notes.skipped):
+        # Sound logs with no task, or none between the dates, are an empty answer and no fault.
+        found |= any("--since" in reason for reason in self.notes.skipped)
+        if not found and (not groups or self.notes.unreadable):
             raise BridgeError(
                 "no readable logs were found; otel-bridge doctor shows where it looks"
             )
@@ -131,12 +132,15 @@ def _format(given: str | None, as_json: bool, output: str | None) -> str:
 
 
 def _rendered(built: "Built", form: str) -> str:
-    from importlib import import_module
-
     if form == "json":
         return json.dumps(built.report.to_dict(), indent=2) + "\n"
-    render = import_module(f"otel_bridge.reports.formats.{form}").render
-    return str(render(built if form == "html" else built.report))
+    if form == "html":
+        from otel_bridge.reports.formats import html
+
+        return html.render(built)
+    from otel_bridge.reports.formats import markdown, text
+
+    return markdown.render(built.report) if form == "markdown" else text.render(built.report)
 
 
 def _target(output: str | None) -> Path | None:
@@ -148,7 +152,7 @@ def _target(output: str | None) -> Path | None:
     return path
 
 
-def write_private(path: Path, text: str) -> None:
+def _write_private(path: Path, text: str) -> None:
     """Write a file that only its owner can read, even if it was there before."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with open(path, "wb", opener=lambda name, how: os.open(name, how, 0o600)) as file:
@@ -190,15 +194,16 @@ def report(
         if missing := [name for name in skills or () if not Path(name).exists()]:
             raise SettingsError(f"--skills: there is no {missing[0]}")
         with _reading(paths, context.params) as logs:
-            targets, end = logs.settings.slo, logs.settings.selection.until
+            targets, selection = logs.settings.slo, logs.settings.selection
             if kind == "weekly":
                 slo.check(targets)
             files = logs.skill_files(skills or []) if kind == "skills" else SkillFiles()
-            built = build(kind, logs.tasks(), Context(targets, files, end and end - 1))
+            as_of = selection.until and selection.until - 1
+            built = build(kind, logs.tasks(), Context(targets, files, as_of, selection.since))
             built.report.remarks += logs.remarks()
             text = _rendered(built, form)
             if target:
-                write_private(target, text)
+                _write_private(target, text)
                 warn(f"Wrote {target}")
             else:
                 # A document is UTF-8 whatever the terminal is.

@@ -177,7 +177,9 @@ class Results:
     @property
     def judged(self) -> int:
         """Cancelled, skipped and unknown endings count neither for nor against."""
-        return self.outcomes["success"] + self.outcomes["failed"]
+        good, bad = self.outcomes["success"], self.outcomes["failed"]
+        # Some logs give an outcome only when it is bad, and every rate would be 100% failed.
+        return 0 if not good and self.outcomes["unknown"] > bad else good + bad
 
     @property
     def failed(self) -> int | None:
@@ -188,7 +190,8 @@ class Results:
         return ratio(self.outcomes["success"], self.judged)
 
     def failures(self) -> Row:
-        return {"failed": self.failed, "failure_rate": ratio(self.failed, self.judged)}
+        rate = ratio(self.failed, self.judged)
+        return {"failed": self.failed, "unknown": self.outcomes["unknown"], "failure_rate": rate}
 
     def durations(self) -> Row:
         return {

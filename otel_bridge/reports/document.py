@@ -20,8 +20,8 @@ class Column(NamedTuple):
     key: str
     title: str
     unit: Unit = "count"
-    # An optional column goes unmentioned when no row has it; `absent` is for a value that
-    # is missing for a reason other than the logs.
+    # An optional column goes unmentioned when every row is empty or 0; `absent` is for a value
+    # that is missing for a reason other than the logs.
     optional: bool = False
     absent: str | None = None
 

@@ -22,6 +22,7 @@ class Context:
     skill_files: SkillFiles = field(default_factory=SkillFiles)
     # The moment that staleness is measured at; otherwise that of the newest task.
     as_of: int | None = None
+    since: int | None = None
 
 
 class Built(NamedTuple):
@@ -71,7 +72,7 @@ def _usage(tally: Tally) -> list[Section]:
 def build(kind: str, tasks: Iterable[Task], context: Context) -> Built:
     """Count prepared tasks in one pass."""
     if kind == "weekly":
-        return Built(*weekly(views(tasks), context.targets))
+        return Built(*weekly(views(tasks), context.targets, context.since))
     tally = Tally(context.skill_files)
     for view in views(tasks):
         tally.add(view)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from otel_bridge.errors import SettingsError
 from otel_bridge.reports.document import Column, Row, Table, Unit
+from otel_bridge.reports.words import NOT_RECORDED
 
 
 class Objective(NamedTuple):
@@ -50,7 +51,9 @@ def table(targets: Mapping[str, float], actuals: Mapping[str, float | None]) -> 
     rows: list[Row] = []
     for key, objective in OBJECTIVES.items():
         target, actual, status = targets.get(key), actuals[key], None
-        if target is not None and actual is not None:
+        if target is not None and actual is None:
+            status = NOT_RECORDED
+        elif target is not None and actual is not None:
             met = actual >= target if objective.bound == "at least" else actual <= target
             status = "met" if met else "missed"
         if target is not None or actual is not None:

@@ -1,7 +1,7 @@
 """One prepared task, indexed for counting. Retries and fallbacks are the metrics' own."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -50,10 +50,16 @@ def _logged_estimate(node: Node) -> int | None:
     return total_of(whole(node.attributes, side) for side in sides)
 
 
+def attempt(dispatch: Node) -> int | None:
+    """Which try a dispatch was, where the log counts them. A factory numbers only its retries."""
+    number = whole(dispatch.attributes, "agentic.dispatch.attempt")
+    return 1 if number is None and "agentic.factory.phase" in dispatch.attributes else number
+
+
 def _retries(node: Node) -> int | None:
     if node.role == "dispatch":
-        attempt = whole(node.attributes, "agentic.dispatch.attempt")
-        return None if attempt is None else int(attempt > 1)
+        number = attempt(node)
+        return None if number is None else int(number > 1)
     # Where the attempts are logged, they are the same retries over again.
     if node.role == "stage" and not dispatched_by(node):
         return whole(node.attributes, "agentic.stage.retry_count")
@@ -67,6 +73,7 @@ class Run:
     agent: str
     node: Node
     retries: int | None = None
+    api_retries: int | None = None
     token_estimate: int | None = None
     calls: list[Node] = field(default_factory=list)
 
@@ -88,6 +95,7 @@ class View:
         self._index()
         self.token_estimate = self._share_estimates()
         self.logs_tools = task.source in _LOG_TOOLS or bool(self.nodes["tool_call"])
+        self.judged = any(node.outcome != "unknown" for node in self.owner)
         self.retries = self._count_retries()
         # A fallback may be logged both as an audit row and as a decision, and counts once.
         self.fallbacks = len(self.events["agentic.fallback"]) or len(self.decisions("fallback"))
@@ -145,9 +153,13 @@ class View:
         counted = total_of(map(_retries, self.nodes["dispatch"] + self.nodes["stage"]))
         if counted is None:
             counted = whole(self.attributes, "agentic.task.total_retries")
-        api = len(self.events["agentic.api_retry"])
-        logged = api or self.task.source in ("claude-code", "factory")
-        return plus(counted, api) if logged else counted
+        api = self.events["agentic.api_retry"]
+        if not api and self.task.source != "claude-code":
+            return counted
+        by_run = Counter(self.owner[node].node for _, node in api)
+        for run in self.runs:
+            run.api_retries = by_run[run.node]
+        return plus(counted, len(api))
 
     def decisions(self, kind: str) -> list[Event]:
         events = (event for event, _ in self.events["agentic.decision"])
@@ -179,7 +191,7 @@ class View:
             "duration_ms": took,
             "duration_estimated": None if took is None else root.estimated or root.incomplete,
             "retries": self.retries,
-            "errors": sum(node.outcome == "failed" for node in self.owner),
+            "errors": sum(node.outcome == "failed" for node in self.owner) if self.judged else None,
             "model_calls": self.spend.calls or None,
             "tool_calls": len(self.nodes["tool_call"]) if self.logs_tools else None,
             **self.spend.brief(),

@@ -124,8 +124,7 @@ def _notes(node: Node) -> Iterator[Note]:
     given = node.attributes
     if node.outcome == "failed":
         keys = ("agentic.error.summary", "agentic.error.message", "gen_ai.tool.call.result")
-        cause = next(filter(None, (text(given, key) for key in keys)), None)
-        yield Note("error", " - ".join(filter(None, (node.error_type, cause))))
+        yield Note("error", next(filter(None, (text(given, key) for key in keys)), ""))
     if prompt := text(given, "input.value"):
         yield Note("prompt", prompt)
     if arguments := text(given, "gen_ai.tool.call.arguments"):
@@ -158,8 +157,9 @@ class Waterfall:
             return ""
         spent: Counter[str] = Counter()
         for node, own in self._path.items():
-            leaf_agent = node.role == "dispatch" and not node.children
-            spent["agents" if leaf_agent else _ROLES.get(node.role, "outside any call")] += own
+            # With no calls logged, all of an agent's own time is its work.
+            opaque = node.role == "dispatch" and all(c.role == "dispatch" for c in node.children)
+            spent["agents" if opaque else _ROLES.get(node.role, "outside any call")] += own
         parts = (
             f"{shown(time / self.root.duration, 'rate')} {what}"
             for what, time in spent.most_common()

@@ -14,7 +14,7 @@ from otel_bridge.reports.words import counted, shown
 _WEEK = 7 * DAY
 # The epoch fell on a Thursday.
 _MONDAY = 4 * DAY
-_RETRY_RATE, _RETRY_RUNS = 0.25, 3
+_RETRY_RATE, _FEWEST_RETRIES = 0.25, 3
 _TREND = Column("trend", "Trend", "name")
 _FIGURES: tuple[tuple[str, str, Unit], ...] = (
     ("tasks", "Tasks", "count"),
@@ -118,11 +118,18 @@ def _advice(now: Tally, levels: Table) -> Iterator[tuple[str, str | None, str]]:
     for row in now.failures.rows() or ():
         if row["evidence"] == "pattern":
             where = counted(len(row["trace_ids"]), "traces")
-            yield "pattern", row["pattern"], f"Seen {row['count']:,} times in {where}. Read them."
+            start = shown(row["trace_ids"][0], "trace")
+            seen = f"Seen {row['count']:,} times in {where}."
+            yield "pattern", row["pattern"], f"{seen} Look for the cause in {start}."
     for row in now.agents.rows():
-        if row["runs"] >= _RETRY_RUNS and (row["retries"] or 0) > _RETRY_RATE * row["runs"]:
-            retries = f"{row['retries']:,} retries in {row['runs']:,} runs."
-            yield "retries", row["agent"], f"{retries} Review its prompt."
+        # A busy API is not the prompt's fault.
+        runs, retries = row["runs"], (row["retries"] or 0) - (row["api_retries"] or 0)
+        if retries >= _FEWEST_RETRIES and retries > _RETRY_RATE * runs:
+            yield (
+                "retries",
+                row["agent"],
+                f"Retries: {retries:,} in {runs:,} runs. Review its prompt.",
+            )
     for row in now.orchestration.gaps().rows or ():
         yield "onboarding", row["project"], "Work often falls back. Give it agents of its own."
     for name in now.strategies.needing_review():
@@ -152,7 +159,7 @@ def _sections(now: Tally, before: Tally, targets: Mapping[str, float]) -> list[S
 
 
 def weekly(
-    views: Iterable[View], targets: Mapping[str, float]
+    views: Iterable[View], targets: Mapping[str, float], since: int | None
 ) -> tuple[Report, Tally, tuple[int, int] | None]:
     """The report, its week's tally, and that week's first and last instants."""
     weeks: dict[int, Tally] = {}
@@ -182,4 +189,6 @@ def weekly(
         report.remarks.append(f"The last task began on {last_day}, so the week may be partial.")
     if not before.overview.rows:
         report.remarks.append("No task was read for the week before, so there are no trends.")
+    elif since and since > start - _WEEK:
+        report.remarks.append("--since leaves out part of the week before, which skews the trends.")
     return report, now, (max(start, 0), start + _WEEK - 1)

@@ -42,18 +42,16 @@ def figures(section: Figures) -> list[Cell]:
 
 
 def grid(table: Table, most: int | None) -> Grid:
-    """The first rows of a table, without the columns that none of them has a value for."""
+    """The first rows of a table, without the columns that have no value."""
     everything = table.rows or []
     rows = everything[:most]
     columns, empty = [], []
     for column in table.columns:
-        if any(row[column.key] is not None for row in rows):
-            columns.append(column)
-        elif column.optional or column.absent is not None:
-            continue
+        if column.optional:
+            columns += [column] * any(row[column.key] for row in rows)
         elif any(row[column.key] is not None for row in everything):
             columns.append(column)
-        else:
+        elif column.absent is None:
             empty.append(column.title.lower())
     notes = [table.note] if table.note else []
     if rows and empty:

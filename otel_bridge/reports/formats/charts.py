@@ -70,7 +70,8 @@ def _ceiling(peak: float, unit: Unit) -> float:
     """A round number above the peak, whose half is round too."""
     peak = max(peak, 0.02 if unit == "usd" else 2)
     power = 10.0 ** math.floor(math.log10(peak))
-    return next(step * power for step in (1, 2, 4, 6, 8, 10) if step * power >= peak)
+    steps = (1, 1.2, 1.6, 2, 3, 4, 6, 8, 10) if peak >= 10 else (1, 2, 4, 6, 8, 10)
+    return next(step * power for step in steps if step * power >= peak)
 
 
 def _amount(amount: float, unit: Unit) -> str:
@@ -89,7 +90,7 @@ def _chart(name: str, per: str, periods: list[Period]) -> Chart | None:
         for one in series:
             if amount := period.amounts.get(one.key, 0):
                 # A single failure among thousands must still be visible.
-                height = max(amount / top * 100, 0.8)
+                height = max(amount / top * 100, 1.5 if one.colour == "bad" or y == 100 else 0)
                 y -= height
                 blocks.append(Block(one.colour, round(y, 2), round(height, 2)))
                 parts.append(f"{_amount(amount, unit)} {one.title}")

@@ -11,10 +11,12 @@ from otel_bridge.reports.formats.charts import charts
 from otel_bridge.reports.kinds import Built
 from otel_bridge.reports.waterfall import Line, Waterfall
 
-# With the limits on a cell's length, these bound the page's size whatever the input.
+_MOST_BYTES = 4_000_000
 _MOST_ROWS = 200
 _MOST_SPANS = 120
 _MOST_NOTES = 160
+# One trace starts open, to show what the folds hold.
+_MOST_OPEN_SPANS = 30
 _TONES = {
     **dict.fromkeys(("success", "met", "ok"), "good"),
     **dict.fromkeys(("failed", "missed", "alarm", "pattern"), "bad"),
@@ -36,9 +38,9 @@ class Group(NamedTuple):
     tasks: list[Drawn]
 
 
-def _drawn(anchor: str, row: Row, waterfall: Waterfall) -> Drawn:
-    lines = waterfall.most_telling(_MOST_SPANS)
-    room, cut = _MOST_NOTES, 0
+def _drawn(anchor: str, row: Row, waterfall: Waterfall, shrink: int) -> Drawn:
+    lines = waterfall.most_telling(_MOST_SPANS // shrink)
+    room, cut = _MOST_NOTES // shrink, 0
     for line in lines:
         # A span's first note is its error, which is never the one to go.
         kept = line.notes[: max(room, 1)]
@@ -49,7 +51,7 @@ def _drawn(anchor: str, row: Row, waterfall: Waterfall) -> Drawn:
     return Drawn(anchor, row, waterfall, lines, " and ".join(parts))
 
 
-def _groups(built: Built) -> list[Group]:
+def _groups(built: Built, shrink: int) -> list[Group]:
     tally, groups = built.tally, []
     for key, title, top in (
         ("failed", "Failed, or with the most errors", tally.failed),
@@ -57,7 +59,8 @@ def _groups(built: Built) -> list[Group]:
         ("costliest", "Costliest", tally.costliest),
     ):
         tasks = [
-            _drawn(f"{key}-{task.root.id.hex()}", row, Waterfall(task)) for task, row in top.tasks()
+            _drawn(f"{key}-{task.root.id.hex()}", row, Waterfall(task), shrink)
+            for task, row in top.tasks()
         ]
         if tasks:
             more = top.candidates > len(tasks)
@@ -65,7 +68,13 @@ def _groups(built: Built) -> list[Group]:
     return groups
 
 
-def render(built: Built) -> str:
+def _interest(task: Drawn) -> tuple[int, int, bool]:
+    labels = {note.label for line in task.lines for note in line.notes}
+    roles = {line.node.role for line in task.lines}
+    return len(labels) + len(roles), len(task.lines), task.anchor.startswith("failed")
+
+
+def _page(built: Built, shrink: int) -> str:
     environment = Environment(
         loader=PackageLoader(__package__, "templates"),
         autoescape=True,
@@ -75,19 +84,30 @@ def render(built: Built) -> str:
     )
     environment.filters.update(plain=words.plain, shown=words.shown)
     environment.tests["figures"] = lambda section: isinstance(section, Figures)
-    report, groups = built.report, _groups(built)
+    report, groups = built.report, _groups(built, shrink)
     headline, *sections = cells.recorded(report)
     drawn = [task for group in reversed(groups) for task in group.tasks]
+    short = [task for task in reversed(drawn) if len(task.waterfall.lines) <= _MOST_OPEN_SPANS]
     return environment.get_template("page.html").render(
         report=report,
         headline=headline,
         sections=sections,
         charts=charts(report.kind, *built.tally.timeline.periods(built.span)),
         groups=groups,
+        opened=max(short, key=_interest).anchor if short else None,
         anchors={task.row["trace_id"]: task.anchor for task in drawn},
         closing=cells.closing(report),
         figures=cells.figures,
-        grid=lambda table: cells.grid(table, _MOST_ROWS),
+        grid=lambda table: cells.grid(table, _MOST_ROWS // shrink),
         numeric=NUMERIC,
         tones=_TONES,
     )
+
+
+def render(built: Built) -> str:
+    # Counts of rows bound all but the oddest logs, whose long text grows when it is escaped.
+    for shrink in (1, 2, 4, 8):
+        page = _page(built, shrink)
+        if len(page.encode()) <= _MOST_BYTES:
+            break
+    return page

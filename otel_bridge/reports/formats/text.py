@@ -31,8 +31,9 @@ def _figures(section: Figures) -> Iterator[str]:
 
 def _table(table: Table, most: int | None) -> Iterator[str]:
     grid = cells.grid(table, most)
-    # Sentences go under their row, where they can wrap, unless they are what the row is about.
-    beside = [at for at, c in enumerate(grid.columns) if c.unit != "prose" or not at]
+    # Sentences go under their row, where they can wrap, unless the row has little else.
+    narrow = len(grid.columns) <= 3
+    beside = [at for at, column in enumerate(grid.columns) if narrow or column.unit != "prose"]
     lines = [[grid.columns[at].title for at in beside]]
     lines += [[row[at].text for at in beside] for row in grid.rows]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]

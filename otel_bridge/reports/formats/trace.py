@@ -90,7 +90,8 @@ def drawn(task: Task, screen: Screen) -> Iterator[str]:
         bar = _bar(line, waterfall, bars, screen)
         yield f"{'*' if line.critical else ' '} {name} {bar} {amounts}".rstrip()
         for note in line.notes:
-            said = plain(f"{note.label}: {note.text}" if note.text else note.label, _NOTE_CHARS)
+            kind = line.node.error_type if note.label == "error" else None
+            said = plain(": ".join(filter(None, (note.label, kind, note.text))), _NOTE_CHARS)
             colour = _RED if note.label == "error" else _YELLOW if note.time else _DIM
             width = max(room + _FIXED - len(stems) - 2, 20)
             for part in textwrap.wrap(said, width, subsequent_indent="  "):

@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 from otel_bridge.model import Node
 from otel_bridge.reports.amounts import Results, plus, ranked, text, texts, whole
 from otel_bridge.reports.document import Column, Row, Table
+from otel_bridge.reports.topics.overview import UNKNOWN
 from otel_bridge.reports.view import View
 
-_FAILURES = (Column("failed", "Errors"), Column("failure_rate", "Error rate", "rate"))
+_FAILURES = (Column("failed", "Errors"), UNKNOWN, Column("failure_rate", "Error rate", "rate"))
 _TIMES = (Column("mean_duration_ms", "Mean time", "ms"),)
+_KINDS = Column("error_types", "Kinds of error", "names", optional=True)
 # Each table's title, what a row is, and any further columns.
 _TABLES = {
-    "tools": ("Tools", "Tool", (*_FAILURES, *_TIMES, Column("error_types", "Kinds", "names"))),
+    "tools": ("Tools", "Tool", (*_FAILURES, *_TIMES, _KINDS)),
     "subagents": ("Subagents", "Subagent", (*_FAILURES, *_TIMES)),
     "skills": ("Skills", "Skill", _FAILURES),
     "mcp_servers": ("MCP servers", "Server", (*_FAILURES, *_TIMES)),

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from otel_bridge.model import Node
 from otel_bridge.reports.amounts import Results, Spend, plus, ratio, text
 from otel_bridge.reports.document import Column, Row, Table
-from otel_bridge.reports.topics.overview import COST, ESTIMATE, TOKENS
+from otel_bridge.reports.topics.overview import COST, ESTIMATE, TOKENS, UNKNOWN
 from otel_bridge.reports.view import Run, View
 
 _AGENT = Column("agent", "Agent", "name")
 _RESULTS = (
     Column("runs", "Runs"),
     Column("failed", "Failed"),
+    UNKNOWN,
     Column("failure_rate", "Failure rate", "rate"),
     Column("mean_duration_ms", "Mean time", "ms"),
     Column("max_duration_ms", "Longest", "ms"),
@@ -24,6 +25,7 @@ class _Agent:
     results: Results = field(default_factory=Results)
     spend: Spend = field(default_factory=Spend)
     retries: int | None = None
+    api_retries: int | None = None
     token_estimate: int | None = None
     # The output of each run whose tokens are logged.
     outputs: list[int] = field(default_factory=list)
@@ -32,6 +34,7 @@ class _Agent:
         # A call that only started an agent in the background did not last as long as it.
         self.results.add(run.node, not run.node.attributes.get("agentic.tool.background"))
         self.retries = plus(self.retries, run.retries)
+        self.api_retries = plus(self.api_retries, run.api_retries)
         self.token_estimate = plus(self.token_estimate, token_estimate)
         for call in calls:
             self.spend.add(call)
@@ -42,7 +45,8 @@ class _Agent:
         return {
             "runs": self.results.count,
             **self.results.failures(),
-            "retries": self.retries,
+            "retries": plus(self.retries, self.api_retries),
+            "api_retries": self.api_retries,
             **self.results.durations(),
             **self.spend.brief(),
             "estimated_tokens": self.token_estimate,

@@ -66,7 +66,7 @@ class Failures:
         self._judged = False
 
     def add(self, view: View) -> None:
-        self._judged = self._judged or any(node.outcome != "unknown" for node in view.owner)
+        self._judged |= view.judged
         failed = [node for node in view.owner if node.outcome == "failed" and not _is_echo(node)]
         if not failed:
             return

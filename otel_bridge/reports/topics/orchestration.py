@@ -6,7 +6,7 @@ from collections import Counter
 from otel_bridge.model import Node
 from otel_bridge.reports.amounts import Mean, Results, plus, ranked, ratio, text, whole
 from otel_bridge.reports.document import Column, Figures, Row, Table
-from otel_bridge.reports.view import View, dispatched_by, role_name
+from otel_bridge.reports.view import View, attempt, dispatched_by, role_name
 
 _GAP_ABOVE = 0.3
 _PARALLELISM, _LEVEL = "agentic.dispatch.parallelism", "agentic.dispatch.level"
@@ -49,10 +49,6 @@ def _most_at_once(runs: list[Node]) -> int:
     return peak
 
 
-def _attempt(node: Node) -> int | None:
-    return whole(node.attributes, "agentic.dispatch.attempt")
-
-
 class Orchestration:
     def __init__(self) -> None:
         self._dispatches, self._fan_outs = Results(), Results()
@@ -79,9 +75,9 @@ class Orchestration:
                 self._levels[level] += 1
             if mode := text(node.attributes, _PARALLELISM):
                 self._modes[mode] += 1
-            if (attempt := _attempt(node)) is not None or view.task.source == "factory":
-                self._retried.add((attempt or 1) > 1)
-                self._count("cascades", int(attempt == 3))
+            if (number := attempt(node)) is not None:
+                self._retried.add(number > 1)
+                self._count("cascades", int(number == 3))
         for caller in (view.root, *dispatches):
             if below := dispatched_by(caller):
                 self._widest = max(self._widest or 0, _most_at_once(below))
@@ -107,7 +103,7 @@ class Orchestration:
         below = [node for node in stage.walk() if node.role == "dispatch"]
         if not below:
             return
-        self._instances.add(sum((_attempt(node) or 1) == 1 for node in below) or 1)
+        self._instances.add(sum((attempt(node) or 1) == 1 for node in below) or 1)
         instances = any(node.attributes.get(_LEVEL) == "L4" for node in below)
         if instances or any(_most_at_once(dispatched_by(node)) > 1 for node in (stage, *below)):
             self._fan_outs.add(stage)

@@ -11,7 +11,8 @@ from otel_bridge.reports.words import counted
 TOKENS = Column("tokens", "Tokens", "tokens")
 COST = Column("estimated_cost_usd", "Est. cost", "usd")
 ESTIMATE = Column("estimated_tokens", "Est. tokens", "estimate", optional=True)
-ESTIMATE_NOTE = (
+UNKNOWN = Column("unknown", "No outcome", optional=True)
+_ESTIMATE_NOTE = (
     "Est. tokens are the logs' own estimates; they are in no other total and not priced."
 )
 
@@ -154,7 +155,7 @@ class Overview:
         if unmetered := spend.calls - spend.metered:
             remarks.append(f"No tokens are logged for {counted(unmetered, 'model calls')}.")
         if self.token_estimate is not None:
-            remarks.append(ESTIMATE_NOTE)
+            remarks.append(_ESTIMATE_NOTE)
         if self.undated:
             tasks = counted(self.undated, "tasks")
             remarks.append(f"No date is logged for {tasks}: in the totals, but in no chart.")

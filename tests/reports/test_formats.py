@@ -1,0 +1,227 @@
+import json
+import re
+from html.parser import HTMLParser
+
+import pytest
+from markdown_it import MarkdownIt
+
+from otel_bridge.inputs.notes import Notes
+from otel_bridge.pipeline.tasks import find_groups, prepared_tasks
+from otel_bridge.pipeline.walk import given_files
+from otel_bridge.reports import page
+from otel_bridge.reports.formats import charts, html, markdown, text
+from otel_bridge.reports.formats.trace import Screen, drawn
+from otel_bridge.reports.kinds import KINDS, Context, build
+from otel_bridge.reports.words import shown
+from otel_bridge.settings import resolve
+from tests.reports.work import DAY, agent, audit, chat, event, stage, task, tool
+from tests.support.data import corpus
+from tests.support.run import cli
+
+MARKUP = "<img src=x>\"'>&amp;|**b**_i_`c`[l](u)![i](u)~~s~~\\ www.a.b x://y"
+ESCAPES = "\x1b[2J\x1b]0;t\x07\x9b1m\r\n# h\u202e\u2028\x00"
+
+
+def everywhere(words):
+    """Tasks with these words in every place where a report shows a log's text."""
+    quoted = {
+        "decision": ("decision__text", "decision__rationale", "decision__agent", "strategy__name"),
+        "violation": ("delegation__coordinator", "record__notes"),
+        "flag": ("skill__name", "flag__text", "flag__kind"),
+        "hook": ("hook__name", "hook__event"),
+    }
+    events = [event(name, **dict.fromkeys(keys, words)) for name, keys in quoted.items()]
+    failed = agent(
+        words,
+        0,
+        5,
+        chat(0, 1, words, output=1),
+        tool(words, 1, 2, mcp__server=words, skill__name=words, error=words),
+        error=words,
+        error__summary=words,
+        dispatch__parallelism="serial",
+        dispatch__serial_blocker=words,
+    )
+    named = dict.fromkeys(("name", "project", "task__id", "task__type"), words)
+    work = audit(0, 9, stage(words, 0, 5, failed), *events, **named)
+    # Past the privacy filter, which must not be the only guard.
+    for node in work.root.walk():
+        node.name = words
+    return [work, task(0, 1, name=words, source="observe")]
+
+
+class Parsed(HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), [], ""
+        self.feed(source)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.attributes += attrs
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def _inert(output):
+    return all(line.isprintable() for line in output.split("\n"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_markup_stays_text(kind):
+    """Hostile words add no element or attribute to the page or the Markdown, and read the same."""
+    built, tame = (build(kind, everywhere(words), Context()) for words in (MARKUP, "tame"))
+    to_html = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render
+
+    for render in (html.render, lambda b: to_html(markdown.render(b.report))):
+        hostile, plain = Parsed(render(built)), Parsed(render(tame))
+
+        assert hostile.tags == plain.tags
+        assert {name for name, _ in hostile.attributes} == {name for name, _ in plain.attributes}
+        assert MARKUP in hostile.text
+    assert not re.search(r"www\.|(?<!\\)://", markdown.render(built.report))
+    assert MARKUP in text.render(built.report)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_escapes_stay_text(kind):
+    """No format holds a control character, or a line that a log began."""
+    tasks = everywhere(ESCAPES)
+    built = build(kind, tasks, Context())
+
+    for output in (
+        text.render(built.report),
+        markdown.render(built.report),
+        html.render(built),
+        json.dumps(built.report.to_dict()),
+        "\n".join(drawn(tasks[0], Screen())),
+    ):
+        assert _inert(output)
+        assert "\n# h" not in output
+
+
+def test_escapes_in_a_log_file(tmp_path):
+    """The same holds from the file to the terminal, for all three commands."""
+    words = f"a{ESCAPES}<b>"
+    row = {"task_id": "t", "trace_id": "e", "dispatch_id": "d", "target_agent": words}
+    row |= {"event_type": "failed", "error_summary": words, "created_at": "2026-05-18T10:00:00Z"}
+    (tmp_path / "subagent-audit-log.jsonl").write_text(json.dumps(row) + "\n")
+
+    for command in (["report"], ["query", "--by", "agent"], ["show", "t"]):
+        result = cli(*command, tmp_path)
+
+        assert "<b>" in result.stdout
+        assert _inert(result.output)
+
+
+def test_missing_values_say_so():
+    """Each format names the figures, columns and sections that the logs lack."""
+    built = build("session", [audit(0, 9)], Context())
+
+    for output in (text.render(built.report), markdown.render(built.report), html.render(built)):
+        words = " ".join(Parsed(output).text.split())
+
+        assert re.search(r"Estimated cost[ |]*not recorded", words)
+        assert "Not recorded: project, type, retries, tokens, est. cost." in words
+        assert "Not recorded in these logs: agent usage" in words
+        assert "$0" not in words
+
+
+@pytest.mark.parametrize(
+    ("value", "unit", "expected"),
+    [
+        (0.00001, "rate", "<0.1%"),
+        (0.99999, "rate", ">99.9%"),
+        (0.001, "usd", "<$0.01"),
+        (999_999, "tokens", "1.0M"),
+        (1_240, "estimate", "~1.2k"),
+        (59_999, "ms", "1m 00s"),
+        (3_599_900, "ms", "1h 00m"),
+        (100.0, "number", "100"),
+    ],
+)
+def test_rounding(value, unit, expected):
+    """Rounding never turns something into nothing, nor shows sixty seconds."""
+    assert shown(value, unit) == expected
+
+
+def test_chart():
+    """Bars stack by outcome, and a day with no work keeps its place."""
+    tasks = [task(0, 1), task(0, 1), task(0, 1, error="x"), task(3 * DAY, 3 * DAY + 1)]
+
+    (chart,) = charts.charts(
+        "session", *build("session", tasks, Context()).tally.timeline.periods()
+    )
+
+    assert (chart.title, chart.ticks, chart.ends) == (
+        "Tasks by day",
+        ["4", "2"],
+        ("2026-05-18", "2026-05-21"),
+    )
+    assert [bar.blocks for bar in chart.bars] == [
+        [("main", 50, 50), ("bad", 25, 25)],
+        [],
+        [],
+        [("main", 75, 25)],
+    ]
+
+
+@pytest.mark.parametrize("days", [0, 2, 60, 400, 1_900, 30_000])
+def test_charts_hold_every_task(days):
+    """Over any stretch of time there are few bars, and no task falls between them."""
+    tasks = [task(n * days * DAY / 50, n * days * DAY / 50 + 1) for n in range(51)]
+
+    _, periods = build("session", tasks, Context()).tally.timeline.periods()
+
+    assert len(periods) < 90
+    assert sum(period.amounts.get("tasks.success", 0) for period in periods) == 51
+
+
+def test_the_page_draws_the_top_tasks():
+    """The five slowest and costliest are drawn, and a failed task before one with more errors."""
+    tasks = [task(0, 10 + n, chat(0, 1, output=1_000 * (9 - n))) for n in range(7)]
+    tasks += [task(0, 2, *(tool("A", 0, 1, error="x") for _ in range(3))), task(0, 1, error="x")]
+    number = {one.root.id.hex(): n for n, one in enumerate(tasks)}
+
+    found = re.findall(r'id="(\w+)-(\w{16})"', page(tasks))
+
+    assert [(group, number[span]) for group, span in found] == [
+        *(("failed", n) for n in (8, 7)),
+        *(("slowest", n) for n in (6, 5, 4, 3, 2)),
+        *(("costliest", n) for n in range(5)),
+    ]
+
+
+def test_a_hundred_copies_of_the_real_logs():
+    """The page counts them all, stays small, and says what it left out."""
+    settings, notes = resolve({"zero_egress": True, "content": "full"}), Notes()
+    with given_files([corpus("")]) as roots:
+        tasks = list(prepared_tasks(find_groups(roots, settings, notes), settings, notes))
+
+    def copies():
+        for number in range(100):
+            for one in tasks:
+                one.trace_id = one.trace_id[:-1] + bytes([number])
+                yield one
+
+    output = page(copies())
+
+    assert len(output.encode()) < 5_000_000
+    assert f"Left out: {len(tasks) * 100 - 200:,} of {len(tasks) * 100:,} rows" in output
+    assert re.search(r"Left out: \d+ of \d+ spans", output)
+
+
+def test_the_page_is_bounded_whatever_the_text():
+    """Long text that grows fivefold when escaped still leaves the page under 5 MB."""
+    words = "'" * 300
+
+    def heavy(n):
+        said = dict.fromkeys(("decision__text", "decision__rationale", "decision__agent"), words)
+        calls = [
+            agent(f"{k}{words}", 0, 1, event("decision", **said), error=words, error__summary=words)
+            for k in range(130)
+        ]
+        return audit(0, 9 + n, chat(0, 1, output=999 - n), *calls, name=words, project=words)
+
+    assert len(page(map(heavy, range(6))).encode()) < 5_000_000
