@@ -10,6 +10,7 @@ from otel_bridge.reports.view import View
 
 _HOUR = 3600 * SECOND
 _MOST_BARS = 64
+_MOST_HOURS = 36
 _FEWEST_BARS = 7
 # Each unit, about how many hours it has, and how a bar of it is labelled.
 _UNITS = (
@@ -72,7 +73,8 @@ class Timeline:
         if not self._hours:
             return "day", []
         first, last = (t // _HOUR for t in span) if span else (min(self._hours), max(self._hours))
-        fitting = (unit for unit in _UNITS if (last - first) / unit[1] < _MOST_BARS)
+        units = _UNITS if last - first <= _MOST_HOURS else _UNITS[1:]
+        fitting = (unit for unit in units if (last - first) / unit[1] < _MOST_BARS)
         unit, hours, pattern = next(fitting, _UNITS[-1])
         if unit == "hour":
             # One bar alone would fill the chart.

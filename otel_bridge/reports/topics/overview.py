@@ -12,9 +12,7 @@ TOKENS = Column("tokens", "Tokens", "tokens")
 COST = Column("estimated_cost_usd", "Est. cost", "usd")
 ESTIMATE = Column("estimated_tokens", "Est. tokens", "estimate", optional=True)
 UNKNOWN = Column("unknown", "No outcome", optional=True)
-_ESTIMATE_NOTE = (
-    "Est. tokens are the logs' own estimates; they are in no other total and not priced."
-)
+_ESTIMATE_NOTE = "Estimated tokens are the logs' own guesses: in no other total, and not priced."
 
 _TASK_COLUMNS = (
     Column("trace_id", "Trace", "trace"),
@@ -106,7 +104,7 @@ class Overview:
             Column("total_duration_ms", "Total duration", "ms"),
             Column("median_duration_ms", "Median task", "ms"),
             TOKENS,
-            ESTIMATE,
+            ESTIMATE._replace(title="Other tokens, est."),
             Column("estimated_cost_usd", "Estimated cost", "usd"),
         )
         values = self.values()
