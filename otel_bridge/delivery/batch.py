@@ -1,8 +1,8 @@
 """Encoded spans, metrics and log records, and the requests they are joined into."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Final, Literal, NamedTuple, TypeAlias
 
 from otel_bridge.wire import field
@@ -31,15 +31,34 @@ class Envelope(NamedTuple):
 
 
 class Item(NamedTuple):
-    """One encoded record, and the ids that the ledger notes once it is safe.
+    """Encoded records, and the ids that the ledger notes once they are safe.
 
-    An empty record only carries ids.
+    When `paired`, each record has its own id. Otherwise the ids stand for all records together,
+    of which there may be none.
     """
 
     envelope: Envelope
-    record: bytes
+    records: Sequence[bytes]
     ids: Sequence[int]
     owner: bytes
+    paired: bool = True
+
+    @classmethod
+    def of_ids(cls, ids: Sequence[int], owner: bytes) -> "Item":
+        return cls(Envelope(b"", b""), (), ids, owner, paired=False)
+
+    @property
+    def size(self) -> int:
+        """At least the bytes that it adds to a request."""
+        wrapping = len(self.envelope.resource) + len(self.envelope.scope) + 32
+        return wrapping + sum(map(len, self.records)) + 4 * (len(self.records) + len(self.ids))
+
+    def split(self, count: int) -> tuple["Item", "Item"]:
+        ids = count if self.paired else 0
+        return (
+            self._replace(records=self.records[:count], ids=self.ids[:ids]),
+            self._replace(records=self.records[count:], ids=self.ids[ids:]),
+        )
 
 
 def ledger_id(digest: bytes) -> int:
@@ -47,9 +66,9 @@ def ledger_id(digest: bytes) -> int:
     return int.from_bytes(digest, signed=True)
 
 
-def _with_list(holder: bytes, key: str, items: Iterable[bytes]) -> bytes:
-    comma = b"," if len(holder) > 2 else b""
-    return b'%b%b"%b":[%b]}' % (holder[:-1], comma, key.encode(), b",".join(items))
+def _opened(holder: bytes, key: str) -> bytes:
+    """A JSON object reopened, up to the start of a list under `key`."""
+    return b'%b%b"%b":[' % (holder[:-1], b"," if len(holder) > 2 else b"", key.encode())
 
 
 @lru_cache(maxsize=256)
@@ -66,23 +85,23 @@ class Batch(NamedTuple):
 
     @property
     def records(self) -> int:
-        return sum(1 for item in self.items if item.record)
+        return sum(len(item.records) for item in self.items)
 
-    def body(self) -> bytes:
+    def _groups(self) -> Iterator[tuple[Envelope, list[bytes]]]:
+        filled = (item for item in self.items if item.records)
+        for envelope, items in groupby(filled, key=lambda item: item.envelope):
+            yield envelope, list(chain.from_iterable(item.records for item in items))
+
+    def body(self, ending: bytes = b"") -> bytes:
         """The export request."""
-        groups = [
-            (envelope, records)
-            for envelope, items in groupby(self.items, key=lambda item: item.envelope)
-            if (records := [item.record for item in items if item.record])
-        ]
         if self.encoding == "protobuf":
-            return b"".join(self._protobuf_group(*group) for group in groups)
+            return b"".join([self._protobuf_group(*group) for group in self._groups()])
         outer, middle, inner = KEYS[self.signal]
-        resources = (
-            _with_list(envelope.resource, middle, [_with_list(envelope.scope, inner, records)])
-            for envelope, records in groups
-        )
-        return _with_list(b"{}", outer, resources)
+        parts = [_opened(b"{}", outer)]
+        for envelope, records in self._groups():
+            opening = _opened(envelope.resource, middle) + _opened(envelope.scope, inner)
+            parts += b"," if len(parts) > 1 else b"", opening, b",".join(records), b"]}]}"
+        return b"".join([*parts, b"]}", ending])
 
     def _protobuf_group(self, envelope: Envelope, records: list[bytes]) -> bytes:
         resource, scope = _protobuf_envelope(self.signal, envelope)
@@ -90,8 +109,16 @@ class Batch(NamedTuple):
         return field(1, resource + field(2, scope + listed))
 
     def halves(self) -> tuple["Batch", "Batch"]:
-        middle = len(self.items) // 2
-        return self._replace(items=self.items[:middle]), self._replace(items=self.items[middle:])
+        """Two batches with half the records each. There must be at least two."""
+        wanted, index = self.records // 2, 0
+        while len(self.items[index].records) <= wanted:
+            wanted -= len(self.items[index].records)
+            index += 1
+        before, after = self.items[index].split(wanted)
+        return (
+            self._replace(items=[*self.items[:index], before]),
+            self._replace(items=[after, *self.items[index + 1 :]]),
+        )
 
     def lines(self) -> Iterator[bytes]:
         """The batch as lines of an OTLP file."""
@@ -99,15 +126,14 @@ class Batch(NamedTuple):
             from otel_bridge.delivery.convert import to_json
 
             items = [
-                item._replace(record=to_json(self.signal, 2, item.record))
+                item._replace(records=[to_json(self.signal, 2, data) for data in item.records])
                 for item in self.items
-                if item.record
             ]
             yield from Batch(self.signal, "json", items).lines()
         elif self.records:
-            body = self.body()
-            if len(body) < 2**20 - 1 or len(self.items) == 1:
-                yield body + b"\n"
+            line = self.body(b"\n")
+            if len(line) < 2**20 or self.records == 1:
+                yield line
             else:
                 for half in self.halves():
                     yield from half.lines()

@@ -2,7 +2,9 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import cast
 from urllib.parse import urlsplit
 
 # The library would print its own account of each failure, which the summary gives already.
@@ -45,7 +47,7 @@ def _read(path: str | None) -> bytes | None:
 
 def _retry_delay(error: grpc.RpcError) -> float | None:
     info = RetryInfo()
-    for key, value in error.trailing_metadata() or ():
+    for key, value in cast("Iterable[tuple[str, bytes]]", error.trailing_metadata() or ()):
         try:
             if key == "google.rpc.retryinfo-bin":
                 info.ParseFromString(value)
@@ -102,6 +104,7 @@ class GrpcTransport:
         else:
             target = parts.netloc if parts.port else f"{parts.netloc}:80"
             self._channel = grpc.insecure_channel(target, options, compression)
+        self._export: grpc.UnaryUnaryMultiCallable[bytes, bytes]
         self._export = self._channel.unary_unary(_METHODS[endpoint.signal])
 
     def send(self, body: bytes) -> Reply:

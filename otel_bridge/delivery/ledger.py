@@ -9,7 +9,10 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import repeat
 from pathlib import Path
+
+import msgspec
 
 from otel_bridge.delivery.batch import Item
 from otel_bridge.delivery.files import private_folder
@@ -24,7 +27,8 @@ CREATE TABLE sent (
     id INTEGER, owner BLOB, acked INTEGER NOT NULL, run INTEGER NOT NULL, PRIMARY KEY (id, owner)
 ) WITHOUT ROWID;
 -- Ids are random, so a commit straight into sent would rewrite a page for each of them.
-CREATE TABLE journal (id INTEGER, owner BLOB, acked INTEGER, run INTEGER);
+-- They gather here first, as JSON lists.
+CREATE TABLE journal (ids TEXT, owner BLOB, acked INTEGER, run INTEGER);
 -- Two caches that spare unchanged files from being opened. They can always be emptied.
 CREATE TABLE labels (
     file INTEGER PRIMARY KEY, stamp INTEGER, source TEXT, keys BLOB, start INTEGER
@@ -33,8 +37,19 @@ CREATE TABLE done (grp INTEGER PRIMARY KEY, stamp INTEGER, since, until, clean I
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
-_FOLD_AT = 40_000
-_IDS_A_QUERY = 500
+_FOLD = """
+REPLACE INTO sent SELECT value, owner, acked, run FROM journal, json_each(ids)
+ORDER BY value, journal.rowid
+"""
+_OWNERS = """
+SELECT sent.id, owner FROM json_each(?) CROSS JOIN sent ON sent.id = value
+WHERE run >= ? AND acked >= ?
+"""
+_FOLD_AT = 50_000
+
+
+def _listed(ids: Sequence[int]) -> str:
+    return msgspec.json.encode(ids).decode()
 
 
 class _NewerError(sqlite3.DatabaseError):
@@ -137,13 +152,14 @@ class Ledger:
         # Ids taken in this run that are on their way, or in the journal.
         self._taken: dict[int, bytes] = {}
         self._journaled: list[int] = []
+        # Unknown until the old journal is folded in, which a run with nothing new never needs.
+        self._filled: bool | None = None
         with self._explaining():
             if scratch or path is None:
                 self._db = _scratch(None if resend else path, waiting)
             else:
                 self._db = _open(path, resend, waiting)
         try:
-            self._fold()
             self._run = int(self.get("run") or 0) + 1
         except LedgerError:
             self._db.close()
@@ -179,39 +195,39 @@ class Ledger:
     def owners(self, ids: Sequence[int], acked_only: bool = False) -> dict[int, bytes]:
         """The trace of each of these ids that is taken already."""
         with self._explaining():
+            if self._filled is None:
+                self._fold()
             found = {key: self._taken[key] for key in self._taken.keys() & ids}
-            for start in range(0, len(ids), _IDS_A_QUERY):
-                some = ids[start : start + _IDS_A_QUERY]
-                marks = ",".join("?" * len(some))
-                sql = (
-                    f"SELECT id, owner FROM sent WHERE id IN ({marks}) AND run >= ? AND acked >= ?"
-                )
-                found.update(self._db.execute(sql, (*some, self._first_run, acked_only)))
+            if self._filled:
+                found.update(self._db.execute(_OWNERS, (_listed(ids), self._first_run, acked_only)))
             return found
 
     def take(self, items: Iterable[Item]) -> None:
         """Note for this run only that these are on their way."""
         with self._lock:
-            self._taken.update({key: item.owner for item in items for key in item.ids})
+            for item in items:
+                self._taken.update(zip(item.ids, repeat(item.owner)))
 
-    def record(self, items: Iterable[Item], acked: bool, **meta: str) -> None:
+    def record(self, items: Sequence[Item], acked: bool, **meta: str) -> None:
         """Note for good that these are delivered, or safe on disk."""
-        rows = [(key, item.owner, acked, self._run) for item in items for key in item.ids]
+        rows = [(_listed(item.ids), item.owner, acked, self._run) for item in items if item.ids]
         with self._lock:
             with self.transaction() as db:
                 db.executemany("INSERT INTO journal VALUES (?, ?, ?, ?)", rows)
                 db.executemany(
                     "REPLACE INTO meta VALUES (?, ?)", [("run", self._run), *meta.items()]
                 )
-            self._journaled += [row[0] for row in rows]
+            for item in items:
+                self._journaled += item.ids
             if len(self._journaled) >= _FOLD_AT:
                 self._fold()
 
     def _fold(self) -> None:
         if self.query("SELECT 1 FROM journal LIMIT 1"):
             with self.transaction() as db:
-                db.execute("REPLACE INTO sent SELECT * FROM journal ORDER BY id, rowid")
+                db.execute(_FOLD)
                 db.execute("DELETE FROM journal")
+        self._filled = bool(self.query("SELECT 1 FROM sent LIMIT 1"))
         for key in self._journaled:
             self._taken.pop(key, None)
         self._journaled.clear()

@@ -22,7 +22,7 @@ from otel_bridge.errors import LedgerError
 from otel_bridge.inputs.files import describe
 
 IN_FLIGHT = 4
-_SEGMENT_BYTES = 16 * 2**20
+_SEGMENT_BYTES = 8 * 2**20
 _MAX_MESSAGES = 10
 
 
@@ -53,12 +53,14 @@ class Delivery:
 class Outlet:
     """Gathers items into batches bounded by bytes. By itself it sends nothing: a dry run."""
 
+    _THREADS = 1
+
     def __init__(self, signal: Signal, encoding: Encoding, place: str, ledger: Ledger) -> None:
         self.signal, self.encoding, self.ledger = signal, encoding, ledger
         self.delivery = Delivery(signal, place)
         self._items: list[Item] = []
         self._size = 0
-        self._threads = ThreadPoolExecutor(IN_FLIGHT)
+        self._threads = ThreadPoolExecutor(self._THREADS)
         self._pending: deque[Future[None]] = deque()
 
     @property
@@ -67,7 +69,8 @@ class Outlet:
         return not self.delivery.lost
 
     def _width(self) -> int:
-        return 1
+        """How many batches may be under way or queued."""
+        return IN_FLIGHT
 
     def _ship(self, batch: Batch) -> None:
         self.ledger.record(batch.items, acked=True)
@@ -75,14 +78,22 @@ class Outlet:
     def add(self, items: Sequence[Item]) -> None:
         self.ledger.take(items)
         for item in items:
-            # Eight bytes an id also bounds a batch of items that have no record.
-            size = len(item.record) + 8 * len(item.ids)
-            if not self._items or self._items[-1].envelope != item.envelope:
-                size += len(item.envelope.resource) + len(item.envelope.scope) + 32
-            if self._size + size > MAX_BYTES:
-                self._dispatch()
-            self._items.append(item)
-            self._size += size
+            self._add(item)
+
+    def _add(self, item: Item) -> None:
+        size = item.size
+        if size > MAX_BYTES and len(item.records) > 1:
+            first, second = item.split(len(item.records) // 2)
+            self._add(first)
+            if not item.paired:
+                # The ids go with the second part, and must not be noted before the first is safe.
+                self.flush()
+            self._add(second)
+            return
+        if self._size + size > MAX_BYTES:
+            self._dispatch()
+        self._items.append(item)
+        self._size += size
 
     def _dispatch(self) -> None:
         if self._items:
@@ -124,7 +135,7 @@ class FolderOutlet(Outlet):
 
     def _ship(self, batch: Batch) -> None:
         self._count += batch.records
-        self._written += [Item(item.envelope, b"", item.ids, item.owner) for item in batch.items]
+        self._written += [Item.of_ids(item.ids, item.owner) for item in batch.items]
         try:
             if batch.records and not self.delivery.failed:
                 self._segment = self._segment or Segment(self._folder, self.signal)
@@ -173,6 +184,8 @@ _HALTS = {
 
 class EndpointOutlet(Outlet):
     """Sends, and turns to the fallback once the endpoint has been given up on."""
+
+    _THREADS = IN_FLIGHT
 
     def __init__(
         self,

@@ -66,7 +66,7 @@ def _items(
                 if not (own and ours):
                     content = envelope.resource + data if own else b"%b%d" % (whole, number)
                     own = blake2b(content, digest_size=8).digest()
-                yield Item(envelope, text if as_json else data, (ledger_id(own),), owner)
+                yield Item(envelope, (text if as_json else data,), (ledger_id(own),), owner)
 
 
 def requests(file: LogFile, notes: Notes) -> Iterator[tuple[int, Signal, dict[str, Any]]]:

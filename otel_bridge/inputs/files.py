@@ -4,15 +4,14 @@ import codecs
 import io
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from pathlib import Path
 from typing import IO, NamedTuple, cast
 
 from otel_bridge.inputs.notes import Notes
 
 MAX_LINE_BYTES = 32 * 2**20
-_BUFFER_BYTES = 2**16
+_BUFFER_BYTES = 2**15
 
 
 class LogFile(NamedTuple):
@@ -82,25 +81,36 @@ def _wide_encoding(start: bytes) -> str | None:
 READ_ERRORS = (OSError, EOFError, zlib.error, UnicodeError)
 
 
-@contextmanager
-def open_utf8(path: str) -> Iterator[IO[bytes]]:
+_UNUSUAL_STARTS = (b"\x1f", b"\x28", b"\xef", b"\xfe", b"\xff")
+
+
+def open_utf8(path: str) -> AbstractContextManager[IO[bytes]]:
     """Open a file as UTF-8 bytes without a byte-order mark. Reading may raise READ_ERRORS."""
-    with ExitStack() as stack:
-        stream = cast(
-            "io.BufferedReader", stack.enter_context(Path(path).open("rb", _BUFFER_BYTES))
-        )
+    stream = cast("io.BufferedReader", io.BufferedReader(io.FileIO(path), _BUFFER_BYTES))
+    try:
+        start = stream.peek(4)[:4]
+    except OSError:
+        stream.close()
+        raise
+    return _unwrapped(stream) if start.startswith(_UNUSUAL_STARTS) or 0 in start else stream
+
+
+@contextmanager
+def _unwrapped(stream: io.BufferedReader) -> Iterator[IO[bytes]]:
+    with stream:
         start = stream.peek(4)[:4]
         if start.startswith(b"\x1f\x8b"):
             import gzip
 
-            stream = cast("io.BufferedReader", stack.enter_context(gzip.GzipFile(fileobj=stream)))
+            stream = _buffered(
+                iter(partial(gzip.GzipFile(fileobj=stream).read1, _BUFFER_BYTES), b"")
+            )
         elif start == b"\x28\xb5\x2f\xfd":
             stream = _buffered(_unzstd(stream))
         start = stream.peek(4)[:4]
         if encoding := _wide_encoding(start):
-            yield _buffered(_transcoded(stream, encoding))
-            return
-        if start.startswith(codecs.BOM_UTF8):
+            stream = _buffered(_transcoded(stream, encoding))
+        elif start.startswith(codecs.BOM_UTF8):
             stream.read(len(codecs.BOM_UTF8))
         yield stream
 

@@ -56,10 +56,10 @@ def _items(spans: Sequence[ReadableSpan], encoding: Encoding) -> Iterator[Item]:
                 to_json("traces", 0, bare.SerializeToString()),
                 to_json("traces", 1, inner.SerializeToString()),
             )
-            for span in scope.spans:
-                data = span.SerializeToString()
-                record = to_json("traces", 2, data) if encoding == "json" else data
-                yield Item(envelope, record, (), b"")
+            records = [span.SerializeToString() for span in scope.spans]
+            if encoding == "json":
+                records = [to_json("traces", 2, record) for record in records]
+            yield Item(envelope, records, (), b"", paired=False)
 
 
 def _encoded(spans: Sequence[ReadableSpan], encoding: Encoding) -> list[Item]:

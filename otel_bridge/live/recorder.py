@@ -15,7 +15,12 @@ from otel_bridge.model import MILLISECOND, Attributes, Content, Node, Usage
 from otel_bridge.sources.swarm.attributes import attributes_of
 from otel_bridge.translate.cost import cost
 from otel_bridge.translate.privacy import Privacy
-from otel_bridge.translate.spans import role_attributes, span_name, state_attributes
+from otel_bridge.translate.spans import (
+    role_attributes,
+    span_name,
+    state_attributes,
+    usage_attributes,
+)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -140,7 +145,7 @@ class Recorder:
             # The price list is slow to load, so it is left alone where nothing is recorded.
             with harmless():
                 node.cost = cost(model, usage, end) if span.is_recording() else None
-            span.set_attributes(state_attributes(node))
+            span.set_attributes(state_attributes(node) | usage_attributes(node))
             span.end(end)
             if node.cost is not None:
                 amounts["agentic.cost.total_usd"] = node.cost

@@ -4,9 +4,10 @@ A destination's ledger knows which trace has each id. What another trace has is 
 task; what the task's own trace has was sent before.
 """
 
-from collections import Counter
 from collections.abc import Mapping
 from copy import copy
+from struct import unpack
+from typing import NamedTuple
 
 from otel_bridge.delivery.batch import ledger_id
 from otel_bridge.inputs.notes import Notes
@@ -20,16 +21,32 @@ def key_id(key: str) -> int:
     return ledger_id(span_id(key))
 
 
-def ids_of(node: Node) -> tuple[int, ...]:
-    """The node's id, then one for each event, by which a late event is noticed."""
-    if not node.events:
-        return (ledger_id(node.id),)
-    seen: Counter[str] = Counter()
-    ids = [ledger_id(node.id)]
+def event_ids(node: Node) -> list[int]:
+    """An id for each event, by which a copied or late one is noticed."""
+    seen: dict[str, int] = {}
+    ids = []
     for event in node.events:
-        seen[event.name] += not event.key
+        if not event.key:
+            seen[event.name] = seen.get(event.name, 0) + 1
         ids.append(key_id(event.key or f"{node.key}#{event.name}#{seen[event.name]}"))
-    return tuple(ids)
+    return ids
+
+
+class Claims(NamedTuple):
+    """Nodes, with the ids under which a ledger knows them and their events."""
+
+    nodes: list[Node]
+    own: list[int]
+    events: list[int]
+
+    @classmethod
+    def of(cls, nodes: list[Node]) -> "Claims":
+        own = unpack(f">{len(nodes)}q", b"".join([node.id for node in nodes]))
+        return cls(nodes, list(own), [key for n in nodes if n.events for key in event_ids(n)])
+
+    @property
+    def ids(self) -> list[int]:
+        return self.own + self.events
 
 
 def cloned(task: Task) -> Task:

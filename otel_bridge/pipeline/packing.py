@@ -9,7 +9,7 @@ import msgspec
 from otel_bridge.delivery.batch import SCOPE, Encoding, Envelope, Item, Signal, ledger_id
 from otel_bridge.inputs.notes import Notes
 from otel_bridge.model import MILLISECOND, SECOND, Node, Task
-from otel_bridge.pipeline.claims import cloned, ids_of, key_id, narrow
+from otel_bridge.pipeline.claims import Claims, cloned, event_ids, key_id, narrow
 from otel_bridge.pipeline.discovery import Group
 from otel_bridge.pipeline.reading import Reader, Reading
 from otel_bridge.pipeline.summary import Figures
@@ -106,13 +106,13 @@ class Packer:
         packing.held += 1
         packing.due = min(due, packing.due or due)
         keys = [key_id(e.key) for node in task.root.walk() for e in node.events if e.key]
-        packing.reserved.append(Item(Envelope(b"", b""), b"", keys, b"held"))
+        packing.reserved.append(Item.of_ids(keys, b"held"))
         return True
 
     def _pack(self, task: Task, ledgers: Sequence[Owners], notes: Notes) -> Parcel:
         nodes = identify(task)
-        claims = {node: ids_of(node) for node in nodes}
-        ids = [key for own in claims.values() for key in own]
+        claims = Claims.of(nodes)
+        ids = claims.ids
         views = [ledger(ids) for ledger in ledgers]
         lanes = range(len(views))
         if not any(views) and len(set(ids)) == len(ids):
@@ -132,21 +132,22 @@ class Packer:
         self, lane: int, task: Task, taken: Mapping[int, bytes], ledger: Owners, notes: Notes
     ) -> tuple[Figures | None, list[Item]]:
         nodes = narrow(task, taken, notes)
-        claims = {node: ids_of(node) for node in nodes}
-        new = {node: ids for node, ids in claims.items() if ids[0] not in taken}
+        new = [node for node in nodes if ledger_id(node.id) not in taken]
         # A keyed event that is late stays free, for the log it came from to send.
         late = [
             key
-            for node in claims.keys() - new.keys()
-            for key, event in zip(claims[node][1:], node.events, strict=True)
+            for node in nodes
+            if node.events and ledger_id(node.id) in taken
+            for key, event in zip(event_ids(node), node.events, strict=True)
             if key not in taken and not event.key
         ]
         notes.skip("events logged after their span was sent", len(late))
-        items = [Item(Envelope(b"", b""), b"", late, task.trace_id)] if late else []
+        items = [Item.of_ids(late, task.trace_id)] if late else []
         if not new:
             return None, items
+        claims = Claims.of(new)
         prepare(task, nodes, self._privacy)
-        return Figures.of(task, list(new)), items + self._items(lane, task, new, ledger, notes)
+        return Figures.of(task, new), items + self._items(lane, task, claims, ledger, notes)
 
     def _envelope(self, service: str) -> Envelope:
         if service not in self._envelopes:
@@ -157,17 +158,20 @@ class Packer:
         return self._envelopes[service]
 
     def _items(
-        self, lane: int, task: Task, new: dict[Node, tuple[int, ...]], ledger: Owners, notes: Notes
+        self, lane: int, task: Task, new: Claims, ledger: Owners, notes: Notes
     ) -> list[Item]:
         signal, encoding = self._order.lanes[lane]
         envelope, trace = self._envelope(task.service), task.trace_id
         if signal == "traces":
-            spans = self._encoders[encoding].spans(task, new, notes)
-            return [Item(envelope, *pair, trace) for pair in zip(spans, new.values(), strict=True)]
+            spans = Item(
+                envelope, self._encoders[encoding].spans(task, new.nodes, notes), new.own, trace
+            )
+            # Events are noted first: after a crash between the two, their spans bring them along.
+            return [Item.of_ids(new.events, trace), spans] if new.events else [spans]
 
         from otel_bridge.translate import logs, metrics
 
-        nodes, ids = list(new), [key for own in new.values() for key in own]
+        nodes, ids = new.nodes, new.ids
         if task.undated or task.root.end > self._order.now + _FURTHEST_AHEAD:
             notes.skip(f"tasks with no date or a future one, from the {signal}")
             found = []
@@ -182,9 +186,7 @@ class Packer:
             from otel_bridge.delivery.convert import to_protobuf
 
             records = [to_protobuf(signal, 2, record) for record in records]
-        items = [Item(envelope, record, (), trace) for record in records]
-        # The ids ride on the last record, so they are noted only once all before it have gone.
-        return [*items[:-1], Item(envelope, records[-1] if records else b"", ids, trace)]
+        return [Item(envelope, records, ids, trace, paired=False)]
 
 
 def _free_tick(nodes: Sequence[Node], ledger: Owners) -> tuple[int, str, int]:

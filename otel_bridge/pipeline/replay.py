@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from otel_bridge.delivery.outlets import EndpointOutlet, Outlet
@@ -180,8 +181,8 @@ class Pass:
         """Deliver what a worker packed, unless the ledgers show that part of a task is not new."""
         fresh = [[True] * len(self._outlets) for _ in parcels]
         for lane, outlet in enumerate(self._outlets):
-            claims = [[key for item in p.lanes[lane] for key in item.ids] for p in parcels]
-            ids = [key for own in claims for key in own]
+            claims = [list(chain(*(item.ids for item in p.lanes[lane]))) for p in parcels]
+            ids = list(chain(*claims))
             if len(set(ids)) < len(ids):
                 return False
             taken = outlet.ledger.owners(ids)

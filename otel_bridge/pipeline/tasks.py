@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
-from otel_bridge.delivery.batch import Envelope, Item, ledger_id
+from otel_bridge.delivery.batch import Item, ledger_id
 from otel_bridge.delivery.ledger import Ledger
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.notes import Notes
 from otel_bridge.model import Task
-from otel_bridge.pipeline.claims import ids_of, narrow
+from otel_bridge.pipeline.claims import Claims, narrow
 from otel_bridge.pipeline.discovery import Group, grouped, label
 from otel_bridge.pipeline.reading import Reader, Reading, companions
 from otel_bridge.pipeline.replay import default_roots, own_folders
@@ -34,12 +34,11 @@ def prepared_tasks(groups: Sequence[Group], settings: Settings, notes: Notes) ->
             reading = Reading()
             for task in reader.tasks(group, reading):
                 nodes = identify(task)
-                owners = seen.owners([key for node in nodes for key in ids_of(node)])
+                owners = seen.owners(Claims.of(nodes).ids)
                 if ledger_id(task.root.id) in owners:
                     notes.skip("copies of tasks already read")
                 elif nodes := narrow(task, owners, notes):
-                    ids = [key for node in nodes for key in ids_of(node)]
-                    taken = [Item(Envelope(b"", b""), b"", ids, task.trace_id)]
+                    taken = [Item.of_ids(Claims.of(nodes).ids, task.trace_id)]
                     seen.take(taken)
                     seen.record(taken, acked=True)
                     prepare(task, nodes, privacy)

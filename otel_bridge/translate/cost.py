@@ -1,84 +1,57 @@
-"""Estimated cost of a model call, from the offline price list of genai-prices.
+"""Estimated cost of a model call.
 
-The library takes 0.2 ms a call, so it is asked for a model's rates and those are applied here.
+Loading genai-prices takes a fifth of a 200 MB replay. So past rates of Claude's models, which no
+longer change, come from an extract of it; later dates and other models ask the library.
 """
 
-from functools import lru_cache
-from typing import Any, NamedTuple
+import re
+from functools import cache, lru_cache
+from pathlib import Path
 
-from otel_bridge.inputs.times import to_datetime
+import msgspec
+
 from otel_bridge.model import SECOND, Usage
+from otel_bridge.translate.prices import Rates, listed_rates
 
+EXTRACT = Path(__file__).with_name("past_rates.json")
+# Stands for any release date at the end of a model's name.
+ANY_DATE = "-YYYYMMDD"
 # Prices change by date, and for some providers by the half hour.
 _PERIOD = 1800 * SECOND
 
 
-class Rates(NamedTuple):
-    """Dollars per million tokens, for prompts longer than `above`."""
-
-    above: int
-    uncached: float
-    cache_read: float
-    cache_write: float
-    cache_write_1h: float
-    output: float
+class Extract(msgspec.Struct):
+    source: str
+    until: int
+    # For each name, the rates from each time on, latest first.
+    models: dict[str, list[tuple[int, tuple[Rates, ...]]]]
 
 
-@lru_cache(maxsize=256)
-def _model_info(model: str) -> Any:
-    import genai_prices
-
-    # Gateways put their own prefix before the name.
-    for name in (model, model.rpartition("/")[2]):
-        try:
-            return genai_prices.calc_price(genai_prices.Usage(), name).model
-        except (LookupError, ValueError):
-            continue
-    return None
-
-
-def _rate(price: Any, above: int) -> float:
-    tiers = [tier.price for tier in getattr(price, "tiers", ()) if tier.start <= above]
-    return float(tiers[-1] if tiers else getattr(price, "base", price))
+@cache
+def _extract() -> Extract:
+    return msgspec.json.decode(EXTRACT.read_bytes(), type=Extract)
 
 
 @lru_cache(maxsize=1024)
-def _tiers(model: str, period: int) -> tuple[Rates, ...]:
-    info = _model_info(model)
-    if info is None:
-        return ()
-    listed = info.get_prices(to_datetime(period * _PERIOD))
-    uncached = listed.input_mtok or 0
-    write = _first(listed.cache_write_mtok, uncached)
-    prices = (
-        uncached,
-        _first(listed.cache_read_mtok, uncached),
-        write,
-        _first(listed.cache_write_1h_mtok, write),
-        listed.output_mtok or 0,
-    )
-    starts = {-1} | {tier.start for price in prices for tier in getattr(price, "tiers", ())}
-    return tuple(
-        Rates(above, *(_rate(price, above) for price in prices))
-        for above in sorted(starts, reverse=True)
-    )
-
-
-def _first(price: Any, otherwise: Any) -> Any:
-    return otherwise if price is None else price
+def _rates(model: str, period: int) -> tuple[Rates, ...]:
+    time, past = period * _PERIOD, _extract()
+    changes = past.models.get(model) or past.models.get(re.sub(r"-20\d{6}$", ANY_DATE, model))
+    if changes and time < past.until:
+        return next(rates for since, rates in changes if since <= time)
+    return listed_rates(model, time)
 
 
 def cost(model: str, usage: Usage, time: int) -> float | None:
     """Dollars at the prices of that time, or None for a model that is not listed."""
-    prompt = usage.input
-    for rates in _tiers(model, time // _PERIOD):
-        if prompt > rates.above:
+    prompt = usage.uncached + usage.cache_read + usage.cache_write
+    for above, uncached, read, write, write_1h, output in _rates(model, time // _PERIOD):
+        if prompt > above:
             per_million = (
-                usage.uncached * rates.uncached
-                + usage.cache_read * rates.cache_read
-                + (usage.cache_write - usage.cache_write_1h) * rates.cache_write
-                + usage.cache_write_1h * rates.cache_write_1h
-                + usage.output * rates.output
+                usage.uncached * uncached
+                + usage.cache_read * read
+                + (usage.cache_write - usage.cache_write_1h) * write
+                + usage.cache_write_1h * write_1h
+                + usage.output * output
             )
-            return round(per_million / 1e6, 10)
+            return round(per_million * 1e4) / 1e10
     return None

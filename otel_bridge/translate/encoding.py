@@ -5,14 +5,21 @@ Most attributes repeat from span to span, so each is encoded once and its bytes 
 
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import accumulate, starmap
 
 import msgspec
 
 from otel_bridge.inputs.notes import Notes
 from otel_bridge.model import Attributes, Event, Link, Node, Task, Value
 from otel_bridge.translate import ids
-from otel_bridge.translate.spans import role_attributes, span_name, state_attributes
+from otel_bridge.translate.spans import (
+    role_attributes,
+    span_name,
+    state_attributes,
+    usage_attributes,
+)
 from otel_bridge.wire import field, varint
 
 # Half of what a line of an OTLP file may hold.
@@ -20,6 +27,7 @@ MAX_SPAN_BYTES = 2**19
 _CACHED = 4096
 _CACHED_CHARS = 100
 _INTERNAL, _CLIENT = 1, 3
+_SESSION = ("session.id", "gen_ai.conversation.id")
 
 _json = msgspec.json.Encoder().encode
 
@@ -57,14 +65,23 @@ class _Span(msgspec.Struct, gc=False):
     task: Task
     node: Node
     parent: bytes
-    name: str
+    kind: "_Kind"
     end: int
-    attributes: Attributes
+    # Encoded already.
+    attributes: list[bytes]
     dropped_events: int = 0
 
     @property
     def events(self) -> list[Event]:
         return self.node.events[: len(self.node.events) - self.dropped_events]
+
+
+class _Kind(msgspec.Struct, gc=False):
+    """What spans with the same role, name and outcome share, encoded once."""
+
+    name: bytes
+    keys: set[str]
+    attributes: bytes
 
 
 def _stretched(nodes: Iterable[Node], parents: dict[Node, Node]) -> set[Node]:
@@ -83,8 +100,15 @@ def _stretched(nodes: Iterable[Node], parents: dict[Node, Node]) -> set[Node]:
 
 
 class SpanEncoder(ABC):
+    # What stands between two encoded attributes.
+    _SEPARATOR: bytes
+
     def __init__(self) -> None:
-        self._texts: dict[tuple[str, Value], bytes] = {}
+        self._known: dict[tuple[str, Value], bytes] = {}
+        self._kinds: dict[tuple[object, ...], _Kind] = {}
+
+    @abstractmethod
+    def _name(self, name: str) -> bytes: ...
 
     @abstractmethod
     def _attribute(self, key: str, value: Value) -> bytes: ...
@@ -93,57 +117,87 @@ class SpanEncoder(ABC):
     def _span(self, span: _Span) -> bytes: ...
 
     def _attributes(self, attributes: Attributes) -> list[bytes]:
-        texts, encoded = self._texts, []
+        known, encoded = self._known, []
         for pair in attributes.items():
+            # Other types are left out of the cache, where 1, 1.0 and True would be one key.
             if type(pair[1]) is not str:
                 encoded.append(self._attribute(*pair))
-            elif (known := texts.get(pair)) is not None:
-                encoded.append(known)
+            elif one := known.get(pair):
+                encoded.append(one)
             else:
-                encoded.append(self._attribute(*pair))
+                encoded.append(one := self._attribute(*pair))
                 if len(pair[1]) < _CACHED_CHARS:
-                    texts[pair] = encoded[-1]
+                    known[pair] = one
         return encoded
 
-    def spans(self, task: Task, nodes: Iterable[Node], notes: Notes) -> Iterator[bytes]:
+    def _kind(self, task: Task, node: Node) -> _Kind:
+        attributes = role_attributes(node.role, node.name, task.workflow) | state_attributes(node)
+        name = self._name(span_name(node.role, node.name, task.workflow))
+        return _Kind(name, set(attributes), self._SEPARATOR.join(self._attributes(attributes)))
+
+    def _usage(self, node: Node) -> list[bytes]:
+        return list(starmap(self._attribute, usage_attributes(node).items()))
+
+    def spans(self, task: Task, nodes: Iterable[Node], notes: Notes) -> list[bytes]:
         """Encode the given nodes of a task."""
-        if len(self._texts) > _CACHED:
-            self._texts.clear()
+        if len(self._known) > _CACHED:
+            self._known.clear()
+            self._kinds.clear()
         parents = {child: node for node in task.root.walk() for child in node.children}
         stretched = _stretched([task.root, *parents], parents)
-        session: Attributes = {}
-        if task.session:
-            session = {"session.id": task.session, "gen_ai.conversation.id": task.session}
+        session = self._attributes(dict.fromkeys(_SESSION, task.session) if task.session else {})
+        encoded = []
         for node in nodes:
-            name = span_name(node.role, node.name, task.workflow)
-            attributes = role_attributes(node.role, node.name, task.workflow)
-            attributes |= session
-            attributes |= node.attributes
-            attributes |= state_attributes(node)
+            alike = (node.role, node.name, task.workflow, node.outcome, node.error_type)
+            kind = self._kinds.get(key := (alike, node.estimated, node.incomplete))
+            if kind is None:
+                kind = self._kinds[key] = self._kind(task, node)
+            own = node.attributes
+            if not kind.keys.isdisjoint(own):
+                own = {name: value for name, value in own.items() if name not in kind.keys}
+            attributes = [kind.attributes, *self._attributes(own)]
+            if _SESSION[0] not in own and _SESSION[1] not in own:
+                attributes += session
+            if node.usage:
+                attributes += self._usage(node)
             parent = b"" if node is task.root else parents[node].id
-            span = _Span(task, node, parent, name, node.end + (node in stretched), attributes)
-            encoded = self._span(span)
-            yield encoded if len(encoded) <= MAX_SPAN_BYTES else self._shrunk(span, notes)
+            span = _Span(task, node, parent, kind, node.end + (node in stretched), attributes)
+            whole = self._span(span)
+            encoded.append(whole if len(whole) <= MAX_SPAN_BYTES else self._shrunk(span, notes))
+        return encoded
 
     def _shrunk(self, span: _Span, notes: Notes) -> bytes:
         """Leave out the longest attributes and the last events, until the span fits."""
-        attributes, span.attributes = span.attributes | {"otel_bridge.truncated": True}, {}
-        size = 0
-        for key, value in sorted(attributes.items(), key=lambda pair: len(_json(pair))):
-            size += len(self._attribute(key, value))
-            if size < MAX_SPAN_BYTES // 2:
-                span.attributes[key] = value
+        attributes = sorted(span.attributes, key=len)
+        sizes = accumulate(map(len, attributes))
+        kept = [
+            one for one, size in zip(attributes, sizes, strict=True) if size < MAX_SPAN_BYTES // 2
+        ]
+        mark = self._attribute("otel_bridge.truncated", True)
+        span.attributes = list(dict.fromkeys([*kept, mark]))
         while len(encoded := self._span(span)) > MAX_SPAN_BYTES and span.events:
             span.dropped_events += len(span.events) // 4 + 1
-        lost = span.dropped_events + len(attributes) - len(span.attributes)
+        lost = span.dropped_events + len(attributes) - len(kept)
         notes.skip("events and attributes of spans over 512 KiB", lost)
         return encoded
 
 
+@lru_cache(maxsize=_CACHED)
+def _json_integer(key: str) -> bytes:
+    return b'{"key":' + _json(key).replace(b"%", b"%%") + b',"value":{"intValue":"%d"}}'
+
+
 class JsonEncoder(SpanEncoder):
+    _SEPARATOR = b","
+
+    def _name(self, name: str) -> bytes:
+        return _json(name)
+
     def _attribute(self, key: str, value: Value) -> bytes:
         if type(value) is int:
-            return b'{"key":%b,"value":{"intValue":"%d"}}' % (_json(key), value)
+            return _json_integer(key) % value
+        if type(value) is str:
+            return _json({"key": key, "value": {"stringValue": value}})
         return _json({"key": key, "value": any_value(value)})
 
     def _list(self, attributes: Attributes) -> bytes:
@@ -175,11 +229,11 @@ class JsonEncoder(SpanEncoder):
         ) % (
             task.trace_id.hex().encode(),
             node.id.hex().encode(),
-            _json(span.name),
+            span.kind.name,
             _CLIENT if node.role == "model_call" else _INTERNAL,
             node.start,
             span.end,
-            self._list(span.attributes),
+            b",".join(span.attributes),
             rest,
         )
 
@@ -199,8 +253,18 @@ def _any_value_message(value: Value) -> bytes:
     return field(5, b"".join(field(1, _any_value_message(item)) for item in value))
 
 
+@lru_cache(maxsize=_CACHED)
+def _key_field(key: str) -> bytes:
+    return field(1, key.encode())
+
+
 def _key_value(number: int, key: str, value: Value) -> bytes:
-    return field(number, field(1, key.encode()) + field(2, _any_value_message(value)))
+    name, content = _key_field(key), _any_value_message(value)
+    size = len(name) + len(content) + 2
+    if size < 128:
+        # Nearly all are this short, and then each length is one byte.
+        return b"%c%c%b\x12%c%b" % (number << 3 | 2, size, name, len(content), content)
+    return field(number, name + field(2, content))
 
 
 def _key_value_list(number: int, attributes: Attributes) -> bytes:
@@ -209,6 +273,11 @@ def _key_value_list(number: int, attributes: Attributes) -> bytes:
 
 class ProtobufEncoder(SpanEncoder):
     """Field numbers are those of Span in opentelemetry/proto/trace/v1/trace.proto."""
+
+    _SEPARATOR = b""
+
+    def _name(self, name: str) -> bytes:
+        return field(5, name.encode())
 
     def _attribute(self, key: str, value: Value) -> bytes:
         return _key_value(9, key, value)
@@ -219,9 +288,9 @@ class ProtobufEncoder(SpanEncoder):
         parts = [
             b"\x0a\x10%b\x12\x08%b" % (task.trace_id, node.id),
             parent and b"\x22\x08" + parent,
-            field(5, span.name.encode()),
+            span.kind.name,
             _kind_and_times(0x30, kind, 0x39, node.start, 0x41, span.end),
-            *self._attributes(span.attributes),
+            *span.attributes,
         ]
         for event in span.events:
             opening = _fixed64(0x09, event.time) + field(2, event.name.encode())

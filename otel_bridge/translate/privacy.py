@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from otel_bridge.model import Attributes, Content, Value
 from otel_bridge.translate.attributes import declared
-from otel_bridge.translate.secrets import mask
+from otel_bridge.translate.secrets import is_plain_id, mask
 
 MAX_TEXT_CHARS = 8192
 MAX_NAME_CHARS = 256
@@ -51,7 +51,7 @@ class Privacy:
         return text
 
     def _name(self, text: str) -> str:
-        return self._text(text)[:MAX_NAME_CHARS]
+        return (text if is_plain_id(text) else self._text(text))[:MAX_NAME_CHARS]
 
     def _limit(self, key: str) -> int:
         """How much of an attribute's text may leave: 0 for none of the attribute."""
@@ -78,6 +78,10 @@ class Privacy:
                 continue
             if type(value) is str and len(value) <= MAX_NAME_CHARS:
                 kept[key] = self.name(value)
+            elif type(value) is int and -_INT64 <= value < _INT64:
+                kept[key] = value
+            elif type(value) is list and len(value) == 1 and len(value[0]) <= MAX_NAME_CHARS:
+                kept[key] = [self.name(value[0])]
             else:
                 kept[key] = self._other(value, limit, kept)
         return kept

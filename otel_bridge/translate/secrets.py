@@ -39,7 +39,9 @@ _LABELLED = re.compile(
     re.IGNORECASE,
 )
 # Ids are most of what gets masked, and these can be cleared at a glance.
-_PLAIN_ID = re.compile(r"(?:msg|req|toolu|call)_(?:vrtx_|bdrk_)?[A-Za-z0-9]+|[0-9a-f-]+")
+is_plain_id = re.compile(
+    r"(?:msg|req|toolu|call)_(?:vrtx_|bdrk_)?[A-Za-z0-9]+|[0-9a-f-]+"
+).fullmatch
 
 
 def _keep_label(match: re.Match[str]) -> str:
@@ -48,6 +50,4 @@ def _keep_label(match: re.Match[str]) -> str:
 
 def mask(text: str) -> str:
     """Replace each known secret with MASK."""
-    if _PLAIN_ID.fullmatch(text):
-        return text
     return _LABELLED.sub(_keep_label, _SHAPES.sub(MASK, text))

@@ -34,7 +34,7 @@ def role_attributes(role: str, name: str, workflow: bool = False) -> Attributes:
 
 
 def state_attributes(node: Node) -> Attributes:
-    """The attributes for a node's outcome, guesses and usage."""
+    """The attributes for a node's outcome and guesses."""
     attributes: Attributes = {"agentic.outcome": node.outcome}
     if node.outcome == "failed":
         attributes["error.type"] = node.error_type or "_OTHER"
@@ -42,6 +42,12 @@ def state_attributes(node: Node) -> Attributes:
         attributes["otel_bridge.time.estimated"] = True
     if node.incomplete:
         attributes["otel_bridge.incomplete"] = True
+    return attributes
+
+
+def usage_attributes(node: Node) -> Attributes:
+    """The attributes for a model call's tokens and cost."""
+    attributes: Attributes = {}
     if usage := node.usage:
         attributes["gen_ai.usage.input_tokens"] = usage.input
         attributes["gen_ai.usage.cache_read.input_tokens"] = usage.cache_read

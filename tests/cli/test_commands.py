@@ -108,15 +108,14 @@ def test_bad_record(logs):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (b'{"a":"' + b"x" * 5000 + b'"}', "line is longer"),
-        (b'{"a":' + b"[" * 3000, "nested more than"),
+        (lambda: b'{"type":"a","b":"' + b"x" * files.MAX_LINE_BYTES + b'"}', "line is longer"),
+        (lambda: b'{"a":' + b"[" * 100_000, "nested more than"),
     ],
 )
-def test_limits(logs, monkeypatch, line, cause):
+def test_limits(logs, line, cause):
     """A line past one is refused, and the rest of the file is read."""
-    monkeypatch.setattr(files, "MAX_LINE_BYTES", 4096)
     path = Transcript().turn().save(logs)
-    path.write_bytes(path.read_bytes().replace(b"\n", b"\n" + line + b"\n", 1))
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\n" + line() + b"\n", 1))
 
     run = replayed(logs)
 

@@ -1,4 +1,5 @@
 import gzip
+import io
 import shutil
 import sqlite3
 import subprocess
@@ -24,16 +25,17 @@ def test_unchanged_files_are_not_opened(logs, replay, receiver, monkeypatch):
     history(logs)
     (logs / "notes.txt").write_text("not a log")
     replay(receiver.url)
-    opened, real_open = [], Path.open
-    monkeypatch.setattr(
-        Path, "open", lambda path, *a, **k: opened.append(path) or real_open(path, *a, **k)
-    )
+    opened, real_open = [], io.FileIO
+    monkeypatch.setattr(io, "FileIO", lambda path: opened.append(path) or real_open(path))
 
     result = replay(receiver.url)
 
     assert (result.exit_code, result.summary["unchanged_files"]) == (0, 3)
     assert len(receiver.requests) == 1
-    assert not [path for path in opened if path.is_relative_to(logs)]
+    assert opened == []
+    changed = Transcript("s1").turn().save(logs)
+    replay(receiver.url)
+    assert set(opened) == {str(changed)}
 
 
 def rotate(path):

@@ -3,8 +3,10 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from io import BytesIO
 from itertools import islice, takewhile
 from pathlib import PurePath
 from typing import NamedTuple
@@ -16,7 +18,7 @@ from otel_bridge.inputs.jsonl import parse_typed
 from otel_bridge.inputs.jsonl import records as json_records
 from otel_bridge.inputs.notes import Notes
 from otel_bridge.sources.base import Label
-from otel_bridge.sources.claude_code.records import conform, decode, nanoseconds, records
+from otel_bridge.sources.claude_code.records import Record, conform, decode, nanoseconds, records
 
 _SUFFIXES = re.compile(r"(\.meta)?(\.jsonl?)?(\.gz|\.zst)?$")
 _MARKS = re.compile(rb'"(sessionid|session_id|leafuuid|messageid|uuid|message)"', re.IGNORECASE)
@@ -41,6 +43,7 @@ class Sidecar(NamedTuple):
     call_id: str | None = None
 
 
+@lru_cache(maxsize=64)
 def _stem(file: LogFile) -> str:
     folder, separator, name = file.path.rpartition(os.sep)
     return folder + separator + _SUFFIXES.sub("", name, count=1)
@@ -59,13 +62,21 @@ def workflow_of(file: LogFile) -> str | None:
     return next((part for part in PurePath(file.path).parts[-3:-1] if part.startswith("wf_")), None)
 
 
-def opening(file: LogFile) -> Opening:
+def _first_records(file: LogFile, head: bytes) -> Iterator[Record]:
+    """The opening that was read already is nearly always enough, and clean."""
+    with suppress(ValueError, RecursionError):
+        for line in takewhile(lambda line: line.endswith(b"\n"), BytesIO(head)):
+            yield decode(line)
     notes = Notes()
     source = takewhile(lambda _: notes.unreadable < _OPENING_FAULTS, lines(file, notes))
+    for _, record in parse_typed(file.name, source, notes, decode, partial(conform, notes=notes)):
+        yield record
+
+
+def opening(file: LogFile, head: bytes = b"") -> Opening:
     found = Opening()
     strangers = 0
-    parsed = parse_typed(file.name, source, notes, decode, partial(conform, notes=notes))
-    for _, record in islice(parsed, _OPENING_RECORDS):
+    for record in islice(_first_records(file, head), _OPENING_RECORDS):
         talk = record.type in ("user", "assistant") and record.message is not None
         # A copied caveat can open unrelated sessions, days after its own time.
         if talk and not record.is_meta:
@@ -81,7 +92,7 @@ def recognise(head: Head) -> Label | None:
     stem = _stem(head.file)
     if is_sidecar(head.file):
         return Label((stem,)) if any("agentType" in found for found in head.records) else None
-    first = opening(head.file) if _MARKS.search(head.data) else Opening()
+    first = opening(head.file, head.data) if _MARKS.search(head.data) else Opening()
     if not first.is_transcript:
         return None
     # A file can alternate between two session ids, so its place counts as well as its records.
@@ -105,7 +116,7 @@ def originals_first(files: Sequence[LogFile]) -> list[LogFile]:
     openings = {file: opening(file) for file in files}
     starts = Counter(first.uuid for first in openings.values())
     copies = {
-        file: [(r.uuid, nanoseconds(r) or 0) for _, r in records(file, Notes()) if r.uuid]
+        file: [(r.uuid, nanoseconds(r) or 0) for r in records(file, Notes()) if r.uuid]
         for file, first in openings.items()
         if first.uuid and starts[first.uuid] > 1
     }

@@ -48,19 +48,15 @@ class Reader:
         self.subagents.file = file
         own_agent = agent_id_of(file)
         time = 0
-        for line, record in records(file, self._notes):
-            talk = record.type in ("user", "assistant")
+        for record in records(file, self._notes):
             if record.timestamp:
-                time = nanoseconds(record) or time
-            elif talk:
+                time = round(record.timestamp.timestamp() * 1e6) * 1000
+            elif record.message:
                 time = time or opening(file).start or UNDATED
                 self._notes.remark("Transcript records with no time took a neighbour's.")
-            if own_agent and record.is_sidechain is not False:
-                record.agent_id = record.agent_id or own_agent
-            if talk and record.message is None:
-                self._notes.bad(file.name, line, f"the {record.type} record has no message")
-            else:
-                self._take(record, time)
+            if own_agent and not record.agent_id and record.is_sidechain is not False:
+                record.agent_id = own_agent
+            self._take(record, time)
         self.turns.end_file(torn=file.name in self._notes.torn)
         self._asides.end_file()
 

@@ -3,21 +3,20 @@
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cache, partial
+from itertools import islice
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta, Raw, Struct, field
 
 from otel_bridge.inputs.fields import fold, to_integer
-from otel_bridge.inputs.files import LogFile
+from otel_bridge.inputs.files import MAX_LINE_BYTES, READ_ERRORS, LogFile, open_utf8
 from otel_bridge.inputs.jsonl import Object, typed_records
 from otel_bridge.inputs.notes import Notes
 from otel_bridge.inputs.times import parse_time, to_datetime
 
 T = TypeVar("T")
 Count = Annotated[int, Meta(ge=0, le=10**12)]
-# Other letter case fails this, and so takes the tolerant path.
-Word = Annotated[str, Meta(pattern="^[^A-Z]")]
 _ABSENT = Raw(b"null")
 
 
@@ -75,7 +74,7 @@ class Detail(Struct, gc=False, rename="camel"):
 
 
 class Record(Struct, gc=False, rename="camel"):
-    type: Word
+    type: str
     timestamp: Annotated[datetime, Meta(tz=True)] | None = None
     uuid: str | None = None
     parent_uuid: str | None = None
@@ -235,15 +234,53 @@ def conform(found: Object, notes: Notes) -> Record:
         record = _respelled(found, "type" not in found, notes)
         # The one name that is spelled differently on a record and on a block.
         record["toolUseID"] = record.get("tool_use_id")
-        return _lax(msgspec.json.encode(record))
+        conformed = _lax(msgspec.json.encode(record))
     except ValueError:
-        if kind.lower() in _READ_TYPES:
+        if kind.strip().lower() in _READ_TYPES:
             raise
         return Record(kind.lower())
+    if conformed.message is None and conformed.type in _TALK:
+        raise ValueError(f"the {conformed.type} record has no message")
+    return conformed
 
 
-decode = _decoder(Record).decode
+_TALK = ("user", "assistant")
+_BLOCK_BYTES = 2**20
 
 
-def records(file: LogFile, notes: Notes) -> Iterator[tuple[int, Record]]:
-    return typed_records(file, notes, decode, partial(conform, notes=notes))
+def _are_plain(found: list[Record]) -> bool:
+    """Each type is in lower case, and each record that should have a message has one."""
+    bare = {record.type for record in found if record.message is None}
+    return bare.isdisjoint(_TALK) and all(map(str.islower, {record.type for record in found}))
+
+
+def decode(line: bytes) -> Record:
+    """The record on a clean line. Raises ValueError for what needs `conform`."""
+    record: Record = _decoder(Record).decode(line)
+    if not record.type.islower() or (record.message is None and record.type in _TALK):
+        raise ValueError
+    return record
+
+
+def _clean_blocks(file: LogFile) -> Iterator[list[Record]]:
+    """Decode many lines a call. Raises at the first block that needs a closer look."""
+    with open_utf8(file.path) as stream:
+        while block := stream.read(_BLOCK_BYTES):
+            if not block.endswith(b"\n"):
+                block += stream.readline(MAX_LINE_BYTES - _BLOCK_BYTES)
+            found = _decoder(Record).decode_lines(block)
+            if not _are_plain(found):
+                raise ValueError
+            yield found
+
+
+def records(file: LogFile, notes: Notes) -> Iterator[Record]:
+    done = 0
+    try:
+        for block in _clean_blocks(file):
+            done += len(block)
+            yield from block
+    except (ValueError, RecursionError, *READ_ERRORS):
+        # Line by line, the file gives the same records up to here, and can name what is wrong.
+        careful = typed_records(file, notes, decode, partial(conform, notes=notes))
+        yield from (record for _, record in islice(careful, done, None))

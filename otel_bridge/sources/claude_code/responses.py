@@ -25,7 +25,7 @@ class Responses:
         self._tools, self._notes, self._full = tools, notes, full_content
         self.by_id: dict[str, tuple[Node, Thread]] = {}
         self._advice: dict[str, Node] = {}
-        self._lines: set[object] = set()
+        self._lines: set[int] = set()
 
     def begin(self, response_id: str, record: Record, thread: Thread, time: int) -> Node:
         model = (record.message and record.message.model) or "unknown"
@@ -49,8 +49,10 @@ class Responses:
         self, node: Node, record: Record, message: Message, thread: Thread, time: int
     ) -> None:
         """Take in one line of a response. Doing so twice changes nothing."""
-        line = (record.uuid, time, message.usage and message.usage.output_tokens)
-        if record.uuid and line in self._lines:
+        tokens = message.usage
+        # Only a hash is kept, as a huge session has hundreds of thousands of lines.
+        line = hash((record.uuid, time, tokens and tokens.output_tokens))
+        if line in self._lines and record.uuid:
             self._notes.skip(COPIES)
             return
         self._lines.add(line)
@@ -62,7 +64,7 @@ class Responses:
         attributes = node.attributes
         if message.stop_reason:
             attributes["gen_ai.response.finish_reasons"] = [message.stop_reason]
-        if tokens := message.usage:
+        if tokens:
             # Later lines count more output; a shorter copy of the file must not undo that.
             if node.usage is None or (tokens.output_tokens or 0) >= node.usage.output:
                 node.usage = _usage(tokens)

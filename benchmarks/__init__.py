@@ -1,0 +1,1 @@
+"""Speed and memory, against a bare loop and other tools. Run: python -m benchmarks --help"""
