@@ -1,5 +1,7 @@
 """The errors that reach a caller. Bad logs and failed deliveries are in the summary instead."""
 
+INTERNAL_ERROR = "internal error"
+
 
 class BridgeError(Exception):
     """Raised when a run cannot go on. The message says why, and what to do."""
@@ -11,3 +13,14 @@ class SettingsError(BridgeError, ValueError):
 
 class LedgerError(BridgeError):
     """Raised when a ledger is damaged, is from a newer version, or cannot be written."""
+
+
+def internal_error(error: Exception) -> str:
+    """Name a fault of ours by its place, as its text could quote a log."""
+    from pathlib import Path
+    from traceback import extract_tb
+
+    frame = extract_tb(error.__traceback__)[-1]
+    return (
+        f"{INTERNAL_ERROR} ({type(error).__name__} at {Path(frame.filename).name}:{frame.lineno})"
+    )

@@ -11,7 +11,7 @@ from genai_prices.data import providers
 
 from otel_bridge.inputs.times import nanoseconds
 from otel_bridge.model import SECOND
-from otel_bridge.translate.cost import ANY_DATE, EXTRACT, Extract
+from otel_bridge.translate.cost import ANY_DAY, EXTRACT, Extract
 from otel_bridge.translate.prices import listed_rates, listing
 
 _DAY = 86_400 * SECOND
@@ -36,8 +36,9 @@ def main() -> None:
     anthropic = next(provider for provider in providers if provider.id == "anthropic")
     models = {}
     for name in sorted({name for model in anthropic.models for name in _names(model.match)}):
-        for key, asked in ((name, name), (name + ANY_DATE, f"{name}-20000101")):
-            if (entry := listing(asked)) and asked.count("-20") < 2:
+        years = () if "-20" in name else range(2024, datetime.now(UTC).year + 1)
+        for key in (name, *(f"{name}-{year}{ANY_DAY}" for year in years)):
+            if entry := listing(asked := key.replace(ANY_DAY, "0101")):
                 models[key] = [(since, listed_rates(asked, since)) for since in _changes(entry)]
     source = f"genai-prices {genai_prices.__version__}, by Pydantic, MIT licence"
     text = msgspec.json.encode(Extract(source, time.time_ns() // _DAY * _DAY, models))

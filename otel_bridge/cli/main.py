@@ -66,4 +66,12 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    app(list(map(_as_path, sys.argv[1:])))
+    arguments = list(map(_as_path, sys.argv[1:]))
+    # Typer builds every command's options before it looks at the arguments.
+    if named := [one for one in app.registered_commands if [one.name] == arguments[:1]]:
+        app.registered_commands, app.registered_groups = named, []
+    try:
+        app(arguments)
+    finally:
+        # Spares the exit a last collection of everything.
+        gc.freeze()

@@ -60,6 +60,7 @@ class _Logs:
 
     def tasks(self) -> Iterator["Task"]:
         """Raises BridgeError at the end if there was nothing to read."""
+        from otel_bridge.pipeline.reading import OUTSIDE_DATES
         from otel_bridge.pipeline.tasks import find_groups, prepared_tasks
 
         groups = find_groups(self.roots, self.settings, self.notes)
@@ -68,7 +69,7 @@ class _Logs:
             found = True
             yield task
         # Sound logs with no task, or none between the dates, are an empty answer and no fault.
-        found |= any("--since" in reason for reason in self.notes.skipped)
+        found |= OUTSIDE_DATES in self.notes.skipped
         if not found and (not groups or self.notes.unreadable):
             raise BridgeError(
                 "no readable logs were found; otel-bridge doctor shows where it looks"
@@ -101,7 +102,7 @@ class _Logs:
 @contextmanager
 def _reading(paths: list[str] | None, flags: Mapping[str, Any]) -> Iterator[_Logs]:
     """Whatever happens inside, unreadable records are named and the exit code says how it went."""
-    from otel_bridge.pipeline.reading import INTERNAL_ERROR
+    from otel_bridge.errors import INTERNAL_ERROR
     from otel_bridge.pipeline.walk import given_files
 
     logs = _Logs(flags)

@@ -45,7 +45,7 @@ _OWNERS = """
 SELECT sent.id, owner FROM json_each(?) CROSS JOIN sent ON sent.id = value
 WHERE run >= ? AND acked >= ?
 """
-_FOLD_AT = 50_000
+_FOLD_AT = 40_000
 
 
 def _listed(ids: Sequence[int]) -> str:
@@ -63,6 +63,8 @@ def _set_up(db: sqlite3.Connection) -> None:
     db.execute("PRAGMA journal_mode = WAL")
     # A power cut may then lose the last commits, which only means sending those again.
     db.execute("PRAGMA synchronous = NORMAL")
+    # Random ids get little from a larger cache, and the system has the file cached anyway.
+    db.execute("PRAGMA cache_size = -500")
     if version == 0:
         db.executescript(_SCHEMA)
 
@@ -231,6 +233,8 @@ class Ledger:
         for key in self._journaled:
             self._taken.pop(key, None)
         self._journaled.clear()
+        # A dict does not shrink when it is emptied.
+        self._taken = dict(self._taken)
 
     def close(self) -> None:
         # The journal is as durable as sent, and the next run folds it in.

@@ -145,7 +145,8 @@ class Recorder:
             # The price list is slow to load, so it is left alone where nothing is recorded.
             with harmless():
                 node.cost = cost(model, usage, end) if span.is_recording() else None
-            span.set_attributes(state_attributes(node) | usage_attributes(node))
+            span.set_attributes(state_attributes(node))
+            span.set_attributes(usage_attributes(node))
             span.end(end)
             if node.cost is not None:
                 amounts["agentic.cost.total_usd"] = node.cost

@@ -1,9 +1,11 @@
 """Recognises files, and gathers those that must be read together into groups."""
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
+from otel_bridge.errors import internal_error
 from otel_bridge.inputs.files import READ_ERRORS, LogFile, describe
 from otel_bridge.inputs.head import Head
 from otel_bridge.inputs.notes import Notes
@@ -11,6 +13,7 @@ from otel_bridge.pipeline.walk import Found, number
 from otel_bridge.sources import NAMES, source
 
 NOT_A_LOG = ""
+_KEY_PARTS = 16
 
 
 class Labelled(NamedTuple):
@@ -26,6 +29,7 @@ class Group(NamedTuple):
     files: tuple[LogFile, ...]
     size: int
     stamp: int
+    order: int
 
     @property
     def id(self) -> int:
@@ -38,36 +42,79 @@ def label(file: LogFile) -> Labelled | str:
         head = Head(file)
     except READ_ERRORS as error:
         return f"cannot be read: {describe(error)}"
-    for name in NAMES:
-        if found := source(name).recognise(head):
+    for name in NAMES if head.data else ():
+        try:
+            found = source(name).recognise(head)
+        except Exception as error:
+            return f"{internal_error(error)}; this file was not read"
+        if found:
             keys = array("q", [number(f"{name} {key}") for key in found.keys])
             return Labelled(name, keys.tobytes(), min(max(found.start, 0), 2**63 - 1))
     return Labelled(NOT_A_LOG)
+
+
+class _Logs:
+    """The recognised files, in arrays: a heavy user has a hundred thousand of them."""
+
+    def __init__(self) -> None:
+        self._files: list[LogFile] = []
+        # For each file: its source's rank, start, first key, size and stamp.
+        self._facts = array("q")
+        # Each key with the file that has it, dealt into parts that are joined one at a time.
+        self._keys = [array("q") for _ in range(_KEY_PARTS)]
+
+    def add(self, found: Found, kind: Labelled) -> None:
+        keys = array("q", kind.keys)
+        for key in keys:
+            self._keys[key % _KEY_PARTS].extend((key, len(self._files)))
+        first = keys[0] if keys else 0
+        self._facts.extend((NAMES.index(kind.source), kind.start, first, found.size, found.stamp))
+        self._files.append(found.file)
+
+    def _leaders(self) -> Iterator[int]:
+        """For each file, the one that stands for its group."""
+        leaders = array("q", range(len(self._files)))
+
+        def leader(index: int) -> int:
+            while leaders[index] != index:
+                leaders[index] = leaders[leaders[index]]
+                index = leaders[index]
+            return index
+
+        for part in self._keys:
+            holders: dict[int, int] = {}
+            for key, index in zip(part[::2], part[1::2], strict=True):
+                if (holder := holders.setdefault(key, index)) != index:
+                    leaders[leader(index)] = leader(holder)
+        return map(leader, range(len(leaders)))
+
+    def _group(self, members: Iterable[int]) -> Group:
+        indexes = sorted(members, key=self._files.__getitem__)
+        files = tuple(self._files[index] for index in indexes)
+        facts = (self._facts[5 * index : 5 * index + 5] for index in indexes)
+        ranks, starts, keys, sizes, stamps = zip(*facts, strict=True)
+        stamp = number(f"{[file.path for file in files]} {stamps}")
+        # One number, in place of a tuple for each group: source, then start, then identity.
+        order = ranks[0] << 128 | min(filter(None, starts), default=0) << 64 | min(keys) + 2**63
+        return Group(NAMES[ranks[0]], files, sum(sizes), stamp, order)
+
+    def groups(self) -> list[Group]:
+        leaders = array("q", self._leaders())
+        indexes = array("q", sorted(range(len(leaders)), key=leaders.__getitem__))
+        groups = [self._group(members) for _, members in groupby(indexes, leaders.__getitem__)]
+        return sorted(groups, key=lambda group: group.order)
 
 
 def grouped(
     labelled: Iterable[tuple[Found, Labelled | str]], sources: Sequence[str], notes: Notes
 ) -> list[Group]:
     """Join files that share a key, directly or through others. Groups come in reading order."""
-    logs: list[tuple[Found, Labelled]] = []
-    leaders: list[int] = []
-    holders: dict[int, int] = {}
-
-    def leader(index: int) -> int:
-        while leaders[index] != index:
-            leaders[index] = leaders[leaders[index]]
-            index = leaders[index]
-        return index
-
+    logs = _Logs()
     for found, kind in labelled:
         if isinstance(kind, str):
             notes.bad(found.file.name, 0, kind)
         elif kind.source in sources:
-            index = len(logs)
-            logs.append((found, kind))
-            leaders.append(index)
-            for key in array("q", kind.keys):
-                leaders[leader(index)] = leader(holders.setdefault(key, index))
+            logs.add(found, kind)
         elif kind.source != NOT_A_LOG:
             notes.skip("files of sources left out by --source")
         elif not found.size:
@@ -76,20 +123,4 @@ def grouped(
             notes.bad(found.file.name, 0, "not in any log format that otel-bridge reads")
         else:
             notes.skip("files that are not logs")
-    holders.clear()
-    members: dict[int, list[tuple[Found, Labelled]]] = {}
-    for index, log in enumerate(logs):
-        members.setdefault(leader(index), []).append(log)
-    return [_group(logs) for logs in sorted(members.values(), key=_order)]
-
-
-def _order(logs: list[tuple[Found, Labelled]]) -> tuple[int, int, bytes]:
-    start = min((kind.start for _, kind in logs if kind.start), default=0)
-    return NAMES.index(logs[0][1].source), start, min(kind.keys for _, kind in logs)
-
-
-def _group(logs: list[tuple[Found, Labelled]]) -> Group:
-    files = sorted(found for found, _ in logs)
-    stamp = number(" ".join(f"{found.file.path} {found.stamp}" for found in files))
-    size = sum(found.size for found in files)
-    return Group(logs[0][1].source, tuple(found.file for found in files), size, stamp)
+    return logs.groups()

@@ -11,6 +11,10 @@ from otel_bridge.settings import Selection
 _ALWAYS = 2**63 - 1
 
 
+def is_blank(ledger: Ledger) -> bool:
+    return not ledger.query("SELECT 1 FROM labels UNION ALL SELECT 1 FROM done LIMIT 1")
+
+
 def known_label(ledger: Ledger, found: Found) -> Labelled | None:
     sql = "SELECT source, keys, start FROM labels WHERE file = ? AND stamp = ?"
     rows = ledger.query(sql, number(found.file.path), found.stamp)

@@ -80,15 +80,7 @@ class Packer:
     ) -> Iterator[Parcel]:
         """Pack each finished task. Without ledgers, all of it is taken to be new."""
         ledgers = ledgers or [_nothing_taken] * len(self._order.lanes)
-        tasks = self._reader.tasks(group, packing)
-        while True:
-            try:
-                task = next(tasks, None)
-            except Exception as error:
-                packing.crash(group, error)
-                return
-            if task is None:
-                break
+        for task in self._reader.tasks(group, packing):
             if not self._held(task, packing):
                 yield self._pack(task, ledgers, packing.notes)
         if not packing.held:

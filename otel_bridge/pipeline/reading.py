@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
-from traceback import extract_tb
 
+from otel_bridge.errors import internal_error
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.notes import Notes
 from otel_bridge.model import Node, Task
@@ -14,7 +13,7 @@ from otel_bridge.settings import Selection
 from otel_bridge.sources import ANNOTATING, annotating, source
 from otel_bridge.sources.base import Context
 
-INTERNAL_ERROR = "internal error"
+OUTSIDE_DATES = "tasks outside --since and --until"
 
 
 @dataclass(slots=True)
@@ -30,10 +29,7 @@ class Reading:
     def crash(self, group: Group, error: Exception) -> None:
         """A fault of ours in one group must not cost the user all the others."""
         self.crashed = True
-        # The error's own text could quote the log; its place is enough for a bug report.
-        frame = extract_tb(error.__traceback__)[-1]
-        place = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
-        cause = f"{INTERNAL_ERROR} ({place}); the rest of this log was not read"
+        cause = f"{internal_error(error)}; the rest of this log was not read"
         self.notes.bad(group.files[0].name, 0, cause)
 
 
@@ -80,19 +76,23 @@ class Reader:
             annotate(task)
         return task
 
+    def _all(self, group: Group, reading: Reading) -> Iterator[Task]:
+        try:
+            context = Context(reading.notes, self._selection.content == "full")
+            tasks = source(group.source).read(group.files, context)
+            if self._companions and group.source == "claude-code":
+                tasks = map(self._annotated, tasks)
+            yield from _by_session(tasks) if self._selection.trace_per == "session" else tasks
+        except Exception as error:
+            reading.crash(group, error)
+
     def tasks(self, group: Group, reading: Reading) -> Iterator[Task]:
         selection = self._selection
-        context = Context(reading.notes, selection.content == "full")
-        tasks = source(group.source).read(group.files, context)
-        if self._companions and group.source == "claude-code":
-            tasks = map(self._annotated, tasks)
-        if selection.trace_per == "session":
-            tasks = _by_session(tasks)
-        for task in tasks:
+        for task in self._all(group, reading):
             reading.tasks += 1
             start = task.root.start
             if start < (selection.since or start) or start >= (selection.until or start + 1):
                 reading.narrowed = True
-                reading.notes.skip("tasks outside --since and --until")
+                reading.notes.skip(OUTSIDE_DATES)
             else:
                 yield task

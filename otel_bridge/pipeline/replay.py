@@ -1,9 +1,10 @@
 """One pass over the logs: drain the fallback, then read what changed and deliver what is new."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from otel_bridge.delivery.outlets import EndpointOutlet, Outlet
@@ -11,7 +12,7 @@ from otel_bridge.errors import SettingsError
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import SECOND
 from otel_bridge.pipeline import memory
-from otel_bridge.pipeline.discovery import NOT_A_LOG, Group, Labelled, grouped, label
+from otel_bridge.pipeline.discovery import Group, Labelled, grouped, label
 from otel_bridge.pipeline.outlets import Controls, opened
 from otel_bridge.pipeline.packing import CLOSING_TIME, Lane, Order, Packer, Packing, Parcel
 from otel_bridge.pipeline.reading import companions
@@ -23,7 +24,7 @@ from otel_bridge.settings import Settings
 # Below this, starting workers costs more than it saves.
 _WORTH_WORKERS = 8 * 2**20
 _JOB_BYTES = 2 * 2**20
-_JOB_FILES = 200
+_JOB_FILES = 100
 # A larger group is streamed in this process, where its records need not be held all at once.
 _LARGEST_FOR_A_WORKER = 48 * 2**20
 
@@ -89,8 +90,9 @@ class Pass:
         tally.summary.dry_run = settings.dry_run
         tally.notes.remarks.update(settings.remarks)
         with opened(settings, self._controls) as self._outlets, closing(self._workers):
-            groups = self._discover(roots)
-            changed = [group for group in groups if not self._is_done(group)]
+            blank = memory.is_blank(self._outlets[0].ledger)
+            groups = self._discover(roots, blank)
+            changed = [group for group in groups if blank or not self._is_done(group)]
             if sum(group.size for group in changed) >= _WORTH_WORKERS and len(changed) > 1:
                 self._workers.start()
             self._drain()
@@ -106,27 +108,36 @@ class Pass:
             )
         return tally.finish(deliveries, settings.strict, idle or self._crashed)
 
-    def _discover(self, roots: Sequence[LogFile]) -> list[Group]:
+    def _discover(self, roots: Sequence[LogFile], blank: bool) -> list[Group]:
         found = walk(roots, self._tally.notes, own_folders(self._settings))
-        groups = grouped(self._labelled(found), self._settings.selection.sources, self._tally.notes)
+        groups = grouped(
+            self._labelled(found, blank), self._settings.selection.sources, self._tally.notes
+        )
         self._tally.summary.files = sum(len(group.files) for group in groups)
         return groups
 
-    def _labelled(self, files: Iterable[Found]) -> Iterator[tuple[Found, Labelled | str]]:
-        ledger, unknown = self._outlets[0].ledger, []
-        for found in files:
-            kind = memory.known_label(ledger, found) if found.size else Labelled(NOT_A_LOG)
-            if kind:
-                yield found, kind
-            else:
-                unknown.append(found)
-        if sum(found.size for found in unknown) >= _WORTH_WORKERS and len(unknown) > 1:
-            self._workers.start()
-        parts = [unknown[at : at + _JOB_FILES] for at in range(0, len(unknown), _JOB_FILES)]
-        jobs = ([found.file for found in part] for part in parts)
-        for part, kinds in zip(parts, self._workers.map(_label_job, jobs), strict=True):
-            memory.remember_labels(ledger, zip(part, kinds, strict=True))
-            yield from zip(part, kinds, strict=True)
+    def _labelled(
+        self, files: Iterator[Found], blank: bool
+    ) -> Iterator[tuple[Found, Labelled | str]]:
+        ledger = self._outlets[0].ledger
+        parts: deque[tuple[list[tuple[Found, Labelled]], list[Found]]] = deque()
+
+        def jobs() -> Iterator[list[LogFile]]:
+            size = 0
+            while part := list(islice(files, _JOB_FILES)):
+                kinds = [(f, None if blank else memory.known_label(ledger, f)) for f in part]
+                unknown = [found for found, kind in kinds if not kind]
+                parts.append(([(found, kind) for found, kind in kinds if kind], unknown))
+                size += sum(found.size for found in unknown)
+                if size >= _WORTH_WORKERS and len(unknown) > 1:
+                    self._workers.start()
+                yield [found.file for found in unknown]
+
+        for kinds in self._workers.map(_label_job, jobs()):
+            known, unknown = parts.popleft()
+            new = list(zip(unknown, kinds, strict=True))
+            memory.remember_labels(ledger, new)
+            yield from chain(known, new)
 
     def _is_done(self, group: Group) -> bool:
         settings = self._settings

@@ -99,7 +99,7 @@ def walk(roots: Sequence[LogFile], notes: Notes, excluded: Iterable[Path] = ()) 
             elif stat.S_ISDIR(status.st_mode):
                 inside, shown = file.path + os.sep, file.name.rstrip(os.sep) + os.sep
                 for name in sorted(os.listdir(file.path), reverse=True):  # noqa: PTH208
-                    if name not in SKIPPED_FOLDERS:
+                    if name not in SKIPPED_FOLDERS and name != ".lock":
                         path = inside + name
                         stack.append(
                             (LogFile(path, path if shown == inside else shown + name), False)

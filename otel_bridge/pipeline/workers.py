@@ -8,6 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor
 from typing import TYPE_CHECKING, TypeVar
 
 from otel_bridge.errors import BridgeError
@@ -67,21 +68,22 @@ class Workers:
             self._pool, self._jobs = None, 1
 
     def map(self, work: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
-        """Like `map`, with few enough results waiting that memory stays flat."""
-        if self._pool is None:
-            yield from map(work, jobs)
-            return
+        """Like `map`, with few enough results waiting that memory stays flat.
+
+        Making the jobs may call `start`; those made after it go to the workers.
+        """
         waiting: deque[Future[R]] = deque()
         try:
             for job in jobs:
+                if self._pool is None:
+                    yield work(job)
+                    continue
                 waiting.append(self._pool.submit(work, job))
                 if len(waiting) > 2 * self._jobs:
                     yield waiting.popleft().result()
             while waiting:
                 yield waiting.popleft().result()
-        except RuntimeError as error:
-            if type(error).__name__ != "BrokenProcessPool":
-                raise
+        except BrokenExecutor as error:
             raise BridgeError("a worker process died. Run again, or use --jobs 1.") from error
 
     def close(self) -> None:

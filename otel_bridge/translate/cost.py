@@ -14,8 +14,8 @@ from otel_bridge.model import SECOND, Usage
 from otel_bridge.translate.prices import Rates, listed_rates
 
 EXTRACT = Path(__file__).with_name("past_rates.json")
-# Stands for any release date at the end of a model's name.
-ANY_DATE = "-YYYYMMDD"
+# Stands for the month and day of the release date at the end of a model's name.
+ANY_DAY = "MMDD"
 # Prices change by date, and for some providers by the half hour.
 _PERIOD = 1800 * SECOND
 
@@ -35,7 +35,9 @@ def _extract() -> Extract:
 @lru_cache(maxsize=1024)
 def _rates(model: str, period: int) -> tuple[Rates, ...]:
     time, past = period * _PERIOD, _extract()
-    changes = past.models.get(model) or past.models.get(re.sub(r"-20\d{6}$", ANY_DATE, model))
+    changes = past.models.get(model) or past.models.get(
+        re.sub(r"(?<=-20\d\d)\d{4}$", ANY_DAY, model)
+    )
     if changes and time < past.until:
         return next(rates for since, rates in changes if since <= time)
     return listed_rates(model, time)

@@ -6,7 +6,7 @@ Most attributes repeat from span to span, so each is encoded once and its bytes 
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import accumulate, starmap
 
 import msgspec
@@ -15,6 +15,8 @@ from otel_bridge.inputs.notes import Notes
 from otel_bridge.model import Attributes, Event, Link, Node, Task, Value
 from otel_bridge.translate import ids
 from otel_bridge.translate.spans import (
+    COST,
+    LOWER_BOUND,
     role_attributes,
     span_name,
     state_attributes,
@@ -84,6 +86,16 @@ class _Kind(msgspec.Struct, gc=False):
     attributes: bytes
 
 
+def _parents(root: Node) -> dict[Node, Node]:
+    parents: dict[Node, Node] = {}
+    stack = [root]
+    while stack:
+        node = stack.pop()
+        parents.update(dict.fromkeys(node.children, node))
+        stack += [child for child in node.children if child.children]
+    return parents
+
+
 def _stretched(nodes: Iterable[Node], parents: dict[Node, Node]) -> set[Node]:
     """The nodes that end a nanosecond late: instants, and what must still contain them.
 
@@ -104,7 +116,7 @@ class SpanEncoder(ABC):
     _SEPARATOR: bytes
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str, Value], bytes] = {}
+        self._known: dict[tuple[str, object], bytes] = {}
         self._kinds: dict[tuple[object, ...], _Kind] = {}
 
     @abstractmethod
@@ -118,48 +130,61 @@ class SpanEncoder(ABC):
 
     def _attributes(self, attributes: Attributes) -> list[bytes]:
         known, encoded = self._known, []
-        for pair in attributes.items():
-            # Other types are left out of the cache, where 1, 1.0 and True would be one key.
-            if type(pair[1]) is not str:
-                encoded.append(self._attribute(*pair))
-            elif one := known.get(pair):
-                encoded.append(one)
+        for key, value in attributes.items():
+            # Numbers are left out of the cache, where 1, 1.0 and True would be one key.
+            if type(value) is str and len(value) < _CACHED_CHARS:
+                pair: tuple[str, object] = key, value
+            elif type(value) is list and len(value) == 1 and len(value[0]) < _CACHED_CHARS:
+                pair = key, (value[0],)
             else:
-                encoded.append(one := self._attribute(*pair))
-                if len(pair[1]) < _CACHED_CHARS:
-                    known[pair] = one
+                encoded.append(self._attribute(key, value))
+                continue
+            if not (one := known.get(pair)):
+                one = known[pair] = self._attribute(key, value)
+            encoded.append(one)
         return encoded
 
     def _kind(self, task: Task, node: Node) -> _Kind:
         attributes = role_attributes(node.role, node.name, task.workflow) | state_attributes(node)
         name = self._name(span_name(node.role, node.name, task.workflow))
-        return _Kind(name, set(attributes), self._SEPARATOR.join(self._attributes(attributes)))
+        return _Kind(
+            name,
+            {*attributes, *(_SESSION if task.session else ())},
+            self._SEPARATOR.join(self._attributes(attributes)),
+        )
 
-    def _usage(self, node: Node) -> list[bytes]:
-        return list(starmap(self._attribute, usage_attributes(node).items()))
+    def _usage(self, attributes: Attributes) -> list[bytes]:
+        return list(starmap(self._attribute, attributes.items()))
 
     def spans(self, task: Task, nodes: Iterable[Node], notes: Notes) -> list[bytes]:
         """Encode the given nodes of a task."""
         if len(self._known) > _CACHED:
             self._known.clear()
             self._kinds.clear()
-        parents = {child: node for node in task.root.walk() for child in node.children}
+        parents = _parents(task.root)
         stretched = _stretched([task.root, *parents], parents)
         session = self._attributes(dict.fromkeys(_SESSION, task.session) if task.session else {})
         encoded = []
         for node in nodes:
-            alike = (node.role, node.name, task.workflow, node.outcome, node.error_type)
-            kind = self._kinds.get(key := (alike, node.estimated, node.incomplete))
+            key = (
+                node.role,
+                node.name,
+                task.workflow,
+                not session,
+                node.outcome,
+                node.error_type,
+                node.estimated,
+                node.incomplete,
+            )
+            kind = self._kinds.get(key)
             if kind is None:
                 kind = self._kinds[key] = self._kind(task, node)
             own = node.attributes
             if not kind.keys.isdisjoint(own):
                 own = {name: value for name, value in own.items() if name not in kind.keys}
-            attributes = [kind.attributes, *self._attributes(own)]
-            if _SESSION[0] not in own and _SESSION[1] not in own:
-                attributes += session
+            attributes = [kind.attributes, *session, *self._attributes(own)]
             if node.usage:
-                attributes += self._usage(node)
+                attributes += self._usage(usage_attributes(node))
             parent = b"" if node is task.root else parents[node].id
             span = _Span(task, node, parent, kind, node.end + (node in stretched), attributes)
             whole = self._span(span)
@@ -187,6 +212,19 @@ def _json_integer(key: str) -> bytes:
     return b'{"key":' + _json(key).replace(b"%", b"%%") + b',"value":{"intValue":"%d"}}'
 
 
+@cache
+def _json_numbers(keys: tuple[str, ...], lower_bound: bool) -> bytes:
+    parts = [
+        b'{"key":%b,"value":{"doubleValue":%%a}}' % _json(key)
+        if key == COST
+        else _json_integer(key)
+        for key in keys
+    ]
+    return b",".join(
+        parts + [_json(pair) for pair in key_values({LOWER_BOUND: True})] * lower_bound
+    )
+
+
 class JsonEncoder(SpanEncoder):
     _SEPARATOR = b","
 
@@ -199,6 +237,11 @@ class JsonEncoder(SpanEncoder):
         if type(value) is str:
             return _json({"key": key, "value": {"stringValue": value}})
         return _json({"key": key, "value": any_value(value)})
+
+    def _usage(self, attributes: Attributes) -> list[bytes]:
+        # Counts hardly ever repeat but their names do, so one template takes all of them.
+        marked = attributes.pop(LOWER_BOUND, False)
+        return [_json_numbers(tuple(attributes), bool(marked)) % tuple(attributes.values())]
 
     def _list(self, attributes: Attributes) -> bytes:
         return b",".join(self._attributes(attributes))

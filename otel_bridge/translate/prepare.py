@@ -3,11 +3,14 @@
 Spans, metrics, logs and reports all start from prepared tasks, which is why they agree.
 """
 
+from operator import attrgetter
+
 from otel_bridge.model import MILLISECOND, SECOND, Node, Task
 from otel_bridge.translate import ids
 from otel_bridge.translate.cost import cost
 from otel_bridge.translate.privacy import Privacy, project_name
 
+_TIME = attrgetter("time")
 _ROLLED_UP = ("session", "task", "stage", "dispatch")
 # A damaged duration can point far outside what OTLP's unsigned times hold.
 _LATEST = 9_000_000_000 * SECOND
@@ -90,9 +93,10 @@ def prepare(task: Task, nodes: list[Node], privacy: Privacy) -> None:
         if node.outcome == "failed":
             node.error_type = privacy.name(node.error_type or "_OTHER")
         if node.events:
-            node.events.sort(key=lambda event: event.time)
+            node.events.sort(key=_TIME)
             for event in node.events:
-                event.time = min(max(event.time, 1), _LATEST)
+                if not 0 < event.time < _LATEST:
+                    event.time = min(max(event.time, 1), _LATEST)
                 event.attributes = privacy.attributes(event.attributes)
     task.service = privacy.name(task.service)
     task.session = task.session and privacy.name(task.session)

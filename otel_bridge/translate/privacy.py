@@ -2,7 +2,6 @@
 
 import math
 import re
-from functools import lru_cache
 
 from otel_bridge.model import Attributes, Content, Value
 from otel_bridge.translate.attributes import declared
@@ -39,7 +38,7 @@ class Privacy:
         self.content = content
         self._limits: dict[str, int] = {}
         # Names repeat from span to span, and masking is the costly part of translation.
-        self.name = lru_cache(_CACHED_NAMES)(self._name)
+        self._names: dict[str, str] = {}
 
     def _text(self, text: str) -> str:
         if not text.isprintable():
@@ -50,15 +49,21 @@ class Privacy:
             text = _HOME.sub("~", text)
         return text
 
-    def _name(self, text: str) -> str:
-        return (text if is_plain_id(text) else self._text(text))[:MAX_NAME_CHARS]
+    def name(self, text: str) -> str:
+        """A short text that leaves at every level."""
+        if known := self._names.get(text):
+            return known
+        if len(self._names) > _CACHED_NAMES:
+            self._names.clear()
+        self._names[text] = clean = self._text(text)[:MAX_NAME_CHARS]
+        return clean
 
     def _limit(self, key: str) -> int:
         """How much of an attribute's text may leave: 0 for none of the attribute."""
         row = declared(key)
         # What nobody declared could be anything.
         needs = row.content if row else "full"
-        if _RANK[needs] > _RANK[self.content] or self._name(key) != key:
+        if _RANK[needs] > _RANK[self.content] or self.name(key) != key:
             limit = 0
         else:
             limit = MAX_NAME_CHARS if needs == "none" else MAX_TEXT_CHARS
@@ -69,7 +74,7 @@ class Privacy:
     def attributes(self, given: Attributes) -> Attributes:
         """The attributes that may leave, masked, cut to size and fit for OTLP."""
         kept: Attributes = {}
-        limits = self._limits
+        limits, names = self._limits, self._names
         for key, value in given.items():
             limit = limits.get(key)
             if limit is None:
@@ -77,7 +82,7 @@ class Privacy:
             if not limit:
                 continue
             if type(value) is str and len(value) <= MAX_NAME_CHARS:
-                kept[key] = self.name(value)
+                kept[key] = names.get(value) or (value if is_plain_id(value) else self.name(value))
             elif type(value) is int and -_INT64 <= value < _INT64:
                 kept[key] = value
             elif type(value) is list and len(value) == 1 and len(value[0]) <= MAX_NAME_CHARS:

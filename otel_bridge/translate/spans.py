@@ -2,6 +2,9 @@
 
 from otel_bridge.model import Attributes, Node
 
+COST = "agentic.cost.usd"
+LOWER_BOUND = "otel_bridge.usage.lower_bound"
+
 _PREFIX_AND_KEY = {
     "task": ("invoke_agent", "gen_ai.agent.name"),
     "workflow": ("invoke_workflow", "gen_ai.workflow.name"),
@@ -58,7 +61,7 @@ def usage_attributes(node: Node) -> Attributes:
         if usage.reasoning:
             attributes["gen_ai.usage.reasoning.output_tokens"] = usage.reasoning
         if usage.lower_bound:
-            attributes["otel_bridge.usage.lower_bound"] = True
+            attributes[LOWER_BOUND] = True
         if node.cost is not None:
-            attributes["agentic.cost.usd"] = node.cost
+            attributes[COST] = node.cost
     return attributes

@@ -11,7 +11,7 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from otel_bridge.cli.main import app
-from otel_bridge.pipeline.reading import INTERNAL_ERROR
+from otel_bridge.errors import INTERNAL_ERROR
 from tests.support.otlp import assert_sound, spans_in
 
 

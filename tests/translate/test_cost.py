@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from otel_bridge.inputs.times import nanoseconds
 from otel_bridge.model import Usage
-from otel_bridge.translate.cost import ANY_DATE, EXTRACT, Extract, cost
+from otel_bridge.translate.cost import ANY_DAY, EXTRACT, Extract, cost
 from otel_bridge.translate.prices import listed_rates
 from tests.support.run import replayed
 from tests.support.transcripts import Transcript
@@ -61,9 +61,9 @@ def test_extract_equals_the_library():
     """For each name in it, at each change of price and at its last moment."""
     past = msgspec.json.decode(EXTRACT.read_bytes(), type=Extract)
 
-    assert "claude-sonnet-4-5" + ANY_DATE in past.models
+    assert "claude-sonnet-4-2025" + ANY_DAY in past.models
     for name, changes in past.models.items():
-        asked = name.replace(ANY_DATE, "-20251231")
+        asked = name.replace(ANY_DAY, "1231")
         assert [listed_rates(asked, since) for since, _ in changes] == [r for _, r in changes]
         in_force = next(rates for since, rates in changes if since < past.until)
         assert listed_rates(asked, past.until - 1) == in_force

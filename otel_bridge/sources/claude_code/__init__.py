@@ -25,6 +25,8 @@ def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
 def _keep_events_inside(node: Node) -> None:
     """Hooks run just outside the work they belong to, and compaction can precede it by hours."""
     for event in node.events:
+        if node.start <= event.time <= node.end:
+            continue
         inside = min(max(event.time, node.start), node.end)
         if abs(inside - event.time) > SECOND:
             event.attributes["otel_bridge.time.estimated"] = True

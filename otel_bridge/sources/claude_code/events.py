@@ -37,7 +37,8 @@ def _hook(time: int, name: str, fired_on: str, command: object, duration: object
     attributes: Attributes = {"agentic.hook.name": name, "agentic.hook.event": fired_on}
     if isinstance(command, str):
         attributes["agentic.hook.command"] = command
-    _put_integer(attributes, "agentic.hook.duration_ms", duration)
+    if duration is not None:
+        _put_integer(attributes, "agentic.hook.duration_ms", duration)
     return Event("agentic.hook", time, attributes)
 
 

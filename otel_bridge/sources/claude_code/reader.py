@@ -49,8 +49,8 @@ class Reader:
         own_agent = agent_id_of(file)
         time = 0
         for record in records(file, self._notes):
-            if record.timestamp:
-                time = round(record.timestamp.timestamp() * 1e6) * 1000
+            if moment := record.timestamp:
+                time = int(moment.timestamp() * 1e6 + 0.5) * 1000
             elif record.message:
                 time = time or opening(file).start or UNDATED
                 self._notes.remark("Transcript records with no time took a neighbour's.")
@@ -61,7 +61,7 @@ class Reader:
         self._asides.end_file()
 
     def _take(self, record: Record, time: int) -> None:
-        kind, side = record.type, bool(record.is_sidechain or record.agent_id)
+        kind, side = record.type, record.is_sidechain or record.agent_id is not None
         if side:
             self.subagents.follow(record)
         if kind == "assistant" and record.message:
@@ -116,11 +116,13 @@ class Reader:
 
     def _user(self, record: Record, message: Message, side: bool, time: int) -> None:
         if isinstance(message.content, list):
-            results = [block for block in message.content if block.type == "tool_result"]
-            for block in results:
-                if self.tools.finish(block, record, time) and not side:
-                    self.turns.cue = None
-            if results:
+            has_result = False
+            for block in message.content:
+                if block.type == "tool_result":
+                    has_result = True
+                    if self.tools.finish(block, record, time) and not side:
+                        self.turns.cue = None
+            if has_result:
                 return
         text = text_of(message.content)
         kind = speaker(record, text)

@@ -1,9 +1,9 @@
 """The parts of a transcript record that are read. Everything else is skipped undecoded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import cache, partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -245,7 +245,8 @@ def conform(found: Object, notes: Notes) -> Record:
 
 
 _TALK = ("user", "assistant")
-_BLOCK_BYTES = 2**20
+# Small enough to stay in the processor's cache between being read and being decoded.
+_BLOCK_BYTES = 2**17
 
 
 def _are_plain(found: list[Record]) -> bool:
@@ -275,12 +276,16 @@ def _clean_blocks(file: LogFile) -> Iterator[list[Record]]:
 
 
 def records(file: LogFile, notes: Notes) -> Iterator[Record]:
+    return chain.from_iterable(_blocks(file, notes))
+
+
+def _blocks(file: LogFile, notes: Notes) -> Iterator[Iterable[Record]]:
     done = 0
     try:
         for block in _clean_blocks(file):
             done += len(block)
-            yield from block
+            yield block
     except (ValueError, RecursionError, *READ_ERRORS):
         # Line by line, the file gives the same records up to here, and can name what is wrong.
         careful = typed_records(file, notes, decode, partial(conform, notes=notes))
-        yield from (record for _, record in islice(careful, done, None))
+        yield (record for _, record in islice(careful, done, None))

@@ -13,7 +13,8 @@ def _usage(tokens: Tokens) -> Usage:
     written, long_lived = tokens.cache_creation_input_tokens or 0, 0
     if split := tokens.cache_creation:
         long_lived = split.ephemeral_1h_input_tokens or 0
-        written = max(written, long_lived + (split.ephemeral_5m_input_tokens or 0))
+        if (parts := long_lived + (split.ephemeral_5m_input_tokens or 0)) > written:
+            written = parts
     read = tokens.cache_read_input_tokens or 0
     return Usage(tokens.input_tokens or 0, read, written, tokens.output_tokens or 0, long_lived)
 
@@ -35,7 +36,7 @@ class Responses:
         }
         if record.request_id:
             attributes["agentic.request.id"] = record.request_id
-        start = min(thread.cursor, time)
+        start = thread.cursor if thread.cursor < time else time
         key = f"claude:message:{response_id}"
         # No request's start is logged.
         node = Node("model_call", key, model, start, time, attributes=attributes, estimated=True)
@@ -60,10 +61,11 @@ class Responses:
             node.end = time
         if time > thread.cursor:
             thread.cursor = time
-        thread.reach(time)
+        if time > thread.node.end:
+            thread.reach(time)
         attributes = node.attributes
-        if message.stop_reason:
-            attributes["gen_ai.response.finish_reasons"] = [message.stop_reason]
+        if stop := message.stop_reason:
+            attributes["gen_ai.response.finish_reasons"] = [stop]
         if tokens:
             # Later lines count more output; a shorter copy of the file must not undo that.
             if node.usage is None or (tokens.output_tokens or 0) >= node.usage.output:
@@ -76,16 +78,17 @@ class Responses:
             attributes["agentic.skill.name"] = skill
             if "agentic.command.name" in thread.node.attributes:
                 thread.node.attributes.setdefault("agentic.skill.name", skill)
-        spoke = isinstance(message.content, str)
-        if isinstance(message.content, list):
-            for block in message.content:
+        content = message.content
+        spoke = type(content) is str
+        if type(content) is list:
+            for block in content:
                 if block.type == "text":
                     spoke = True
                 elif block.type == "tool_use" and block.id and block.id not in self._tools.calls:
                     self._tools.start(block, block.id, thread, time)
         thread.answered = True
         # Every line repeats the stop reason, and the text comes last.
-        thread.ended = spoke and message.stop_reason in _FINAL
+        thread.ended = spoke and stop in _FINAL
         if spoke and self._full:
             reply = f"{attributes.get('output.value', '')}\n{text_of(message.content)}".strip()
             attributes["output.value"] = thread.node.attributes["output.value"] = reply

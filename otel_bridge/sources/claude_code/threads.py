@@ -1,6 +1,6 @@
 """The state of one agent's conversation while its records are read."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 from otel_bridge.model import Event, Node, Outcome
 from otel_bridge.sources.claude_code.records import Input, Record
@@ -10,8 +10,7 @@ AGENT = "claude-code"
 COPIES = "copies of records already read"
 
 
-@dataclass(slots=True, eq=False)
-class Thread:
+class Thread(Struct, eq=False):
     """A prompt's turn on the main thread, or one run of a subagent."""
 
     node: Node
@@ -68,8 +67,7 @@ class Thread:
         self.reach(event.time)
 
 
-@dataclass(slots=True, eq=False)
-class Call:
+class Call(Struct, eq=False):
     """A tool call."""
 
     id: str

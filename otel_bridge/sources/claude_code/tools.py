@@ -82,7 +82,7 @@ class Tools:
             self._notes.skip(COPIES)
             return None
         node.incomplete = False
-        node.end = max(time, node.start)
+        node.end = time if time > node.start else node.start
         thread.open_calls -= 1
         thread.wake(time)
         text = block.content if type(block.content) is str else text_of(block.content)
