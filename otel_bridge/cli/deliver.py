@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from otel_bridge.cli import options as o
-from otel_bridge.cli.terminal import explained, progress_bar, say, say_json, warn
+from otel_bridge.cli.terminal import explained, progress_bar, warn
 
 
 def _waiting(quiet: bool) -> Callable[[], None]:
@@ -36,54 +36,10 @@ def _replay(paths: list[str], flags: Mapping[str, Any]) -> int:
     return summary.exit_code
 
 
-class _Stopped(Exception):
-    """Raised to give up waiting for another run's ledger."""
-
-
 def _watch(paths: list[str], flags: Mapping[str, Any]) -> int:
-    import signal
-    import threading
-    import time
-    from contextlib import suppress
+    from otel_bridge.cli.watching import keep_watch
 
-    from otel_bridge.cli.summaries import one_line, troubles
-    from otel_bridge.errors import SettingsError
-    from otel_bridge.pipeline.outlets import Controls
-    from otel_bridge.pipeline.walk import given_files
-    from otel_bridge.pipeline.watch import follow
-    from otel_bridge.settings import resolve
-
-    settings, stop = resolve(flags), threading.Event()
-    if "-" in paths or settings.dry_run:
-        raise SettingsError("standard input and --dry-run are for replay, not watch")
-    for number in (signal.SIGINT, signal.SIGTERM):
-        # From a thread, as the interrupted code may be holding the event's own lock.
-        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
-
-    def waiting() -> None:
-        if stop.is_set():
-            raise _Stopped
-
-    told: set[str] = set()
-    failed = False
-    with given_files(paths) as roots, suppress(_Stopped):
-        for count, summary in enumerate(
-            follow(roots, settings, Controls(waiting=waiting, stop=stop))
-        ):
-            # Faults last from pass to pass, so each is told when it appears.
-            current = list(troubles(summary))
-            warn(*(line for line in current if line not in told))
-            told = set(current)
-            failed |= any(d.failed for d in summary.deliveries)
-            failed |= settings.strict and summary.unreadable > 0
-            if not count or summary.traces or any(d.drained for d in summary.deliveries):
-                if flags["as_json"]:
-                    say_json(summary.to_dict(), indent=None)
-                elif not flags["quiet"]:
-                    say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {one_line(summary)}")
-                    if not count:
-                        say(*summary.remarks, "Watching. Ctrl-C stops.")
-    return int(failed)
+    return keep_watch(paths, flags)
 
 
 def _command(run: Callable[[list[str], Mapping[str, Any]], int]) -> Callable[..., None]:

@@ -47,8 +47,9 @@ def demo(
     from otel_bridge.pipeline.tasks import find_groups, prepared_tasks
     from otel_bridge.reports import page
     from otel_bridge.settings import Selection, resolve
+    from otel_bridge.settings.values import expanded
 
-    roots, folder = [LogFile(str(SAMPLE), "sample")], Path(out).expanduser()
+    roots, folder = [LogFile(str(SAMPLE), "sample")], expanded(out)
     traces, report = folder / "traces-demo.jsonl", folder / "report.html"
     # The ledgers are thrown away, so the demo shows the same each time and leaves no state.
     with explained(), TemporaryDirectory() as name:
@@ -70,8 +71,9 @@ def demo(
             path.write_bytes(data)
     summary.deliveries[-1].destination = str(traces)
     for delivery in summary.deliveries:
-        if delivery.kept:
-            delivery.kept, delivery.messages[-1] = 0, f"To try again: otel-bridge send {traces}"
+        # The fallback went with the ledgers; the file has the same spans.
+        delivery.kept = 0
+        delivery.messages = [text for text in delivery.messages if name not in text]
     show(summary, settings.ui_url, as_json, quiet)
     if not (as_json or quiet):
         say("", f"Open {report.resolve()} in a browser to see these traces.")

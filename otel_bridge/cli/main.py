@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import signal
 import sys
 from typing import Annotated
 
@@ -66,6 +67,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # Ending as for Ctrl-C lets a run remove its copy of standard input.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     arguments = list(map(_as_path, sys.argv[1:]))
     # Typer builds every command's options before it looks at the arguments.
     if named := [one for one in app.registered_commands if [one.name] == arguments[:1]]:

@@ -147,7 +147,9 @@ def _rendered(built: "Built", form: str) -> str:
 def _target(output: str | None) -> Path | None:
     if output in (None, "-"):
         return None
-    path = Path(str(output)).expanduser()
+    from otel_bridge.settings.values import expanded
+
+    path = expanded(output)
     if path.is_dir():
         raise SettingsError(f"--output: {output} is a folder; name a file")
     return path

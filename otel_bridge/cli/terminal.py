@@ -42,7 +42,7 @@ def explained() -> Iterator[None]:
         warn(f"otel-bridge: {error}")
         raise typer.Exit(2 if isinstance(error, SettingsError) else 1) from None
     except KeyboardInterrupt:
-        warn("otel-bridge: interrupted. The next run carries on from here.")
+        warn("otel-bridge: interrupted. Run the same command to finish.")
         raise typer.Exit(130) from None
 
 

@@ -1,11 +1,13 @@
 """Where one signal goes, and with what credentials."""
 
 import re
+from base64 import b64decode
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Literal, TypeAlias
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from otel_bridge.delivery.batch import Encoding, Signal
 
@@ -49,6 +51,10 @@ class Endpoint:
         """A server's words, fit to print. Some servers repeat the credential that they refuse."""
         values = [*self.headers.values(), *(p.partition("=")[2] for p in self.query.split("&"))]
         secrets = {part for value in values for part in (value, *value.split()[1:])}
+        secrets |= {unquote(secret) for secret in secrets}
+        if (login := self.headers.get("authorization", "")).startswith("Basic "):
+            with suppress(ValueError):
+                secrets.add(b64decode(login[6:]).decode().partition(":")[2])
         for secret in sorted(secrets, key=len, reverse=True):
             if len(secret) >= 4:
                 words = words.replace(secret, "[REDACTED]")

@@ -21,15 +21,13 @@ class Fallback:
         self.folder = root / endpoint.name
         self.refused = self.folder / REFUSED
 
-    def keep(self, batch: Batch) -> None:
+    def keep(self, batch: Batch) -> Path | None:
         """Store a batch for the next run. Raises OSError."""
-        if batch.records:
-            write_file(self.folder, batch.signal, batch.lines())
+        return write_file(self.folder, batch.signal, batch.lines()) if batch.records else None
 
-    def set_aside(self, batch: Batch) -> None:
+    def set_aside(self, batch: Batch) -> Path | None:
         """Store a batch that no run will send unless it is named. Raises OSError."""
-        if batch.records:
-            write_file(self.refused, batch.signal, batch.lines())
+        return write_file(self.refused, batch.signal, batch.lines()) if batch.records else None
 
     def waiting(self) -> list[Path]:
         """The kept files, oldest first."""

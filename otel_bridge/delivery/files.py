@@ -17,9 +17,11 @@ def private_folder(folder: Path) -> None:
         missing.mkdir(mode=0o700, exist_ok=True)
 
 
-def publish(unfinished: Path) -> None:
+def publish(unfinished: Path) -> Path:
     """Give a file that is safely on disk its real name."""
-    unfinished.rename(unfinished.with_name(unfinished.name[1:].removesuffix(UNFINISHED) + ".jsonl"))
+    path = unfinished.rename(
+        unfinished.with_name(unfinished.name[1:].removesuffix(UNFINISHED) + ".jsonl")
+    )
     # Without this a power cut could undo the rename. Windows cannot open a folder.
     with suppress(OSError):
         descriptor = os.open(unfinished.parent, os.O_RDONLY)
@@ -27,6 +29,7 @@ def publish(unfinished: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+    return path
 
 
 class Segment:
@@ -58,13 +61,13 @@ class Segment:
             self.path.unlink()
 
 
-def write_file(folder: Path, signal: Signal, lines: Iterable[bytes]) -> None:
+def write_file(folder: Path, signal: Signal, lines: Iterable[bytes]) -> Path:
     """Store lines in a new file, or raise OSError and leave nothing behind."""
     segment = Segment(folder, signal)
     try:
         segment.write(lines)
         segment.close()
-        publish(segment.path)
+        return publish(segment.path)
     except OSError:
         segment.discard()
         raise

@@ -108,7 +108,10 @@ class GrpcTransport:
         self._export = self._channel.unary_unary(_METHODS[endpoint.signal])
 
     def send(self, body: bytes) -> Reply:
-        headers = tuple(self._endpoint.headers.items())
+        headers = tuple(
+            (name, value.encode() if name.endswith("-bin") else value)
+            for name, value in self._endpoint.headers.items()
+        )
         try:
             return accepted(self._export(body, timeout=self._endpoint.timeout, metadata=headers))
         except grpc.RpcError as error:

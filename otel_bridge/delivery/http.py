@@ -72,7 +72,14 @@ def _success(body: bytes, content_type: str) -> Reply:
         return Reply(Verdict.ACCEPTED)
     found = _json_object(body)
     if found is None:
-        return accepted(body)
+        is_text = content_type.startswith("text/") and body.isascii() and body[:1] != b"\n"
+        return Reply(Verdict.NOT_OTLP, "the reply is not OTLP") if is_text else accepted(body)
+    if (
+        complaint := found.get("error")
+        or found.get("errors")
+        or (found.get("code") not in (None, 0, 200) and found)
+    ):
+        return Reply(Verdict.NOT_OTLP, f"it answered 200 with {json.dumps(complaint)}")
     partial = found.get("partialSuccess") or found.get("partial_success")
     partial = partial if isinstance(partial, dict) else {}
     counts = [str(count) for key, count in partial.items() if key.startswith("rejected")]

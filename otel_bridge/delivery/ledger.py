@@ -3,12 +3,14 @@
 The open database is also the lock between runs, and the system frees it when a run is killed.
 """
 
+import json
 import os
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from enum import IntEnum
 from itertools import repeat
 from pathlib import Path
 
@@ -22,13 +24,13 @@ FORMAT = 1
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
--- owner is the trace. acked is 0 for what only reached the fallback or was set aside.
+-- owner is the trace, and state is one of State.
 CREATE TABLE sent (
-    id INTEGER, owner BLOB, acked INTEGER NOT NULL, run INTEGER NOT NULL, PRIMARY KEY (id, owner)
+    id INTEGER, owner BLOB, state INTEGER NOT NULL, run INTEGER NOT NULL, PRIMARY KEY (id, owner)
 ) WITHOUT ROWID;
 -- Ids are random, so a commit straight into sent would rewrite a page for each of them.
 -- They gather here first, as JSON lists.
-CREATE TABLE journal (ids TEXT, owner BLOB, acked INTEGER, run INTEGER);
+CREATE TABLE journal (ids TEXT, owner BLOB, state INTEGER, run INTEGER);
 -- Two caches that spare unchanged files from being opened. They can always be emptied.
 CREATE TABLE labels (
     file INTEGER PRIMARY KEY, stamp INTEGER, source TEXT, keys BLOB, start INTEGER
@@ -38,18 +40,24 @@ PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 _FOLD = """
-REPLACE INTO sent SELECT value, owner, acked, run FROM journal, json_each(ids)
+REPLACE INTO sent SELECT value, owner, state, run FROM journal, json_each(ids)
 ORDER BY value, journal.rowid
 """
 _OWNERS = """
 SELECT sent.id, owner FROM json_each(?) CROSS JOIN sent ON sent.id = value
-WHERE run >= ? AND acked >= ?
+WHERE run >= ? AND state >= ?
 """
 _FOLD_AT = 40_000
 
 
 def _listed(ids: Sequence[int]) -> str:
     return msgspec.json.encode(ids).decode()
+
+
+class State(IntEnum):
+    SET_ASIDE = 0
+    KEPT = 1
+    DELIVERED = 2
 
 
 class _NewerError(sqlite3.DatabaseError):
@@ -201,7 +209,8 @@ class Ledger:
                 self._fold()
             found = {key: self._taken[key] for key in self._taken.keys() & ids}
             if self._filled:
-                found.update(self._db.execute(_OWNERS, (_listed(ids), self._first_run, acked_only)))
+                least = State.DELIVERED if acked_only else State.SET_ASIDE
+                found.update(self._db.execute(_OWNERS, (_listed(ids), self._first_run, least)))
             return found
 
     def take(self, items: Iterable[Item]) -> None:
@@ -210,9 +219,9 @@ class Ledger:
             for item in items:
                 self._taken.update(zip(item.ids, repeat(item.owner)))
 
-    def record(self, items: Sequence[Item], acked: bool, **meta: str) -> None:
+    def record(self, items: Sequence[Item], state: State, **meta: str) -> None:
         """Note for good that these are delivered, or safe on disk."""
-        rows = [(_listed(item.ids), item.owner, acked, self._run) for item in items if item.ids]
+        rows = [(_listed(item.ids), item.owner, state, self._run) for item in items if item.ids]
         with self._lock:
             with self.transaction() as db:
                 db.executemany("INSERT INTO journal VALUES (?, ?, ?, ?)", rows)
@@ -235,6 +244,30 @@ class Ledger:
         self._journaled.clear()
         # A dict does not shrink when it is emptied.
         self._taken = dict(self._taken)
+
+    @property
+    def kept_in(self) -> list[Path]:
+        """The fallback folders that should be holding what is KEPT."""
+        return [Path(name) for name in json.loads(self.get("kept in") or "[]")]
+
+    def note_kept_in(self, folder: Path) -> None:
+        with self._lock:
+            if (folder := folder.absolute()) not in (folders := self.kept_in):
+                self.put("kept in", json.dumps([*map(str, folders), str(folder)]))
+
+    def close_backlog(self, delivered: bool) -> None:
+        """All that was kept has been sent; or it is gone, and its logs must be read again."""
+        with self._lock:
+            self._fold()
+            with self.transaction() as db:
+                if delivered:
+                    db.execute(
+                        "UPDATE sent SET state = ? WHERE state = ?", (State.DELIVERED, State.KEPT)
+                    )
+                else:
+                    db.execute("DELETE FROM sent WHERE state = ?", (State.KEPT,))
+                    db.execute("DELETE FROM done")
+                db.execute("DELETE FROM meta WHERE key = 'kept in'")
 
     def close(self) -> None:
         # The journal is as durable as sent, and the next run folds it in.

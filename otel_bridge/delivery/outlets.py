@@ -16,7 +16,7 @@ from otel_bridge.delivery.courier import Courier
 from otel_bridge.delivery.endpoint import Endpoint
 from otel_bridge.delivery.fallback import Fallback
 from otel_bridge.delivery.files import UNFINISHED, Segment, publish
-from otel_bridge.delivery.ledger import Ledger
+from otel_bridge.delivery.ledger import Ledger, State
 from otel_bridge.delivery.transport import Reply, Verdict
 from otel_bridge.errors import LedgerError
 from otel_bridge.inputs.files import describe
@@ -73,7 +73,7 @@ class Outlet:
         return IN_FLIGHT
 
     def _ship(self, batch: Batch) -> None:
-        self.ledger.record(batch.items, acked=True)
+        self.ledger.record(batch.items, State.DELIVERED)
 
     def add(self, items: Sequence[Item]) -> None:
         self.ledger.take(items)
@@ -162,7 +162,7 @@ class FolderOutlet(Outlet):
             self.delivery.lost += self._count
         elif self._written:
             name = self._segment.path.name if self._segment else ""
-            self.ledger.record(self._written, acked=True, segment=name)
+            self.ledger.record(self._written, State.DELIVERED, segment=name)
             if self._segment:
                 publish(self._segment.path)
             self.delivery.delivered += self._count
@@ -197,11 +197,17 @@ class EndpointOutlet(Outlet):
     ) -> None:
         super().__init__(endpoint.signal, endpoint.encoding, endpoint.url, ledger)
         self.fallback = fallback
-        self.courier = Courier(endpoint, retry_for, stop)
+        self.courier, self.stop = Courier(endpoint, retry_for, stop), stop
         # Both are off while the data come from files that stay where they are.
         self.keeps = self.sets_aside = True
         self._lock = threading.Lock()
         self._broken: LedgerError | None = None
+
+    def waiting(self) -> list[Path]:
+        """The files kept for this endpoint, also by runs with another --fallback-dir."""
+        own = self.fallback.folder.resolve()
+        others = {folder.resolve() for folder in self.ledger.kept_in} - {own}
+        return sorted(path for f in others for path in f.glob("*.jsonl")) + self.fallback.waiting()
 
     @property
     def unsupported(self) -> bool:
@@ -233,7 +239,7 @@ class EndpointOutlet(Outlet):
         delivery, count, units = self.delivery, batch.records, UNITS[self.signal]
         url, words = delivery.destination, reply.words.rstrip(". ")
         if reply.verdict is Verdict.ACCEPTED:
-            self.ledger.record(batch.items, acked=True)
+            self.ledger.record(batch.items, State.DELIVERED)
             delivery.delivered += max(count - reply.rejected, 0)
             delivery.rejected += reply.rejected
             delivery.failed |= reply.rejected > 0
@@ -267,9 +273,12 @@ class EndpointOutlet(Outlet):
             self.delivery.lost += batch.records
             self.delivery.say(f"Cannot write to {self.fallback.folder}: {describe(error)}.")
             return False
-        self.ledger.record(batch.items, acked=False)
+        if batch.records and not aside:
+            self.ledger.note_kept_in(self.fallback.folder)
+        self.ledger.record(batch.items, State.SET_ASIDE if aside else State.KEPT)
         self.delivery.say(
-            f"What was refused is set aside; to try again: otel-bridge send {self.fallback.refused}"
+            f"What was refused is set aside in {self.fallback.refused}; "
+            "name that folder to otel-bridge send to try again."
             if aside
             else f"The rest is kept in {self.fallback.folder}, and the next run sends it first."
         )

@@ -1,5 +1,6 @@
 """Reads OTLP JSON Lines files back, ours or another program's, and sends them on."""
 
+import shutil
 from collections.abc import Iterator
 from hashlib import blake2b
 from pathlib import Path
@@ -100,7 +101,7 @@ def forward(
 
 def _set_aside(outlet: EndpointOutlet, path: Path) -> None:
     private_folder(outlet.fallback.refused)
-    path.rename(outlet.fallback.refused / path.name)
+    shutil.move(path, outlet.fallback.refused / path.name)
     outlet.delivery.failed = True
     outlet.delivery.say(f"Files that could not be sent are set aside in {outlet.fallback.refused}")
 
@@ -108,9 +109,15 @@ def _set_aside(outlet: EndpointOutlet, path: Path) -> None:
 def drain(outlet: EndpointOutlet, notes: Notes) -> None:
     """Send the outlet's backlog. A file goes only once all of it is delivered or set aside."""
     outlet.fallback.tidy()
-    waiting, before = outlet.fallback.waiting(), outlet.delivery.delivered
+    waiting, before = outlet.waiting(), outlet.delivery.delivered
+    gone = [folder for folder in outlet.ledger.kept_in if not any(folder.glob("*.jsonl"))]
+    if gone:
+        outlet.ledger.close_backlog(delivered=False)
+        for folder in {path.parent for path in waiting}:
+            outlet.ledger.note_kept_in(folder)
+        notes.remark(f"What was kept in {gone[0]} is gone. A replay reads it from the logs again.")
     outlet.keeps = False
-    while waiting and not outlet.courier.halted:
+    while waiting and not outlet.courier.halted and not outlet.stop.is_set():
         # One file finds out whether the endpoint is back, before more are parsed.
         count = _FILES_A_FLUSH if outlet.courier.proven else 1
         paths, damaged = waiting[:count], set()
@@ -135,7 +142,11 @@ def drain(outlet: EndpointOutlet, notes: Notes) -> None:
     if outlet.unsupported:
         for path in waiting:
             _set_aside(outlet, path)
+        outlet.ledger.close_backlog(delivered=False)
     elif waiting:
-        outlet.delivery.say(f"Earlier data still wait in {outlet.fallback.folder}")
+        outlet.delivery.unreachable |= outlet.courier.halted is not None
+        outlet.delivery.say(f"Earlier data still wait in {waiting[0].parent}")
+    elif outlet.ledger.kept_in:
+        outlet.ledger.close_backlog(delivered=True)
     outlet.keeps = True
     outlet.delivery.drained += outlet.delivery.delivered - before

@@ -32,6 +32,14 @@ class _TooDeepError(ValueError):
     """Raised for nesting past MAX_NESTING."""
 
 
+class PartlyReadError(ValueError):
+    """Raised for a record with a bad field, whose other fields are still of use."""
+
+    def __init__(self, cause: str, record: Any) -> None:
+        super().__init__(cause)
+        self.record = record
+
+
 def repair(text: str) -> str:
     """Replace lone surrogates, which JSON can hold and UTF-8 cannot."""
     if text.isascii() or not _SURROGATE.search(text):
@@ -98,12 +106,15 @@ def _salvage(name: str, number: int, line: bytes, notes: Notes) -> Iterator[Obje
     if "\x00" in text:
         notes.bad(name, number, "NUL bytes in the file")
     position: int | None = 0
+    faults = 0
     while position is not None and (position := _skip_between(text, position)) < len(text):
         try:
             record, position = _object_at(text, position)
         except ValueError as error:
             cut = isinstance(error, json.JSONDecodeError) and text[position] == "{"
-            position = None if isinstance(error, _TooDeepError) else _next_record(text, position)
+            faults += 1
+            hopeless = isinstance(error, _TooDeepError) or faults > _MAX_RECOVERY_TRIES
+            position = None if hopeless else _next_record(text, position)
             if cut and position is None and not line.endswith(b"\n"):
                 notes.torn[name] = number
             else:
@@ -181,6 +192,8 @@ def parse_typed(
                 yield number, lenient(found)
             except ValueError as error:
                 notes.bad(name, number, str(error))
+                if isinstance(error, PartlyReadError):
+                    yield number, error.record
 
     for number, line in source:
         try:

@@ -11,6 +11,7 @@ NO_ZONE = "Times with no zone were read as UTC."
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 # Anything outside 1980 to 2200 is a counter or damage, and OTLP cannot hold much more.
+YEARS = range(1980, 2200)
 _EARLIEST, _LATEST = 315_532_800 * SECOND, 7_258_118_400 * SECOND
 _NUMBER = re.compile(r"\d{9,19}(\.\d+)?")
 _NUMERIC_DATE = re.compile(r"(\d{1,4})[/.-](\d{1,2})[/.-](\d{1,4})(?:[ ,T]+|$)(.*)", re.S)

@@ -4,7 +4,8 @@ import logging
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Literal
@@ -44,7 +45,9 @@ class _Job:
     def __init__(self, batch: Batch | None, last: bool = False) -> None:
         self.batch, self.last = batch, last
         self.done = threading.Event()
-        self.safe = True
+        self.safe, self.handled = True, False
+        # A copy on disk, made when the reply is slow, in case the program dies first.
+        self.spare: Path | None = None
 
 
 def _items(spans: Sequence[ReadableSpan], encoding: Encoding) -> Iterator[Item]:
@@ -81,17 +84,23 @@ class _Sender:
         self._fallback = Fallback(settings.fallback_dir, endpoint)
         self._courier = Courier(endpoint, 0, threading.Event())
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
+        # Held while a request or a drain is under way, when new spans go to disk instead.
         self._free = threading.Lock()
+        self._finishing = threading.Lock()
+        self.stop = threading.Event()
         self._down = self._hanging = False
         self.process = os.getpid()
         threading.Thread(target=self._run, name="otel-bridge-exporter", daemon=True).start()
 
     def export(self, batch: Batch) -> bool:
         if self._down or not self._free.acquire(blocking=False):
-            return self._store(batch)
+            return self._store(batch) is not None
         job = _Job(batch)
         self._jobs.put(job)
-        job.done.wait(_PATIENCE)
+        if not job.done.wait(_PATIENCE):
+            with self._finishing:
+                if not job.done.is_set():
+                    job.spare = self._store(batch)
         return job.safe
 
     def flush(self, seconds: float, last: bool = False) -> bool:
@@ -109,7 +118,7 @@ class _Sender:
             began = monotonic()
             try:
                 if job and job.batch:
-                    job.safe = self._send(job.batch)
+                    job.safe, job.handled = self._send(job.batch), True
                 # A program that is ending does not wait a second time for a silent endpoint.
                 elif not (job and job.last and self._hanging):
                     self._drain()
@@ -118,18 +127,24 @@ class _Sender:
             self._hanging = self._down and monotonic() - began > 2 * _PATIENCE
             pause = min(pause * 2, _LONGEST_RETRY) if self._down and not job else _FIRST_RETRY
             if job:
-                if job.batch:
-                    self._free.release()
-                job.done.set()
+                self._finish(job)
         self._courier.close()
 
-    def _store(self, batch: Batch, aside: bool = False) -> bool:
+    def _finish(self, job: _Job) -> None:
+        with self._finishing:
+            if job.spare and job.handled:
+                with suppress(OSError):
+                    job.spare.unlink()
+            if job.batch:
+                self._free.release()
+            job.done.set()
+
+    def _store(self, batch: Batch, aside: bool = False) -> Path | None:
         try:
-            (self._fallback.set_aside if aside else self._fallback.keep)(batch)
+            return (self._fallback.set_aside if aside else self._fallback.keep)(batch)
         except OSError as error:
             _log.error("%d spans could be neither sent nor stored: %s", batch.records, error)
-            return False
-        return True
+            return None
 
     def _send(self, batch: Batch) -> bool:
         url, safe = self._endpoint.url, True
@@ -141,7 +156,7 @@ class _Sender:
             elif reply.verdict is not Verdict.ACCEPTED:
                 _log.warning("%s: %s. Keeping spans in %s", url, reply.words, self._fallback.folder)
                 self._down = True
-                safe &= self._store(part)
+                safe &= self._store(part) is not None
             elif reply.rejected:
                 _log.warning("%s rejected %d spans: %s", url, reply.rejected, reply.words)
                 safe = False
@@ -160,19 +175,22 @@ class _Sender:
             return Ledger(None)
 
     def _drain(self) -> None:
-        halted = None
-        if self._fallback.waiting():
+        if not self._fallback.waiting():
+            self._down, self._courier.halted = False, None
+        elif self._free.acquire(blocking=False):
             try:
-                ledger = self._ledger()
+                outlet = EndpointOutlet(
+                    self._endpoint, self._fallback, self._ledger(), 0, self.stop
+                )
+                with closing(outlet):
+                    drain(outlet, Notes())
+                self._down, self._courier.halted = outlet.courier.halted is not None, None
+                if outlet.delivery.rejected:
+                    _log.warning("%s", " ".join(outlet.delivery.messages))
             except _BusyError:
-                return
-            outlet = EndpointOutlet(self._endpoint, self._fallback, ledger, 0, threading.Event())
-            with closing(outlet):
-                drain(outlet, Notes())
-            halted = outlet.courier.halted
-            if outlet.delivery.rejected:
-                _log.warning("%s", " ".join(outlet.delivery.messages))
-        self._down, self._courier.halted = halted is not None, None
+                pass
+            finally:
+                self._free.release()
 
 
 class FallbackSpanExporter(SpanExporter):
@@ -205,13 +223,13 @@ class FallbackSpanExporter(SpanExporter):
         return self._sender
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        """SUCCESS means that the spans are delivered, on their way, or safe on disk."""
+        """SUCCESS means that the spans are delivered, or safe on disk."""
         if self._closed:
             return SpanExportResult.FAILURE
         encoding = self._endpoint.encoding if self._endpoint else "json"
         batch = Batch("traces", encoding, _encoded(spans, encoding))
         safe = batch.records == len(spans)
-        if sender := self._own_sender():
+        if batch.records and (sender := self._own_sender()):
             safe &= sender.export(batch)
         elif batch.records:
             try:
@@ -228,6 +246,7 @@ class FallbackSpanExporter(SpanExporter):
 
     def shutdown(self) -> None:
         if not self._closed and self._endpoint and (sender := self._own_sender()):
-            # Long enough for a request under way to fail, and its spans to be stored.
-            sender.flush(3 * self._endpoint.timeout + 5, last=True)
+            # Every span is delivered or on disk by now, so a long backlog can be left there.
+            sender.flush(min(self._endpoint.timeout, _LONGEST_RETRY), last=True)
+            sender.stop.set()
         self._closed = True

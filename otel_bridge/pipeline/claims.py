@@ -60,15 +60,20 @@ def cloned(task: Task) -> Task:
     return task
 
 
+def _is_bare(node: Node) -> bool:
+    return not node.children and not any(event.key for event in node.events)
+
+
 def narrow(task: Task, owners: Mapping[int, bytes], notes: Notes) -> list[Node]:
     """Remove what is not this task's to send, and return the nodes that stay, parents first."""
     # A task that went out under another --trace-per stays in the trace it is in.
     trace = task.trace_id = owners.get(ledger_id(task.root.id), task.trace_id)
     seen = {task.root.id}
     removed = 0
-    nodes = []
+    nodes, emptied = [], set()
     for node in task.root.walk():
         nodes.append(node)
+        before = removed
         own = [e for e in node.events if not e.key or owners.get(key_id(e.key), trace) == trace]
         removed += len(node.events) - len(own)
         node.events = own
@@ -81,7 +86,13 @@ def narrow(task: Task, owners: Mapping[int, bytes], notes: Notes) -> list[Node]:
             else:
                 seen.add(child.id)
                 node.children.append(child)
+        if removed > before:
+            emptied.add(node)
     notes.skip(COPIES, removed)
+    # What was nothing but a copy leaves no empty task behind.
     root = task.root
-    hollow = removed and not root.children and not any(event.key for event in root.events)
-    return [] if hollow else nodes
+    if root.role == "session":
+        hollow = {node for node in root.children if node in emptied and _is_bare(node)}
+        root.children = [node for node in root.children if node not in hollow]
+        nodes = [node for node in nodes if node not in hollow]
+    return [] if removed and _is_bare(root) else nodes

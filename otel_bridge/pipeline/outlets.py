@@ -5,15 +5,18 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from time import time_ns
+from time import monotonic, time_ns
 
 from otel_bridge.delivery.batch import Signal
 from otel_bridge.delivery.endpoint import Endpoint
 from otel_bridge.delivery.fallback import Fallback
 from otel_bridge.delivery.ledger import Ledger
 from otel_bridge.delivery.outlets import EndpointOutlet, FolderOutlet, Outlet
+from otel_bridge.delivery.transport import Reply
 from otel_bridge.settings import Settings
 
+# The least time, in seconds, that watch leaves between tries of an endpoint that is down.
+REST = 5.0
 FOLDER_STATE = ".otel-bridge"
 
 
@@ -31,6 +34,8 @@ class Controls:
     waiting: Callable[[], None] = _ignore
     stop: threading.Event = field(default_factory=threading.Event)
     clock: Callable[[], int] = time_ns
+    # Endpoints that an earlier pass gave up on, by name: until when to leave each alone, and why.
+    resting: dict[str, tuple[float, Reply]] = field(default_factory=dict)
 
 
 def _ledger(path: Path, settings: Settings, controls: Controls) -> Ledger:
@@ -40,7 +45,22 @@ def _ledger(path: Path, settings: Settings, controls: Controls) -> Ledger:
 def endpoint_outlet(endpoint: Endpoint, settings: Settings, controls: Controls) -> EndpointOutlet:
     ledger = _ledger(settings.ledger_path(endpoint), settings, controls)
     fallback = Fallback(settings.fallback_dir, endpoint)
-    return EndpointOutlet(endpoint, fallback, ledger, settings.retry_for, controls.stop)
+    until, reply = controls.resting.get(endpoint.name, (0.0, None))
+    # An endpoint that was down last time gets one try, as the next pass is not far off.
+    retry_for = 0 if reply else settings.retry_for
+    outlet = EndpointOutlet(endpoint, fallback, ledger, retry_for, controls.stop)
+    if monotonic() < until:
+        outlet.courier.halted = reply
+    return outlet
+
+
+def _note_rest(name: str, outlet: EndpointOutlet, controls: Controls) -> None:
+    _, earlier = controls.resting.get(name, (0.0, None))
+    reply = outlet.courier.halted
+    if reply is None:
+        controls.resting.pop(name, None)
+    elif reply is not earlier:
+        controls.resting[name] = monotonic() + max(reply.wait or 0, REST), reply
 
 
 def _folder_outlet(folder: Path, signal: Signal, settings: Settings, controls: Controls) -> Outlet:
@@ -63,6 +83,7 @@ def opened(settings: Settings, controls: Controls) -> Iterator[list[Outlet]]:
         for signal in settings.signals:
             if endpoint := settings.endpoints.get(signal):
                 sender = endpoint_outlet(endpoint, settings, controls)
+                stack.callback(_note_rest, endpoint.name, sender, controls)
                 dry = settings.dry_run
                 add(
                     Outlet(signal, endpoint.encoding, endpoint.url, sender.ledger)

@@ -92,16 +92,21 @@ class Pass:
         with opened(settings, self._controls) as self._outlets, closing(self._workers):
             blank = memory.is_blank(self._outlets[0].ledger)
             groups = self._discover(roots, blank)
-            changed = [group for group in groups if blank or not self._is_done(group)]
+            self._note_resend(under_way=True)
+            changed = self._changed(groups, blank)
             if sum(group.size for group in changed) >= _WORTH_WORKERS and len(changed) > 1:
                 self._workers.start()
-            self._drain()
+            if self._drain():
+                # The drain may have found kept data gone, which are then owed again.
+                changed = self._changed(groups, blank)
             self._read(changed, companions(groups))
             for outlet in self._outlets:
                 outlet.flush()
                 self._remember(outlet)
+            self._note_resend(under_way=self._controls.stop.is_set())
         deliveries = [outlet.delivery for outlet in self._outlets]
-        idle = not self._readable and not any(d.drained or d.unreachable for d in deliveries)
+        readable = self._readable or tally.summary.unchanged_files
+        idle = not readable and not any(d.drained or d.unreachable for d in deliveries)
         if idle:
             tally.notes.remark(
                 "No readable logs were found. otel-bridge doctor shows where it looks."
@@ -141,21 +146,34 @@ class Pass:
 
     def _is_done(self, group: Group) -> bool:
         settings = self._settings
-        done = not settings.resend and all(
+        return not settings.resend and all(
             memory.is_done(outlet.ledger, group, settings.selection, settings.strict)
             for outlet in self._outlets
         )
-        if done:
-            self._readable = True
-            self._tally.summary.unchanged_files += len(group.files)
-        return done
 
-    def _drain(self) -> None:
+    def _changed(self, groups: list[Group], blank: bool) -> list[Group]:
+        changed = [group for group in groups if blank or not self._is_done(group)]
+        summary = self._tally.summary
+        summary.unchanged_files = summary.files - sum(len(group.files) for group in changed)
+        return changed
+
+    def _note_resend(self, under_way: bool) -> None:
+        """The ledger cannot tell what a --resend that was cut short still owes, so say so."""
         for outlet in self._outlets:
-            if isinstance(outlet, EndpointOutlet) and outlet.fallback.waiting():
-                from otel_bridge.delivery.stored import drain
+            if self._settings.resend:
+                outlet.ledger.put("resending", "yes" if under_way else "")
+            elif outlet.ledger.get("resending"):
+                self._tally.notes.remark("A --resend was cut short. Run it again to finish it.")
 
-                drain(outlet, self._tally.notes)
+    def _drain(self) -> bool:
+        """Send each endpoint's backlog, and say whether there was any to look for."""
+        senders = [outlet for outlet in self._outlets if isinstance(outlet, EndpointOutlet)]
+        owed = [sender for sender in senders if sender.ledger.kept_in or sender.waiting()]
+        for sender in owed:
+            from otel_bridge.delivery.stored import drain
+
+            drain(sender, self._tally.notes)
+        return bool(owed)
 
     def _order(self, beside: tuple[Group, ...]) -> Order:
         settings = self._settings
@@ -238,10 +256,12 @@ class Pass:
             memory.remember_done(ledger, self._done, selection)
         for flag, value in (("content", selection.content), ("trace-per", selection.trace_per)):
             before = ledger.get(flag)
-            if before not in (None, value) and not self._settings.resend:
+            if before not in (None, value) and (
+                not self._settings.resend or outlet.delivery.drained
+            ):
                 self._tally.notes.remark(
                     f"Earlier runs used --{flag} {before}. {value} applies only to what has not "
-                    "been sent; --resend sends everything again."
+                    "been sent or kept in the fallback; --resend sends everything again."
                 )
             if before != value and self._tally.summary.traces:
                 ledger.put(flag, value)

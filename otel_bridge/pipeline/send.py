@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from otel_bridge.delivery.batch import SIGNALS
-from otel_bridge.delivery.fallback import backlogs
+from otel_bridge.delivery.fallback import REFUSED, backlogs
 from otel_bridge.delivery.outlets import EndpointOutlet
 from otel_bridge.delivery.stored import drain, forward, requests
 from otel_bridge.errors import SettingsError
@@ -12,7 +12,7 @@ from otel_bridge.inputs.files import READ_ERRORS, LogFile
 from otel_bridge.inputs.head import Head
 from otel_bridge.pipeline.outlets import Controls, opened
 from otel_bridge.pipeline.summary import Summary, Tally
-from otel_bridge.pipeline.walk import Found, walk
+from otel_bridge.pipeline.walk import Found, is_piped, walk
 from otel_bridge.settings import Settings
 
 
@@ -31,8 +31,9 @@ def _is_otlp(found: Found) -> bool:
 def _send_files(roots: Sequence[LogFile], outlets: list[EndpointOutlet], tally: Tally) -> bool:
     notes, readable = tally.notes, False
     by_signal = {outlet.signal: outlet for outlet in outlets}
+    piped = any(map(is_piped, roots))
     for outlet in outlets:
-        outlet.keeps = outlet.sets_aside = False
+        outlet.keeps = outlet.sets_aside = piped
     for found in walk(roots, notes):
         if not _is_otlp(found):
             notes.skip("files that are not OTLP")
@@ -42,12 +43,12 @@ def _send_files(roots: Sequence[LogFile], outlets: list[EndpointOutlet], tally: 
             faults = notes.unreadable
             if signal not in by_signal:
                 notes.bad(found.file.name, line, f"no endpoint is set for {signal}")
-            elif not by_signal[signal].courier.halted or by_signal[signal].unsupported:
+            elif piped or not by_signal[signal].courier.halted or by_signal[signal].unsupported:
                 forward(by_signal[signal], request, found.file.name, line, notes)
             readable |= notes.unreadable == faults
     for outlet in outlets:
         outlet.flush()
-        if outlet.delivery.unreachable:
+        if outlet.delivery.unreachable and not piped:
             outlet.delivery.say("The files are as they were. Send them again for the rest.")
     return readable or any(outlet.delivery.delivered for outlet in outlets)
 
@@ -67,12 +68,15 @@ def send(roots: Sequence[LogFile], settings: Settings, controls: Controls) -> Su
             readable = _send_files(roots, outlets, tally)
         for outlet in () if roots else outlets:
             outlet.fallback.adopt(outlet.signal)
-            tally.summary.files += len(outlet.fallback.waiting())
+            tally.summary.files += len(outlet.waiting())
             drain(outlet, tally.notes)
     own = {outlet.fallback.folder for outlet in outlets}
     for backlog in () if roots else backlogs(settings.fallback_dir):
         if backlog.folder not in own:
-            tally.notes.remark(f"Not for this endpoint, and sent only when named: {backlog}")
+            kind = (
+                "Refused before" if backlog.folder.name == REFUSED else "Kept for another endpoint"
+            )
+            tally.notes.remark(f"{kind}, and sent only when named: {backlog}")
     if not readable:
         tally.notes.remark("No readable OTLP files were found.")
     deliveries = [o.delivery for o in outlets if o.delivery.delivered or o.delivery.messages]

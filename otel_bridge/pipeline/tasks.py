@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 from otel_bridge.delivery.batch import Item, ledger_id
-from otel_bridge.delivery.ledger import Ledger
+from otel_bridge.delivery.ledger import Ledger, State
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.notes import Notes
 from otel_bridge.model import Task
@@ -40,7 +40,7 @@ def prepared_tasks(groups: Sequence[Group], settings: Settings, notes: Notes) ->
                 elif nodes := narrow(task, owners, notes):
                     taken = [Item.of_ids(Claims.of(nodes).ids, task.trace_id)]
                     seen.take(taken)
-                    seen.record(taken, acked=True)
+                    seen.record(taken, State.DELIVERED)
                     prepare(task, nodes, privacy)
                     yield task
             reading.notes.count_torn_lines()

@@ -20,6 +20,7 @@ from otel_bridge.sources import source
 SKIPPED_FOLDERS = frozenset(
     (".git", "node_modules", ".venv", "__pycache__", "tool-results", ".otel-bridge")
 )
+_COPY = "otel-bridge-piped-"
 _DATABASES = (".db", ".sqlite", ".sqlite3")
 
 
@@ -57,6 +58,11 @@ def usual_places(sources: Iterable[str]) -> list[Path]:
     return list(dict.fromkeys(places))
 
 
+def is_piped(file: LogFile) -> bool:
+    """Whether it is our copy of a pipe, and so gone after this run."""
+    return Path(file.path).name.startswith(_COPY)
+
+
 @contextmanager
 def given_files(paths: Sequence[str | os.PathLike[str]]) -> Iterator[list[LogFile]]:
     """Resolve paths. Pipes and standard input are copied to disk, as logs are read twice."""
@@ -67,7 +73,7 @@ def given_files(paths: Sequence[str | os.PathLike[str]]) -> Iterator[list[LogFil
             if name != "-" and not (os.access(name, os.R_OK) and path.is_fifo()):
                 files.append(LogFile(os.path.realpath(name), name))
                 continue
-            with tempfile.NamedTemporaryFile(prefix="otel-bridge-", delete=False) as copy:
+            with tempfile.NamedTemporaryFile(prefix=_COPY, delete=False) as copy:
                 copies.append(Path(copy.name))
                 if name == "-":
                     shutil.copyfileobj(sys.stdin.buffer, copy)

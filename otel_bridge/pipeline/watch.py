@@ -9,7 +9,7 @@ from pathlib import Path
 
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import SECOND
-from otel_bridge.pipeline.outlets import Controls
+from otel_bridge.pipeline.outlets import REST, Controls
 from otel_bridge.pipeline.replay import Pass, default_roots, own_folders
 from otel_bridge.pipeline.summary import Summary
 from otel_bridge.pipeline.walk import SKIPPED_FOLDERS, usual_places
@@ -18,8 +18,7 @@ from otel_bridge.settings import Settings
 _TICK = 0.5
 # Network file systems report no changes, so now and then everything is looked at anyway.
 _RESCAN_AFTER = 60.0
-_RETRY_AFTER = 5.0
-_LONGEST_REST = 5.0
+_LONGEST_PAUSE = 5.0
 
 
 def _state(places: Sequence[Path]) -> list[tuple[object, ...]]:
@@ -85,7 +84,7 @@ def follow(roots: Sequence[LogFile], settings: Settings, controls: Controls) -> 
     """Yield the summary of each pass until `controls.stop` is set."""
     places = [Path(root.path) for root in roots] or usual_places(settings.selection.sources)
     changes = _changes(places, settings, controls)
-    retry_for, retry_after = settings.retry_for, _RETRY_AFTER
+    retry_after = REST
     while True:
         began = time.monotonic()
         one = Pass(settings, controls, linger=False)
@@ -93,27 +92,23 @@ def follow(roots: Sequence[LogFile], settings: Settings, controls: Controls) -> 
         took = time.monotonic() - began
         yield summary
 
+        settings = replace(_without_unsupported(settings, summary), resend=False, jobs=1)
         down = any(d.unreachable or d.lost for d in summary.deliveries)
-        # A backend that takes no metrics or logs has said so, and once is enough.
-        signals = [s for s in settings.signals if s == "traces" or not _turned_down(s, summary)]
-        settings = replace(
-            settings,
-            resend=False,
-            jobs=1,
-            retry_for=0 if down else retry_for,
-            signals=tuple(signals) if signals and not settings.out else settings.signals,
-        )
         wake = time.monotonic() + (retry_after if down else _RESCAN_AFTER)
-        retry_after = min(retry_after * 2, _RESCAN_AFTER) if down else _RETRY_AFTER
+        retry_after = min(retry_after * 2, _RESCAN_AFTER) if down else REST
         # A huge, busy session is read whole each time, so leave the machine most of its time.
-        controls.stop.wait(min(2 * took, _LONGEST_REST) if not down else _TICK)
+        controls.stop.wait(min(2 * took, _LONGEST_PAUSE) if not down else _TICK)
         for changed in changes:
             due = one.due is not None and controls.clock() >= one.due + SECOND // 10
             if changed or due or time.monotonic() >= wake:
                 break
-        if controls.stop.is_set():
+        if controls.stop.is_set() or not settings.signals:
             return
 
 
-def _turned_down(signal: str, summary: Summary) -> bool:
-    return any(d.signal == signal and d.unsupported for d in summary.deliveries)
+def _without_unsupported(settings: Settings, summary: Summary) -> Settings:
+    """A backend that takes no metrics or logs has said so, and once is enough."""
+    refused = {delivery.signal for delivery in summary.deliveries if delivery.unsupported}
+    endpoints = {s: endpoint for s, endpoint in settings.endpoints.items() if s not in refused}
+    signals = tuple(s for s in settings.signals if settings.out or s in endpoints)
+    return replace(settings, endpoints=endpoints, signals=signals)

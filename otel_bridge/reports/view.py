@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from otel_bridge.model import Event, Node, Task
 from otel_bridge.reports.amounts import Spend, milliseconds, plus, stamp, text, total_of, whole
 from otel_bridge.reports.document import Row
+from otel_bridge.translate.fanout import dispatched_by
 
 # In these logs, no tool call on record means that none was made.
 _LOG_TOOLS = ("claude-code", "codex", "cursor")
@@ -31,18 +32,6 @@ def tasks_in(task: Task) -> Iterator[Task]:
         return
     for root in task.root.children:
         yield replace(task, root=root)
-
-
-def dispatched_by(caller: Node) -> list[Node]:
-    """The nearest dispatches below a node, through its stages and tool calls."""
-    found, stack = [], list(caller.children)
-    while stack:
-        node = stack.pop()
-        if node.role == "dispatch":
-            found.append(node)
-        else:
-            stack += node.children
-    return found
 
 
 def _logged_estimate(node: Node) -> int | None:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from otel_bridge.errors import SettingsError
 from otel_bridge.inputs.files import READ_ERRORS, describe, open_utf8
+from otel_bridge.settings.values import expanded
 
 _FOLDERS = ("out", "fallback_dir", "state_dir", "certificate", "client_certificate", "client_key")
 
@@ -60,5 +61,5 @@ def load(path: Path) -> dict[str, Any]:
     settings = config.model_dump(exclude_none=True)
     # A service's working folder is anyone's guess, so paths start from the file.
     for name in settings.keys() & _FOLDERS:
-        settings[name] = str(path.parent / Path(settings[name]).expanduser())
+        settings[name] = str(path.parent / expanded(settings[name]))
     return settings

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from otel_bridge.errors import SettingsError
+from otel_bridge.settings.values import expanded
 
 T = TypeVar("T")
 CONFIG_NAME = "otel-bridge.toml"
@@ -12,7 +13,7 @@ CONFIG_NAME = "otel-bridge.toml"
 
 def _config_path(named: object) -> Path | None:
     if named:
-        return Path(str(named)).expanduser()
+        return expanded(named)
     if Path(CONFIG_NAME).exists():
         return Path(CONFIG_NAME)
     import platformdirs

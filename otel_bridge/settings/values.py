@@ -1,5 +1,6 @@
 """Reads the value of one setting, or raises a ValueError that says what would do."""
 
+import os
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -70,15 +71,20 @@ def end_moment(given: object) -> int:
     return moment(given) + (86_400 * SECOND if whole_day else 0)
 
 
+def expanded(given: object) -> Path:
+    """A path with ~ expanded. As in a shell, the ~ of an unknown user stays."""
+    return Path(os.path.expanduser(str(given)))  # noqa: PTH111
+
+
 def folder(given: object) -> Path:
-    path = Path(str(given)).expanduser()
+    path = expanded(given)
     if path.exists() and not path.is_dir():
         raise ValueError(f"{path} is not a folder")
     return path
 
 
 def file(given: object) -> str:
-    path = Path(str(given)).expanduser()
+    path = expanded(given)
     if not path.is_file():
         raise ValueError(f"there is no file {path}")
     return str(path)

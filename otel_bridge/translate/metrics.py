@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Final, NamedTuple
 
 from otel_bridge.model import SECOND, Node, Task
+from otel_bridge.translate.fanout import dispatched_by, most_at_once
 
 
 class Metric(NamedTuple):
@@ -187,7 +188,7 @@ def _of_stage(node: Node) -> Iterator[_Amount]:
     yield STAGES, 1, (_label(node.name), node.outcome)
     retries = node.attributes.get("agentic.stage.retry_count")
     # Where the attempts are logged, they are the same retries over again.
-    if isinstance(retries, int) and retries > 0 and not _dispatched_by(node):
+    if isinstance(retries, int) and retries > 0 and not dispatched_by(node):
         yield RETRIES, retries, ("stage",)
 
 
@@ -212,31 +213,9 @@ def _of_run(node: Node) -> Iterator[_Amount]:
         for bound in _BOUNDS:
             yield BUCKETS, int(node.duration <= bound * SECOND), (node.role, str(bound))
         yield BUCKETS, 1, (node.role, "+Inf")
-    if dispatches := _dispatched_by(node):
-        peak = _most_at_once(dispatches)
+    if dispatches := dispatched_by(node):
+        peak = most_at_once(dispatches)
         yield FANOUTS, 1, (next((name for top, name in _WIDTHS if peak <= top), "10+"),)
-
-
-def _dispatched_by(caller: Node) -> list[Node]:
-    """The nearest dispatches below a node, through its stages and tool calls."""
-    found, stack = [], list(caller.children)
-    while stack:
-        node = stack.pop()
-        if node.role == "dispatch":
-            found.append(node)
-        else:
-            stack += node.children
-    return found
-
-
-def _most_at_once(runs: list[Node]) -> int:
-    # At one instant an end sorts before a start, so runs that only touch do not overlap.
-    edges = sorted([(run.start, 1) for run in runs] + [(run.end, -1) for run in runs])
-    running, peak = 0, 1
-    for _, change in edges:
-        running += change
-        peak = max(peak, running)
-    return peak
 
 
 def _of_events(node: Node, fallback_rows: bool) -> Iterator[_Amount]:

@@ -2,6 +2,9 @@
 
 import math
 import re
+from contextlib import suppress
+
+import msgspec
 
 from otel_bridge.model import Attributes, Content, Value
 from otel_bridge.translate.attributes import declared
@@ -15,9 +18,12 @@ _INT64 = 2**63
 _CACHED_NAMES = 4096
 
 _HOME = re.compile(
-    r"(?<![\w.~-])(?:/var|/mnt/[a-z]|/export)?/(?:home|Users)/[^/\s\"']+"
+    # A Windows name may have spaces; elsewhere that is believed only before another slash.
+    r"\b[A-Za-z]:[\\/]+(?i:users)[\\/]+[^\\/\"'\n]+"
+    r"|(?<![\w.~-])(?:/(?:var|usr|data|export|(?:mnt/|cygdrive/)?[a-z]))?/(?:home|Users)/"
+    r"[^/\s\"']+(?: [^/\s\"']+(?=/))?"
+    r"|\\\\wsl[^\\]{1,10}\\[^\\]{1,40}\\home\\[^\\\s]+"
     r"|(?<![\w.~-])/root(?=/|$|\s)"
-    r"|\b[A-Za-z]:[\\/]+Users[\\/]+[^\\/\"'\n]+"
 )
 # Colour codes and other terminal sequences go whole; then whatever control characters are left.
 _CONTROL = re.compile(
@@ -28,7 +34,9 @@ _CONTROL = re.compile(
 
 def project_name(folder: str) -> str:
     """The last part of a path, or "~" when that would be the user's name."""
-    return _HOME.sub("~", folder).replace("\\", "/").rstrip("/").rpartition("/")[2] or "/"
+    parts = [part for part in folder.replace("\\", "/").split("/") if part]
+    home = parts == ["root"] or (len(parts) > 1 and parts[-2].lower() in ("home", "users"))
+    return "~" if home else parts[-1] if parts else "/"
 
 
 class Privacy:
@@ -40,7 +48,20 @@ class Privacy:
         # Names repeat from span to span, and masking is the costly part of translation.
         self._names: dict[str, str] = {}
 
+    def _inside(self, value: object) -> object:
+        if isinstance(value, dict):
+            return {key: self._inside(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._inside(item) for item in value]
+        return self._text(value) if isinstance(value, str) else value
+
     def _text(self, text: str) -> str:
+        if text.startswith(("{", "[")) and "\\" in text:
+            # In JSON, such as a tool's arguments, escapes would hide the shapes.
+            with suppress(ValueError, RecursionError):
+                value = msgspec.json.decode(text)
+                if (clean := self._inside(value)) != value:
+                    text = msgspec.json.encode(clean).decode()
         if not text.isprintable():
             text = _CONTROL.sub("", text)
         # Masking comes before any cut, as half a key no longer has a known shape.

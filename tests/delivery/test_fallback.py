@@ -151,3 +151,38 @@ def test_send_while_down(logs, fallback):
     result = cli("send", "out", "--endpoint", f"http://127.0.0.1:{free_port()}", *AT_ONCE)
 
     assert (result.exit_code, fallback.exists()) == (3, False)
+
+
+def test_piped_input_is_kept(logs, receiver, fallback):
+    """There is no file to send again, so it goes to the fallback."""
+    expected = history(logs)
+    receiver.script = [Answer(503)]
+
+    result = cli("send", "-", "--endpoint", receiver.url, *AT_ONCE, stdin=replayed(logs).text)
+
+    assert (result.exit_code, len(spans_in(fallback))) == (3, expected)
+
+
+def test_fallback_dir_that_has_changed(logs, replay, receiver):
+    """The ledger knows where the data were kept."""
+    expected = history(logs)
+    receiver.script = [Answer(503)]
+    replay(receiver.url, *AT_ONCE, "--fallback-dir", "elsewhere")
+    shutil.rmtree(logs)
+
+    assert (replay(receiver.url).exit_code, len(receiver.spans)) == (0, expected)
+
+
+def test_fallback_that_was_deleted(logs, replay, receiver, fallback):
+    """What it held is read from the logs again, and what was delivered before is not."""
+    Transcript("earlier").turn().save(logs)
+    replay(receiver.url)
+    expected = 4 + history(logs)
+    receiver.script = [Answer(503)]
+    replay(receiver.url, *AT_ONCE)
+    shutil.rmtree(fallback)
+
+    result = replay(receiver.url)
+
+    assert (result.exit_code, len(receiver.spans)) == (0, expected)
+    assert "is gone" in result.summary["remarks"][0]

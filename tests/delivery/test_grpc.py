@@ -39,7 +39,7 @@ def test_codes(logs, replay, code, exit_code, requests):
     with GrpcReceiver() as server:
         server.script = [abort(code)]
 
-        result = replay(server.url, *GRPC, "--header", "X-Team=a")
+        result = replay(server.url, *GRPC, "--header", "X-Team=a", "--header", "key-bin=b")
 
     assert (result.exit_code, len(server.requests)) == (exit_code, requests)
     assert server.requests[0].headers["x-team"] == "a"

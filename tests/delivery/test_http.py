@@ -110,6 +110,8 @@ def test_partial_success(logs, replay, receiver, body):
         Answer(302, headers={"Location": "/login"}),
         Answer(body=b"<!doctype html><p>Sign in", stores=False),
         Answer(body=b"Welcome to the hotel network", stores=False),
+        Answer(body=b'{"error": "invalid api key"}', stores=False),
+        Answer(body=b"hi", headers={"Content-Type": "text/plain"}, stores=False),
         Answer(404),
     ],
 )
@@ -161,3 +163,14 @@ def test_backend_that_takes_only_traces(logs, replay, receiver, fallback):
     assert (result.exit_code, len(receiver.spans)) == (1, expected)
     assert result.stderr.count("does not take metrics") == 1
     assert not fallback.exists()
+
+
+def test_credentials_in_the_address(logs, replay, receiver):
+    """They are sent, and not printed even when the server repeats them decoded."""
+    history(logs)
+    receiver.script = [Answer(401, b"bad hunter22 and a+b/cdef")]
+
+    result = replay(receiver.url.replace("//", "//me:hunter22@") + "?key=a%2Bb%2Fcdef")
+
+    assert receiver.requests[0].path == "/v1/traces?key=a%2Bb%2Fcdef"
+    assert "bad [REDACTED] and [REDACTED]" in result.stderr

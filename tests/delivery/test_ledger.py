@@ -232,3 +232,17 @@ def test_runs_at_once(logs, receiver):
 
     assert [run.wait() for run in runs] == [0] * 3
     assert len(receiver.spans) == len(spans_in("out")) == expected
+
+
+def test_resend_that_was_cut_short(logs, replay, receiver):
+    """Later runs say so, until one is finished."""
+    history(logs)
+    replay(receiver.url)
+    receiver.script = lambda _: process.kill()
+    process = subprocess.Popen(command("replay", logs, "--endpoint", receiver.url, "--resend"))
+    process.wait()
+    receiver.script = []
+
+    assert "cut short" in replay(receiver.url).summary["remarks"][0]
+    replay(receiver.url, "--resend")
+    assert replay(receiver.url).summary["remarks"] == []

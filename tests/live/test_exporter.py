@@ -54,7 +54,7 @@ def test_outage_loses_none():
 
 
 def test_silent_endpoint_blocks_no_export(receiver):
-    """While one request hangs, later spans reach the disk instead of filling the queue."""
+    """While one request hangs, its spans and later ones reach the disk, and still go once."""
     released = threading.Event()
     receiver.script = lambda _: released.wait(60) and None
     provider = traced(FallbackSpanExporter(receiver.url, "kept", timeout=60))
@@ -63,7 +63,7 @@ def test_silent_endpoint_blocks_no_export(receiver):
         end_spans(provider, 100)
         provider.force_flush()
 
-    assert len(spans_in("kept")) == 300
+    assert len(spans_in("kept")) == 400
     released.set()
     provider.shutdown()
     assert len(receiver.spans) == 400

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.support.otlp import assert_sound, spans_in
+from tests.support.otlp import assert_sound, requests_in, spans_in
 from tests.support.receiver import Answer
 from tests.support.run import command, replayed, wait_until
 from tests.support.transcripts import Transcript, history
@@ -109,3 +109,28 @@ def test_drains_when_the_endpoint_returns(logs, receiver):
         receiver.script = []
 
         wait_until(lambda: len(receiver.spans) == expected)
+
+
+def test_retry_after_holds_across_passes(logs, receiver):
+    """New tasks go to the fallback, and the endpoint is left alone."""
+    expected = history(logs)
+    receiver.script = lambda _: Answer(429, headers={"Retry-After": "300"})
+    with watching(logs, "--endpoint", receiver.url, "--fallback-dir", "kept"):
+        recent().turn().save(logs)
+
+        wait_until(lambda: len(spans_in("kept")) == expected + 4)
+
+    assert len(receiver.requests) == 1
+
+
+def test_unsupported_signal_is_tried_once(logs, receiver):
+    """The folder goes on getting it."""
+    expected = history(logs)
+    receiver.script = lambda request: request.path == "/v1/metrics" and Answer(404)
+    with watching(logs, "--endpoint", receiver.url, "--out", "out", "--signals", "traces,metrics"):
+        recent().turn().save(logs)
+
+        wait_until(lambda: len(list(requests_in("out", "metrics"))) == 2)
+        wait_until(lambda: len(receiver.spans) == expected + 4)
+
+    assert [request.path for request in receiver.requests].count("/v1/metrics") == 1

@@ -23,7 +23,36 @@ KEYS = [
     f"AWS_SECRET_ACCESS_KEY={BODY}",
     f'{{"password": "two {BODY}"}}',
     f"deploy --api-key {BODY}",
-    f"curl -u app:{BODY}",
+    *(
+        form.replace("KEY!", BODY)
+        for form in (
+            "curl -u app:KEY!",
+            "curl -uapp:KEY!",
+            "login --token  KEY!",
+            'password = "ab\\"KEY!"',
+            "key%3Dsk-KEY!",
+            "https://files.example.com/a?sig=KEY!",
+            'curl -d "{\\"password\\": \\"KEY!\\"}"',
+            "Bearer KEY!",
+            "Authorization: ApiKey KEY!",
+            "Authorization: Bearer 12|KEY!",
+            "'Cookie: a=1; session=KEY!'",
+            "password\t      = 'KEY!'",
+            'os.environ["API_KEY"] = "KEY!"',
+            'api_key: str = "KEY!"',
+            "'password' => 'KEY!'",
+            'token := "KEY!"',
+            "**Password:** KEY!",
+            "API key: KEY!",
+            "PASSWORD=ab&KEY!",
+            "SECRET_KEY_BASE=KEY!",
+            "aws configure set aws_secret_access_key KEY!",
+            "<password>KEY!</password>",
+            "https://KEY!@git.example.com",
+            "postgres://app:a/KEY!@db",
+            "\x1b[1msk-KEY!",
+        )
+    ),
 ]
 SECRET = " \n".join(KEYS)
 
@@ -75,10 +104,12 @@ def test_no_key_with_full_content(logs):
 
 
 @pytest.mark.parametrize("key", KEYS)
-@pytest.mark.parametrize("written", [str, json.dumps])
+@pytest.mark.parametrize("written", ["".join, json.dumps])
 def test_each_shape(key, written):
     """Also inside a tool's JSON arguments, after an escaped line break."""
-    masked = mask(written(f"before\n{key} after"))
+    given = {"input.value": written([f"before\n{key} after"])}
+
+    masked = Privacy("full").attributes(given)["input.value"]
 
     assert BODY[:12].lower() not in masked.lower()
     assert all(part in masked for part in ("before", MASK, "after"))
@@ -86,7 +117,13 @@ def test_each_shape(key, written):
 
 @pytest.mark.parametrize(
     "words",
-    ["task-add-coupons-to-the-checkout-page", "risk-assessment-of-the-plan", "input_tokens: 5"],
+    [
+        "task-add-coupons-to-the-checkout-page",
+        "risk-assessment-of-the-plan",
+        "input_tokens: 5",
+        "feat/task-or-project-picker",
+        "http://localhost:3000/@scope/x",
+    ],
 )
 def test_ordinary_text_is_left_alone(words):
     """Ids that merely contain "sk-" stay whole."""
@@ -114,6 +151,8 @@ def test_undeclared_attributes_are_content():
     [
         ("/home/dev/src/shop/", "shop"),
         ("/Users/dev", "~"),
+        ("/c/Users/A B", "~"),
+        ("\\\\wsl$\\Ubuntu\\home\\dev", "~"),
         ("C:\\Users\\A B", "~"),
         ("D:\\shop", "shop"),
     ],

@@ -6,7 +6,8 @@ from collections import Counter
 from otel_bridge.model import Node
 from otel_bridge.reports.amounts import Mean, Results, plus, ranked, ratio, text, whole
 from otel_bridge.reports.document import Column, Figures, Row, Table
-from otel_bridge.reports.view import View, attempt, dispatched_by, role_name
+from otel_bridge.reports.view import View, attempt, role_name
+from otel_bridge.translate.fanout import dispatched_by, most_at_once
 
 _GAP_ABOVE = 0.3
 _PARALLELISM, _LEVEL = "agentic.dispatch.parallelism", "agentic.dispatch.level"
@@ -37,16 +38,6 @@ _PARALLEL = (
     Column("review_loop_rate", "Phases with reviewer and QA", "rate"),
     Column("partial_loops", "Loops that lacked a role"),
 )
-
-
-def _most_at_once(runs: list[Node]) -> int:
-    # At one instant an end sorts before a start, so runs that only touch do not overlap.
-    edges = sorted([(run.start, 1) for run in runs] + [(run.end, -1) for run in runs])
-    running, peak = 0, 1
-    for _, change in edges:
-        running += change
-        peak = max(peak, running)
-    return peak
 
 
 class Orchestration:
@@ -80,7 +71,7 @@ class Orchestration:
                 self._count("cascades", int(number == 3))
         for caller in (view.root, *dispatches):
             if below := dispatched_by(caller):
-                self._widest = max(self._widest or 0, _most_at_once(below))
+                self._widest = max(self._widest or 0, most_at_once(below))
         self._add_blockers(view)
         for stage in view.nodes["stage"]:
             if _IMPLEMENTATION.search(stage.name):
@@ -105,7 +96,7 @@ class Orchestration:
             return
         self._instances.add(sum((attempt(node) or 1) == 1 for node in below) or 1)
         instances = any(node.attributes.get(_LEVEL) == "L4" for node in below)
-        if instances or any(_most_at_once(dispatched_by(node)) > 1 for node in (stage, *below)):
+        if instances or any(most_at_once(dispatched_by(node)) > 1 for node in (stage, *below)):
             self._fan_outs.add(stage)
         if audited:
             roles = (_REVIEWER, _QA)

@@ -78,7 +78,7 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
         reader.read(file)
 
     agents = reader.subagents.agents
-    tops = link(agents, reader.tools.calls, sidecars, context.notes)
+    tops = link(agents, reader.tools, sidecars, context.notes)
     below: dict[Thread, list[Thread]] = defaultdict(
         list, {t: [] for t in reader.turns.all.values()}
     )

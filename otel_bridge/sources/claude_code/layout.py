@@ -18,11 +18,13 @@ from otel_bridge.inputs.jsonl import parse_typed
 from otel_bridge.inputs.jsonl import records as json_records
 from otel_bridge.inputs.notes import Notes
 from otel_bridge.sources.base import Label
-from otel_bridge.sources.claude_code.records import Record, conform, decode, nanoseconds, records
+from otel_bridge.sources.claude_code.decoding import conform, decode, records
+from otel_bridge.sources.claude_code.records import Record, nanoseconds
 
 _SUFFIXES = re.compile(r"(\.meta)?(\.jsonl?)?(\.gz|\.zst)?$")
 _MARKS = re.compile(rb'"(sessionid|session_id|leafuuid|messageid|uuid|message)"', re.IGNORECASE)
 _OWN_TYPES = ("summary", "file-history-snapshot", "queue-operation", "permission-mode")
+_SIDECAR_KEYS = ("agentType", "name", "description", "toolUseId")
 _OPENING_RECORDS = 2000
 _OPENING_FAULTS = 50
 
@@ -91,7 +93,8 @@ def opening(file: LogFile, head: bytes = b"") -> Opening:
 def recognise(head: Head) -> Label | None:
     stem = _stem(head.file)
     if is_sidecar(head.file):
-        return Label((stem,)) if any("agentType" in found for found in head.records) else None
+        known = any(key in found for found in head.records for key in _SIDECAR_KEYS)
+        return Label((stem,)) if known else None
     first = opening(head.file, head.data) if _MARKS.search(head.data) else Opening()
     if not first.is_transcript:
         return None
@@ -105,7 +108,7 @@ def recognise(head: Head) -> Label | None:
 def read_sidecar(file: LogFile, notes: Notes) -> Sidecar:
     for line, record in json_records(file, notes):
         fields = Fields(record, file.name, line, notes)
-        return Sidecar(*map(fields.text, ("agentType", "name", "description", "toolUseId")))
+        return Sidecar(*map(fields.text, _SIDECAR_KEYS))
     return Sidecar()
 
 

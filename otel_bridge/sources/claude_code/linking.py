@@ -1,5 +1,6 @@
 """Puts each subagent under the tool call that started it."""
 
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -9,18 +10,22 @@ from otel_bridge.sources.claude_code.layout import Sidecar, workflow_of
 from otel_bridge.sources.claude_code.records import Input
 from otel_bridge.sources.claude_code.subagents import Agent
 from otel_bridge.sources.claude_code.threads import AGENT, Call, Thread
-from otel_bridge.sources.claude_code.tools import AGENT_TOOLS
+from otel_bridge.sources.claude_code.tools import AGENT_TOOLS, Tools
 
 _NAMED_BY_ID = {"acompact": "compaction", "aside_question": "side-question"}
+
+
+def _start(call: Call) -> int:
+    return call.node.start
 
 
 class _Index:
     """Calls by each thing that a subagent can be known by."""
 
-    def __init__(self, calls: Mapping[str, Call]) -> None:
-        self._calls = calls
+    def __init__(self, tools: Tools) -> None:
+        self._calls = tools.calls
         self._by: dict[tuple[str, object], list[Call]] = defaultdict(list)
-        for call in calls.values():
+        for call in tools.all.values():
             if call.input is None and call.run_id is None and call.agent_id is None:
                 continue
             given = call.input or Input()
@@ -34,15 +39,22 @@ class _Index:
             ):
                 if value:
                     self._by[kind, value].append(call)
+        for calls in self._by.values():
+            calls.sort(key=_start)
 
     def _find(self, kind: str, values: Iterable[object]) -> list[Call]:
         return [call for value in dict.fromkeys(values) for call in self._by.get((kind, value), ())]
 
     def certain(self, agent: Agent, sidecar: Sidecar) -> Call | None:
-        if call := self._calls.get(sidecar.call_id or ""):
-            return call
         workflow = agent.file and workflow_of(agent.file)
-        return next(iter(self._find("agent", agent.ids) or self._find("run", [workflow])), None)
+        found = next(iter(self._find("agent", agent.ids) or self._find("run", [workflow])), None)
+        named = self._calls.get(sidecar.call_id or "")
+        # The sidecar of an agent that was resumed may name the later call.
+        return (
+            found
+            if not named or (found and found.agent_id and _start(found) < _start(named))
+            else named
+        )
 
     def likely(self, run: Thread, sidecar: Sidecar) -> Call | None:
         same_brief = self._by.get(("prompt", run.brief), [])
@@ -60,9 +72,14 @@ class _Index:
 
     def waking(self, agent: Agent, sidecar: Sidecar, run: Thread, before: Call) -> Call | None:
         """The later call that gave an agent more work, if that is work of its own."""
-        calls = self._find("wakes", (*agent.ids, sidecar.name, before.teammate))
-        calls = [call for call in calls if before.node.start < call.node.start <= run.node.start]
-        call = max(calls, key=lambda call: call.node.start, default=None)
+        names = (*agent.ids, sidecar.name, before.teammate)
+        lists = (self._by.get(("wakes", name), []) for name in names)
+        latest = (
+            calls[n - 1] for calls in lists if (n := bisect(calls, run.node.start, key=_start))
+        )
+        call = max(
+            (call for call in latest if _start(call) > _start(before)), key=_start, default=None
+        )
         own = call and (call.node.name in AGENT_TOOLS or call.thread is not before.thread)
         return call if own else None
 
@@ -80,7 +97,12 @@ def _absorb(run: Thread, later: Thread) -> None:
 
 def _name(agent: Agent, sidecar: Sidecar, run: Thread) -> str:
     call = run.call
-    asked = call and (call.agent_type or call.node.attributes.get("agentic.tool.subagent_type"))
+    given = call.node.attributes if call else {}
+    asked = (
+        (call and call.agent_type)
+        or given.get("agentic.tool.subagent_type")
+        or given.get("agentic.skill.name")
+    )
     special = _NAMED_BY_ID.get(agent.ids[0].partition("-")[0]) if agent.ids else None
     return str(sidecar.agent_type or asked or run.node.name or special or "subagent")
 
@@ -126,19 +148,12 @@ def _runs(
 
 
 def link(
-    agents: list[Agent], calls: Mapping[str, Call], sidecars: Mapping[str, Sidecar], notes: Notes
+    agents: list[Agent], tools: Tools, sidecars: Mapping[str, Sidecar], notes: Notes
 ) -> dict[Thread, Thread]:
     """Attach every run, and map each to the turn or orphaned run at the top of its tree."""
-    index = _Index(calls)
+    index = _Index(tools)
     described = []
     for agent in agents:
-        # A side question opens with its parent's history, which is not its own work.
-        while len(agent.runs) > 1 and not (
-            agent.runs[0].node.children or agent.runs[0].node.events
-        ):
-            if not any(agent_id.startswith("aside") for agent_id in agent.ids):
-                break
-            del agent.runs[0]
         if agent.runs:
             sidecar = next((sidecars[name] for name in agent.ids if name in sidecars), Sidecar())
             described.append((agent, sidecar))
@@ -165,7 +180,7 @@ def link(
             _attach(run, run.call, agent)
         else:
             _orphan(run)
-    missing = (c for c in calls.values() if c.node.name in AGENT_TOOLS and not c.has_agent)
+    missing = (c for c in tools.all.values() if c.node.name in AGENT_TOOLS and not c.has_agent)
     notes.skip(
         "subagents whose transcript is missing", sum(c.node.outcome == "success" for c in missing)
     )

@@ -5,6 +5,7 @@ from otel_bridge.model import SECOND, UNDATED, Event
 from otel_bridge.sources.base import Context
 from otel_bridge.sources.claude_code import events
 from otel_bridge.sources.claude_code.asides import Asides
+from otel_bridge.sources.claude_code.decoding import records
 from otel_bridge.sources.claude_code.layout import agent_id_of, opening
 from otel_bridge.sources.claude_code.records import (
     Detail,
@@ -12,11 +13,10 @@ from otel_bridge.sources.claude_code.records import (
     Record,
     nanoseconds,
     part,
-    records,
     text_of,
 )
 from otel_bridge.sources.claude_code.responses import Responses
-from otel_bridge.sources.claude_code.speakers import Speaker, speaker
+from otel_bridge.sources.claude_code.speakers import Speaker, is_interrupt, speaker
 from otel_bridge.sources.claude_code.subagents import Subagents
 from otel_bridge.sources.claude_code.threads import COPIES, Thread
 from otel_bridge.sources.claude_code.tools import Tools
@@ -29,6 +29,10 @@ _KNOWN_TYPES = (
 )
 # What the client says this long after a final answer is a timed wake-up, and new work.
 _WAKE_UP_AFTER = 5 * SECOND
+# With no final answer, it resumes a session that had crashed.
+_ABANDONED_AFTER = 1800 * SECOND
+# A slash command that the model has not answered by now was a local one.
+_CUE_LASTS = 60 * SECOND
 
 
 class Reader:
@@ -43,6 +47,8 @@ class Reader:
         self._responses = Responses(self.tools, notes, full)
         self._asides = Asides(self.tools, self.turns)
         self._seen: set[str] = set()
+        # Prompts of the main thread, which side questions and forked agents repeat.
+        self._typed: set[str] = set()
 
     def read(self, file: LogFile) -> None:
         self.subagents.file = file
@@ -61,7 +67,9 @@ class Reader:
         self._asides.end_file()
 
     def _take(self, record: Record, time: int) -> None:
-        kind, side = record.type, record.is_sidechain or record.agent_id is not None
+        kind, side = record.type, record.is_sidechain
+        if side is None:
+            side = bool(record.agent_id)
         if side:
             self.subagents.follow(record)
         if kind == "assistant" and record.message:
@@ -122,31 +130,50 @@ class Reader:
                     has_result = True
                     if self.tools.finish(block, record, time) and not side:
                         self.turns.cue = None
-            if has_result:
+            if has_result and (
+                len(message.content) == 1 or not is_interrupt(message.content[-1].text)
+            ):
                 return
         text = text_of(message.content)
         kind = speaker(record, text)
-        if side and kind in ("prompt", "command", "teammate"):
-            self.subagents.brief(record, text, time)
-        elif kind == "prompt":
-            self.turns.open(record, time, "prompt", text)
-        elif kind == "command":
-            self.turns.cue = Cue(record, time, text)
+        if side and self._is_brief(kind, record):
+            if record.uuid not in self._typed:
+                self.subagents.brief(record, text, time)
+        elif kind in ("prompt", "command"):
+            if record.uuid:
+                self._typed.add(record.uuid)
+            if kind == "prompt":
+                self.turns.open(record, time, "prompt", text)
+            else:
+                self.turns.cue = Cue(record, time, text)
         elif self._is_new(record):
             owner = self.tools.notified(text, time) if kind == "notification" else None
-            if owner and not side and owner.node.role == "task":
+            if owner and not side and owner.node.role == "task" and self.turns.idle:
                 # The answer to this belongs to the task that started the background work.
                 self.turns.wake(owner, time)
             else:
                 self._untyped(kind, record, side, time)
 
+    def _is_brief(self, kind: Speaker, record: Record) -> bool:
+        """Whether a subagent is being given work. A message that resumes one is marked as meta."""
+        run = self.subagents.current
+        resumes = bool(record.is_meta and run and run.ended)
+        return kind in ("prompt", "command", "teammate") or (kind == "client" and resumes)
+
+    def _awaiting(self, kind: Speaker, time: int) -> Thread | None:
+        """The current turn, unless what the client says now is the start of new work."""
+        turn = self.turns.current
+        if turn is None or turn.over:
+            return None
+        patience = _WAKE_UP_AFTER if turn.ended else _ABANDONED_AFTER
+        return None if kind == "client" and time - turn.last_seen > patience else turn
+
     def _untyped(self, kind: Speaker, record: Record, side: bool, time: int) -> None:
         """Take in a `user` record that no person typed."""
-        thread = self.subagents.current if side else self.turns.current
+        thread = self.subagents.current if side else self._awaiting(kind, time)
         cue = None if side else self.turns.cue
-        late = thread and thread.ended and time - thread.last_seen > _WAKE_UP_AFTER
-        if thread and not side and (thread.over or (kind == "client" and late)):
-            thread = None
+        if cue and time - cue.time > _CUE_LASTS:
+            cue = self.turns.cue = None
         if kind in ("client", "output") or (kind == "interrupt" and not thread):
             self._notes.skip(_BOOKKEEPING)
         if kind == "output":
@@ -183,6 +210,7 @@ class Reader:
         inner = part(detail.message, Record)
         if inner is None or inner.type not in ("user", "assistant"):
             return False
+        inner.is_sidechain = True
         inner.agent_id, inner.session_id, inner.cwd = agent_id, record.session_id, record.cwd
         self._take(inner, nanoseconds(inner) or time)
         return True

@@ -1,19 +1,11 @@
 """The parts of a transcript record that are read. Everything else is skipped undecoded."""
 
-from collections.abc import Iterable, Iterator
 from datetime import datetime
-from functools import cache, partial
-from itertools import chain, islice
+from functools import cache
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta, Raw, Struct, field
-
-from otel_bridge.inputs.fields import fold, to_integer
-from otel_bridge.inputs.files import MAX_LINE_BYTES, READ_ERRORS, LogFile, open_utf8
-from otel_bridge.inputs.jsonl import Object, typed_records
-from otel_bridge.inputs.notes import Notes
-from otel_bridge.inputs.times import parse_time, to_datetime
 
 T = TypeVar("T")
 Count = Annotated[int, Meta(ge=0, le=10**12)]
@@ -148,6 +140,7 @@ class Result(Struct, gc=False, rename="camel"):
     task_id: str | int | None = None
     run_id: str | None = None
     background_task_id: str | None = None
+    background: bool | None = None
     task: dict[str, Any] | None = None
 
 
@@ -178,114 +171,4 @@ def nanoseconds(record: Record) -> int | None:
     return round(moment.timestamp() * 1e6) * 1000 if moment else None
 
 
-_STRUCTS = (CacheWrites, Tokens, Detail, Record, Result, Edit, Todo, Input, Message, Block)
-_SPELLINGS = {fold(name): name for kind in _STRUCTS for name in kind.__struct_encode_fields__}
-_WORDS = frozenset(("type", "subtype", "stop_reason", "status", "operation", "permissionMode"))
-_READ_TYPES = ("user", "assistant", "system", "progress", "attachment", "queue-operation")
-# A tool's input is the tool's own data, so its keys stay as they are unless all keys were recased.
-_OPAQUE = ("input", "toolUseResult")
-
-
-def _respelled(value: Any, recased: bool, notes: Notes) -> Any:
-    if isinstance(value, list):
-        return [_respelled(item, recased, notes) for item in value]
-    if not isinstance(value, dict):
-        return value
-    result: Object = {}
-    for key, item in value.items():
-        name = _SPELLINGS.get(fold(key)) or key
-        if name == "timestamp" and item not in (None, ""):
-            result[name] = to_datetime(parse_time(item, notes)).isoformat()
-        elif name.endswith("_tokens") and item is not None:
-            result[name] = _count(name, item)
-        elif name in _WORDS and isinstance(item, str):
-            result[name] = item.strip().lower()
-        elif name in _OPAQUE and not recased:
-            result[name] = item
-        elif item != "" or name in ("text", "content"):
-            result[name] = _respelled(item, recased, notes)
-    if isinstance(result.get("usage"), dict):
-        usage = result["usage"]
-        for counts in (usage, *_listed(usage.get("iterations"))):
-            counts.setdefault("output_tokens", None)
-    return result
-
-
-def _listed(value: object) -> list[Object]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def _count(name: str, value: object) -> int:
-    try:
-        return to_integer(value)
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
-
-
-_lax = msgspec.json.Decoder(Record, strict=False).decode
-
-
-def conform(found: Object, notes: Notes) -> Record:
-    """A record from an object with other letter case, numbers as text or another form of time."""
-    kind = next((value for key, value in found.items() if fold(key) == "type"), None)
-    if not isinstance(kind, str) or not kind.strip():
-        raise ValueError("the record has no type")
-    try:
-        record = _respelled(found, "type" not in found, notes)
-        # The one name that is spelled differently on a record and on a block.
-        record["toolUseID"] = record.get("tool_use_id")
-        conformed = _lax(msgspec.json.encode(record))
-    except ValueError:
-        if kind.strip().lower() in _READ_TYPES:
-            raise
-        return Record(kind.lower())
-    if conformed.message is None and conformed.type in _TALK:
-        raise ValueError(f"the {conformed.type} record has no message")
-    return conformed
-
-
-_TALK = ("user", "assistant")
-# Small enough to stay in the processor's cache between being read and being decoded.
-_BLOCK_BYTES = 2**17
-
-
-def _are_plain(found: list[Record]) -> bool:
-    """Each type is in lower case, and each record that should have a message has one."""
-    bare = {record.type for record in found if record.message is None}
-    return bare.isdisjoint(_TALK) and all(map(str.islower, {record.type for record in found}))
-
-
-def decode(line: bytes) -> Record:
-    """The record on a clean line. Raises ValueError for what needs `conform`."""
-    record: Record = _decoder(Record).decode(line)
-    if not record.type.islower() or (record.message is None and record.type in _TALK):
-        raise ValueError
-    return record
-
-
-def _clean_blocks(file: LogFile) -> Iterator[list[Record]]:
-    """Decode many lines a call. Raises at the first block that needs a closer look."""
-    with open_utf8(file.path) as stream:
-        while block := stream.read(_BLOCK_BYTES):
-            if not block.endswith(b"\n"):
-                block += stream.readline(MAX_LINE_BYTES - _BLOCK_BYTES)
-            found = _decoder(Record).decode_lines(block)
-            if not _are_plain(found):
-                raise ValueError
-            yield found
-
-
-def records(file: LogFile, notes: Notes) -> Iterator[Record]:
-    return chain.from_iterable(_blocks(file, notes))
-
-
-def _blocks(file: LogFile, notes: Notes) -> Iterator[Iterable[Record]]:
-    done = 0
-    try:
-        for block in _clean_blocks(file):
-            done += len(block)
-            yield block
-    except (ValueError, RecursionError, *READ_ERRORS):
-        # Line by line, the file gives the same records up to here, and can name what is wrong.
-        careful = typed_records(file, notes, decode, partial(conform, notes=notes))
-        yield (record for _, record in islice(careful, done, None))
+STRUCTS = (CacheWrites, Tokens, Detail, Record, Result, Edit, Todo, Input, Message, Block)

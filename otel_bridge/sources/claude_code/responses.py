@@ -6,6 +6,7 @@ from otel_bridge.sources.claude_code.records import Message, Record, Tokens, tex
 from otel_bridge.sources.claude_code.threads import COPIES, Thread
 from otel_bridge.sources.claude_code.tools import Tools
 
+_ID = "gen_ai.response.id"
 _FINAL = frozenset(("end_turn", "stop_sequence", "refusal"))
 
 
@@ -32,7 +33,7 @@ class Responses:
         model = (record.message and record.message.model) or "unknown"
         attributes: Attributes = {
             "gen_ai.provider.name": "anthropic",
-            "gen_ai.response.id": response_id,
+            _ID: response_id,
         }
         if record.request_id:
             attributes["agentic.request.id"] = record.request_id
@@ -40,6 +41,8 @@ class Responses:
         key = f"claude:message:{response_id}"
         # No request's start is logged.
         node = Node("model_call", key, model, start, time, attributes=attributes, estimated=True)
+        if thread.anonymous:
+            thread.node.key, thread.anonymous = f"claude:prompt:{response_id}", False
         thread.node.children.append(node)
         thread.node.outcome, thread.node.error_type = "success", None
         thread.sealed = thread.stop_hooks_seen = False
@@ -68,8 +71,13 @@ class Responses:
             attributes["gen_ai.response.finish_reasons"] = [stop]
         if tokens:
             # Later lines count more output; a shorter copy of the file must not undo that.
-            if node.usage is None or (tokens.output_tokens or 0) >= node.usage.output:
-                node.usage = _usage(tokens)
+            before = node.usage
+            if before is None or (tokens.output_tokens or 0) >= before.output:
+                if before and tokens.input_tokens is None:
+                    # A stream's last event gives the output alone.
+                    before.output = tokens.output_tokens or 0
+                else:
+                    node.usage = _usage(tokens)
             if tokens.iterations:
                 self._add_advice(node, tokens.iterations, thread)
         if node.usage:
@@ -84,8 +92,8 @@ class Responses:
             for block in content:
                 if block.type == "text":
                     spoke = True
-                elif block.type == "tool_use" and block.id and block.id not in self._tools.calls:
-                    self._tools.start(block, block.id, thread, time)
+                elif block.type == "tool_use" and block.id:
+                    self._tools.start(block, block.id, thread, time, str(attributes[_ID]))
         thread.answered = True
         # Every line repeats the stop reason, and the text comes last.
         thread.ended = spoke and stop in _FINAL

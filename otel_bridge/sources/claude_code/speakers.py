@@ -10,22 +10,29 @@ Speaker: TypeAlias = Literal[
     "prompt", "command", "client", "feedback", "output", "interrupt", "notification", "teammate"
 ]
 
+_INTERRUPT = "[Request interrupted by user"
 _BY_OPENING: tuple[tuple[tuple[str, ...], Speaker], ...] = (
-    (("[Request interrupted by user",), "interrupt"),
+    ((_INTERRUPT,), "interrupt"),
     (("<task-notification>",), "notification"),
     (("<command-name>", "<command-message>", "<bash-input>"), "command"),
     (("<local-command-", "<bash-stdout>", "<bash-stderr>"), "output"),
 )
 
 
+def is_interrupt(text: str | None) -> bool:
+    return text is not None and text.startswith(_INTERRUPT)
+
+
 def speaker(record: Record, text: str) -> Speaker:
+    origin = dig(record.origin, "kind")
+    if origin == "coordinator":
+        return "teammate"
     if record.is_compact_summary or record.is_meta:
         return "feedback" if text.startswith("Stop hook feedback") else "client"
     opening = text[:200].lstrip()
     for openings, kind in _BY_OPENING:
         if opening.startswith(openings):
             return kind
-    origin = dig(record.origin, "kind")
     if origin == "task-notification":
         return "notification"
     return "teammate" if origin != "human" and "<teammate-message" in opening else "prompt"

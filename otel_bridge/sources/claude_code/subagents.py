@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import Node
-from otel_bridge.sources.claude_code.records import Record
+from otel_bridge.sources.claude_code.records import Record, text_of
+from otel_bridge.sources.claude_code.speakers import speaker
 from otel_bridge.sources.claude_code.threads import Thread
 
 
@@ -25,7 +26,7 @@ class Subagents:
         self._agent: Agent | None = None
         self._by_id: dict[str, Agent] = {}
         self._by_record: dict[str, Agent] = {}
-        self._briefs: set[str] = set()
+        self._briefs: set[tuple[Agent | None, str]] = set()
         self._owners: dict[Thread, Agent] = {}
 
     @property
@@ -43,6 +44,13 @@ class Subagents:
             return
         # A teammate's next turn repeats its first file under a new id.
         agent = self._by_record.get(record.uuid or "")
+        if (
+            agent
+            and agent_id
+            and speaker(record, text_of(record.message and record.message.content)) != "teammate"
+        ):
+            # Forked agents and side questions open alike too, and are not one agent.
+            agent = None
         if agent is None and not agent_id and record.parent_uuid:
             # In version 1.0 parallel agents share the file, and only this chain parts them.
             agent = self._by_record.get(record.parent_uuid, self._agent)
@@ -69,10 +77,10 @@ class Subagents:
 
     def brief(self, record: Record, text: str, time: int) -> None:
         """Start a run with the text that the agent was given."""
-        if record.uuid in self._briefs:
+        if (self._agent, record.uuid) in self._briefs:
             return
         if record.uuid:
-            self._briefs.add(record.uuid)
+            self._briefs.add((self._agent, record.uuid))
         thread = self._begin(record, time)
         thread.brief = hash(text.strip())
         thread.node.key = record.uuid or ""

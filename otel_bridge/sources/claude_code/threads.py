@@ -30,6 +30,8 @@ class Thread(Struct, eq=False):
     # Nothing more can follow without something waking the model.
     sealed: bool = False
     stop_hooks_seen: bool = False
+    # Its prompt has no id, so it is known by its first response.
+    anonymous: bool = False
     # A subagent's opening text, to match with its call, and that call once it is known.
     brief: int | None = None
     call: "Call | None" = None

@@ -14,7 +14,7 @@ _STAGE_TOOLS = frozenset(
     ("TodoWrite", "TaskCreate", "TaskUpdate", "EnterPlanMode", "ExitPlanMode", "exit_plan_mode")
 )
 _INPUT_TOOLS = AGENT_TOOLS | _EDITS | _STAGE_TOOLS | {"Skill", "SendMessage"}
-_LAUNCHERS = AGENT_TOOLS | {"Bash", "PowerShell", "Workflow", "Monitor"}
+_LAUNCHERS = AGENT_TOOLS | {"Bash", "PowerShell", "Workflow", "Monitor", "Skill"}
 _DECLINED = (
     "The user doesn't want to",
     "[Request interrupted by user",
@@ -44,6 +44,8 @@ class Tools:
 
     def __init__(self, notes: Notes, full_content: bool) -> None:
         self._notes, self._full = notes, full_content
+        self.all: dict[str, Call] = {}
+        # By the id that results and hooks give, of which a gateway may use one many times.
         self.calls: dict[str, Call] = {}
         # Background work by the id that its notification will carry.
         self._launched: dict[str, Call] = {}
@@ -51,12 +53,21 @@ class Tools:
         self._titles: dict[str, str | None] = {}
         self._in_progress: dict[Thread, list[str]] = {}
 
-    def start(self, block: Block, call_id: str, thread: Thread, time: int) -> None:
+    def start(
+        self, block: Block, call_id: str, thread: Thread, time: int, response_id: str = ""
+    ) -> None:
+        """Open a call, unless it is a copy."""
+        # Ids such as call_0 and functions.Bash:0 are unique only within their response.
+        unique = call_id.startswith("toolu_") or (len(call_id) >= 20 and ":" not in call_id)
+        identity = call_id if unique or not response_id else f"{response_id}:{call_id}"
+        if response_id and (known := self.all.get(identity)):
+            self.calls[call_id] = known
+            return
         name = block.name or "unknown"
         attributes: Attributes = {"gen_ai.tool.call.id": call_id}
-        node = Node("tool_call", f"claude:tool:{call_id}", name, time, time, "unknown", attributes)
+        node = Node("tool_call", f"claude:tool:{identity}", name, time, time, "unknown", attributes)
         node.incomplete = True
-        call = self.calls[call_id] = Call(call_id, node, thread)
+        call = self.calls[call_id] = self.all[identity] = Call(identity, node, thread)
         thread.node.children.append(node)
         thread.open_calls += 1
         if name in _INPUT_TOOLS:
@@ -104,7 +115,9 @@ class Tools:
         call.run_id = result.run_id
         if result.status == "teammate_spawned":
             call.teammate = result.name or (call.input.name if call.input else None)
-        elif result.status != "async_launched" and not result.background_task_id:
+        elif not (
+            result.status == "async_launched" or result.background or result.background_task_id
+        ):
             return
         call.background = call.node.attributes["agentic.tool.background"] = True
         call.thread.open_background += 1
@@ -120,7 +133,7 @@ class Tools:
             return None
         call.ending = (tagged(text, "status") or "completed").lower()
         about: Attributes = {"agentic.background.status": call.ending}
-        about["gen_ai.tool.call.id"] = call.id
+        about["gen_ai.tool.call.id"] = call.node.attributes["gen_ai.tool.call.id"]
         call.thread.node.events.append(Event("agentic.background_done", time, about))
         call.thread.open_background -= 1
         call.thread.reach(time)

@@ -45,6 +45,8 @@ class Turns:
 
     def open(self, record: Record, time: int, kind: str, text: str = "") -> Thread:
         identity = record.uuid or f"{record.session_id}:{time}"
+        if not record.uuid and not record.timestamp:
+            identity += f":{len(self.all)}"
         turn = self.all.get(identity)
         if turn is None:
             node = Node("task", f"claude:prompt:{identity}", AGENT, time, time, "success")
@@ -56,6 +58,7 @@ class Turns:
             node.estimated = record.timestamp is None
             node.events, self.waiting = self.waiting, []
             turn = self.all[identity] = Thread.begin(node, record)
+            turn.anonymous = not record.uuid
             if record.permission_mode:
                 self._tools.planning = record.permission_mode == "plan"
             turn.stages.plan_mode(self._tools.planning, node.key, time)
@@ -77,6 +80,12 @@ class Turns:
         """Follow a copied response, so that what the copy adds carries on from it."""
         if turn is not self.current and (self.cue or not self.current):
             self.current, self.cue = turn, None
+
+    @property
+    def idle(self) -> bool:
+        """The model has nothing of the current turn left to answer."""
+        turn = self.current
+        return turn is None or turn.sealed or (turn.answered and not turn.open_calls)
 
     def wake(self, turn: Thread, time: int) -> None:
         self._switch(turn)

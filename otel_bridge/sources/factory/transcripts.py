@@ -10,7 +10,8 @@ from io import BytesIO
 from otel_bridge.inputs.jsonl import parse_typed
 from otel_bridge.model import Node
 from otel_bridge.sources.base import Context
-from otel_bridge.sources.claude_code.records import conform, decode, nanoseconds, text_of
+from otel_bridge.sources.claude_code.decoding import conform, decode
+from otel_bridge.sources.claude_code.records import nanoseconds, text_of
 from otel_bridge.sources.claude_code.responses import Responses
 from otel_bridge.sources.claude_code.threads import Thread
 from otel_bridge.sources.claude_code.tools import Tools

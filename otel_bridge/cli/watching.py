@@ -1,0 +1,67 @@
+"""Runs `watch`: a line for each pass that sent something, until a signal ends it."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from otel_bridge.cli.summaries import one_line, troubles
+from otel_bridge.cli.terminal import say, say_json, warn
+from otel_bridge.errors import BridgeError, SettingsError
+from otel_bridge.pipeline.outlets import Controls
+from otel_bridge.pipeline.summary import Summary
+from otel_bridge.pipeline.walk import given_files
+from otel_bridge.pipeline.watch import follow
+from otel_bridge.settings import Settings, resolve
+
+_ENDINGS = (signal.SIGINT, signal.SIGTERM)
+
+
+def _passes(paths: list[str], settings: Settings) -> Iterator[Summary]:
+    stop = threading.Event()
+
+    def end(*_: object) -> None:
+        # A second signal does not wait for the requests in flight.
+        for number in _ENDINGS:
+            signal.signal(number, signal.SIG_DFL)
+        # From a thread, as the interrupted code may be holding the event's own lock.
+        threading.Thread(target=stop.set).start()
+
+    def waiting() -> None:
+        if stop.is_set():
+            raise BridgeError("stopped while another run had the ledger")
+
+    for number in _ENDINGS:
+        signal.signal(number, end)
+    try:
+        with given_files(paths) as roots:
+            yield from follow(roots, settings, Controls(waiting=waiting, stop=stop))
+    except BridgeError:
+        # A service manager signals the workers too, whose death is then no fault.
+        if not stop.wait(0.2):
+            raise
+
+
+def keep_watch(paths: list[str], flags: Mapping[str, Any]) -> int:
+    settings = resolve(flags)
+    if "-" in paths or settings.dry_run:
+        raise SettingsError("standard input and --dry-run are for replay, not watch")
+    told: set[str] = set()
+    failed = False
+    for count, summary in enumerate(_passes(paths, settings)):
+        # Faults last from pass to pass, so each is told when it appears.
+        current = list(troubles(summary))
+        warn(*(line for line in current if line not in told))
+        told = set(current)
+        failed |= any(delivery.failed for delivery in summary.deliveries)
+        failed |= settings.strict and summary.unreadable > 0
+        if count and not summary.traces and not any(d.drained for d in summary.deliveries):
+            continue
+        if flags["as_json"]:
+            say_json(summary.to_dict(), indent=None)
+        elif not flags["quiet"]:
+            say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {one_line(summary)}")
+            if not count:
+                say(*summary.remarks, "Watching. Ctrl-C stops.")
+    return int(failed)

@@ -1,0 +1,88 @@
+"""Holds this version to what release 0.1 stored and promised. Its files are never rewritten."""
+
+import inspect
+import json
+import shutil
+from pathlib import Path
+
+import typer
+
+import otel_bridge
+from otel_bridge.cli.main import app
+from otel_bridge.settings import resolve
+from otel_bridge.translate.attributes import SECTIONS, TABLE
+from otel_bridge.translate.metrics import METRICS
+from tests.support.data import DATA, SAMPLES
+from tests.support.otlp import spans_in
+from tests.support.run import cli, replayed
+
+RELEASE = DATA / "release-0.1"
+LOGS = (RELEASE / "logs", SAMPLES)
+# The stored ledger and fallback are for this address. No test connects to it.
+STORED_FOR = "http://127.0.0.1:1"
+
+
+def ids(spans):
+    return sorted(f"{span.trace} {span.id} {span.parent or '-'} {span.name}" for span in spans)
+
+
+def public_names():
+    names = [f"attribute {name} {row.type}" for name, row in TABLE.items()]
+    names += [f"event {event.name}" for section in SECTIONS for event in section.EVENTS]
+    names += [f"metric {metric.name}" for metric in METRICS]
+    names += [f"summary {key}" for key in otel_bridge.Summary().to_dict()]
+    for name, command in typer.main.get_command(app).commands.items():
+        flags = [flag for option in command.params for flag in option.opts if flag[0] == "-"]
+        names += [f"command {name} {word}" for word in (*flags, *getattr(command, "commands", ()))]
+    for name in set(otel_bridge.__all__) - {"__version__"}:
+        export = getattr(otel_bridge, name)
+        names.append(f"export {name}")
+        members = vars(export).items() if inspect.isclass(export) else [("", export)]
+        for member, function in members:
+            if inspect.isfunction(function) and (member == "__init__" or member[:1] != "_"):
+                parameters = inspect.signature(function).parameters
+                names += [f"export {name}.{member}({parameter})" for parameter in parameters]
+    return sorted(names)
+
+
+def stored(name):
+    return set((RELEASE / name).read_text().splitlines())
+
+
+def test_public_names_remain():
+    """Names may be added, and none may go."""
+    assert stored("names.txt") - set(public_names()) == set()
+
+
+def test_ids_remain():
+    """The same logs give the same ids, with the audit records that `log` wrote among them."""
+    assert stored("ids.txt") - set(ids(replayed(*LOGS).spans)) == set()
+
+
+def test_folder_ledger_opens():
+    """It knows all that was written, so nothing is written again."""
+    shutil.copytree(RELEASE / "folder-ledger", "out/.otel-bridge")
+    # Copies have to be read, where the originals might be passed over as unchanged.
+    copies = [shutil.copytree(folder, folder.name) for folder in LOGS]
+
+    summary = json.loads(cli("replay", *copies, "--out", "out", "--json").stdout)
+
+    assert (summary["exit_code"], summary["spans"], summary["already_sent"] > 20) == (0, 0, True)
+
+
+def test_fallback_and_its_ledger_open(receiver):
+    """They are found under the same names, and what was kept is delivered once."""
+    old, new = (
+        resolve({"endpoint": url}).endpoints["traces"].name for url in (STORED_FOR, receiver.url)
+    )
+    shutil.copytree(RELEASE / "state/fallback" / old, f"state/fallback/{new}")
+    shutil.copy(RELEASE / f"state/ledger-{old}.sqlite", f"state/ledger-{new}.sqlite")
+    kept = spans_in("state")
+
+    result = cli(
+        "replay", RELEASE / "logs/claude-code", "--endpoint", receiver.url, "--state-dir", "state"
+    )
+
+    assert (result.exit_code, len(kept)) == (0, 57)
+    assert receiver.spans == kept
+    assert not list(Path("state").rglob("*.jsonl"))
