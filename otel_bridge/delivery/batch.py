@@ -100,7 +100,10 @@ class Batch(NamedTuple):
         parts = [_opened(b"{}", outer)]
         for envelope, records in self._groups():
             opening = _opened(envelope.resource, middle) + _opened(envelope.scope, inner)
-            parts += b"," if len(parts) > 1 else b"", opening, b",".join(records), b"]}]}"
+            # Commas go between the records here, so that each is copied only once.
+            listed = [b","] * (2 * len(records) - 1)
+            listed[::2] = records
+            parts += b"," if len(parts) > 1 else b"", opening, *listed, b"]}]}"
         return b"".join([*parts, b"]}", ending])
 
     def _protobuf_group(self, envelope: Envelope, records: list[bytes]) -> bytes:

@@ -47,7 +47,7 @@ _OWNERS = """
 SELECT sent.id, owner FROM json_each(?) CROSS JOIN sent ON sent.id = value
 WHERE run >= ? AND state >= ?
 """
-_FOLD_AT = 40_000
+_FOLD_AT = 50_000
 
 
 def _listed(ids: Sequence[int]) -> str:

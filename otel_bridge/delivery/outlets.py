@@ -53,24 +53,16 @@ class Delivery:
 class Outlet:
     """Gathers items into batches bounded by bytes. By itself it sends nothing: a dry run."""
 
-    _THREADS = 1
-
     def __init__(self, signal: Signal, encoding: Encoding, place: str, ledger: Ledger) -> None:
         self.signal, self.encoding, self.ledger = signal, encoding, ledger
         self.delivery = Delivery(signal, place)
         self._items: list[Item] = []
         self._size = 0
-        self._threads = ThreadPoolExecutor(self._THREADS)
-        self._pending: deque[Future[None]] = deque()
 
     @property
     def complete(self) -> bool:
         """All that was added is recorded, so its logs need not be read again."""
         return not self.delivery.lost
-
-    def _width(self) -> int:
-        """How many batches may be under way or queued."""
-        return IN_FLIGHT
 
     def _ship(self, batch: Batch) -> None:
         self.ledger.record(batch.items, State.DELIVERED)
@@ -97,23 +89,14 @@ class Outlet:
 
     def _dispatch(self) -> None:
         if self._items:
-            while len(self._pending) >= self._width():
-                self._pending.popleft().result()
             batch = Batch(self.signal, self.encoding, self._items)
             self._items, self._size = [], 0
-            try:
-                self._pending.append(self._threads.submit(self._ship, batch))
-            except RuntimeError:
-                # An exporter drains as its program exits, when no thread may start.
-                self._ship(batch)
+            self._ship(batch)
 
     def flush(self) -> None:
         self._dispatch()
-        while self._pending:
-            self._pending.popleft().result()
 
     def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
         self.ledger.close()
 
 
@@ -185,8 +168,6 @@ _HALTS = {
 class EndpointOutlet(Outlet):
     """Sends, and turns to the fallback once the endpoint has been given up on."""
 
-    _THREADS = IN_FLIGHT
-
     def __init__(
         self,
         endpoint: Endpoint,
@@ -200,6 +181,8 @@ class EndpointOutlet(Outlet):
         self.courier, self.stop = Courier(endpoint, retry_for, stop), stop
         # Both are off while the data come from files that stay where they are.
         self.keeps = self.sets_aside = True
+        self._threads = ThreadPoolExecutor(IN_FLIGHT)
+        self._pending: deque[Future[None]] = deque()
         self._lock = threading.Lock()
         self._broken: LedgerError | None = None
 
@@ -219,11 +202,17 @@ class EndpointOutlet(Outlet):
     def complete(self) -> bool:
         return super().complete and not self.unsupported
 
-    def _width(self) -> int:
-        # One request finds out whether the endpoint and the credentials work.
-        return IN_FLIGHT if self.courier.proven else 1
-
     def _ship(self, batch: Batch) -> None:
+        # One request finds out whether the endpoint and the credentials work.
+        while len(self._pending) >= (IN_FLIGHT if self.courier.proven else 1):
+            self._pending.popleft().result()
+        try:
+            self._pending.append(self._threads.submit(self._send, batch))
+        except RuntimeError:
+            # An exporter drains as its program exits, when no thread may start.
+            self._send(batch)
+
+    def _send(self, batch: Batch) -> None:
         # Whatever is sent while the ledger cannot be written would be sent again.
         if self._broken:
             raise self._broken
@@ -284,6 +273,12 @@ class EndpointOutlet(Outlet):
         )
         return True
 
+    def flush(self) -> None:
+        super().flush()
+        while self._pending:
+            self._pending.popleft().result()
+
     def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
         super().close()
         self.courier.close()

@@ -11,7 +11,7 @@ from typing import IO, NamedTuple, cast
 from otel_bridge.inputs.notes import Notes
 
 MAX_LINE_BYTES = 32 * 2**20
-_BUFFER_BYTES = 2**15
+_BUFFER_BYTES = 2**14
 
 
 class LogFile(NamedTuple):

@@ -14,9 +14,11 @@ from otel_bridge.pipeline.discovery import Group
 from otel_bridge.pipeline.reading import Reader, Reading
 from otel_bridge.pipeline.summary import Figures
 from otel_bridge.settings import Selection
-from otel_bridge.translate.encoding import JsonEncoder, ProtobufEncoder, key_values
+from otel_bridge.translate.encoding import key_values
+from otel_bridge.translate.json_spans import JsonEncoder
 from otel_bridge.translate.prepare import identify, prepare
 from otel_bridge.translate.privacy import Privacy
+from otel_bridge.translate.protobuf_spans import ProtobufEncoder
 
 # Asks one ledger which of these ids are taken, and by which trace.
 Owners: TypeAlias = Callable[[Sequence[int]], Mapping[int, bytes]]

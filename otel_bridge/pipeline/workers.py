@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from otel_bridge.errors import BridgeError
@@ -38,7 +39,8 @@ def _begin(parent: int) -> None:
 
 def can_fork() -> bool:
     """Forking saves each worker its imports, but is safe only on Linux and before any thread."""
-    return sys.platform == "linux" and threading.active_count() == 1
+    # Threads that libraries such as gRPC start in C count too, and only the system sees those.
+    return sys.platform == "linux" and len(list(Path("/proc/self/task").glob("*"))) == 1
 
 
 class Workers:

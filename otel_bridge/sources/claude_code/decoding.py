@@ -139,9 +139,13 @@ def _clean_blocks(file: LogFile) -> Iterator[list[Record]]:
     """Decode many lines a call. Raises at the first block that needs a closer look."""
     with open_utf8(file.path) as stream:
         while block := stream.read(_BLOCK_BYTES):
-            if not block.endswith(b"\n"):
-                block += stream.readline(MAX_LINE_BYTES - _BLOCK_BYTES)
-            found = _exact.decode_lines(block)
+            # The line that the block cuts is decoded apart, which saves copying all the rest.
+            whole = block.rfind(b"\n") + 1
+            found = _exact.decode_lines(memoryview(block)[:whole])
+            if whole < len(block):
+                found += _exact.decode_lines(
+                    block[whole:] + stream.readline(MAX_LINE_BYTES - _BLOCK_BYTES)
+                )
             if not _are_plain(found):
                 raise ValueError
             yield found
