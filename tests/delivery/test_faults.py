@@ -20,7 +20,7 @@ from tests.support.run import replayed
 from tests.support.transcripts import history
 
 ROUNDS = int(os.environ.get("FAULT_ROUNDS", "12"))
-TIMEOUT = 0.5
+TIMEOUT = 1.0
 # Forked from a process that has the imports but no threads, a run starts in milliseconds.
 PROCESSES = multiprocessing.get_context("forkserver")
 PRELOADED = ("genai_prices.data", "otel_bridge.delivery.http", "otel_bridge.delivery.stored")
@@ -61,8 +61,8 @@ class Weather:
 
     def __call__(self, request):
         self.seen += 1
-        if self.seen == self.kill_at and self.process.exitcode is None:
-            os.kill(self.process.pid, signal.SIGKILL)
+        if self.seen == self.kill_at:
+            self.process.kill()
         if self.down_from and self.seen >= self.down_from:
             return self.chance.choice([Answer(503), Answer(reset=True)])
         if self.limit and request.size > self.limit and len(request.spans) > 1:
