@@ -118,7 +118,7 @@ class _Sender:
             began = monotonic()
             try:
                 if job and job.batch:
-                    job.safe, job.handled = self._send(job.batch), True
+                    job.safe, job.handled = self._send(job.batch)
                 # A program that is ending does not wait a second time for a silent endpoint.
                 elif not (job and job.last and self._hanging):
                     self._drain()
@@ -146,21 +146,22 @@ class _Sender:
             _log.error("%d spans could be neither sent nor stored: %s", batch.records, error)
             return None
 
-    def _send(self, batch: Batch) -> bool:
-        url, safe = self._endpoint.url, True
+    def _send(self, batch: Batch) -> tuple[bool, bool]:
+        """Whether every span is safe, and whether a spare copy of the batch can go."""
+        url, taken, stored = self._endpoint.url, True, True
         for part, reply in self._courier.carry(batch):
             if reply.verdict in (Verdict.REFUSED, Verdict.TOO_LARGE):
                 _log.warning("%s refused spans, which are set aside: %s", url, reply.words)
-                self._store(part, aside=True)
-                safe = False
+                stored &= self._store(part, aside=True) is not None
+                taken = False
             elif reply.verdict is not Verdict.ACCEPTED:
                 _log.warning("%s: %s. Keeping spans in %s", url, reply.words, self._fallback.folder)
                 self._down = True
-                safe &= self._store(part) is not None
+                stored &= self._store(part) is not None
             elif reply.rejected:
                 _log.warning("%s rejected %d spans: %s", url, reply.rejected, reply.words)
-                safe = False
-        return safe
+                taken = False
+        return taken and stored, stored
 
     def _ledger(self) -> Ledger:
         """The command's own ledger, so that what `otel-bridge send` has shipped goes only once."""

@@ -1,3 +1,4 @@
+import errno
 import os
 import subprocess
 import sys
@@ -67,6 +68,26 @@ def test_silent_endpoint_blocks_no_export(receiver):
     released.set()
     provider.shutdown()
     assert len(receiver.spans) == 400
+
+
+@pytest.mark.parametrize("status", [503, 400])
+def test_full_disk_spares_kept_spans(receiver, monkeypatch, status):
+    """Spans kept during a slow request stay kept when it fails and nothing more can be written."""
+
+    def no_space(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    released = threading.Event()
+    receiver.script = lambda _: released.wait(60) and Answer(status)
+    provider = traced(FallbackSpanExporter(receiver.url, "kept", timeout=60))
+    end_spans(provider, 3)
+    provider.force_flush()
+
+    monkeypatch.setattr(os, "fsync", no_space)
+    released.set()
+    provider.shutdown()
+
+    assert numbers(spans_in("kept")) == [0, 1, 2]
 
 
 def test_drains_by_itself(receiver):
