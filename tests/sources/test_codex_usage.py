@@ -288,10 +288,10 @@ def test_input_that_steered_a_turn_claims_no_later_one():
 def test_subagent_named_by_path(activity):
     """Newer spawns return a path, and give the thread's id in an activity item if at all."""
     main = Rollout().prompt().call("spawn_agent", "a")
-    child = Rollout("child", main.now, **spawned_by(main, agent_path="/root/tests"))
+    child = Rollout("child", main.now, **spawned_by(main, agent_path="/lead/tests"))
     if activity:
         main.done("SubAgentActivity", id="a", kind="started", agent_thread_id=child.id)
-    main.output("a", json.dumps({"task_name": "/root/tests"})).answer()
+    main.output("a", json.dumps({"task_name": "/lead/tests"})).answer()
     (task,), _ = read(codex, main.write(), child.begin().answer().write())
 
     assert [node.name for node in nodes([task], "tool_call")[0].children] == ["default"]
