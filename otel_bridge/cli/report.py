@@ -13,7 +13,7 @@ import typer
 from typer import Argument, Option
 
 from otel_bridge.cli import options as o
-from otel_bridge.cli.terminal import explained, say_json, warn
+from otel_bridge.cli.terminal import explained, problem_lines, say_json, warn
 from otel_bridge.errors import BridgeError, SettingsError
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 _FORMATS = ("text", "markdown", "html", "json")
 _SUFFIXES = {".md": "markdown", ".html": "html", ".htm": "html", ".json": "json"}
-_PROBLEMS_SHOWN = 20
 
 
 def _option(metavar: str, help_text: str, *flags: str) -> object:
@@ -111,9 +110,7 @@ def _reading(paths: list[str] | None, flags: Mapping[str, Any]) -> Iterator[_Log
         with given_files(paths or []) as logs.roots:
             yield logs
     finally:
-        warn(*map(str, notes.problems[:_PROBLEMS_SHOWN]))
-        if notes.unreadable > _PROBLEMS_SHOWN:
-            warn(f"... and {notes.unreadable - _PROBLEMS_SHOWN:,} more unreadable records")
+        warn(*problem_lines(notes.problems, notes.unreadable))
     crashed = any(problem.cause.startswith(INTERNAL_ERROR) for problem in notes.problems)
     if crashed or (logs.settings.strict and notes.unreadable):
         raise typer.Exit(1)

@@ -2,16 +2,11 @@
 
 from collections.abc import Iterator
 
-from otel_bridge.cli.terminal import say, say_json, warn
+from otel_bridge.cli.terminal import problem_lines, say, say_json, warn
 from otel_bridge.delivery.batch import UNITS
 from otel_bridge.delivery.outlets import Delivery
 from otel_bridge.pipeline.summary import Example, Summary
-
-_PROBLEMS_SHOWN = 20
-
-
-def counted(number: int, things: str) -> str:
-    return f"{number:,} {things.removesuffix('s') if number == 1 else things}"
+from otel_bridge.reports.words import counted
 
 
 def _duration(seconds: float) -> str:
@@ -93,9 +88,7 @@ def _rows(summary: Summary, ui_url: str | None) -> Iterator[tuple[str, str]]:
 
 
 def troubles(summary: Summary) -> Iterator[str]:
-    yield from map(str, summary.problems[:_PROBLEMS_SHOWN])
-    if summary.unreadable > _PROBLEMS_SHOWN:
-        yield f"... and {summary.unreadable - _PROBLEMS_SHOWN:,} more unreadable records"
+    yield from problem_lines(summary.problems, summary.unreadable)
     for delivery in summary.deliveries:
         yield from delivery.messages
 

@@ -2,12 +2,14 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import typer
 
 from otel_bridge.errors import BridgeError, SettingsError
+
+_PROBLEMS_SHOWN = 20
 
 
 def plain(text: str) -> str:
@@ -29,6 +31,13 @@ def warn(*lines: str) -> None:
 
 def say_json(value: object, indent: int | None = 2) -> None:
     typer.echo(json.dumps(value, indent=indent))
+
+
+def problem_lines(problems: Sequence[object], unreadable: int) -> Iterator[str]:
+    """The first problems, and a count of the rest."""
+    yield from map(str, problems[:_PROBLEMS_SHOWN])
+    if unreadable > _PROBLEMS_SHOWN:
+        yield f"... and {unreadable - _PROBLEMS_SHOWN:,} more unreadable records"
 
 
 @contextmanager

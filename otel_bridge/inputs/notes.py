@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 # Enough to find the damage; the count stays exact beyond it.
 MAX_PROBLEMS = 100
 _MAX_REASONS = 100
+# One wording for every source, so that their counts add up on one line.
+COPIES = "copies of records already read"
 
 
 @dataclass(frozen=True, slots=True)

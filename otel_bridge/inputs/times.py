@@ -29,6 +29,11 @@ def to_datetime(time: int) -> datetime:
     return _EPOCH + timedelta(microseconds=time // 1000)
 
 
+def day(time: int) -> str:
+    """The date in UTC, as YYYY-MM-DD."""
+    return to_datetime(time).date().isoformat()
+
+
 def _numeric_date(first: str, second: str, third: str) -> date:
     if len(first) == 4:
         return date(int(first), int(second), int(third))
@@ -56,9 +61,9 @@ def _worded_date(text: str) -> date:
 def _spelled(text: str) -> datetime:
     text = text.upper()
     if match := _NUMERIC_DATE.fullmatch(text):
-        day, rest = _numeric_date(match[1], match[2], match[3]), match[4]
+        dated, rest = _numeric_date(match[1], match[2], match[3]), match[4]
     elif match := _WORDED.fullmatch(text):
-        day, rest = _worded_date(match[1]), match[2]
+        dated, rest = _worded_date(match[1]), match[2]
     else:
         raise ValueError
     clock = _CLOCK.fullmatch(rest or "0:00")
@@ -68,7 +73,7 @@ def _spelled(text: str) -> datetime:
     if clock[4]:
         hour = hour % 12 + (12 if clock[4] == "PM" else 0)
     zone = clock[6] or ("Z" if clock[5] else "")
-    return datetime.fromisoformat(f"{day}T{hour:02}:{clock[2]}{clock[3] or ''}{zone}")
+    return datetime.fromisoformat(f"{dated}T{hour:02}:{clock[2]}{clock[3] or ''}{zone}")
 
 
 def _from_epoch(number: float) -> int:

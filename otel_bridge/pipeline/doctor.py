@@ -56,7 +56,7 @@ def _mistakes(endpoint: Endpoint) -> Iterator[tuple[Endpoint, str]]:
 
 def _advice(endpoint: Endpoint, reply: Reply) -> Iterator[str]:
     parts = urlsplit(endpoint.url)
-    if parts.path.count("/v1/") > 1 and parts.path.endswith(f"/v1/traces/v1/{endpoint.signal}"):
+    if parts.path.endswith(f"/v1/traces/v1/{endpoint.signal}"):
         yield "The path /v1/traces is doubled. Give OTEL_EXPORTER_OTLP_ENDPOINT without it."
     if reply.verdict is Verdict.DENIED:
         yield "The credentials were refused. Check --header or OTEL_EXPORTER_OTLP_HEADERS."

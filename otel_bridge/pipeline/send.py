@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from otel_bridge.delivery.batch import SIGNALS
 from otel_bridge.delivery.fallback import REFUSED, backlogs
+from otel_bridge.delivery.files import UNFINISHED
 from otel_bridge.delivery.outlets import EndpointOutlet
 from otel_bridge.delivery.stored import drain, forward, requests
 from otel_bridge.errors import SettingsError
@@ -25,7 +26,7 @@ def _is_otlp(found: Found) -> bool:
         head = Head(found.file).data
     except READ_ERRORS:
         return True
-    return not name.endswith(".part") and b'"resource' in head[:200]
+    return not name.endswith(UNFINISHED) and b'"resource' in head[:200]
 
 
 def _send_files(roots: Sequence[LogFile], outlets: list[EndpointOutlet], tally: Tally) -> bool:

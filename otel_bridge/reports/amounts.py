@@ -79,10 +79,6 @@ def stamp(time: int) -> str | None:
     return to_datetime(time).strftime("%Y-%m-%dT%H:%M:%SZ") if dated(time) else None
 
 
-def day(time: int) -> str:
-    return to_datetime(time).date().isoformat()
-
-
 def milliseconds(node: Node) -> float | None:
     """A node's duration, unless it has none only because the log gives none."""
     unknown = not node.duration and (node.estimated or node.incomplete)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from otel_bridge.inputs.times import day
 from otel_bridge.reports import slo
-from otel_bridge.reports.amounts import DAY, commonest, day, ratio
+from otel_bridge.reports.amounts import DAY, commonest, ratio
 from otel_bridge.reports.document import Column, Figures, Report, Row, Section, Table, Unit
 from otel_bridge.reports.tally import Tally
 from otel_bridge.reports.topics.failures import PATTERN, ROLE, TRACES

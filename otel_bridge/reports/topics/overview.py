@@ -3,7 +3,8 @@
 import math
 from collections import Counter, defaultdict
 
-from otel_bridge.reports.amounts import Results, Spend, day, milliseconds, plus, ratio
+from otel_bridge.inputs.times import day
+from otel_bridge.reports.amounts import Results, Spend, milliseconds, plus, ratio
 from otel_bridge.reports.document import Column, Figures, Row, Table
 from otel_bridge.reports.view import View
 from otel_bridge.reports.words import counted

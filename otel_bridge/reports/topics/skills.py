@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import date
 
+from otel_bridge.inputs.times import day
 from otel_bridge.model import Node
-from otel_bridge.reports.amounts import Mean, dated, day, flag, number, ratio, text, texts
+from otel_bridge.reports.amounts import Mean, dated, flag, number, ratio, text, texts
 from otel_bridge.reports.document import Column, Figures, Row, Section, Table
 from otel_bridge.reports.skill_files import SkillFiles
 from otel_bridge.reports.topics.adoption import skill_uses

@@ -1,6 +1,7 @@
 """Hands each record of a transcript to the turn or subagent run that it belongs to."""
 
 from otel_bridge.inputs.files import LogFile
+from otel_bridge.inputs.notes import COPIES
 from otel_bridge.model import SECOND, UNDATED, Event
 from otel_bridge.sources.base import Context
 from otel_bridge.sources.claude_code import events
@@ -18,7 +19,7 @@ from otel_bridge.sources.claude_code.records import (
 from otel_bridge.sources.claude_code.responses import Responses
 from otel_bridge.sources.claude_code.speakers import Speaker, is_interrupt, speaker
 from otel_bridge.sources.claude_code.subagents import Subagents
-from otel_bridge.sources.claude_code.threads import COPIES, Thread
+from otel_bridge.sources.claude_code.threads import Thread
 from otel_bridge.sources.claude_code.tools import Tools
 from otel_bridge.sources.claude_code.turns import Cue, Turns
 

@@ -1,9 +1,9 @@
 """Model calls. One response is logged as several lines, and again in copies of a session."""
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.inputs.notes import COPIES, Notes
 from otel_bridge.model import Attributes, Node, Usage
 from otel_bridge.sources.claude_code.records import Message, Record, Tokens, text_of
-from otel_bridge.sources.claude_code.threads import COPIES, Thread
+from otel_bridge.sources.claude_code.threads import Thread
 from otel_bridge.sources.claude_code.tools import Tools
 
 _ID = "gen_ai.response.id"

@@ -7,7 +7,6 @@ from otel_bridge.sources.claude_code.records import Input, Record
 from otel_bridge.sources.stages import Stages
 
 AGENT = "claude-code"
-COPIES = "copies of records already read"
 
 
 class Thread(Struct, eq=False):

@@ -2,11 +2,11 @@
 
 import msgspec
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.inputs.notes import COPIES, Notes
 from otel_bridge.model import Attributes, Event, Node
 from otel_bridge.sources.claude_code.records import Block, Input, Record, Result, part, text_of
 from otel_bridge.sources.claude_code.speakers import tagged
-from otel_bridge.sources.claude_code.threads import COPIES, Call, Thread
+from otel_bridge.sources.claude_code.threads import Call, Thread
 
 AGENT_TOOLS = frozenset(("Task", "Agent"))
 _EDITS = frozenset(("Edit", "MultiEdit", "Write"))

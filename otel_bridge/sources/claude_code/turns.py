@@ -6,11 +6,11 @@ or waits for another turn, unless the turn was still expecting it.
 
 from typing import NamedTuple
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.inputs.notes import COPIES, Notes
 from otel_bridge.model import Event, Node
 from otel_bridge.sources.claude_code.records import Record
 from otel_bridge.sources.claude_code.speakers import tagged
-from otel_bridge.sources.claude_code.threads import AGENT, COPIES, Thread
+from otel_bridge.sources.claude_code.threads import AGENT, Thread
 from otel_bridge.sources.claude_code.tools import Tools
 
 

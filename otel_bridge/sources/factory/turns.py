@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.inputs.notes import COPIES, Notes
 from otel_bridge.model import SECOND, Node, Task
 from otel_bridge.sources.claude_code.tools import AGENT_TOOLS
 from otel_bridge.sources.factory.agents import AgentRun
@@ -91,7 +91,7 @@ def _add_row(agent: Agent, row: AgentRun, hooked: dict[str, Node], notes: Notes)
                 seen.outcome, seen.error_type = call.outcome, call.error_type
                 seen.end, seen.incomplete = max(call.end, seen.start), False
         elif call.role == "tool_call" and agent.nameless_calls:
-            notes.skip("copies of records already read")
+            notes.skip(COPIES)
         else:
             # The transcript's clock stops at milliseconds, so it can seem to be a little ahead.
             if call.estimated and call.start < node.start <= call.end:

@@ -11,7 +11,7 @@ from otel_bridge.inputs.files import READ_ERRORS, LogFile, describe, text_lines
 from otel_bridge.inputs.head import Head
 from otel_bridge.inputs.jsonl import parse_records
 from otel_bridge.inputs.markdown import Line
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.inputs.notes import COPIES, Notes
 from otel_bridge.model import Task
 from otel_bridge.sources.base import Context, Label
 from otel_bridge.sources.harness import runtime, sprints
@@ -27,7 +27,6 @@ _NAMES = {
 }
 _WORDS = re.compile(r"contract|rubric|quality|done means", re.I)
 _FENCE = re.compile(r"^ {0,8}(```|~~~)", re.M)
-_COPIES = "copies of records already read"
 
 
 def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
@@ -89,19 +88,19 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
             continue
         for run in () if is_document else runtime.runs(file, context):
             fresh = [node for node in run.nodes if node.key not in seen_lines]
-            notes.skip(_COPIES, len(run.nodes) - len(fresh))
+            notes.skip(COPIES, len(run.nodes) - len(fresh))
             seen_lines.update(node.key for node in fresh)
             runs += [runtime.Run(run.request, fresh)] if fresh else []
         lines = list(text_lines(file, notes)) if is_document else []
         for document in _documents(lines, file.name, notes) if lines else ():
             if document.kind == "rubric":
                 if scored := rubric(document):
-                    notes.skip(_COPIES, scored.node.key in rubrics)
+                    notes.skip(COPIES, scored.node.key in rubrics)
                     rubrics.setdefault(scored.node.key, scored)
             elif agreed := contract(document):
                 # Of two copies, the longer is the later.
                 kept = contracts.setdefault(agreed.root.key, agreed)
-                notes.skip(_COPIES, kept is not agreed)
+                notes.skip(COPIES, kept is not agreed)
                 if len(agreed.root.children) > len(kept.root.children):
                     contracts[agreed.root.key] = agreed
     yield from sprints.tasks(list(contracts.values()), list(rubrics.values()), runs)

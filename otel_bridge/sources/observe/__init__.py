@@ -8,11 +8,13 @@ from pathlib import Path
 from otel_bridge.inputs.files import LogFile, text_lines
 from otel_bridge.inputs.head import Head
 from otel_bridge.inputs.markdown import Line, documents
+from otel_bridge.inputs.notes import COPIES
+from otel_bridge.inputs.times import day
 from otel_bridge.model import Node, Task
 from otel_bridge.sources.base import Context, Label
 from otel_bridge.sources.findings import Repeats
 from otel_bridge.sources.observe.flags import AMENDMENT, ISSUE, entries, flags
-from otel_bridge.sources.observe.runs import day, skill_run
+from otel_bridge.sources.observe.runs import skill_run
 from otel_bridge.sources.prose import labelled, sections
 
 NAME = "observe"
@@ -87,7 +89,7 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
         lines = list(text_lines(file, notes))
         if not _is_log(lines):
             found = {flag.key: flag for flag in flags(lines, file.name, notes)}
-            notes.skip("copies of records already read", len(found.keys() & raised.keys()))
+            notes.skip(COPIES, len(found.keys() & raised.keys()))
             raised |= found
             continue
         numbered = _NUMBERED.match(Path(file.name).name)
@@ -96,7 +98,7 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
                 # Two runs can be logged in the same words, but not under the same number.
                 identity = root.key, numbered[0] if numbered else ""
                 if identity in roots:
-                    notes.skip("copies of records already read")
+                    notes.skip(COPIES)
                 else:
                     root.key, roots[identity] = repeats.key(root.key), root
     runs: dict[tuple[str, str], list[Node]] = defaultdict(list)

@@ -5,7 +5,7 @@ import re
 from otel_bridge.inputs.fields import Fields, to_boolean, to_number
 from otel_bridge.inputs.markdown import Document, Line
 from otel_bridge.inputs.notes import Notes
-from otel_bridge.inputs.times import parse_time, to_datetime
+from otel_bridge.inputs.times import day, parse_time
 from otel_bridge.model import UNDATED, Node, Outcome
 from otel_bridge.sources.findings import given, label, score
 from otel_bridge.sources.prose import items, labelled, sections, topic, unmarked
@@ -46,10 +46,6 @@ def logged_time(value: object, file: str, line: int, notes: Notes) -> int:
     except ValueError as error:
         notes.bad(file, line, f"timestamp: {error}")
         return UNDATED
-
-
-def day(time: int) -> str:
-    return to_datetime(time).date().isoformat()
 
 
 def _add_scores(node: Node, text: str) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from otel_bridge.inputs.fields import Fields, fold
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.jsonl import records
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.inputs.notes import COPIES, Notes
 from otel_bridge.model import SECOND, UNDATED, Event
 from otel_bridge.sources.findings import Repeats, given, label
 
@@ -88,7 +88,7 @@ def by_project(files: Sequence[LogFile], notes: Notes) -> dict[str, list[Firing]
     for file in files:
         for firing in _firings(file, notes):
             if firing.key in seen:
-                notes.skip("copies of records already read")
+                notes.skip(COPIES)
                 continue
             seen.add(firing.key)
             projects[one_spelling(firing.project or "")].append(firing)
