@@ -6,13 +6,13 @@ the time that `otel-bridge log` takes.
 
 import re
 from collections.abc import Callable, Mapping
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from pydantic_core import CoreSchema, SchemaValidator, ValidationError
 from pydantic_core import core_schema as core
 
-from otel_bridge.inputs.fields import fold, to_boolean, to_number
+from otel_bridge.inputs.fields import MAX_NUMBER, fold, to_boolean, to_number
 from otel_bridge.inputs.notes import Notes
 from otel_bridge.inputs.times import parse_time
 from otel_bridge.sources.swarm.schema import EXTRA, KINDS, ORCHESTRATION_DECISIONS, Field, Values
@@ -53,6 +53,8 @@ def _choice(choices: tuple[str, ...]) -> Callable[[object], str]:
     known |= {fold(choice): choice for choice in choices}
 
     def choose(value: object) -> str:
+        if type(value) is str and value in choices:
+            return value
         text = str(value).strip()[:40] if isinstance(value, str | int) else ""
         if found := known.get(fold(text).removesuffix(".")):
             return found
@@ -69,6 +71,8 @@ def _number(value: object) -> float:
 
 
 def _integer(value: object) -> int:
+    if type(value) is int and 0 <= value <= MAX_NUMBER:
+        return value
     # Token estimates are word counts times 1.3, so fractions do occur.
     return round(_number(value))
 
@@ -112,6 +116,14 @@ def _core_schema(field: Field) -> CoreSchema:
     return core.no_info_plain_validator_function(converters[field.type])
 
 
+def _filled(raw: Mapping[Any, Any]) -> Values:
+    return {
+        key: value
+        for key, value in raw.items()
+        if value is not None and not (type(value) is str and value.strip().lower() in _EMPTY)
+    }
+
+
 @lru_cache(maxsize=4096)
 def _spelling(key: str) -> str:
     return fold(key).replace(".", "")
@@ -134,6 +146,7 @@ class Schema:
             for name in (field.name, *field.aliases)
             for dot in re.finditer(r"\.", name)
         }
+        self._own = frozenset(f.name for f in fields if _spelling(f.name) not in self._groups)
         types = {field: _core_schema(field) for field in fields}
         self._whole, self._partial = (
             SchemaValidator(
@@ -147,16 +160,14 @@ class Schema:
             for whole in (True, False)
         )
 
-    def _gather(self, raw: Mapping[Any, Any], prefix: str, given: Values, extra: Values) -> None:
+    def _gather(self, filled: Values, prefix: str, given: Values, extra: Values) -> None:
         """Sort fields into known and unknown, under the schema's own spelling."""
-        for key, value in raw.items():
-            if value is None or (type(value) is str and value.strip().lower() in _EMPTY):
-                continue
+        for key, value in filled.items():
             path = f"{prefix}{key}"
             spelling = _spelling(path)
             name = self._names.get(spelling)
             if spelling in self._groups and isinstance(value, Mapping) and path.count(".") < 3:
-                self._gather(value, f"{path}.", given, extra)
+                self._gather(_filled(value), f"{path}.", given, extra)
             elif name is None:
                 extra[path] = value
             elif name not in given:
@@ -170,16 +181,22 @@ class Schema:
     def _rank(self, path: str) -> int:
         return list(self._names).index(_spelling(path))
 
-    def parse(self, raw: Mapping[Any, Any], notes: Notes) -> tuple[Values, list[Fault]]:
-        """Return all that is valid, and the faults. An invalid value is kept as an extra."""
+    def _known_and_extra(self, raw: Mapping[Any, Any]) -> tuple[Values, Values]:
+        filled = _filled(raw)
+        # Most rows use the schema's own names and no others.
+        if self._own.issuperset(filled):
+            return filled, {}
         spelled: Values = {}
         extra: Values = {}
+        self._gather(filled, "", spelled, extra)
+        return {name: value for name, (_, value) in spelled.items()}, extra
+
+    def parse(self, raw: Mapping[Any, Any], notes: Notes) -> tuple[Values, list[Fault]]:
+        """Return all that is valid, and the faults. An invalid value is kept as an extra."""
+        given, extra = self._known_and_extra(raw)
         faults = []
-        self._gather(raw, "", spelled, extra)
-        given = {name: value for name, (_, value) in spelled.items()}
-        validate = partial(SchemaValidator.validate_python, context=notes)
         try:
-            values: Values = validate(self._whole, given)
+            values: Values = self._whole.validate_python(given, context=notes)
         except ValidationError as failure:
             for error in failure.errors(include_url=False):
                 name = str(error["loc"][0])
@@ -189,7 +206,7 @@ class Schema:
                 else:
                     cause = MISSING
                 faults.append(Fault(name, cause))
-            values = validate(self._partial, given)
+            values = self._partial.validate_python(given, context=notes)
         for field in self._nested:
             items = values.get(field.name, ())
             for index, item in enumerate(items):
