@@ -154,7 +154,9 @@ def _target(output: str | None) -> Path | None:
 
 def _write_private(path: Path, text: str) -> None:
     """Write a file that only its owner can read, even if it was there before."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    from otel_bridge.delivery.files import private_folder
+
+    private_folder(path.parent)
     with open(path, "wb", opener=lambda name, how: os.open(name, how, 0o600)) as file:
         # Not a device or a pipe, whose mode is not ours to change.
         if path.is_file():

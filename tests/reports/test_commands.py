@@ -162,6 +162,13 @@ def test_output_file(flag, name, start):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
+def test_new_folders_of_an_output_file_are_private():
+    cli("report", BRAIN, "-o", "reports/june/r.md")
+
+    assert Path("reports").stat().st_mode & 0o777 == 0o700
+    assert Path("reports/june").stat().st_mode & 0o777 == 0o700
+
+
 def test_targets_come_from_the_config():
     """Two of the sample's three finished L2 dispatches, and its one L3, succeeded."""
     Path("team.toml").write_text("[slo]\ndispatch_success_rate = 0.98\n")
