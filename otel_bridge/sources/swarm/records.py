@@ -71,7 +71,7 @@ def _describe(faults: list[Fault]) -> str:
 
 
 def _kind(row: Row) -> str | None:
-    folded: dict[str, Any] = dict(zip(map(fold, row.fields), row.fields.values(), strict=True))
+    folded: dict[str, Any] = {fold(key): value for key, value in row.fields.items()}
     kind = kind_of(folded.get)
     if row.violation and kind in (None, "delegation") and "taskid" in folded:
         return "violation"

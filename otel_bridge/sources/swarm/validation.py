@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from pydantic_core import CoreSchema, SchemaValidator, ValidationError
 from pydantic_core import core_schema as core
 
-from otel_bridge.inputs.fields import MAX_NUMBER, fold, to_boolean, to_number
+from otel_bridge.inputs.fields import fold, to_boolean, to_number
 from otel_bridge.inputs.notes import Notes
 from otel_bridge.inputs.times import parse_time
 from otel_bridge.sources.swarm.schema import EXTRA, KINDS, ORCHESTRATION_DECISIONS, Field, Values
@@ -53,8 +53,6 @@ def _choice(choices: tuple[str, ...]) -> Callable[[object], str]:
     known |= {fold(choice): choice for choice in choices}
 
     def choose(value: object) -> str:
-        if type(value) is str and value in choices:
-            return value
         text = str(value).strip()[:40] if isinstance(value, str | int) else ""
         if found := known.get(fold(text).removesuffix(".")):
             return found
@@ -71,8 +69,6 @@ def _number(value: object) -> float:
 
 
 def _integer(value: object) -> int:
-    if type(value) is int and 0 <= value <= MAX_NUMBER:
-        return value
     # Token estimates are word counts times 1.3, so fractions do occur.
     return round(_number(value))
 
