@@ -58,17 +58,15 @@ class _Logs:
 
     def __init__(self) -> None:
         self._files: list[LogFile] = []
-        # For each file: its source's rank, start, first key, size and stamp.
+        # For each file: its source's rank, start, size and stamp.
         self._facts = array("q")
         # Each key with the file that has it, dealt into parts that are joined one at a time.
         self._keys = [array("q") for _ in range(_KEY_PARTS)]
 
     def add(self, found: Found, kind: Labelled) -> None:
-        keys = array("q", kind.keys)
-        for key in keys:
+        for key in array("q", kind.keys):
             self._keys[key % _KEY_PARTS].extend((key, len(self._files)))
-        first = keys[0] if keys else 0
-        self._facts.extend((NAMES.index(kind.source), kind.start, first, found.size, found.stamp))
+        self._facts.extend((NAMES.index(kind.source), kind.start, found.size, found.stamp))
         self._files.append(found.file)
 
     def _leaders(self) -> Iterator[int]:
@@ -91,17 +89,19 @@ class _Logs:
     def _group(self, members: Iterable[int]) -> Group:
         indexes = sorted(members, key=self._files.__getitem__)
         files = tuple(self._files[index] for index in indexes)
-        facts = (self._facts[5 * index : 5 * index + 5] for index in indexes)
-        ranks, starts, keys, sizes, stamps = zip(*facts, strict=True)
+        facts = (self._facts[4 * index : 4 * index + 4] for index in indexes)
+        ranks, starts, sizes, stamps = zip(*facts, strict=True)
         stamp = number(f"{[file.path for file in files]} {stamps}")
-        # One number, in place of a tuple for each group: source, then start, then identity.
-        order = ranks[0] << 128 | min(filter(None, starts), default=0) << 64 | min(keys) + 2**63
+        # One number, in place of a tuple for each group: source, then start.
+        order = ranks[0] << 64 | min(filter(None, starts), default=0)
         return Group(NAMES[ranks[0]], files, sum(sizes), stamp, order)
 
     def groups(self) -> list[Group]:
         leaders = array("q", self._leaders())
         indexes = array("q", sorted(range(len(leaders)), key=leaders.__getitem__))
         groups = [self._group(members) for _, members in groupby(indexes, leaders.__getitem__)]
+        # Ties go by path, an order that stays the same when the logs are moved.
+        groups.sort(key=lambda group: group.files)
         return sorted(groups, key=lambda group: group.order)
 
 

@@ -181,3 +181,12 @@ def test_letters_that_only_resemble_the_template(old, new):
 def test_accents_in_either_unicode_form():
     """The run keeps its id when an editor decomposes its text."""
     assert changed("pricing", "cafe\u0301").spans == changed("pricing", "caf\u00e9").spans
+
+
+def test_order_does_not_depend_on_where_the_folders_are(tmp_path):
+    """Two folders that give no start time are read in the order of their names."""
+    copies = [shutil.copytree(FOLDER, tmp_path / f"copy-{number}") for number in range(16)]
+
+    orders = {tuple(span.id for span in replayed(copy).spans) for copy in copies}
+
+    assert len(orders) == 1
