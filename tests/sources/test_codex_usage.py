@@ -322,6 +322,38 @@ def test_task_waits_for_its_subagent():
     assert read(codex, main.write(), child.answer().write())[0][0].finished
 
 
+def test_subagent_waits_for_its_parent():
+    """A file that is copied in before its parent's, or ahead of it, is not yet a task alone."""
+    main = Rollout().prompt().answer()
+    behind = write("behind.jsonl", main.records)
+    child = main.prompt().spawn("child").prompt().answer().write()
+    main.answer()
+
+    assert [task.finished for task in read(codex, child)[0]] == [False]
+    assert [task.finished for task in read(codex, behind, child)[0]] == [True, False]
+    assert [task.finished for task in read(codex, main.write(), child)[0]] == [True, True]
+
+
+def test_subagent_between_turns():
+    """Once its parent's log has passed it by, a subagent that no call started is finished."""
+    main = Rollout().prompt().answer()
+    review = Rollout("review", 50, source={"subagent": "review"}, parent_thread_id=main.id)
+    main.now = 100
+    tasks, _ = read(codex, main.prompt().answer().write(), review.prompt().answer().write())
+
+    assert [task.finished for task in tasks] == [True, True, True]
+
+
+def test_records_before_a_header():
+    """A piece of a headless file at the top of another is still the same turn."""
+    headless = Rollout(ids="none").prompt().shell("a").answer().records[1:]
+    other = Rollout("other", 100).prompt().answer().records
+    paths = write("a.jsonl", headless), write("b.jsonl", headless[:3] + other)
+
+    assert set(label(codex, paths[0]).keys) & set(label(codex, paths[1]).keys)
+    assert len(with_role(replayed(*paths).spans, "model_call")) == 3
+
+
 def test_deep_chain_of_subagents():
     """Depth beyond the call stack is no problem."""
     logs = [Rollout().prompt()]

@@ -50,6 +50,7 @@ def recognise(head: Head) -> Label | None:
             return None
         return Label((head.records[0].text("id") or "",), head.records[0].time("timestamp") or 0)
     start = time_or_none(found[0].raw("timestamp"), notes) or 0
+    headless = unnamed(start).id
     keys: list[str | None] = []
     for record in found:
         if _type(record) == "sessionmeta":
@@ -60,7 +61,9 @@ def recognise(head: Head) -> Label | None:
                 continue  # Reported when the file is read.
             start = start if keys else header.born
             keys += [header.id, header.parent, header.top]
-    keys = keys or [unnamed(start).id]
+    # Records that come before any header are read as a thread of their own.
+    if not keys or _type(found[0]) != "sessionmeta":
+        keys.append(headless)
     # A fork opens with its parent's turns, which join the two even if a header is lost.
     turns = (record.nested("payload").text("turn_id") for record in found)
     keys += [turn for turn in turns if turn and UUID.fullmatch(turn)]

@@ -133,6 +133,16 @@ class _Family:
             host[0].children.append(self.nodes[owned])
             self._above[owned] = host[1]
 
+    def may_move(self, owned: Owned) -> bool:
+        """A subagent's first turn stands alone, but its parent's log has not yet got that far."""
+        # A later turn may need no call at all: a person can talk to a subagent directly.
+        if owned in self._before or owned in self._above:
+            return False
+        if not (owned.header.role and owned.header.parent):
+            return False
+        turns = self._by_thread.get(owned.header.parent)
+        return not turns or turns[-1].turn.end < owned.turn.start
+
     def is_over(self, owned: Owned) -> bool:
         """The turn has ended, and so has each subagent's answer to it."""
         if owned.torn or not owned.turn.over:
@@ -153,5 +163,5 @@ def tasks(turns: list[Owned], notes: Notes) -> Iterator[Task]:
     for owned in kept:
         task = found[family.top(owned)]
         task.last_seen = max(task.last_seen, owned.turn.end)
-        task.finished = task.finished and family.is_over(owned)
+        task.finished = task.finished and family.is_over(owned) and not family.may_move(owned)
     yield from found.values()
