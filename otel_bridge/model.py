@@ -32,6 +32,13 @@ class Usage(Struct, gc=False):
     cache_write_1h: int = 0  # part of cache_write
     reasoning: int = 0  # part of output
     lower_bound: bool = False
+    # The log gives these counts for a whole run, and not for this call alone.
+    whole_run: bool = False
+    # What changes the price: a service tier such as "fast" or "priority", a region such as "us",
+    # and searches that the provider ran and charges for.
+    tier: str = ""
+    region: str = ""
+    web_searches: int = 0
 
     @property
     def input(self) -> int:

@@ -9,10 +9,10 @@ import genai_prices
 import msgspec
 from genai_prices.data import providers
 
+from otel_bridge.analysis.cost import ANY_DAY, EXTRACT, Extract
+from otel_bridge.analysis.prices import listed_rates, listing
 from otel_bridge.inputs.times import nanoseconds
 from otel_bridge.model import SECOND
-from otel_bridge.translate.cost import ANY_DAY, EXTRACT, Extract
-from otel_bridge.translate.prices import listed_rates, listing
 
 _DAY = 86_400 * SECOND
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import typer
 
 import otel_bridge
+from otel_bridge.attributes import SECTIONS, TABLE
 from otel_bridge.cli.main import app
+from otel_bridge.otlp.metrics import METRICS
 from otel_bridge.settings import resolve
-from otel_bridge.translate.attributes import SECTIONS, TABLE
-from otel_bridge.translate.metrics import METRICS
 from tests.support.data import DATA, SAMPLES
 from tests.support.otlp import spans_in
 from tests.support.run import cli, replayed

@@ -23,9 +23,9 @@ def _waiting(quiet: bool) -> Callable[[], None]:
 
 def _replay(paths: list[str], flags: Mapping[str, Any]) -> int:
     from otel_bridge.cli.summaries import show
+    from otel_bridge.ingest.walk import given_files
     from otel_bridge.pipeline.outlets import Controls
     from otel_bridge.pipeline.replay import Pass, default_roots
-    from otel_bridge.pipeline.walk import given_files
     from otel_bridge.settings import resolve
 
     settings, quiet = resolve(flags), flags["quiet"]
@@ -127,9 +127,9 @@ def send(
       otel-bridge send otel-out --endpoint http://localhost:4318
     """
     from otel_bridge.cli.summaries import show
+    from otel_bridge.ingest.walk import given_files
     from otel_bridge.pipeline.outlets import Controls
     from otel_bridge.pipeline.send import send as send_files
-    from otel_bridge.pipeline.walk import given_files
     from otel_bridge.settings import resolve
 
     with explained(), given_files(paths or []) as roots:

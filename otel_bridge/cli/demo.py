@@ -39,9 +39,9 @@ def demo(
     from tempfile import TemporaryDirectory
 
     from otel_bridge.cli.summaries import show
-    from otel_bridge.delivery.files import private_folder
+    from otel_bridge.diagnostics import Diagnostics
+    from otel_bridge.export.files import private_folder
     from otel_bridge.inputs.files import LogFile
-    from otel_bridge.inputs.notes import Notes
     from otel_bridge.pipeline.outlets import Controls
     from otel_bridge.pipeline.replay import Pass
     from otel_bridge.pipeline.tasks import find_groups, prepared_tasks
@@ -63,7 +63,7 @@ def demo(
             fallback_dir=scratch,
         )
         summary = Pass(settings, Controls(), linger=False).run(roots)
-        tasks = prepared_tasks(find_groups(roots, settings, Notes()), settings, Notes())
+        tasks = prepared_tasks(find_groups(roots, settings, Diagnostics()), settings, Diagnostics())
         lines = b"".join(path.read_bytes() for path in sorted(scratch.glob("out/*.jsonl")))
         private_folder(folder)
         for path, data in ((traces, lines), (report, page(tasks).encode())):

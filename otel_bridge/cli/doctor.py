@@ -11,25 +11,25 @@ from otel_bridge.cli.terminal import explained, say, say_json
 
 
 def _examine(paths: list[str], flags: Mapping[str, Any]) -> dict[str, Any]:
-    from otel_bridge.delivery.fallback import backlogs
-    from otel_bridge.inputs.notes import Notes
+    from otel_bridge.diagnostics import Diagnostics
+    from otel_bridge.export.fallback import backlogs
+    from otel_bridge.ingest.walk import given_files, usual_places
     from otel_bridge.pipeline.doctor import probe
     from otel_bridge.pipeline.tasks import find_groups
-    from otel_bridge.pipeline.walk import given_files, usual_places
     from otel_bridge.settings import resolve
 
-    settings, notes = resolve(flags), Notes()
+    settings, diagnostics = resolve(flags), Diagnostics()
     files: Counter[str] = Counter()
     sizes: Counter[str] = Counter()
     with given_files(paths) as roots:
-        for group in find_groups(roots, settings, notes):
+        for group in find_groups(roots, settings, diagnostics):
             files[group.source] += len(group.files)
             sizes[group.source] += group.size
     endpoints = [settings.endpoints[s] for s in settings.signals if s in settings.endpoints]
     return {
         "places": paths or list(map(str, usual_places(settings.selection.sources))),
         "logs": {name: {"files": files[name], "bytes": sizes[name]} for name in files},
-        "problems": list(map(str, notes.problems)),
+        "problems": list(map(str, diagnostics.problems)),
         "settings": {
             name.replace("_", "-"): {"value": value, "from": origin}
             for name, (value, origin) in sorted(settings.origins.items())

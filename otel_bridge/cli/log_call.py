@@ -9,11 +9,11 @@ import json
 import sys
 from typing import Any
 
+from otel_bridge.attributes import TABLE
 from otel_bridge.inputs.files import decode
 from otel_bridge.live.audit_log import AuditLog, Kind, write
 from otel_bridge.live.checks import InvalidRecordError
 from otel_bridge.sources.swarm.schema import KINDS, Field
-from otel_bridge.translate.attributes import TABLE
 
 _DESCRIPTIONS = {
     "subagent": """Append one step in the life of a dispatch.

@@ -50,34 +50,34 @@ class _Logs:
     """One command's reading of the logs."""
 
     def __init__(self, flags: Mapping[str, Any]) -> None:
-        from otel_bridge.inputs.notes import Notes
+        from otel_bridge.diagnostics import Diagnostics
         from otel_bridge.settings import resolve
 
         self.settings = resolve({**flags, "zero_egress": True})
-        self.notes = Notes()
+        self.diagnostics = Diagnostics()
         self.roots: Sequence[LogFile] = ()
 
     def tasks(self) -> Iterator["Task"]:
         """Raises BridgeError at the end if there was nothing to read."""
-        from otel_bridge.pipeline.reading import OUTSIDE_DATES
+        from otel_bridge.ingest.reading import OUTSIDE_DATES
         from otel_bridge.pipeline.tasks import find_groups, prepared_tasks
 
-        groups = find_groups(self.roots, self.settings, self.notes)
+        groups = find_groups(self.roots, self.settings, self.diagnostics)
         found = False
-        for task in prepared_tasks(groups, self.settings, self.notes):
+        for task in prepared_tasks(groups, self.settings, self.diagnostics):
             found = True
             yield task
         # Sound logs with no task, or none between the dates, are an empty answer and no fault.
-        found |= OUTSIDE_DATES in self.notes.skipped
-        if not found and (not groups or self.notes.unreadable):
+        found |= OUTSIDE_DATES in self.diagnostics.skipped
+        if not found and (not groups or self.diagnostics.unreadable):
             raise BridgeError(
                 "no readable logs were found; otel-bridge doctor shows where it looks"
             )
 
     def skill_files(self, named: list[str]) -> "SkillFiles":
+        from otel_bridge.diagnostics import Diagnostics
+        from otel_bridge.ingest.walk import walk
         from otel_bridge.inputs.files import LogFile
-        from otel_bridge.inputs.notes import Notes
-        from otel_bridge.pipeline.walk import walk
         from otel_bridge.reports.skill_files import read
 
         def files(names: Sequence[str]) -> list[LogFile]:
@@ -85,14 +85,16 @@ class _Logs:
 
         roots = [*files(named), *self.roots, *files([".claude/skills", ".claude/agents"])]
         # Paths that cannot be read are reported when the logs are.
-        return read((found.file for found in walk(roots, Notes())), self.notes)
+        return read((found.file for found in walk(roots, Diagnostics())), self.diagnostics)
 
     def remarks(self) -> list[str]:
         from otel_bridge.reports.words import counted
 
-        remarks = sorted(self.notes.remarks)
-        if self.notes.unreadable:
-            remarks.append(f"Left out: {counted(self.notes.unreadable, 'unreadable records')}.")
+        remarks = sorted(self.diagnostics.remarks)
+        if self.diagnostics.unreadable:
+            remarks.append(
+                f"Left out: {counted(self.diagnostics.unreadable, 'unreadable records')}."
+            )
         if self.settings.selection.content == "none":
             remarks.append("Decisions, reasons and other text are withheld by --content none.")
         return remarks
@@ -102,17 +104,17 @@ class _Logs:
 def _reading(paths: list[str] | None, flags: Mapping[str, Any]) -> Iterator[_Logs]:
     """Whatever happens inside, unreadable records are named and the exit code says how it went."""
     from otel_bridge.errors import INTERNAL_ERROR
-    from otel_bridge.pipeline.walk import given_files
+    from otel_bridge.ingest.walk import given_files
 
     logs = _Logs(flags)
-    notes = logs.notes
+    diagnostics = logs.diagnostics
     try:
         with given_files(paths or []) as logs.roots:
             yield logs
     finally:
-        warn(*problem_lines(notes.problems, notes.unreadable))
-    crashed = any(problem.cause.startswith(INTERNAL_ERROR) for problem in notes.problems)
-    if crashed or (logs.settings.strict and notes.unreadable):
+        warn(*problem_lines(diagnostics.problems, diagnostics.unreadable))
+    crashed = any(problem.cause.startswith(INTERNAL_ERROR) for problem in diagnostics.problems)
+    if crashed or (logs.settings.strict and diagnostics.unreadable):
         raise typer.Exit(1)
 
 
@@ -154,7 +156,7 @@ def _target(output: str | None) -> Path | None:
 
 def _write_private(path: Path, text: str) -> None:
     """Write a file that only its owner can read, even if it was there before."""
-    from otel_bridge.delivery.files import private_folder
+    from otel_bridge.export.files import private_folder
 
     private_folder(path.parent)
     with open(path, "wb", opener=lambda name, how: os.open(name, how, 0o600)) as file:

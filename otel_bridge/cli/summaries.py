@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from otel_bridge.cli.terminal import problem_lines, say, say_json, warn
-from otel_bridge.delivery.batch import UNITS
-from otel_bridge.delivery.outlets import Delivery
+from otel_bridge.export.outlets import Delivery
+from otel_bridge.otlp.batch import UNITS
 from otel_bridge.pipeline.summary import Example, Summary
 from otel_bridge.reports.words import counted
 

@@ -9,9 +9,9 @@ from typing import Any
 from otel_bridge.cli.summaries import one_line, troubles
 from otel_bridge.cli.terminal import say, say_json, warn
 from otel_bridge.errors import BridgeError, SettingsError
+from otel_bridge.ingest.walk import given_files
 from otel_bridge.pipeline.outlets import Controls
 from otel_bridge.pipeline.summary import Summary
-from otel_bridge.pipeline.walk import given_files
 from otel_bridge.pipeline.watch import follow
 from otel_bridge.settings import Settings, resolve
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.times import parse_time
 
 T = TypeVar("T")
@@ -61,11 +61,13 @@ def _to_text(value: object) -> str:
 class Fields:
     """One record. A getter gives None for a missing or empty field, and reports a wrong one."""
 
-    __slots__ = ("_file", "_notes", "_values", "line")
+    __slots__ = ("_diagnostics", "_file", "_values", "line")
 
-    def __init__(self, record: Mapping[Any, Any], file: str, line: int, notes: Notes) -> None:
+    def __init__(
+        self, record: Mapping[Any, Any], file: str, line: int, diagnostics: Diagnostics
+    ) -> None:
         self._values = {fold(str(key)): value for key, value in record.items()}
-        self._file, self.line, self._notes = file, line, notes
+        self._file, self.line, self._diagnostics = file, line, diagnostics
 
     def __contains__(self, key: str) -> bool:
         return fold(key) in self._values
@@ -74,7 +76,7 @@ class Fields:
         return self._values.get(fold(key))
 
     def bad(self, cause: str) -> None:
-        self._notes.bad(self._file, self.line, cause)
+        self._diagnostics.bad(self._file, self.line, cause)
 
     def _get(self, key: str, convert: Callable[[Any], T]) -> T | None:
         value = self._values.get(fold(key))
@@ -104,9 +106,11 @@ class Fields:
         return self._get(key, to_boolean)
 
     def time(self, key: str) -> int | None:
-        return self._get(key, lambda value: parse_time(value, self._notes))
+        return self._get(key, lambda value: parse_time(value, self._diagnostics))
 
     def nested(self, key: str) -> "Fields":
         """The object under a key, or an empty one."""
         value = self.raw(key)
-        return Fields(value if isinstance(value, dict) else {}, self._file, self.line, self._notes)
+        return Fields(
+            value if isinstance(value, dict) else {}, self._file, self.line, self._diagnostics
+        )

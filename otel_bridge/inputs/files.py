@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import IO, NamedTuple, cast
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.diagnostics import Diagnostics
 
 MAX_LINE_BYTES = 32 * 2**20
 _BUFFER_BYTES = 2**14
@@ -120,7 +120,7 @@ def describe(error: BaseException) -> str:
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
-def lines(file: LogFile, notes: Notes) -> Iterator[tuple[int, bytes]]:
+def lines(file: LogFile, diagnostics: Diagnostics) -> Iterator[tuple[int, bytes]]:
     """Yield numbered lines with their endings. Only a line feed ends a line."""
     number = 0
     try:
@@ -130,11 +130,13 @@ def lines(file: LogFile, notes: Notes) -> Iterator[tuple[int, bytes]]:
                 if len(line) < MAX_LINE_BYTES or line.endswith(b"\n"):
                     yield number, line
                     continue
-                notes.bad(file.name, number, f"line is longer than {MAX_LINE_BYTES >> 20} MiB")
+                diagnostics.bad(
+                    file.name, number, f"line is longer than {MAX_LINE_BYTES >> 20} MiB"
+                )
                 while line and not line.endswith(b"\n"):
                     line = stream.readline(_BUFFER_BYTES)
     except READ_ERRORS as error:
-        notes.bad(file.name, number and number + 1, f"cannot be read: {describe(error)}")
+        diagnostics.bad(file.name, number and number + 1, f"cannot be read: {describe(error)}")
 
 
 def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
@@ -150,10 +152,10 @@ def decode(line: bytes) -> str:
     return line.decode("utf-8", "otel_bridge.cp1252")
 
 
-def text_lines(file: LogFile, notes: Notes) -> Iterator[tuple[int, str]]:
+def text_lines(file: LogFile, diagnostics: Diagnostics) -> Iterator[tuple[int, str]]:
     """Yield numbered lines of prose or tables, without their endings."""
     extra = 0
-    for number, line in lines(file, notes):
+    for number, line in lines(file, diagnostics):
         # A lone carriage return ends lines in old Mac files, and is never data in these formats.
         parts = decode(line).rstrip("\r\n").split("\r")
         for offset, part in enumerate(parts):

@@ -4,10 +4,10 @@ import re
 from functools import cached_property
 from itertools import islice, takewhile
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import Fields
 from otel_bridge.inputs.files import LogFile, decode, lines, open_utf8
 from otel_bridge.inputs.jsonl import Lines, parse_records
-from otel_bridge.inputs.notes import Notes
 
 _HEAD_BYTES = 2**14
 _HEAD_RECORDS = 50
@@ -31,15 +31,19 @@ class Head:
     def has_json(self) -> bool:
         return _JSON_OBJECT.search(self.data) is not None
 
-    def opening_lines(self, notes: Notes) -> Lines:
+    def opening_lines(self, diagnostics: Diagnostics) -> Lines:
         """The file's lines, until it is plain that they are not JSON."""
-        return takewhile(lambda _: notes.unreadable < _HEAD_RECORDS, lines(self.file, notes))
+        return takewhile(
+            lambda _: diagnostics.unreadable < _HEAD_RECORDS, lines(self.file, diagnostics)
+        )
 
     @cached_property
     def records(self) -> list[Fields]:
         """The first JSON objects. Faults in them are reported when the file is read, not here."""
         if not self.has_json:
             return []
-        notes, name = Notes(), self.file.name
-        found = islice(parse_records(name, self.opening_lines(notes), notes), _HEAD_RECORDS)
-        return [Fields(record, name, line, notes) for line, record in found]
+        diagnostics, name = Diagnostics(), self.file.name
+        found = islice(
+            parse_records(name, self.opening_lines(diagnostics), diagnostics), _HEAD_RECORDS
+        )
+        return [Fields(record, name, line, diagnostics) for line, record in found]

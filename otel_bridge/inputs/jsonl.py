@@ -8,8 +8,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import MAX_LINE_BYTES, LogFile, decode, lines
-from otel_bridge.inputs.notes import Notes
 
 T = TypeVar("T")
 Object: TypeAlias = dict[str, Any]
@@ -100,11 +100,11 @@ def _next_record(text: str, broken: int) -> int | None:
     return None
 
 
-def _salvage(name: str, number: int, line: bytes, notes: Notes) -> Iterator[Object]:
+def _salvage(name: str, number: int, line: bytes, diagnostics: Diagnostics) -> Iterator[Object]:
     """Yield each whole object on a line that is not simply one object."""
     text = decode(line)
     if "\x00" in text:
-        notes.bad(name, number, "NUL bytes in the file")
+        diagnostics.bad(name, number, "NUL bytes in the file")
     position: int | None = 0
     faults = 0
     while position is not None and (position := _skip_between(text, position)) < len(text):
@@ -116,14 +116,14 @@ def _salvage(name: str, number: int, line: bytes, notes: Notes) -> Iterator[Obje
             hopeless = isinstance(error, _TooDeepError) or faults > _MAX_RECOVERY_TRIES
             position = None if hopeless else _next_record(text, position)
             if cut and position is None and not line.endswith(b"\n"):
-                notes.torn[name] = number
+                diagnostics.torn[name] = number
             else:
-                notes.bad(name, number, _cause(error))
+                diagnostics.bad(name, number, _cause(error))
         else:
             yield record
 
 
-def _documents(name: str, source: Lines, notes: Notes) -> Iterator[tuple[int, Object]]:
+def _documents(name: str, source: Lines, diagnostics: Diagnostics) -> Iterator[tuple[int, Object]]:
     """Yield objects that span lines. After damage, carry on at the next one indented alike."""
     text, position, number, exhausted = "", 0, 0, False
     indent: int | None = None
@@ -169,7 +169,7 @@ def _documents(name: str, source: Lines, notes: Notes) -> Iterator[tuple[int, Ob
             if at_end and not exhausted and len(text) - position < MAX_LINE_BYTES:
                 refill()
                 continue
-            notes.bad(name, number, _cause(error))
+            diagnostics.bad(name, number, _cause(error))
             margin = text[text.rfind("\n", 0, position) + 1 : position]
             indent = len(margin) - len(margin.lstrip())
         else:
@@ -180,7 +180,7 @@ def _documents(name: str, source: Lines, notes: Notes) -> Iterator[tuple[int, Ob
 def parse_typed(
     name: str,
     source: Lines,
-    notes: Notes,
+    diagnostics: Diagnostics,
     exact: Callable[[bytes], T],
     lenient: Callable[[Object], T],
 ) -> Iterator[tuple[int, T]]:
@@ -191,7 +191,7 @@ def parse_typed(
             try:
                 yield number, lenient(found)
             except ValueError as error:
-                notes.bad(name, number, str(error))
+                diagnostics.bad(name, number, str(error))
                 if isinstance(error, PartlyReadError):
                     yield number, error.record
 
@@ -204,19 +204,22 @@ def parse_typed(
             yield number, record
             continue
         if _UNFINISHED_OPENING.match(line) and line.endswith(b"\n"):
-            yield from converted(_documents(name, chain([(number, line)], source), notes))
+            yield from converted(_documents(name, chain([(number, line)], source), diagnostics))
             return
-        yield from converted((number, found) for found in _salvage(name, number, line, notes))
+        yield from converted((number, found) for found in _salvage(name, number, line, diagnostics))
 
 
 def typed_records(
-    file: LogFile, notes: Notes, exact: Callable[[bytes], T], lenient: Callable[[Object], T]
+    file: LogFile,
+    diagnostics: Diagnostics,
+    exact: Callable[[bytes], T],
+    lenient: Callable[[Object], T],
 ) -> Iterator[tuple[int, T]]:
     """Yield numbered records, decoding clean lines by the quick `exact`.
 
     What that refuses is parsed tolerantly and given to `lenient`, whose ValueError is reported.
     """
-    return parse_typed(file.name, lines(file, notes), notes, exact, lenient)
+    return parse_typed(file.name, lines(file, diagnostics), diagnostics, exact, lenient)
 
 
 def _shallow_object(line: bytes) -> Object:
@@ -226,11 +229,13 @@ def _shallow_object(line: bytes) -> Object:
     return record
 
 
-def records(file: LogFile, notes: Notes) -> Iterator[tuple[int, Object]]:
+def records(file: LogFile, diagnostics: Diagnostics) -> Iterator[tuple[int, Object]]:
     """Yield each JSON object in a file, with its line number."""
-    return parse_records(file.name, lines(file, notes), notes)
+    return parse_records(file.name, lines(file, diagnostics), diagnostics)
 
 
-def parse_records(name: str, source: Lines, notes: Notes) -> Iterator[tuple[int, Object]]:
+def parse_records(
+    name: str, source: Lines, diagnostics: Diagnostics
+) -> Iterator[tuple[int, Object]]:
     """Yield each JSON object in numbered lines."""
-    return parse_typed(name, source, notes, _shallow_object, lambda record: record)
+    return parse_typed(name, source, diagnostics, _shallow_object, lambda record: record)

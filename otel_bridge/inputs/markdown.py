@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import fold
-from otel_bridge.inputs.notes import Notes
 
 Line: TypeAlias = tuple[int, str]
 
@@ -37,17 +37,17 @@ def _key(text: str) -> str | None:
     return fold(match[1]) if match else None
 
 
-def _parsed(block: list[Line], name: str, notes: Notes) -> Document:
+def _parsed(block: list[Line], name: str, diagnostics: Diagnostics) -> Document:
     from otel_bridge.inputs.safe_yaml import load
 
-    before, line = notes.unreadable, block[0][0]
-    fields = load([text for _, text in block], name, line, notes)
-    if not isinstance(fields, dict) and notes.unreadable == before:
-        notes.bad(name, line, "the front matter is not a list of fields")
+    before, line = diagnostics.unreadable, block[0][0]
+    fields = load([text for _, text in block], name, line, diagnostics)
+    if not isinstance(fields, dict) and diagnostics.unreadable == before:
+        diagnostics.bad(name, line, "the front matter is not a list of fields")
     return Document(line, fields if isinstance(fields, dict) else {}, [])
 
 
-def documents(lines: Iterable[Line], name: str, notes: Notes) -> Iterator[Document]:
+def documents(lines: Iterable[Line], name: str, diagnostics: Diagnostics) -> Iterator[Document]:
     """Yield each block of front matter in a file. A title above the first is passed over.
 
     `fields` is empty where a block could not be read, which is reported.
@@ -63,7 +63,7 @@ def documents(lines: Iterable[Line], name: str, notes: Notes) -> Iterator[Docume
             if not (fence or text.rstrip() == "..."):
                 block.append((number, text))
                 continue
-            document = _parsed(block, name, notes)
+            document = _parsed(block, name, diagnostics)
             keys = {fold(key) for key in document.fields}
             block, after_fence = [], fence
         elif after_fence and (key := _key(text)) and (not keys or key in keys):
@@ -78,8 +78,8 @@ def documents(lines: Iterable[Line], name: str, notes: Notes) -> Iterator[Docume
             if document:
                 document.body.append((number, text))
     if block:
-        notes.bad(name, block[0][0], "the front matter has no closing ---")
-        document = _parsed(block, name, notes)
+        diagnostics.bad(name, block[0][0], "the front matter has no closing ---")
+        document = _parsed(block, name, diagnostics)
     if document:
         yield document
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.jsonl import repair
-from otel_bridge.inputs.notes import Notes
 
 MAX_NESTING = 50
 # What aliases may add to a document, in characters and values.
@@ -81,7 +81,7 @@ def _quoted(line: str) -> str | None:
     return match[1] + json.dumps(text, ensure_ascii=False)
 
 
-def load(lines: list[str], name: str, first_line: int, notes: Notes) -> Any:
+def load(lines: list[str], name: str, first_line: int, diagnostics: Diagnostics) -> Any:
     """Parse a document, leaving out and reporting the lines that are beyond repair."""
     lines = [_FORBIDDEN.sub(" ", line) for line in lines]
     lines = [line.expandtabs(2) if line.lstrip(" ")[:1] == "\t" else line for line in lines]
@@ -90,7 +90,7 @@ def load(lines: list[str], name: str, first_line: int, notes: Notes) -> Any:
         try:
             return _build("\n".join(lines))
         except _LimitError as error:
-            notes.bad(name, first_line, str(error))
+            diagnostics.bad(name, first_line, str(error))
             return None
         except yaml.MarkedYAMLError as error:
             # An unclosed quote or bracket is noticed later than where it opened.
@@ -100,9 +100,9 @@ def load(lines: list[str], name: str, first_line: int, notes: Notes) -> Any:
             mended = None if index in quoted else _quoted(lines[index])
             quoted.add(index)
             if mended is None:
-                notes.bad(name, first_line + index, f"not valid YAML ({error.problem})")
+                diagnostics.bad(name, first_line + index, f"not valid YAML ({error.problem})")
             lines[index] = mended or ""
         except (yaml.YAMLError, ValueError):
             break
-    notes.bad(name, first_line, "the YAML is too damaged to read")
+    diagnostics.bad(name, first_line, "the YAML is too damaged to read")
     return None

@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, date, datetime, timedelta
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import SECOND
 
 NO_ZONE = "Times with no zone were read as UTC."
@@ -85,7 +85,7 @@ def _from_epoch(number: float) -> int:
     raise ValueError
 
 
-def _read(value: object, notes: Notes) -> int:
+def _read(value: object, diagnostics: Diagnostics) -> int:
     if isinstance(value, str):
         text = value.strip()
         if _NUMBER.fullmatch(text):
@@ -101,7 +101,7 @@ def _read(value: object, notes: Notes) -> int:
             raise ValueError
         value = datetime(value.year, value.month, value.day)  # noqa: DTZ001
     if value.tzinfo is None:
-        notes.remark(NO_ZONE)
+        diagnostics.remark(NO_ZONE)
         value = value.replace(tzinfo=UTC)
     time = nanoseconds(value)
     if not _EARLIEST <= time < _LATEST:
@@ -109,10 +109,10 @@ def _read(value: object, notes: Notes) -> int:
     return time
 
 
-def parse_time(value: object, notes: Notes) -> int:
+def parse_time(value: object, diagnostics: Diagnostics) -> int:
     """Read ISO 8601, epoch numbers and plain dates, or raise a ValueError fit to show."""
     try:
-        return _read(value, notes)
+        return _read(value, diagnostics)
     except _AmbiguousError:
         raise ValueError(
             f"ambiguous date {str(value)[:40]!r}: day or month first? Write it as YYYY-MM-DD"

@@ -5,15 +5,15 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from otel_bridge.attributes import TABLE
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import BridgeError
 from otel_bridge.inputs.fields import fold
-from otel_bridge.inputs.notes import Notes
 from otel_bridge.inputs.times import to_datetime
+from otel_bridge.masking import mask
 from otel_bridge.sources.swarm.forms import kind_of
 from otel_bridge.sources.swarm.schema import EXTRA, KINDS, ORCHESTRATION_DECISIONS, Values
 from otel_bridge.sources.swarm.validation import MISSING, Fault, schema
-from otel_bridge.translate.attributes import TABLE
-from otel_bridge.translate.secrets import mask
 
 MAX_RECORD_CHARS = 2**18
 _MAX_NESTING = 20
@@ -97,7 +97,7 @@ def checked(kind: str, fields: Mapping[str, object]) -> Values:
             if given.keys() & {"stage", "stages_executed"}:
                 raise refusal(Fault(", ".join(stage), "must be inside the stage"))
             given["stage"] = stage
-    values, faults = schema(kind).parse(given, Notes())
+    values, faults = schema(kind).parse(given, Diagnostics())
     faults = [_with_choices(kind, fault) for fault in faults]
     faults += _slips(kind, values, {fault.field for fault in faults})
     if not _PARALLELISM.fullmatch(values.get("parallelism_decision", "parallel")):

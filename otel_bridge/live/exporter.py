@@ -14,18 +14,18 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from otel_bridge.delivery.batch import Batch, Encoding, Envelope, Item
-from otel_bridge.delivery.convert import to_json
-from otel_bridge.delivery.courier import Courier
-from otel_bridge.delivery.endpoint import Endpoint
-from otel_bridge.delivery.fallback import Fallback
-from otel_bridge.delivery.files import write_file
-from otel_bridge.delivery.ledger import Ledger
-from otel_bridge.delivery.outlets import EndpointOutlet
-from otel_bridge.delivery.stored import drain
-from otel_bridge.delivery.transport import Verdict
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import LedgerError
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.export.courier import Courier
+from otel_bridge.export.endpoint import Endpoint
+from otel_bridge.export.fallback import Fallback
+from otel_bridge.export.files import write_file
+from otel_bridge.export.ledger import Ledger
+from otel_bridge.export.outlets import EndpointOutlet
+from otel_bridge.export.stored import drain
+from otel_bridge.export.transport import Verdict
+from otel_bridge.otlp.batch import Batch, Encoding, Envelope, Item
+from otel_bridge.otlp.convert import to_json
 from otel_bridge.settings import Settings, resolve
 
 _log = logging.getLogger("otel_bridge")
@@ -184,7 +184,7 @@ class _Sender:
                     self._endpoint, self._fallback, self._ledger(), 0, self.stop
                 )
                 with closing(outlet):
-                    drain(outlet, Notes())
+                    drain(outlet, Diagnostics())
                 self._down, self._courier.halted = outlet.courier.halted is not None, None
                 if outlet.delivery.rejected:
                     _log.warning("%s", " ".join(outlet.delivery.messages))

@@ -10,9 +10,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import LogFile, text_lines
 from otel_bridge.inputs.markdown import documents
-from otel_bridge.inputs.notes import Notes
 from otel_bridge.sources.swarm.forms import SCRATCH
 
 _LOCK_SECONDS = 60
@@ -65,10 +65,16 @@ def append_line(path: Path, record: dict[str, Any]) -> None:
 
 def read_document(path: Path) -> tuple[dict[str, Any], str]:
     """A file's front matter and body. Raises OSError where rewriting it would lose something."""
-    notes = Notes()
-    found = list(documents(text_lines(LogFile(str(path), str(path)), notes), str(path), notes))
-    if notes.problems or len(found) != 1:
-        cause = notes.problems[0] if notes.problems else f"{path}: not one block of front matter"
+    diagnostics = Diagnostics()
+    found = list(
+        documents(text_lines(LogFile(str(path), str(path)), diagnostics), str(path), diagnostics)
+    )
+    if diagnostics.problems or len(found) != 1:
+        cause = (
+            diagnostics.problems[0]
+            if diagnostics.problems
+            else f"{path}: not one block of front matter"
+        )
         raise OSError(f"{cause}. Mend or remove that file")
     return found[0].fields, "\n".join(text for _, text in found[0].body).strip()
 

@@ -10,8 +10,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from otel_bridge.live.step import Step, current, harmless, valid
 from otel_bridge.model import Attributes, Role
+from otel_bridge.privacy import Privacy
 from otel_bridge.sources.swarm.schema import Values
-from otel_bridge.translate.privacy import Privacy
 
 # Not baggage, which instrumented HTTP clients would send to every server that the child calls.
 _SCOPE_VARIABLE = "OTEL_BRIDGE_SCOPE"

@@ -9,18 +9,18 @@ from typing import ParamSpec, TypeVar
 from opentelemetry import context, trace
 
 from otel_bridge._version import __version__
+from otel_bridge.analysis.cost import cost
 from otel_bridge.live.nested import NestedStep, child_variables, innermost, parent_context, scope
 from otel_bridge.live.step import Step, harmless, valid
 from otel_bridge.model import MILLISECOND, Attributes, Content, Node, Usage
-from otel_bridge.sources.swarm.attributes import attributes_of
-from otel_bridge.translate.cost import cost
-from otel_bridge.translate.privacy import Privacy
-from otel_bridge.translate.spans import (
+from otel_bridge.otlp.conventions import (
     role_attributes,
     span_name,
     state_attributes,
     usage_attributes,
 )
+from otel_bridge.privacy import Privacy
+from otel_bridge.sources.swarm.attributes import attributes_of
 
 P = ParamSpec("P")
 T = TypeVar("T")

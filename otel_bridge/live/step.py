@@ -11,14 +11,14 @@ from typing import Any, Self
 
 from opentelemetry import context, trace
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import MILLISECOND, Attributes, Node, Role
+from otel_bridge.otlp.conventions import role_attributes, span_name, state_attributes
+from otel_bridge.privacy import Privacy, project_name
 from otel_bridge.sources.swarm.attempts import error_class
 from otel_bridge.sources.swarm.attributes import attributes_of
 from otel_bridge.sources.swarm.schema import EXTRA, STRATEGIES, Values
 from otel_bridge.sources.swarm.validation import MISSING, schema
-from otel_bridge.translate.privacy import Privacy, project_name
-from otel_bridge.translate.spans import role_attributes, span_name, state_attributes
 
 CURRENT = context.create_key("otel_bridge.step")
 # The audit record whose fields a step takes, and its fields for outcome and duration.
@@ -43,7 +43,7 @@ def harmless() -> Iterator[None]:
 
 def valid(kind: str, fields: Mapping[str, object]) -> Values:
     """The fields that fit an audit record's schema. The others are logged, and kept as extras."""
-    values, faults = schema(kind).parse(fields, Notes())
+    values, faults = schema(kind).parse(fields, Diagnostics())
     for fault in faults:
         if fault.cause != MISSING:
             _logger.warning("Recording a %s: %s", kind, fault)

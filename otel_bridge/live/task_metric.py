@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.live.checks import iso, refusal, written
 from otel_bridge.live.ledger_files import file_name, read_document, unused, write_document
 from otel_bridge.model import MILLISECOND, SECOND
@@ -19,7 +19,7 @@ _ANNOUNCEMENT = {"stage_id", "agent", "started_at"}
 
 def read_record(kind: str, path: Path) -> Values:
     fields, body = read_document(path)
-    return schema(kind).parse(fields | ({"notes": body} if body else {}), Notes())[0]
+    return schema(kind).parse(fields | ({"notes": body} if body else {}), Diagnostics())[0]
 
 
 def write_record(kind: str, path: Path, values: Values) -> None:

@@ -6,13 +6,13 @@ from datetime import date, datetime
 from os import PathLike
 from typing import Literal, TypeAlias
 
+from otel_bridge.ingest.walk import given_files
 from otel_bridge.model import Content
 from otel_bridge.pipeline.outlets import Controls
 from otel_bridge.pipeline.replay import Pass, default_roots
 from otel_bridge.pipeline.summary import Summary
-from otel_bridge.pipeline.walk import given_files
-from otel_bridge.pipeline.workers import can_fork
 from otel_bridge.settings import resolve
+from otel_bridge.workers import can_fork
 
 StrPath: TypeAlias = str | PathLike[str]
 

@@ -9,10 +9,10 @@ from copy import copy
 from struct import unpack
 from typing import NamedTuple
 
-from otel_bridge.delivery.batch import ledger_id
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.ids import span_id
 from otel_bridge.model import Event, Node, Task
-from otel_bridge.translate.ids import span_id
+from otel_bridge.otlp.batch import ledger_id
 
 COPIES = "calls and events that another task already has"
 
@@ -64,7 +64,7 @@ def _is_bare(node: Node) -> bool:
     return not node.children and not any(event.key for event in node.events)
 
 
-def narrow(task: Task, owners: Mapping[int, bytes], notes: Notes) -> list[Node]:
+def narrow(task: Task, owners: Mapping[int, bytes], diagnostics: Diagnostics) -> list[Node]:
     """Remove what is not this task's to send, and return the nodes that stay, parents first."""
     # A task that went out under another --trace-per stays in the trace it is in.
     trace = task.trace_id = owners.get(ledger_id(task.root.id), task.trace_id)
@@ -88,7 +88,7 @@ def narrow(task: Task, owners: Mapping[int, bytes], notes: Notes) -> list[Node]:
                 node.children.append(child)
         if removed > before:
             emptied.add(node)
-    notes.skip(COPIES, removed)
+    diagnostics.skip(COPIES, removed)
     # What was nothing but a copy leaves no empty task behind.
     root = task.root
     if root.role == "session":

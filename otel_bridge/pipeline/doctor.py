@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from otel_bridge.delivery.endpoint import Endpoint
-from otel_bridge.delivery.transport import Reply, Verdict, connect
+from otel_bridge.export.endpoint import Endpoint
+from otel_bridge.export.transport import Reply, Verdict, connect
 
 _PROBE_SECONDS = 3.0
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import cast
 
-from otel_bridge.delivery.ledger import Ledger
-from otel_bridge.pipeline.discovery import Group, Labelled
-from otel_bridge.pipeline.walk import Found, number
+from otel_bridge.export.ledger import Ledger
+from otel_bridge.ingest.discovery import Group, Labelled
+from otel_bridge.ingest.walk import Found, number
 from otel_bridge.settings import Selection
 
 _ALWAYS = 2**63 - 1

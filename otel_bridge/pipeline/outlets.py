@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic, time_ns
 
-from otel_bridge.delivery.batch import Signal
-from otel_bridge.delivery.endpoint import Endpoint
-from otel_bridge.delivery.fallback import Fallback
-from otel_bridge.delivery.ledger import Ledger
-from otel_bridge.delivery.outlets import EndpointOutlet, FolderOutlet, Outlet
-from otel_bridge.delivery.transport import Reply
+from otel_bridge.export.endpoint import Endpoint
+from otel_bridge.export.fallback import Fallback
+from otel_bridge.export.ledger import Ledger
+from otel_bridge.export.outlets import EndpointOutlet, FolderOutlet, Outlet
+from otel_bridge.export.transport import Reply
+from otel_bridge.otlp.batch import Signal
 from otel_bridge.settings import Settings
 
 # The least time, in seconds, that watch leaves between tries of an endpoint that is down.

@@ -6,19 +6,19 @@ from typing import NamedTuple, TypeAlias
 
 import msgspec
 
-from otel_bridge.delivery.batch import SCOPE, Encoding, Envelope, Item, Signal, ledger_id
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.analysis.prepare import identify, prepare
+from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.ingest.discovery import Group
+from otel_bridge.ingest.reading import Reader, Reading
 from otel_bridge.model import MILLISECOND, SECOND, Node, Task
+from otel_bridge.otlp.batch import SCOPE, Encoding, Envelope, Item, Signal, ledger_id
+from otel_bridge.otlp.encoding import key_values
+from otel_bridge.otlp.json_spans import JsonEncoder
+from otel_bridge.otlp.protobuf_spans import ProtobufEncoder
 from otel_bridge.pipeline.claims import Claims, cloned, event_ids, key_id, narrow
-from otel_bridge.pipeline.discovery import Group
-from otel_bridge.pipeline.reading import Reader, Reading
 from otel_bridge.pipeline.summary import Figures
+from otel_bridge.privacy import Privacy
 from otel_bridge.settings import Selection
-from otel_bridge.translate.encoding import key_values
-from otel_bridge.translate.json_spans import JsonEncoder
-from otel_bridge.translate.prepare import identify, prepare
-from otel_bridge.translate.privacy import Privacy
-from otel_bridge.translate.protobuf_spans import ProtobufEncoder
 
 # Asks one ledger which of these ids are taken, and by which trace.
 Owners: TypeAlias = Callable[[Sequence[int]], Mapping[int, bytes]]
@@ -84,9 +84,9 @@ class Packer:
         ledgers = ledgers or [_nothing_taken] * len(self._order.lanes)
         for task in self._reader.tasks(group, packing):
             if not self._held(task, packing):
-                yield self._pack(task, ledgers, packing.notes)
+                yield self._pack(task, ledgers, packing.diagnostics)
         if not packing.held:
-            packing.notes.count_torn_lines()
+            packing.diagnostics.count_torn_lines()
 
     def _held(self, task: Task, packing: Packing) -> bool:
         wait = self._order.settle
@@ -103,7 +103,7 @@ class Packer:
         packing.reserved.append(Item.of_ids(keys, b"held"))
         return True
 
-    def _pack(self, task: Task, ledgers: Sequence[Owners], notes: Notes) -> Parcel:
+    def _pack(self, task: Task, ledgers: Sequence[Owners], diagnostics: Diagnostics) -> Parcel:
         nodes = identify(task)
         claims = Claims.of(nodes)
         ids = claims.ids
@@ -111,21 +111,26 @@ class Packer:
         lanes = range(len(views))
         if not any(views) and len(set(ids)) == len(ids):
             prepare(task, nodes, self._privacy)
-            items = [self._items(lane, task, claims, ledgers[lane], notes) for lane in lanes]
+            items = [self._items(lane, task, claims, ledgers[lane], diagnostics) for lane in lanes]
             return Parcel(Figures.of(task, nodes), items)
         # Destinations may have been given different parts, so each gets its own reckoning.
         parts = [
             self._remainder(lane, cloned(task) if lane < len(views) - 1 else task, views[lane],
-                            ledgers[lane], notes if lane == 0 else Notes())
+                            ledgers[lane], diagnostics if lane == 0 else Diagnostics())
             for lane in lanes
         ]  # fmt: skip
         figures = [figures for figures, _ in parts if figures]
         return Parcel(max(figures, key=lambda f: f.spans, default=None), [p[1] for p in parts])
 
     def _remainder(
-        self, lane: int, task: Task, taken: Mapping[int, bytes], ledger: Owners, notes: Notes
+        self,
+        lane: int,
+        task: Task,
+        taken: Mapping[int, bytes],
+        ledger: Owners,
+        diagnostics: Diagnostics,
     ) -> tuple[Figures | None, list[Item]]:
-        nodes = narrow(task, taken, notes)
+        nodes = narrow(task, taken, diagnostics)
         new = [node for node in nodes if ledger_id(node.id) not in taken]
         # A keyed event that is late stays free, for the log it came from to send.
         late = [
@@ -135,13 +140,13 @@ class Packer:
             for key, event in zip(event_ids(node), node.events, strict=True)
             if key not in taken and not event.key
         ]
-        notes.skip("events logged after their span was sent", len(late))
+        diagnostics.skip("events logged after their span was sent", len(late))
         items = [Item.of_ids(late, task.trace_id)] if late else []
         if not new:
             return None, items
         claims = Claims.of(new)
         prepare(task, nodes, self._privacy)
-        return Figures.of(task, new), items + self._items(lane, task, claims, ledger, notes)
+        return Figures.of(task, new), items + self._items(lane, task, claims, ledger, diagnostics)
 
     def _envelope(self, service: str) -> Envelope:
         if service not in self._envelopes:
@@ -152,22 +157,25 @@ class Packer:
         return self._envelopes[service]
 
     def _items(
-        self, lane: int, task: Task, new: Claims, ledger: Owners, notes: Notes
+        self, lane: int, task: Task, new: Claims, ledger: Owners, diagnostics: Diagnostics
     ) -> list[Item]:
         signal, encoding = self._order.lanes[lane]
         envelope, trace = self._envelope(task.service), task.trace_id
         if signal == "traces":
             spans = Item(
-                envelope, self._encoders[encoding].spans(task, new.nodes, notes), new.own, trace
+                envelope,
+                self._encoders[encoding].spans(task, new.nodes, diagnostics),
+                new.own,
+                trace,
             )
             # Events are noted first: after a crash between the two, their spans bring them along.
             return [Item.of_ids(new.events, trace), spans] if new.events else [spans]
 
-        from otel_bridge.translate import logs, metrics
+        from otel_bridge.otlp import logs, metrics
 
         nodes, ids = new.nodes, new.ids
         if task.undated or task.root.end > self._order.now + _FURTHEST_AHEAD:
-            notes.skip(f"tasks with no date or a future one, from the {signal}")
+            diagnostics.skip(f"tasks with no date or a future one, from the {signal}")
             found = []
         elif signal == "logs":
             found = logs.records(task, nodes)
@@ -177,7 +185,7 @@ class Packer:
             ids.append(tick)
         records = [_json(record) for record in found]
         if encoding == "protobuf" and records:
-            from otel_bridge.delivery.convert import to_protobuf
+            from otel_bridge.otlp.convert import to_protobuf
 
             records = [to_protobuf(signal, 2, record) for record in records]
         return [Item(envelope, records, ids, trace, paired=False)]

@@ -7,19 +7,19 @@ from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
-from otel_bridge.delivery.outlets import EndpointOutlet, Outlet
 from otel_bridge.errors import SettingsError
+from otel_bridge.export.outlets import EndpointOutlet, Outlet
+from otel_bridge.ingest.discovery import Group, Labelled, grouped, label
+from otel_bridge.ingest.reading import companions
+from otel_bridge.ingest.walk import Found, usual_places, walk
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import SECOND
 from otel_bridge.pipeline import memory
-from otel_bridge.pipeline.discovery import Group, Labelled, grouped, label
 from otel_bridge.pipeline.outlets import Controls, opened
 from otel_bridge.pipeline.packing import CLOSING_TIME, Lane, Order, Packer, Packing, Parcel
-from otel_bridge.pipeline.reading import companions
 from otel_bridge.pipeline.summary import Summary, Tally
-from otel_bridge.pipeline.walk import Found, usual_places, walk
-from otel_bridge.pipeline.workers import Workers
 from otel_bridge.settings import Settings
+from otel_bridge.workers import Workers
 
 # Below this, starting workers costs more than it saves.
 _WORTH_WORKERS = 8 * 2**20
@@ -88,7 +88,7 @@ class Pass:
             if not settings.out and signal not in settings.endpoints:
                 raise SettingsError(f"--signals has {signal}, but no endpoint is set for them")
         tally.summary.dry_run = settings.dry_run
-        tally.notes.remarks.update(settings.remarks)
+        tally.diagnostics.remarks.update(settings.remarks)
         with opened(settings, self._controls) as self._outlets, closing(self._workers):
             blank = memory.is_blank(self._outlets[0].ledger)
             groups = self._discover(roots, blank)
@@ -108,15 +108,15 @@ class Pass:
         readable = self._readable or tally.summary.unchanged_files
         idle = not readable and not any(d.drained or d.unreachable for d in deliveries)
         if idle:
-            tally.notes.remark(
+            tally.diagnostics.remark(
                 "No readable logs were found. otel-bridge doctor shows where it looks."
             )
         return tally.finish(deliveries, settings.strict, idle or self._crashed)
 
     def _discover(self, roots: Sequence[LogFile], blank: bool) -> list[Group]:
-        found = walk(roots, self._tally.notes, own_folders(self._settings))
+        found = walk(roots, self._tally.diagnostics, own_folders(self._settings))
         groups = grouped(
-            self._labelled(found, blank), self._settings.selection.sources, self._tally.notes
+            self._labelled(found, blank), self._settings.selection.sources, self._tally.diagnostics
         )
         self._tally.summary.files = sum(len(group.files) for group in groups)
         return groups
@@ -163,16 +163,18 @@ class Pass:
             if self._settings.resend:
                 outlet.ledger.put("resending", "yes" if under_way else "")
             elif outlet.ledger.get("resending"):
-                self._tally.notes.remark("A --resend was cut short. Run it again to finish it.")
+                self._tally.diagnostics.remark(
+                    "A --resend was cut short. Run it again to finish it."
+                )
 
     def _drain(self) -> bool:
         """Send each endpoint's backlog, and say whether there was any to look for."""
         senders = [outlet for outlet in self._outlets if isinstance(outlet, EndpointOutlet)]
         owed = [sender for sender in senders if sender.ledger.kept_in or sender.waiting()]
         for sender in owed:
-            from otel_bridge.delivery.stored import drain
+            from otel_bridge.export.stored import drain
 
-            drain(sender, self._tally.notes)
+            drain(sender, self._tally.diagnostics)
         return bool(owed)
 
     def _order(self, beside: tuple[Group, ...]) -> Order:
@@ -237,10 +239,10 @@ class Pass:
             outlet.add(items)
 
     def _note(self, group: Group, packing: Packing) -> None:
-        self._tally.notes.merge(packing.notes)
+        self._tally.diagnostics.merge(packing.diagnostics)
         self._tally.summary.held_back += packing.held
         self._crashed |= packing.crashed
-        clean = not packing.notes.unreadable
+        clean = not packing.diagnostics.unreadable
         readable = bool(packing.tasks) or clean
         self._readable |= readable
         for outlet in self._outlets:
@@ -259,7 +261,7 @@ class Pass:
             if before not in (None, value) and (
                 not self._settings.resend or outlet.delivery.drained
             ):
-                self._tally.notes.remark(
+                self._tally.diagnostics.remark(
                     f"Earlier runs used --{flag} {before}. {value} applies only to what has not "
                     "been sent or kept in the fallback; --resend sends everything again."
                 )

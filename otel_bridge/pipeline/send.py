@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from otel_bridge.delivery.batch import SIGNALS
-from otel_bridge.delivery.fallback import REFUSED, backlogs
-from otel_bridge.delivery.files import UNFINISHED
-from otel_bridge.delivery.outlets import EndpointOutlet
-from otel_bridge.delivery.stored import drain, forward, requests
 from otel_bridge.errors import SettingsError
+from otel_bridge.export.fallback import REFUSED, backlogs
+from otel_bridge.export.files import UNFINISHED
+from otel_bridge.export.outlets import EndpointOutlet
+from otel_bridge.export.stored import drain, forward, requests
+from otel_bridge.ingest.walk import Found, is_piped, walk
 from otel_bridge.inputs.files import READ_ERRORS, LogFile
 from otel_bridge.inputs.head import Head
+from otel_bridge.otlp.batch import SIGNALS
 from otel_bridge.pipeline.outlets import Controls, opened
 from otel_bridge.pipeline.summary import Summary, Tally
-from otel_bridge.pipeline.walk import Found, is_piped, walk
 from otel_bridge.settings import Settings
 
 
@@ -30,23 +30,23 @@ def _is_otlp(found: Found) -> bool:
 
 
 def _send_files(roots: Sequence[LogFile], outlets: list[EndpointOutlet], tally: Tally) -> bool:
-    notes, readable = tally.notes, False
+    diagnostics, readable = tally.diagnostics, False
     by_signal = {outlet.signal: outlet for outlet in outlets}
     piped = any(map(is_piped, roots))
     for outlet in outlets:
         outlet.keeps = outlet.sets_aside = piped
-    for found in walk(roots, notes):
+    for found in walk(roots, diagnostics):
         if not _is_otlp(found):
-            notes.skip("files that are not OTLP")
+            diagnostics.skip("files that are not OTLP")
             continue
         tally.summary.files += 1
-        for line, signal, request in requests(found.file, notes):
-            faults = notes.unreadable
+        for line, signal, request in requests(found.file, diagnostics):
+            faults = diagnostics.unreadable
             if signal not in by_signal:
-                notes.bad(found.file.name, line, f"no endpoint is set for {signal}")
+                diagnostics.bad(found.file.name, line, f"no endpoint is set for {signal}")
             elif piped or not by_signal[signal].courier.halted or by_signal[signal].unsupported:
-                forward(by_signal[signal], request, found.file.name, line, notes)
-            readable |= notes.unreadable == faults
+                forward(by_signal[signal], request, found.file.name, line, diagnostics)
+            readable |= diagnostics.unreadable == faults
     for outlet in outlets:
         outlet.flush()
         if outlet.delivery.unreachable and not piped:
@@ -61,7 +61,7 @@ def send(roots: Sequence[LogFile], settings: Settings, controls: Controls) -> Su
     if not settings.endpoints:
         raise SettingsError("send needs --endpoint, or OTEL_EXPORTER_OTLP_ENDPOINT")
     tally = Tally()
-    tally.notes.remarks.update(settings.remarks)
+    tally.diagnostics.remarks.update(settings.remarks)
     readable = True
     with opened(replace(settings, signals=SIGNALS, out=None), controls) as ways_out:
         outlets = [outlet for outlet in ways_out if isinstance(outlet, EndpointOutlet)]
@@ -70,16 +70,16 @@ def send(roots: Sequence[LogFile], settings: Settings, controls: Controls) -> Su
         for outlet in () if roots else outlets:
             outlet.fallback.adopt(outlet.signal)
             tally.summary.files += len(outlet.waiting())
-            drain(outlet, tally.notes)
+            drain(outlet, tally.diagnostics)
     own = {outlet.fallback.folder for outlet in outlets}
     for backlog in () if roots else backlogs(settings.fallback_dir):
         if backlog.folder not in own:
             kind = (
                 "Refused before" if backlog.folder.name == REFUSED else "Kept for another endpoint"
             )
-            tally.notes.remark(f"{kind}, and sent only when named: {backlog}")
+            tally.diagnostics.remark(f"{kind}, and sent only when named: {backlog}")
     if not readable:
-        tally.notes.remark("No readable OTLP files were found.")
+        tally.diagnostics.remark("No readable OTLP files were found.")
     deliveries = [o.delivery for o in outlets if o.delivery.delivered or o.delivery.messages]
     tally.summary.spans = sum(d.delivered for d in deliveries if d.signal == "traces")
     return tally.finish(deliveries, settings.strict, not readable)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from otel_bridge.delivery.outlets import Delivery
-from otel_bridge.inputs.notes import Notes, Problem
+from otel_bridge.diagnostics import Diagnostics, Problem
+from otel_bridge.export.outlets import Delivery
 from otel_bridge.inputs.times import to_datetime
 from otel_bridge.model import SECOND, Node, Task
-from otel_bridge.translate.spans import span_name
+from otel_bridge.otlp.conventions import span_name
 
 _EXAMPLES = 3
 _MAX_UNPRICED = 50
@@ -124,7 +124,7 @@ class Tally:
     """Builds a summary as a run goes."""
 
     def __init__(self) -> None:
-        self.summary, self.notes = Summary(), Notes()
+        self.summary, self.diagnostics = Summary(), Diagnostics()
         self._slowest: list[Figures] = []
         self._failed: list[Figures] = []
         self._unpriced: set[str] = set()
@@ -149,7 +149,9 @@ class Tally:
         tokens.output += output
         self._unpriced |= figures.unpriced
         if figures.undated:
-            self.notes.remark("Tasks whose logs have no date at all are placed at 2000-01-01.")
+            self.diagnostics.remark(
+                "Tasks whose logs have no date at all are placed at 2000-01-01."
+            )
         else:
             self._times = min((figures.start, *self._times)), max((figures.end, *self._times))
         self._slowest = sorted([*self._slowest, figures], key=lambda f: f.start - f.end)[:_EXAMPLES]
@@ -158,18 +160,20 @@ class Tally:
             self._failed = worst[:_EXAMPLES]
 
     def finish(self, deliveries: list[Delivery], strict: bool, failed: bool) -> Summary:
-        summary, notes = self.summary, self.notes
+        summary, diagnostics = self.summary, self.diagnostics
         summary.cost_usd = round(summary.cost_usd, 6)
         summary.unpriced_models = sorted(self._unpriced)[:_MAX_UNPRICED]
         if self._times:
             summary.first_time, summary.last_time = map(_iso, self._times)
         summary.slowest = [figures.example() for figures in self._slowest]
         summary.failed = [figures.example() for figures in self._failed]
-        summary.unreadable, summary.problems = notes.unreadable, notes.problems
-        summary.skipped = dict(sorted(notes.skipped.items(), key=lambda pair: (-pair[1], pair[0])))
-        summary.remarks = sorted(notes.remarks)
+        summary.unreadable, summary.problems = diagnostics.unreadable, diagnostics.problems
+        summary.skipped = dict(
+            sorted(diagnostics.skipped.items(), key=lambda pair: (-pair[1], pair[0]))
+        )
+        summary.remarks = sorted(diagnostics.remarks)
         summary.deliveries = deliveries
-        if failed or (strict and notes.unreadable) or any(d.failed for d in deliveries):
+        if failed or (strict and diagnostics.unreadable) or any(d.failed for d in deliveries):
             summary.exit_code = 1
         else:
             summary.exit_code = 3 if any(d.unreachable for d in deliveries) else 0

@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from otel_bridge.ingest.walk import SKIPPED_FOLDERS, usual_places
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import SECOND
 from otel_bridge.pipeline.outlets import REST, Controls
 from otel_bridge.pipeline.replay import Pass, default_roots, own_folders
 from otel_bridge.pipeline.summary import Summary
-from otel_bridge.pipeline.walk import SKIPPED_FOLDERS, usual_places
 from otel_bridge.settings import Settings
 
 _TICK = 0.5

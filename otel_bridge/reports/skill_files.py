@@ -7,12 +7,12 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import fold
 from otel_bridge.inputs.files import LogFile, text_lines
 from otel_bridge.inputs.markdown import documents
-from otel_bridge.inputs.notes import Notes
 from otel_bridge.inputs.times import parse_time, to_datetime
-from otel_bridge.translate.privacy import Privacy
+from otel_bridge.privacy import Privacy
 
 _HEAD_LINES = 200
 
@@ -28,30 +28,32 @@ class SkillFiles:
         return logged if logged in self.reviewed else logged.rpartition(":")[2].lstrip("/")
 
 
-def _front_matter(file: LogFile, notes: Notes) -> tuple[int, dict[str, Any]]:
-    head = list(islice(text_lines(file, notes), _HEAD_LINES))
+def _front_matter(file: LogFile, diagnostics: Diagnostics) -> tuple[int, dict[str, Any]]:
+    head = list(islice(text_lines(file, diagnostics), _HEAD_LINES))
     fences = [at for at, (_, line) in enumerate(head) if line.rstrip() == "---"]
     # What follows the first block is instructions, which may quote front matter of their own.
     if len(fences) < 2 or any(line.strip() for _, line in head[: fences[0]]):
         return 0, {}
-    for document in documents(head[: fences[1] + 1], file.name, notes):
+    for document in documents(head[: fences[1] + 1], file.name, diagnostics):
         return document.line, {fold(key): value for key, value in document.fields.items()}
     return 0, {}
 
 
-def _reviewed(fields: dict[str, Any], file: LogFile, line: int, notes: Notes) -> date | None:
+def _reviewed(
+    fields: dict[str, Any], file: LogFile, line: int, diagnostics: Diagnostics
+) -> date | None:
     nested = fields.get("metadata")
     given = fields.get(fold("last_reviewed"))
     if not given and isinstance(nested, dict):
         given = nested.get("last_reviewed")
     try:
-        return to_datetime(parse_time(given, Notes())).date() if given else None
+        return to_datetime(parse_time(given, Diagnostics())).date() if given else None
     except ValueError as error:
-        notes.bad(file.name, line, f"last_reviewed: {error}")
+        diagnostics.bad(file.name, line, f"last_reviewed: {error}")
         return None
 
 
-def read(files: Iterable[LogFile], notes: Notes) -> SkillFiles:
+def read(files: Iterable[LogFile], diagnostics: Diagnostics) -> SkillFiles:
     """Pick the skill and agent files out of any files. The first for a name wins."""
     found, safe = SkillFiles(), Privacy("none").name
     for file in files:
@@ -59,7 +61,7 @@ def read(files: Iterable[LogFile], notes: Notes) -> SkillFiles:
         is_skill = path.name.lower() == "skill.md"
         if path.suffix != ".md" or not (is_skill or path.parent.name in ("skills", "agents")):
             continue
-        line, fields = _front_matter(file, notes)
+        line, fields = _front_matter(file, diagnostics)
         named = fields.get("name")
         name = named if isinstance(named, str) else path.parent.name if is_skill else path.stem
         if not is_skill and path.parent.name == "agents":
@@ -68,5 +70,5 @@ def read(files: Iterable[LogFile], notes: Notes) -> SkillFiles:
             skills = (safe(s.strip()) for s in listed if isinstance(s, str) and s.strip())
             found.of_agent.setdefault(safe(name), list(dict.fromkeys(skills)))
         elif (is_skill or fields) and not found.reviewed.get(safe(name)):
-            found.reviewed[safe(name)] = _reviewed(fields, file, line, notes)
+            found.reviewed[safe(name)] = _reviewed(fields, file, line, diagnostics)
     return found

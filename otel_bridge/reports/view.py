@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from otel_bridge.analysis.fanout import dispatched_by
 from otel_bridge.model import Event, Node, Task
 from otel_bridge.reports.amounts import Spend, milliseconds, plus, stamp, text, total_of, whole
 from otel_bridge.reports.document import Row
-from otel_bridge.translate.fanout import dispatched_by
 
 # In these logs, no tool call on record means that none was made.
 _LOG_TOOLS = ("claude-code", "codex", "cursor")

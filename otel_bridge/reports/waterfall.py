@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from otel_bridge.model import Event, Node, Task
+from otel_bridge.otlp.conventions import span_name
 from otel_bridge.reports.amounts import milliseconds, number, plus, text, texts, whole
 from otel_bridge.reports.words import counted, shown
-from otel_bridge.translate.spans import span_name
 
 # Hooks, heartbeats and the like would bury these. Each has a label and the attributes to quote.
 _EVENTS = {

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from otel_bridge.delivery.batch import SIGNALS, Signal
-from otel_bridge.delivery.endpoint import Endpoint
 from otel_bridge.errors import SettingsError
+from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.model import Content
+from otel_bridge.otlp.batch import SIGNALS, Signal
 from otel_bridge.settings import otlp, values
 from otel_bridge.settings.layers import Layers
-from otel_bridge.sources import NAMES
+from otel_bridge.sources import names
 
 DEFAULT_OUT = "otel-out"
 
@@ -21,7 +21,7 @@ DEFAULT_OUT = "otel-out"
 class Selection:
     """Which work is read, and how it is shown."""
 
-    sources: tuple[str, ...] = NAMES
+    sources: tuple[str, ...] = field(default_factory=names)
     since: int | None = None
     until: int | None = None
     content: Content = "audit"
@@ -70,7 +70,7 @@ def _cores() -> int:
 
 def _selection(layers: Layers) -> Selection:
     selection = Selection(
-        layers.get("source", values.some_of(NAMES), NAMES),
+        layers.get("source", values.some_of(names()), names()),
         layers.get("since", values.moment, None),
         layers.get("until", values.end_moment, None),
         layers.get("content", values.one_of("none", "audit", "full"), "audit"),

@@ -5,9 +5,9 @@ from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from otel_bridge.delivery.batch import SIGNALS, Signal
-from otel_bridge.delivery.endpoint import Endpoint, Protocol, is_loopback
 from otel_bridge.errors import SettingsError
+from otel_bridge.export.endpoint import Endpoint, Protocol, is_loopback
+from otel_bridge.otlp.batch import SIGNALS, Signal
 from otel_bridge.settings import values
 from otel_bridge.settings.layers import Layers
 

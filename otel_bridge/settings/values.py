@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.times import parse_time
 from otel_bridge.model import SECOND
 
@@ -60,7 +60,7 @@ def moment(given: object) -> int:
     if match and match[2]:
         return max(time.time_ns() - int(seconds(given) * SECOND), 1)
     try:
-        return parse_time(given, Notes())
+        return parse_time(given, Diagnostics())
     except ValueError as error:
         raise ValueError(f"{error}, such as 2026-05-20, or give an age such as 7d") from None
 

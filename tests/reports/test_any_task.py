@@ -3,12 +3,12 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from otel_bridge.attributes import SECTIONS, TABLE
 from otel_bridge.model import UNDATED, Event, Node, Usage
 from otel_bridge.reports.formats import html, markdown, text
 from otel_bridge.reports.formats.trace import Screen, as_dict, drawn
 from otel_bridge.reports.kinds import KINDS, Context, build
-from otel_bridge.sources import NAMES
-from otel_bridge.translate.attributes import SECTIONS, TABLE
+from otel_bridge.sources import names
 from tests.reports.work import SONNET, at, prepared
 
 _EVENTS = [event.name for section in SECTIONS for event in section.EVENTS]
@@ -49,7 +49,7 @@ def _tree(random, role, depth):
 @given(st.randoms(use_true_random=True))
 def test_any_task_can_be_shown(random):
     """Whatever values and times a source gives, every format comes out, and the JSON is valid."""
-    tasks = [prepared(_tree(random, "task", 3), random.choice(NAMES), "full") for _ in range(2)]
+    tasks = [prepared(_tree(random, "task", 3), random.choice(names()), "full") for _ in range(2)]
 
     reports = [build(kind, tasks, Context()) for kind in KINDS]
 

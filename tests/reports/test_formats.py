@@ -5,9 +5,9 @@ from html.parser import HTMLParser
 import pytest
 from markdown_it import MarkdownIt
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.ingest.walk import given_files
 from otel_bridge.pipeline.tasks import find_groups, prepared_tasks
-from otel_bridge.pipeline.walk import given_files
 from otel_bridge.reports import page
 from otel_bridge.reports.formats import charts, html, markdown, text
 from otel_bridge.reports.formats.trace import Screen, drawn
@@ -195,7 +195,7 @@ def test_the_page_draws_the_top_tasks():
 
 def test_a_hundred_copies_of_the_real_logs():
     """The page counts them all, stays small, and says what it left out."""
-    settings, notes = resolve({"zero_egress": True, "content": "full"}), Notes()
+    settings, notes = resolve({"zero_egress": True, "content": "full"}), Diagnostics()
     with given_files([corpus("")]) as roots:
         tasks = list(prepared_tasks(find_groups(roots, settings, notes), settings, notes))
 

@@ -1,7 +1,7 @@
+from otel_bridge.analysis.prepare import identify, prepare
 from otel_bridge.model import SECOND, UNDATED, Event, Task
+from otel_bridge.privacy import Privacy
 from otel_bridge.reports.kinds import KINDS
-from otel_bridge.translate.prepare import identify, prepare
-from otel_bridge.translate.privacy import Privacy
 from tests.reports.work import (
     MONDAY,
     agent,

@@ -2,10 +2,10 @@
 
 from itertools import count
 
+from otel_bridge.analysis.prepare import identify, prepare
 from otel_bridge.model import SECOND, Event, Node, Task, Usage
+from otel_bridge.privacy import Privacy
 from otel_bridge.reports.kinds import Context, build
-from otel_bridge.translate.prepare import identify, prepare
-from otel_bridge.translate.privacy import Privacy
 
 # Monday 2026-05-18, 00:00 UTC.
 MONDAY = 1_779_062_400

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import msgspec
 
+from otel_bridge.analysis.prepare import identify, prepare
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.head import Head
-from otel_bridge.sources.base import Context
-from otel_bridge.translate.prepare import identify, prepare
-from otel_bridge.translate.privacy import Privacy
+from otel_bridge.privacy import Privacy
+from otel_bridge.readers.source import Context
 
 
 def jsonl(records):
@@ -33,7 +33,7 @@ def read(source, *paths):
     tasks = list(source.read([LogFile(str(path), str(path)) for path in paths], context))
     for task in tasks:
         prepare(task, identify(task), Privacy("full"))
-    return tasks, context.notes
+    return tasks, context.diagnostics
 
 
 def finished(tasks):

@@ -92,8 +92,8 @@ def read_text(name, text):
 
 def tasks_of(*records):
     """The tasks in records that must read without a fault."""
-    tasks, notes = read_text("ledger.jsonl", reading.jsonl(records))
-    assert notes.problems == []
+    tasks, diagnostics = read_text("ledger.jsonl", reading.jsonl(records))
+    assert diagnostics.problems == []
     return tasks
 
 

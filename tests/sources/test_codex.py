@@ -250,10 +250,10 @@ def test_what_is_left_out_is_counted():
     """Shell escapes and unknown records make no span and no fault, whatever fields they have."""
     log = Rollout().begin().message("user", "<user_shell_command>ls").end()
     log.add("hologram", name={"a": 1}).event("new_thing", info=[1]).event("not a type name")
-    tasks, notes = read(codex, log.write())
+    tasks, diagnostics = read(codex, log.write())
 
-    assert (tasks, notes.unreadable) == ([], 0)
-    assert notes.skipped == {
+    assert (tasks, diagnostics.unreadable) == ([], 0)
+    assert diagnostics.skipped == {
         "Codex turns with no prompt and no work": 1,
         "Codex records of type hologram": 1,
         "Codex records of type new_thing": 1,
@@ -266,9 +266,9 @@ def test_bad_fields_are_named():
     log = Rollout().prompt().count().count().count().end()
     log.records[5]["timestamp"] = "01/02/2026"
     log.records[6]["payload"]["info"]["total_token_usage"]["input_tokens"] = "many"
-    tasks, notes = read(codex, log.write())
+    tasks, diagnostics = read(codex, log.write())
 
-    assert [problem.line for problem in notes.problems] == [6, 7]
-    assert "ambiguous date" in notes.problems[0].cause
-    assert "input_tokens" in notes.problems[1].cause
+    assert [problem.line for problem in diagnostics.problems] == [6, 7]
+    assert "ambiguous date" in diagnostics.problems[0].cause
+    assert "input_tokens" in diagnostics.problems[1].cause
     assert tasks[0].root.attributes["agentic.tokens.input"] == 3000

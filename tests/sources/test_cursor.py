@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.times import parse_time
 from otel_bridge.sources import cursor
 from tests.sources.reading import label, nodes, read, write
@@ -50,7 +50,7 @@ def test_pairing_agrees_with_what_cursor_sent():
     calls = {}
     for sent, line in zip(load(HOOKS / "typical/hook-inputs.jsonl"), typical_lines(), strict=True):
         if call_id := sent.get("tool_use_id") or sent.get("subagent_id"):
-            time = parse_time(line["ts"], Notes())
+            time = parse_time(line["ts"], Diagnostics())
             calls.setdefault(call_id, []).append(sent | {"time": time})
     spans = replayed(TYPICAL).spans
     by_id = {span.id: span for span in spans}
@@ -237,7 +237,7 @@ def test_what_is_left_out_is_counted():
         (0, "sessionStart", "s"), (1, "brainToolUse", "s"), (2, "preToolUse", "s", {"ts": "soon"})
     )
 
-    _, notes = read(cursor, path)
+    _, diagnostics = read(cursor, path)
 
-    assert notes.skipped == {"Cursor records of type brainToolUse": 1}
-    assert [(problem.line, problem.cause[:3]) for problem in notes.problems] == [(3, "ts:")]
+    assert diagnostics.skipped == {"Cursor records of type brainToolUse": 1}
+    assert [(problem.line, problem.cause[:3]) for problem in diagnostics.problems] == [(3, "ts:")]

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from otel_bridge.inputs.files import LogFile
+from otel_bridge.readers.source import Context
 from otel_bridge.sources import claude_code, factory
-from otel_bridge.sources.base import Context
 from tests.sources.factory_db import (
     HOOKED,
     query,

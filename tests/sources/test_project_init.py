@@ -4,15 +4,15 @@ from pathlib import Path
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.times import parse_time
 from otel_bridge.model import SECOND, UNDATED, Node, Task
+from otel_bridge.readers.source import Context
 from otel_bridge.sources import project_init
-from otel_bridge.sources.base import Context
 from tests.support.data import SAMPLES, assert_golden
 from tests.support.otlp import outline, spans_in, with_role
 from tests.support.run import cli, replayed
 
 FOLDER = SAMPLES / "project-init"
 LOG = FOLDER / "usage.jsonl"
-NOON = parse_time("2026-05-01T12:00:00Z", Context().notes)
+NOON = parse_time("2026-05-01T12:00:00Z", Context().diagnostics)
 
 
 def firings(spans):

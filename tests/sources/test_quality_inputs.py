@@ -179,10 +179,10 @@ def planted_harness():
         "cart tests",
         "agreed",
     ]
-    notes = ["Coupon Codes", "CouponField", "Review agent", "criteria hold", "expiry checked"]
+    diagnostics = ["Coupon Codes", "CouponField", "Review agent", "criteria hold", "expiry checked"]
     return [
         plant(PROSE[2], audited=terms),
-        plant(PROSE[3], audited=notes),
+        plant(PROSE[3], audited=diagnostics),
         plant("harness/app-log.jsonl", audited=["Lookup failed"], private=["SPRING"]),
         plant(JSON_LOGS[1], private=["code not found", '"cart', '"items']),
     ]

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from otel_bridge.attributes import TABLE
 from otel_bridge.model import UNDATED
 from otel_bridge.sources import swarm
 from otel_bridge.sources.swarm.schema import KINDS
-from otel_bridge.translate.attributes import TABLE
 from tests.sources.reading import nodes, write
 from tests.sources.swarm_ledgers import (
     BRAIN,

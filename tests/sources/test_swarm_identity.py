@@ -55,10 +55,10 @@ def test_order_repeats_and_paths_change_nothing(rows, cut):
     Path("moved", AUDIT_LOG).write_bytes(jsonl(rows[:cut]))
     Path("moved/rest.log").write_bytes(jsonl(rows[cut:]))
 
-    tasks, notes = read_files("moved")
+    tasks, diagnostics = read_files("moved")
 
     assert msgspec.to_builtins(tasks) == msgspec.to_builtins(read_files(BRAIN)[0])
-    assert notes.skipped == {"repeated audit records": 5}
+    assert diagnostics.skipped == {"repeated audit records": 5}
 
 
 @pytest.mark.parametrize(
@@ -165,10 +165,10 @@ def test_a_record_that_could_be_of_either_episode():
     """The guess is stated."""
     rows = [*run("d1", 0, 1), *run("d1", 60, 61, trace_id="again"), decision(None)]
 
-    tasks, notes = read_text("ledger.jsonl", jsonl(rows))
+    tasks, diagnostics = read_text("ledger.jsonl", jsonl(rows))
 
     assert [len(events(task, "agentic.decision")) for task in tasks] == [1, 0]
-    assert notes.remarks == {AMBIGUOUS}
+    assert diagnostics.remarks == {AMBIGUOUS}
 
 
 @pytest.mark.parametrize("together", [True, False])

@@ -49,8 +49,8 @@ ENCODINGS = {
 
 
 def same(result, tasks):
-    found, notes = result
-    assert notes.problems == []
+    found, diagnostics = result
+    assert diagnostics.problems == []
     assert tasks
     assert msgspec.to_builtins(found) == msgspec.to_builtins(tasks)
 
@@ -183,9 +183,9 @@ def test_yaml_that_a_model_forgot_to_quote():
     text = "---\ntask_id: 007\ndecision_type: routing\ndecision: Plan: then build\n"
     text += 'rationale: "It said "big" twice"\nalternatives_considered:\n  - split: by file\n---\n'
 
-    (task,), notes = read_text("d.md", text)
+    (task,), diagnostics = read_text("d.md", text)
 
-    assert notes.problems == []
+    assert diagnostics.problems == []
     assert events(task, "agentic.decision")[0].attributes == {
         "agentic.task.id": "007",
         "agentic.decision.type": "routing",
@@ -216,9 +216,9 @@ def test_yaml_past_the_limits(text, cause):
     """It is refused, and the next record in the file is still read."""
     opening = "---\ncategory: metric\ntask_id: task-001\n"
 
-    tasks, notes = read_text("m.md", f"{opening}{text}---\n{opening}---\n")
+    tasks, diagnostics = read_text("m.md", f"{opening}{text}---\n{opening}---\n")
 
-    assert [cause in problem.cause for problem in notes.problems] == [True]
+    assert [cause in problem.cause for problem in diagnostics.problems] == [True]
     assert len(tasks) == 1
 
 
@@ -233,24 +233,28 @@ def test_a_faulty_row_is_used_and_reported():
         {"note": "hello"},
     ]
 
-    tasks, notes = read_text("log.jsonl", jsonl(rows))
+    tasks, diagnostics = read_text("log.jsonl", jsonl(rows))
 
     first = nodes(tasks, "dispatch")[0]
     assert (first.outcome, first.duration) == ("success", 300e9)
     assert first.attributes["agentic.extra.duration_ms"] == "a while"
     assert first.events[0].attributes["agentic.extra.event_type"] == "paused"
-    assert [problem.line for problem in notes.problems] == [2, 3, 4, 5]
-    assert "no pipeline, attempt" in notes.problems[0].cause
-    assert "no task_id (the record is left out)" in notes.problems[2].cause
-    assert "ambiguous date" in notes.problems[3].cause
-    assert notes.skipped == {"audit records of no known kind": 1}
+    assert [problem.line for problem in diagnostics.problems] == [2, 3, 4, 5]
+    assert "no pipeline, attempt" in diagnostics.problems[0].cause
+    assert "no task_id (the record is left out)" in diagnostics.problems[2].cause
+    assert "ambiguous date" in diagnostics.problems[3].cause
+    assert diagnostics.skipped == {"audit records of no known kind": 1}
 
 
 def test_a_row_with_a_stray_bar_is_refused():
     """Its cells would land in the wrong columns."""
-    tasks, notes = read_text("t.md", "|task_id|plan_path|floor_met|\n|t|a|b|true|\n|u|a|true|\n")
+    tasks, diagnostics = read_text(
+        "t.md", "|task_id|plan_path|floor_met|\n|t|a|b|true|\n|u|a|true|\n"
+    )
 
-    assert [str(problem) for problem in notes.problems] == ["t.md:2: 4 cells under a header of 3"]
+    assert [str(problem) for problem in diagnostics.problems] == [
+        "t.md:2: 4 cells under a header of 3"
+    ]
     assert len(tasks) == 1
 
 

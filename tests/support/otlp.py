@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from otel_bridge.translate.attributes import SECTIONS, declared
+from otel_bridge.attributes import SECTIONS, declared
 
 _TYPES = {"string": str, "int": int, "double": float, "boolean": bool, "string[]": list}
 _EVENTS = {event.name for section in SECTIONS for event in section.EVENTS}

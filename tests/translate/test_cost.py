@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from otel_bridge.analysis.cost import ANY_DAY, EXTRACT, Extract, cost
+from otel_bridge.analysis.prices import listed_rates
 from otel_bridge.inputs.times import nanoseconds
 from otel_bridge.model import Usage
-from otel_bridge.translate.cost import ANY_DAY, EXTRACT, Extract, cost
-from otel_bridge.translate.prices import listed_rates
 from tests.support.run import replayed
 from tests.support.transcripts import Transcript
 

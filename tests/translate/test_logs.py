@@ -1,7 +1,7 @@
+from otel_bridge.analysis.prepare import identify, prepare
 from otel_bridge.model import SECOND, Event, Node, Task
-from otel_bridge.translate.logs import records
-from otel_bridge.translate.prepare import identify, prepare
-from otel_bridge.translate.privacy import Privacy
+from otel_bridge.otlp.logs import records
+from otel_bridge.privacy import Privacy
 from tests.support.otlp import attributes
 
 MAY = 1_779_000_000 * SECOND

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from otel_bridge.analysis.prepare import identify, prepare
 from otel_bridge.model import SECOND, UNDATED, Event, Node, Task, Usage
-from otel_bridge.translate.metrics import COMMON_LABELS, METRICS, measure
-from otel_bridge.translate.prepare import identify, prepare
-from otel_bridge.translate.privacy import Privacy
+from otel_bridge.otlp.metrics import COMMON_LABELS, METRICS, measure
+from otel_bridge.privacy import Privacy
 from tests.support.data import ROOT
 from tests.support.otlp import attributes
 

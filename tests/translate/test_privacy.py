@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_bridge.translate.privacy import MAX_TEXT_CHARS, Privacy, project_name
-from otel_bridge.translate.secrets import MASK, mask
+from otel_bridge.masking import MASK, mask
+from otel_bridge.privacy import MAX_TEXT_CHARS, Privacy, project_name
 from tests.support.run import replayed
 from tests.support.transcripts import Transcript, text
 

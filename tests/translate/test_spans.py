@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from otel_bridge.attributes import SECTIONS, TABLE
 from otel_bridge.pipeline import replay as replay_module
-from otel_bridge.translate.attributes import SECTIONS, TABLE
 from tests.support.data import ROOT, SAMPLES
 from tests.support.otlp import outline, requests_in, spans_in, with_role
 from tests.support.run import cli, replayed

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from grafana.boards import rendered
-from otel_bridge.translate.attributes import SECTIONS, declared
+from otel_bridge.attributes import SECTIONS, declared
 from tests.support.data import ROOT, corpus
 from tests.support.run import replayed
 from tests.upgrade.support import CORPUS_TOKENS, SWARM, replay, write_ledger

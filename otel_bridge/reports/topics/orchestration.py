@@ -3,11 +3,11 @@
 import re
 from collections import Counter
 
+from otel_bridge.analysis.fanout import dispatched_by, most_at_once
 from otel_bridge.model import Node
 from otel_bridge.reports.amounts import Mean, Results, plus, ranked, ratio, text, whole
 from otel_bridge.reports.document import Column, Figures, Row, Table
 from otel_bridge.reports.view import View, attempt, role_name
-from otel_bridge.translate.fanout import dispatched_by, most_at_once
 
 _GAP_ABOVE = 0.3
 _PARALLELISM, _LEVEL = "agentic.dispatch.parallelism", "agentic.dispatch.level"

@@ -6,14 +6,12 @@ from pathlib import Path
 
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import SECOND, Node, Task
-from otel_bridge.sources.base import Context
+from otel_bridge.readers.source import Context, Source
 from otel_bridge.sources.claude_code import layout
 from otel_bridge.sources.claude_code.layout import recognise
 from otel_bridge.sources.claude_code.linking import link
 from otel_bridge.sources.claude_code.reader import Reader
 from otel_bridge.sources.claude_code.threads import AGENT, Thread
-
-__all__ = ["read", "recognise", "usual_places"]
 
 
 def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
@@ -70,7 +68,7 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     for file in files:
         agent_id = layout.agent_id_of(file)
         if layout.is_sidecar(file):
-            sidecars[agent_id or ""] = layout.read_sidecar(file, context.notes)
+            sidecars[agent_id or ""] = layout.read_sidecar(file, context.diagnostics)
         else:
             (side if agent_id else main).append(file)
     reader = Reader(context, {layout.agent_id_of(file) or "" for file in side})
@@ -78,7 +76,7 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
         reader.read(file)
 
     agents = reader.subagents.agents
-    tops = link(agents, reader.tools, sidecars, context.notes)
+    tops = link(agents, reader.tools, sidecars, context.diagnostics)
     below: dict[Thread, list[Thread]] = defaultdict(
         list, {t: [] for t in reader.turns.all.values()}
     )
@@ -87,7 +85,7 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     torn = {
         tops.get(agent.runs[-1])
         for agent in agents
-        if agent.runs and agent.ids and agent.file and agent.file.name in context.notes.torn
+        if agent.runs and agent.ids and agent.file and agent.file.name in context.diagnostics.torn
     }
     tasks = [_task(top, runs, top in torn) for top, runs in below.items()]
     # Letting go of each task once it is sent keeps a huge session's memory from growing further.
@@ -95,3 +93,6 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     tasks.sort(key=lambda task: (task.root.start, task.root.key), reverse=True)
     while tasks:
         yield tasks.pop()
+
+
+SOURCE = Source(name="claude-code", usual_places=usual_places, recognise=recognise, read=read)

@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import fold, to_integer
 from otel_bridge.inputs.files import MAX_LINE_BYTES, READ_ERRORS, LogFile, open_utf8
 from otel_bridge.inputs.jsonl import Object, PartlyReadError, typed_records
-from otel_bridge.inputs.notes import Notes
 from otel_bridge.inputs.times import YEARS, parse_time, to_datetime
 from otel_bridge.sources.claude_code.records import STRUCTS, Record
 
@@ -32,9 +32,9 @@ _exact = msgspec.json.Decoder(Record)
 _lax = msgspec.json.Decoder(Record, strict=False)
 
 
-def _respelled(value: Any, recased: bool, notes: Notes, faults: list[str]) -> Any:
+def _respelled(value: Any, recased: bool, diagnostics: Diagnostics, faults: list[str]) -> Any:
     if isinstance(value, list):
-        return [_respelled(item, recased, notes, faults) for item in value]
+        return [_respelled(item, recased, diagnostics, faults) for item in value]
     if not isinstance(value, dict):
         return value
     result: Object = {}
@@ -44,7 +44,7 @@ def _respelled(value: Any, recased: bool, notes: Notes, faults: list[str]) -> An
             if item is None or (item == "" and name not in ("text", "content")):
                 continue
             if name == "timestamp":
-                result[name] = to_datetime(parse_time(item, notes)).isoformat()
+                result[name] = to_datetime(parse_time(item, diagnostics)).isoformat()
             elif name.endswith("_tokens"):
                 result[name] = to_integer(item)
             elif name in _WORDS and isinstance(item, str):
@@ -52,7 +52,7 @@ def _respelled(value: Any, recased: bool, notes: Notes, faults: list[str]) -> An
             elif name in _OPAQUE and not recased:
                 result[name] = item
             else:
-                result[name] = _respelled(item, recased, notes, faults)
+                result[name] = _respelled(item, recased, diagnostics, faults)
         except ValueError as error:
             faults.append(f"{name[:40]}: {error}")
     if isinstance(result.get("message"), dict):
@@ -87,7 +87,7 @@ def _remove(record: Any, complaint: str) -> None:
         del record[steps[-1]]
 
 
-def conform(found: Object, notes: Notes) -> Record:
+def conform(found: Object, diagnostics: Diagnostics) -> Record:
     """A record from an object with other letter case, numbers as text or another form of time.
 
     A field that cannot be read is left out, and PartlyReadError carries the rest.
@@ -98,7 +98,7 @@ def conform(found: Object, notes: Notes) -> Record:
     if (kind := kind.strip().lower()) not in (*_READ_TYPES, "permission-mode"):
         return Record(kind)
     faults: list[str] = []
-    fields = _respelled(found, "type" not in found, notes, faults)
+    fields = _respelled(found, "type" not in found, diagnostics, faults)
     # The one name that is spelled differently on a record and on a block.
     fields["toolUseID"] = fields.get("tool_use_id")
     while True:
@@ -151,7 +151,7 @@ def _clean_blocks(file: LogFile) -> Iterator[list[Record]]:
             yield found
 
 
-def _blocks(file: LogFile, notes: Notes) -> Iterator[Iterable[Record]]:
+def _blocks(file: LogFile, diagnostics: Diagnostics) -> Iterator[Iterable[Record]]:
     done = 0
     try:
         for block in _clean_blocks(file):
@@ -159,9 +159,11 @@ def _blocks(file: LogFile, notes: Notes) -> Iterator[Iterable[Record]]:
             yield block
     except (ValueError, RecursionError, *READ_ERRORS):
         # Line by line, the file gives the same records up to here, and can name what is wrong.
-        careful = typed_records(file, notes, decode, partial(conform, notes=notes))
+        careful = typed_records(
+            file, diagnostics, decode, partial(conform, diagnostics=diagnostics)
+        )
         yield (record for _, record in islice(careful, done, None))
 
 
-def records(file: LogFile, notes: Notes) -> Iterator[Record]:
-    return chain.from_iterable(_blocks(file, notes))
+def records(file: LogFile, diagnostics: Diagnostics) -> Iterator[Record]:
+    return chain.from_iterable(_blocks(file, diagnostics))

@@ -11,13 +11,13 @@ from itertools import islice, takewhile
 from pathlib import PurePath
 from typing import NamedTuple
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import Fields
 from otel_bridge.inputs.files import LogFile, lines
 from otel_bridge.inputs.head import Head
 from otel_bridge.inputs.jsonl import parse_typed
 from otel_bridge.inputs.jsonl import records as json_records
-from otel_bridge.inputs.notes import Notes
-from otel_bridge.sources.base import Label
+from otel_bridge.readers.source import Label
 from otel_bridge.sources.claude_code.decoding import conform, decode, records
 from otel_bridge.sources.claude_code.records import Record, nanoseconds
 
@@ -69,9 +69,11 @@ def _first_records(file: LogFile, head: bytes) -> Iterator[Record]:
     with suppress(ValueError, RecursionError):
         for line in takewhile(lambda line: line.endswith(b"\n"), BytesIO(head)):
             yield decode(line)
-    notes = Notes()
-    source = takewhile(lambda _: notes.unreadable < _OPENING_FAULTS, lines(file, notes))
-    for _, record in parse_typed(file.name, source, notes, decode, partial(conform, notes=notes)):
+    diagnostics = Diagnostics()
+    source = takewhile(lambda _: diagnostics.unreadable < _OPENING_FAULTS, lines(file, diagnostics))
+    for _, record in parse_typed(
+        file.name, source, diagnostics, decode, partial(conform, diagnostics=diagnostics)
+    ):
         yield record
 
 
@@ -105,9 +107,9 @@ def recognise(head: Head) -> Label | None:
     return Label(tuple(sorted(filter(None, keys))), first.start)
 
 
-def read_sidecar(file: LogFile, notes: Notes) -> Sidecar:
-    for line, record in json_records(file, notes):
-        fields = Fields(record, file.name, line, notes)
+def read_sidecar(file: LogFile, diagnostics: Diagnostics) -> Sidecar:
+    for line, record in json_records(file, diagnostics):
+        fields = Fields(record, file.name, line, diagnostics)
         return Sidecar(*map(fields.text, _SIDECAR_KEYS))
     return Sidecar()
 
@@ -119,7 +121,7 @@ def originals_first(files: Sequence[LogFile]) -> list[LogFile]:
     openings = {file: opening(file) for file in files}
     starts = Counter(first.uuid for first in openings.values())
     copies = {
-        file: [(r.uuid, nanoseconds(r) or 0) for r in records(file, Notes()) if r.uuid]
+        file: [(r.uuid, nanoseconds(r) or 0) for r in records(file, Diagnostics()) if r.uuid]
         for file, first in openings.items()
         if first.uuid and starts[first.uuid] > 1
     }

@@ -4,7 +4,7 @@ from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import SECOND
 from otel_bridge.sources.claude_code.layout import Sidecar, workflow_of
 from otel_bridge.sources.claude_code.records import Input
@@ -148,7 +148,7 @@ def _runs(
 
 
 def link(
-    agents: list[Agent], tools: Tools, sidecars: Mapping[str, Sidecar], notes: Notes
+    agents: list[Agent], tools: Tools, sidecars: Mapping[str, Sidecar], diagnostics: Diagnostics
 ) -> dict[Thread, Thread]:
     """Attach every run, and map each to the turn or orphaned run at the top of its tree."""
     index = _Index(tools)
@@ -181,7 +181,7 @@ def link(
         else:
             _orphan(run)
     missing = (c for c in tools.all.values() if c.node.name in AGENT_TOOLS and not c.has_agent)
-    notes.skip(
+    diagnostics.skip(
         "subagents whose transcript is missing", sum(c.node.outcome == "success" for c in missing)
     )
     return tops

@@ -1,9 +1,9 @@
 """Hands each record of a transcript to the turn or subagent run that it belongs to."""
 
+from otel_bridge.diagnostics import COPIES
 from otel_bridge.inputs.files import LogFile
-from otel_bridge.inputs.notes import COPIES
 from otel_bridge.model import SECOND, UNDATED, Event
-from otel_bridge.sources.base import Context
+from otel_bridge.readers.source import Context
 from otel_bridge.sources.claude_code import events
 from otel_bridge.sources.claude_code.asides import Asides
 from otel_bridge.sources.claude_code.decoding import records
@@ -40,12 +40,12 @@ class Reader:
     """Reads the files of one group in file order, main transcripts first."""
 
     def __init__(self, context: Context, agent_files: set[str]) -> None:
-        notes, full = context.notes, context.full_content
-        self._notes, self._agent_files = notes, agent_files
-        self.tools = Tools(notes, full)
-        self.turns = Turns(self.tools, notes, full)
+        diagnostics, full = context.diagnostics, context.full_content
+        self._diagnostics, self._agent_files = diagnostics, agent_files
+        self.tools = Tools(diagnostics, full)
+        self.turns = Turns(self.tools, diagnostics, full)
         self.subagents = Subagents(full)
-        self._responses = Responses(self.tools, notes, full)
+        self._responses = Responses(self.tools, diagnostics, full)
         self._asides = Asides(self.tools, self.turns)
         self._seen: set[str] = set()
         # Prompts of the main thread, which side questions and forked agents repeat.
@@ -55,16 +55,16 @@ class Reader:
         self.subagents.file = file
         own_agent = agent_id_of(file)
         time = 0
-        for record in records(file, self._notes):
+        for record in records(file, self._diagnostics):
             if moment := record.timestamp:
                 time = int(moment.timestamp() * 1e6 + 0.5) * 1000
             elif record.message:
                 time = time or opening(file).start or UNDATED
-                self._notes.remark("Transcript records with no time took a neighbour's.")
+                self._diagnostics.remark("Transcript records with no time took a neighbour's.")
             if own_agent and not record.agent_id and record.is_sidechain is not False:
                 record.agent_id = own_agent
             self._take(record, time)
-        self.turns.end_file(torn=file.name in self._notes.torn)
+        self.turns.end_file(torn=file.name in self._diagnostics.torn)
         self._asides.end_file()
 
     def _take(self, record: Record, time: int) -> None:
@@ -79,18 +79,20 @@ class Reader:
             self._user(record, record.message, side, time)
         elif kind in ("progress", "attachment", "system"):
             if self._is_new(record) and not self._aside(record, side, time):
-                self._notes.skip(_BOOKKEEPING)
+                self._diagnostics.skip(_BOOKKEEPING)
         elif kind == "queue-operation":
             self._asides.queued(record, time)
         elif kind == "permission-mode":
             self.tools.planning = record.permission_mode == "plan"
         else:
             known = kind in _KNOWN_TYPES
-            self._notes.skip(_BOOKKEEPING if known else f"records of unknown type {kind[:40]}")
+            self._diagnostics.skip(
+                _BOOKKEEPING if known else f"records of unknown type {kind[:40]}"
+            )
 
     def _is_new(self, record: Record) -> bool:
         if record.uuid in self._seen:
-            self._notes.skip(COPIES)
+            self._diagnostics.skip(COPIES)
             return False
         if record.uuid:
             self._seen.add(record.uuid)
@@ -107,7 +109,7 @@ class Reader:
                 self._answering(record, side, time).stop(event, "failed", kind)
             return
         if message.model == "<synthetic>":
-            self._notes.skip("messages written by the client, not a model")
+            self._diagnostics.skip("messages written by the client, not a model")
             return
         identity = message.id or record.request_id or record.uuid or f"{record.session_id}:{time}"
         known = self._responses.by_id.get(identity)
@@ -117,7 +119,7 @@ class Reader:
         else:
             node, thread = known
             if side and not self.subagents.owns(thread):
-                self._notes.skip(COPIES)
+                self._diagnostics.skip(COPIES)
                 return
             if not side and thread.node.role == "task":
                 self.turns.copied(thread)
@@ -176,7 +178,7 @@ class Reader:
         if cue and time - cue.time > _CUE_LASTS:
             cue = self.turns.cue = None
         if kind in ("client", "output") or (kind == "interrupt" and not thread):
-            self._notes.skip(_BOOKKEEPING)
+            self._diagnostics.skip(_BOOKKEEPING)
         if kind == "output":
             return
         if thread is None:

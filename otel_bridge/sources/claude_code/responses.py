@@ -1,6 +1,6 @@
 """Model calls. One response is logged as several lines, and again in copies of a session."""
 
-from otel_bridge.inputs.notes import COPIES, Notes
+from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.model import Attributes, Node, Usage
 from otel_bridge.sources.claude_code.records import Message, Record, Tokens, text_of
 from otel_bridge.sources.claude_code.threads import Thread
@@ -23,8 +23,8 @@ def _usage(tokens: Tokens) -> Usage:
 class Responses:
     """The model calls of one group of files, each counted once."""
 
-    def __init__(self, tools: Tools, notes: Notes, full_content: bool) -> None:
-        self._tools, self._notes, self._full = tools, notes, full_content
+    def __init__(self, tools: Tools, diagnostics: Diagnostics, full_content: bool) -> None:
+        self._tools, self._diagnostics, self._full = tools, diagnostics, full_content
         self.by_id: dict[str, tuple[Node, Thread]] = {}
         self._advice: dict[str, Node] = {}
         self._lines: set[int] = set()
@@ -57,7 +57,7 @@ class Responses:
         # Only a hash is kept, as a huge session has hundreds of thousands of lines.
         line = hash((record.uuid, time, tokens and tokens.output_tokens))
         if line in self._lines and record.uuid:
-            self._notes.skip(COPIES)
+            self._diagnostics.skip(COPIES)
             return
         self._lines.add(line)
         if time > node.end:

@@ -3,8 +3,8 @@
 from msgspec import Struct, field
 
 from otel_bridge.model import Event, Node, Outcome
+from otel_bridge.readers.stages import Stages
 from otel_bridge.sources.claude_code.records import Input, Record
-from otel_bridge.sources.stages import Stages
 
 AGENT = "claude-code"
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from otel_bridge.inputs.notes import COPIES, Notes
+from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.model import Attributes, Event, Node
 from otel_bridge.sources.claude_code.records import Block, Input, Record, Result, part, text_of
 from otel_bridge.sources.claude_code.speakers import tagged
@@ -42,8 +42,8 @@ def _describe(name: str, given: Input, attributes: Attributes) -> None:
 class Tools:
     """The tool calls of one group of files, each counted once."""
 
-    def __init__(self, notes: Notes, full_content: bool) -> None:
-        self._notes, self._full = notes, full_content
+    def __init__(self, diagnostics: Diagnostics, full_content: bool) -> None:
+        self._diagnostics, self._full = diagnostics, full_content
         self.all: dict[str, Call] = {}
         # By the id that results and hooks give, of which a gateway may use one many times.
         self.calls: dict[str, Call] = {}
@@ -86,11 +86,11 @@ class Tools:
         """Close a call, and return its thread unless this result was seen before."""
         call = self.calls.get(block.tool_use_id or "")
         if call is None:
-            self._notes.skip("tool results whose call is not in the log")
+            self._diagnostics.skip("tool results whose call is not in the log")
             return None
         node, thread = call.node, call.thread
         if not node.incomplete:
-            self._notes.skip(COPIES)
+            self._diagnostics.skip(COPIES)
             return None
         node.incomplete = False
         node.end = time if time > node.start else node.start

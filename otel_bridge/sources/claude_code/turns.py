@@ -6,7 +6,7 @@ or waits for another turn, unless the turn was still expecting it.
 
 from typing import NamedTuple
 
-from otel_bridge.inputs.notes import COPIES, Notes
+from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.model import Event, Node
 from otel_bridge.sources.claude_code.records import Record
 from otel_bridge.sources.claude_code.speakers import tagged
@@ -23,8 +23,8 @@ class Cue(NamedTuple):
 
 
 class Turns:
-    def __init__(self, tools: Tools, notes: Notes, full_content: bool) -> None:
-        self._tools, self._notes, self._full = tools, notes, full_content
+    def __init__(self, tools: Tools, diagnostics: Diagnostics, full_content: bool) -> None:
+        self._tools, self._diagnostics, self._full = tools, diagnostics, full_content
         self.all: dict[str, Thread] = {}
         self.current: Thread | None = None
         self.cue: Cue | None = None
@@ -34,7 +34,7 @@ class Turns:
     def end_file(self, torn: bool) -> None:
         if self.current and torn:
             self.current.ended = self.current.sealed = False
-        self._notes.skip("hook and compaction records outside any task", len(self.waiting))
+        self._diagnostics.skip("hook and compaction records outside any task", len(self.waiting))
         self.current, self.cue, self.waiting = None, None, []
         self._tools.planning = False
 
@@ -63,7 +63,7 @@ class Turns:
                 self._tools.planning = record.permission_mode == "plan"
             turn.stages.plan_mode(self._tools.planning, node.key, time)
         else:
-            self._notes.skip(COPIES)
+            self._diagnostics.skip(COPIES)
         self._switch(turn)
         return turn
 

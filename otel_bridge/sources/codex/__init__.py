@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import Fields, fold
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.head import Head
-from otel_bridge.inputs.notes import Notes
 from otel_bridge.model import Task
-from otel_bridge.sources.base import Context, Label
+from otel_bridge.readers.source import Context, Label, Source
 from otel_bridge.sources.codex import copies, family, rollout
 from otel_bridge.sources.codex.header import header_of, time_or_none, unnamed
 from otel_bridge.sources.codex.records import ENVELOPES, lenient
@@ -44,19 +44,19 @@ def recognise(head: Head) -> Label | None:
     """Label a rollout with its own thread and those it came from, so a family is read as one."""
     found = [record for record in head.records if "payload" in record]
     found = [record for record in found if _type(record) in ENVELOPES]
-    notes = Notes()
+    diagnostics = Diagnostics()
     if not found:
         if not head.records or not _is_oldest_format(head.records):
             return None
         return Label((head.records[0].text("id") or "",), head.records[0].time("timestamp") or 0)
-    start = time_or_none(found[0].raw("timestamp"), notes) or 0
+    start = time_or_none(found[0].raw("timestamp"), diagnostics) or 0
     headless = unnamed(start).id
     keys: list[str | None] = []
     for record in found:
         if _type(record) == "sessionmeta":
             line = {"type": "session_meta", "payload": record.raw("payload")}
             try:
-                header = header_of(lenient(line, rollout.is_read), start, notes)
+                header = header_of(lenient(line, rollout.is_read), start, diagnostics)
             except ValueError:
                 continue  # Reported when the file is read.
             start = start if keys else header.born
@@ -74,4 +74,7 @@ def recognise(head: Head) -> Label | None:
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     threads = [thread for file in files for thread in rollout.threads(file, context)]
-    return family.tasks(copies.true_turns(threads, context.notes), context.notes)
+    return family.tasks(copies.true_turns(threads, context.diagnostics), context.diagnostics)
+
+
+SOURCE = Source(name="codex", usual_places=usual_places, recognise=recognise, read=read)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import MILLISECOND, SECOND
 from otel_bridge.sources.codex.header import Header
 from otel_bridge.sources.codex.records import Tokens
@@ -99,7 +99,9 @@ def _redate(turn: Turn) -> None:
         event.time += shift
 
 
-def _versions(thread: Thread, histories: dict[str, _History], notes: Notes) -> Iterator[Owned]:
+def _versions(
+    thread: Thread, histories: dict[str, _History], diagnostics: Diagnostics
+) -> Iterator[Owned]:
     header = thread.header
     parent_id = header.parent or next(iter(thread.ancestors), None)
     parent = histories.get(parent_id or "")
@@ -107,11 +109,11 @@ def _versions(thread: Thread, histories: dict[str, _History], notes: Notes) -> I
         if parent_id is None or not _is_copy(turn, thread, parent):
             if parent_id:
                 dropped = _drop_copied_calls(turn, thread, parent)
-                notes.skip("Codex token counts copied from a parent thread", dropped)
+                diagnostics.skip("Codex token counts copied from a parent thread", dropped)
             yield Owned(turn, header, torn=thread.torn and not turn.passed)
         elif parent or header.role:
             # What a subagent inherits is cut short and filtered, so it cannot stand for the turn.
-            notes.skip(_COPIED_TURNS)
+            diagnostics.skip(_COPIED_TURNS)
         else:
             _redate(turn)
             older = (
@@ -120,7 +122,7 @@ def _versions(thread: Thread, histories: dict[str, _History], notes: Notes) -> I
             yield Owned(turn, next(older, None) or header._replace(id=parent_id), copied=True)
 
 
-def true_turns(threads: Sequence[Thread], notes: Notes) -> list[Owned]:
+def true_turns(threads: Sequence[Thread], diagnostics: Diagnostics) -> list[Owned]:
     """Each turn once, oldest first: the original if it is there, and the fullest."""
     histories: dict[str, _History] = defaultdict(_History)
     for thread in threads:
@@ -128,10 +130,10 @@ def true_turns(threads: Sequence[Thread], notes: Notes) -> list[Owned]:
         histories[thread.header.id].totals |= thread.meter.totals
     best: dict[str, Owned] = {}
     for thread in sorted(threads, key=lambda thread: (thread.header.born, thread.header.id)):
-        for owned in _versions(thread, histories, notes):
+        for owned in _versions(thread, histories, diagnostics):
             rival = best.setdefault(owned.key, owned)
             if rival is not owned:
-                notes.skip(_COPIED_TURNS)
+                diagnostics.skip(_COPIED_TURNS)
                 if _rank(owned, rival) > _rank(rival, rival):
                     best[owned.key] = owned
     return sorted(best.values(), key=lambda owned: owned.turn.start)

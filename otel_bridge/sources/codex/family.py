@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import SECOND, Node, Task
 from otel_bridge.sources.codex.copies import Owned
 from otel_bridge.sources.codex.header import Header
@@ -155,9 +155,9 @@ class _Family:
         return True
 
 
-def tasks(turns: list[Owned], notes: Notes) -> Iterator[Task]:
+def tasks(turns: list[Owned], diagnostics: Diagnostics) -> Iterator[Task]:
     kept = [one for one in turns if one.turn.prompted or one.turn.children or one.turn.events]
-    notes.skip("Codex turns with no prompt and no work", len(turns) - len(kept))
+    diagnostics.skip("Codex turns with no prompt and no work", len(turns) - len(kept))
     family = _Family(kept)
     found = {one: _task(one, family.nodes[one]) for one in kept if family.top(one) is one}
     for owned in kept:

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.times import parse_time
 from otel_bridge.sources.codex.records import Record, pick, pick_text
 
@@ -26,10 +26,10 @@ class Header(NamedTuple):
     provider: str | None = None
 
 
-def time_or_none(value: Any, notes: Notes) -> int | None:
+def time_or_none(value: Any, diagnostics: Diagnostics) -> int | None:
     """A time that the reader can do without."""
     try:
-        return None if value is None else parse_time(value, notes)
+        return None if value is None else parse_time(value, diagnostics)
     except ValueError:
         return None
 
@@ -39,7 +39,7 @@ def unnamed(time: int) -> Header:
     return Header(f"unnamed-{time}", time)
 
 
-def header_of(record: Record, time: int, notes: Notes) -> Header:
+def header_of(record: Record, time: int, diagnostics: Diagnostics) -> Header:
     payload = record.payload
     subagent = pick(payload.source, "subagent")
     spawn = pick(subagent, "thread_spawn")
@@ -57,7 +57,7 @@ def header_of(record: Record, time: int, notes: Notes) -> Header:
     parent = starter or payload.forked_from_id or pick_text(payload.history_base, "thread_id")
     return Header(
         own,
-        min(time, time_or_none(payload.timestamp, notes) or time),
+        min(time, time_or_none(payload.timestamp, diagnostics) or time),
         parent if parent != own else None,
         pick_text(payload.session_id),
         role,

@@ -44,7 +44,7 @@ def call(thread: Thread, payload: Payload) -> None:
     turn = thread.working()
     known = turn.by_call_id.get(call_id or "")
     if known and (known.open or known.node.start == thread.time):
-        thread.notes.skip("repeated Codex records")
+        thread.diagnostics.skip("repeated Codex records")
         return
     turn.produced(thread.time)
     turn.answered = False
@@ -60,7 +60,7 @@ def call(thread: Thread, payload: Payload) -> None:
 def output(thread: Thread, payload: Payload) -> None:
     found = _find(thread, payload.call_id)
     if found is None or not found[1].open:
-        thread.notes.skip("Codex tool results with no open call")
+        thread.diagnostics.skip("Codex tool results with no open call")
         return
     turn, tool = found
     seconds = tools.finish(tool, payload.output, thread.time, thread.full)
@@ -84,11 +84,11 @@ def report(thread: Thread, payload: Payload) -> None:
     name = f"mcp__{server}__{short}" if server else _REPORTED.get(fold(payload.type or ""))
     running = thread.current
     if pick_word(payload.source) == "usershell":
-        thread.notes.skip("commands that the person ran in Codex")
+        thread.diagnostics.skip("commands that the person ran in Codex")
     elif name is None:
-        thread.notes.skip(NO_WORK)
+        thread.diagnostics.skip(NO_WORK)
     elif running is None or call_id in thread.call_ids:
-        thread.notes.skip("Codex tool results with no open call")
+        thread.diagnostics.skip("Codex tool results with no open call")
     else:
         _reported_only(thread, running, _begin(thread, running, call_id, name, payload), payload)
 
@@ -97,7 +97,7 @@ def _reported_only(thread: Thread, turn: Turn, tool: Tool, payload: Payload) -> 
     """Add a call that a script made, of which the log has only the end."""
     tool.open, turn.worked = False, True
     tools.report(tool, payload)
-    start = time_or_none(thread.record.payload.started_at_ms, thread.notes)
+    start = time_or_none(thread.record.payload.started_at_ms, thread.diagnostics)
     if start and turn.start <= start <= thread.time:
         tool.node.start = start
     else:

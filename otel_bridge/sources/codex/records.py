@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import MAX_NUMBER, fold, to_boolean, to_integer
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.jsonl import Object, typed_records
-from otel_bridge.inputs.notes import Notes
 
 _Count = Annotated[int, Meta(ge=0, le=MAX_NUMBER)]
 _Code = Annotated[int, Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)]
@@ -265,7 +265,7 @@ def _exact(line: bytes) -> Record:
 
 
 def records(
-    file: LogFile, notes: Notes, is_read: Callable[[str], bool]
+    file: LogFile, diagnostics: Diagnostics, is_read: Callable[[str], bool]
 ) -> Iterator[tuple[int, Record]]:
     """Yield numbered records. Those of a kind that `is_read` refuses may come without fields."""
-    return typed_records(file, notes, _exact, lambda found: lenient(found, is_read))
+    return typed_records(file, diagnostics, _exact, lambda found: lenient(found, is_read))

@@ -7,7 +7,7 @@ from otel_bridge.inputs.fields import fold
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.times import parse_time
 from otel_bridge.model import MILLISECOND, UNDATED
-from otel_bridge.sources.base import Context
+from otel_bridge.readers.source import Context
 from otel_bridge.sources.codex import pairing
 from otel_bridge.sources.codex.header import Header, header_of, time_or_none, unnamed
 from otel_bridge.sources.codex.records import Payload, Record, records
@@ -93,42 +93,44 @@ def _is_copied(header: Header, time: int, thread: Thread, leading: bool) -> bool
 
 def _time(record: Record, thread: Thread | None, context: Context) -> int:
     if record.timestamp is not None:
-        return parse_time(record.timestamp, context.notes)
+        return parse_time(record.timestamp, context.diagnostics)
     if record.bare:
-        context.notes.remark(NO_TIMES)
+        context.diagnostics.remark(NO_TIMES)
         return thread.time + MILLISECOND if thread else UNDATED
     raise ValueError("is missing")
 
 
 def threads(file: LogFile, context: Context) -> Iterator[Thread]:
     """Yield the file's thread, or several if files were joined, as they are on standard input."""
-    notes = context.notes
+    diagnostics = context.diagnostics
     thread: Thread | None = None
     leading, opened = False, 0
-    for line, record in records(file, notes, is_read):
+    for line, record in records(file, diagnostics, is_read):
         kind, payload = record.kind, record.payload
         if kind == "event/itemcompleted" and payload.item:
             payload = payload.item
             kind = f"done/{fold(payload.type or '')}"
         handler = _HANDLERS.get(kind)
         if kind in _PASSED_OVER:
-            notes.skip(pairing.NO_WORK)
+            diagnostics.skip(pairing.NO_WORK)
             continue
         if handler is None and kind != "sessionmeta":
             name = payload.type if "/" in kind else record.type
             known = name and _TYPE_NAME.fullmatch(name)
-            notes.skip(f"Codex records of type {name if known else 'unknown'}")
+            diagnostics.skip(f"Codex records of type {name if known else 'unknown'}")
             continue
         try:
             time = _time(record, thread, context)
         except ValueError as error:
             # Its tokens and its place in the order are still good.
-            notes.bad(file.name, line, f"timestamp: {error}")
-            time = thread.time if thread else time_or_none(payload.timestamp, notes) or UNDATED
+            diagnostics.bad(file.name, line, f"timestamp: {error}")
+            time = (
+                thread.time if thread else time_or_none(payload.timestamp, diagnostics) or UNDATED
+            )
         if handler is None:
-            header = header_of(record, time, notes)
+            header = header_of(record, time, diagnostics)
             if thread and header.id == thread.header.id and (leading or time != opened):
-                notes.skip("repeated Codex records")
+                diagnostics.skip("repeated Codex records")
             elif thread and _is_copied(header, time, thread, leading):
                 thread.ancestors.setdefault(header.id, header)
             else:
@@ -144,5 +146,5 @@ def threads(file: LogFile, context: Context) -> Iterator[Thread]:
         thread.time, thread.record, leading = time, record, False
         handler(thread, payload)
     if thread:
-        thread.torn = file.name in notes.torn
+        thread.torn = file.name in diagnostics.torn
         yield thread

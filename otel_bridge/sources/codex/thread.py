@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from otel_bridge.inputs.fields import fold
 from otel_bridge.model import Attributes, Event
-from otel_bridge.sources.base import Context
+from otel_bridge.readers.source import Context
 from otel_bridge.sources.codex.header import Header, time_or_none
 from otel_bridge.sources.codex.records import Payload, Record, Tokens, pick, pick_word, text_of
 from otel_bridge.sources.codex.turn import Turn
@@ -29,7 +29,7 @@ class Thread:
 
     def __init__(self, header: Header, context: Context) -> None:
         self.header = header
-        self.notes, self.full = context.notes, context.full_content
+        self.diagnostics, self.full = context.diagnostics, context.full_content
         # The headers that came with copied history, nearest ancestor first.
         self.ancestors: dict[str, Header] = {}
         self.turns: list[Turn] = []
@@ -86,13 +86,13 @@ class Thread:
 
     def started(self, payload: Payload) -> None:
         if (turn := self.current) and turn.marked and turn.id and turn.id == payload.turn_id:
-            self.notes.skip("repeated Codex records")
+            self.diagnostics.skip("repeated Codex records")
             return
         if self.header.role:
             self._typed = None  # What came before was said to the parent.
         turn = self._named(payload.turn_id)
         turn.marked = True
-        turn.stated_start = time_or_none(payload.started_at, self.notes)
+        turn.stated_start = time_or_none(payload.started_at, self.diagnostics)
         turn.planning |= pick_word(payload.collaboration_mode_kind) == "plan"
 
     def settings(self, payload: Payload) -> None:
@@ -111,7 +111,7 @@ class Thread:
     def _end(self, payload: Payload) -> Turn | None:
         turn = self.current
         if turn is None or (payload.turn_id != turn.id and payload.turn_id in self.turn_ids):
-            self.notes.skip("ends of Codex turns that were not running")
+            self.diagnostics.skip("ends of Codex turns that were not running")
             return None
         turn.ended, self._typed = True, None
         turn.touch(self.time)
@@ -172,7 +172,7 @@ class Thread:
         elif turn.worked or text != self._prompt:
             self._event("agentic.user_message", {"input.value": text} if self.full else {})
         else:
-            self.notes.skip("repeated Codex records")
+            self.diagnostics.skip("repeated Codex records")
         self._prompt = text
         turn.touch(self.time)
         turn.heard(self.time)
@@ -200,7 +200,7 @@ class Thread:
 
     def reply(self, payload: Payload) -> None:
         if self.turns and self.turns[-1].ended:
-            self.notes.skip("Codex messages outside any turn")
+            self.diagnostics.skip("Codex messages outside any turn")
             return
         turn = self.working()
         turn.produced(self.time)
@@ -237,7 +237,7 @@ class Thread:
         if tokens:
             self._counted_at = self.time
         if not info or not tokens or self._is_twin("count", info.last_token_usage or tokens):
-            self.notes.skip(_NO_NEWS)
+            self.diagnostics.skip(_NO_NEWS)
             return
         mark = info.total_token_usage or tokens
         self._call(f"{mark.input_tokens}:{mark.output_tokens}", tokens, info.total_token_usage)
@@ -245,7 +245,7 @@ class Thread:
     def usage_record(self, payload: Payload) -> None:
         tokens, response = payload.usage, payload.response_id
         if not tokens or response in self._responses or self._is_twin("record", tokens):
-            self.notes.skip(_NO_NEWS)
+            self.diagnostics.skip(_NO_NEWS)
         elif response:
             self._call(response, tokens, None)["gen_ai.response.id"] = response
         else:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from otel_bridge.model import Attributes, Event, Node, Outcome
+from otel_bridge.readers.stages import Stages
 from otel_bridge.sources.codex.records import Tokens
 from otel_bridge.sources.codex.tools import Tool
 from otel_bridge.sources.codex.usage import as_usage
-from otel_bridge.sources.stages import Stages
 
 UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 

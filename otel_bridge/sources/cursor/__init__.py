@@ -6,7 +6,7 @@ from pathlib import Path
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.head import Head
 from otel_bridge.model import Task
-from otel_bridge.sources.base import Context, Label
+from otel_bridge.readers.source import Context, Label, Source
 from otel_bridge.sources.cursor.lines import in_order, is_event, is_manifest
 from otel_bridge.sources.cursor.sessions import Sessions
 
@@ -28,7 +28,10 @@ def recognise(head: Head) -> Label | None:
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    sessions = Sessions(context.notes)
-    for line in in_order(files, context.notes):
+    sessions = Sessions(context.diagnostics)
+    for line in in_order(files, context.diagnostics):
         sessions.add(line)
-    return sessions.tasks(any(file.name in context.notes.torn for file in files))
+    return sessions.tasks(any(file.name in context.diagnostics.torn for file in files))
+
+
+SOURCE = Source(name="cursor", usual_places=usual_places, recognise=recognise, read=read)

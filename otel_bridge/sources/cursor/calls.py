@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import MILLISECOND, SECOND, Node
 from otel_bridge.sources.cursor.lines import Line
 
@@ -201,10 +201,10 @@ class Calls:
                 return call
         return None
 
-    def nodes(self, last_seen: int, notes: Notes) -> Iterator[Node]:
+    def nodes(self, last_seen: int, diagnostics: Diagnostics) -> Iterator[Node]:
         for call in self.all:
             if call.is_echo:
-                notes.skip("Cursor preToolUse hooks that fired twice")
+                diagnostics.skip("Cursor preToolUse hooks that fired twice")
                 continue
             call.finish(last_seen)
             if not call.placed:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import Fields, fold
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.jsonl import records
-from otel_bridge.inputs.notes import Notes
 from otel_bridge.model import MILLISECOND, SECOND
 
 Step: TypeAlias = Literal["begin", "end", "pre", "before", "after", "post", "start", "stop"]
@@ -107,33 +107,33 @@ def _line(record: Fields, kind: str, time: int) -> Line:
     )
 
 
-def _lines(file: LogFile, notes: Notes) -> Iterator[Line]:
-    for number, found in records(file, notes):
-        record = Fields(found, file.name, number, notes)
+def _lines(file: LogFile, diagnostics: Diagnostics) -> Iterator[Line]:
+    for number, found in records(file, diagnostics):
+        record = Fields(found, file.name, number, diagnostics)
         name = record.raw("event_type")
         if is_manifest(record):
-            notes.skip("Cursor session manifests, which repeat the log")
+            diagnostics.skip("Cursor session manifests, which repeat the log")
         elif not name or not isinstance(name, str):
             record.bad("the record has no event_type")
         elif fold(name) not in STEPS:
             plain = name.isascii() and name.isidentifier() and len(name) <= 60
-            notes.skip(f"Cursor records of type {name if plain else 'unknown'}")
+            diagnostics.skip(f"Cursor records of type {name if plain else 'unknown'}")
         elif record.raw("ts") in (None, ""):
             record.bad("the record has no ts")
         elif time := record.time("ts"):
             yield _line(record, fold(name), time)
 
 
-def in_order(files: Sequence[LogFile], notes: Notes) -> list[Line]:
+def in_order(files: Sequence[LogFile], diagnostics: Diagnostics) -> list[Line]:
     """Every line once. Within a file, its order is trusted over small steps back in time."""
     found: dict[str, tuple[int, Line]] = {}
     # The live file sorts after its archives, which settles lines of the same millisecond.
     for file in sorted(files, key=lambda file: file.name):
         clock = 0
-        for line in _lines(file, notes):
+        for line in _lines(file, diagnostics):
             clock = line.time if line.time < clock - _CLOCK_SLIP else max(clock, line.time)
             if line.id in found:
-                notes.skip("repeated Cursor records")
+                diagnostics.skip("repeated Cursor records")
             else:
                 found[line.id] = clock, line
     return [line for _, line in sorted(found.values(), key=lambda pair: pair[0])]

@@ -6,7 +6,7 @@ A subagent's own calls carry a new session id and no link, so only timing can pl
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import SECOND, Node, Task
 from otel_bridge.sources.cursor.calls import MAX_WAITING, Call, Calls, fail
 from otel_bridge.sources.cursor.lines import Line
@@ -49,8 +49,8 @@ class _Agent:
 
 
 class Sessions:
-    def __init__(self, notes: Notes) -> None:
-        self._notes = notes
+    def __init__(self, diagnostics: Diagnostics) -> None:
+        self._diagnostics = diagnostics
         self._roots: list[_Agent] = []
         self._by_session: dict[str, _Agent] = {}
         self._by_run: dict[tuple[str, str], _Agent] = {}
@@ -172,7 +172,7 @@ class Sessions:
     def add(self, line: Line) -> None:
         known = self._by_session.get(line.session)
         if line.step == "end" and known and (known.stop or known.top):
-            self._notes.skip("ends of Cursor sessions that were not running")
+            self._diagnostics.skip("ends of Cursor sessions that were not running")
             return
         agent = self._agent(line)
         root = agent.root
@@ -190,7 +190,7 @@ class Sessions:
     def _finish(self, agent: _Agent) -> None:
         node, stop = agent.node, agent.stop
         node.end = max(agent.last_seen, stop.time if stop else 0)
-        node.children += agent.calls.nodes(node.end, self._notes)
+        node.children += agent.calls.nodes(node.end, self._diagnostics)
         node.children.sort(key=lambda child: child.start)
         node.incomplete |= stop is None
         node.estimated = agent.guessed or stop is None or agent.first.step not in ("begin", "start")

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import LogFile, describe
 from otel_bridge.inputs.head import Head
-from otel_bridge.inputs.notes import Notes
 from otel_bridge.model import Task
-from otel_bridge.sources.base import Context, Label
+from otel_bridge.readers.source import Context, Label, Source
 from otel_bridge.sources.factory import database
 from otel_bridge.sources.factory.agents import agent_runs
 from otel_bridge.sources.factory.events import Events
@@ -37,26 +37,28 @@ def recognise(head: Head) -> Label | None:
     return Label((head.file.path,)) if ours else None
 
 
-def _load(connection: sqlite3.Connection, file: str, full: bool) -> tuple[list[Task], Notes]:
+def _load(connection: sqlite3.Connection, file: str, full: bool) -> tuple[list[Task], Diagnostics]:
     # A read that met the writer is done again, and must leave no notes behind.
-    notes = Notes()
-    context = Context(notes, full)
+    diagnostics = Diagnostics()
+    context = Context(diagnostics, full)
     events = Events(file, context)
-    for row in database.rows(connection, "events", file, notes):
+    for row in database.rows(connection, "events", file, diagnostics):
         events.take(row)
     unhooked = match_rows(events, agent_runs(connection, file, context))
-    return turn_tasks(events, notes) + run_tasks(connection, file, unhooked, notes), notes
+    return turn_tasks(events, diagnostics) + run_tasks(
+        connection, file, unhooked, diagnostics
+    ), diagnostics
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     for file in files:
         load = partial(_load, file=file.name, full=context.full_content)
         try:
-            tasks, notes = database.read_only(file.path, load)
+            tasks, diagnostics = database.read_only(file.path, load)
         except database.ERRORS as error:
-            context.notes.bad(file.name, 0, f"the database cannot be read: {describe(error)}")
+            context.diagnostics.bad(file.name, 0, f"the database cannot be read: {describe(error)}")
             continue
-        context.notes.merge(notes)
+        context.diagnostics.merge(diagnostics)
         yield from sorted(tasks, key=lambda task: (task.root.start, task.root.key))
 
 
@@ -64,3 +66,13 @@ def annotator(files: Sequence[LogFile], context: Context) -> Callable[[Task], No
     """Make a function that adds the database's skills and verdicts to a Claude Code task."""
     # `read` is given the same files, and reports their faults.
     return Annotator(read(files, Context()))
+
+
+SOURCE = Source(
+    name="factory",
+    usual_places=usual_places,
+    recognise=recognise,
+    read=read,
+    annotates="claude-code",
+    annotator=annotator,
+)

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from otel_bridge.inputs.fields import Fields
 from otel_bridge.inputs.jsonl import repair
 from otel_bridge.model import MILLISECOND, UNDATED, Attributes, Node
-from otel_bridge.sources.base import Context
+from otel_bridge.readers.judgements import given, label
+from otel_bridge.readers.source import Context
 from otel_bridge.sources.factory.database import rows
 from otel_bridge.sources.factory.transcripts import Transcript, Transcripts
-from otel_bridge.sources.findings import given, label
 
 _INPUT_COLUMNS = ("input_tokens", "cache_read_tokens", "cache_creation_tokens")
 
@@ -107,10 +107,10 @@ def _agent_run(row: Fields) -> AgentRun:
 
 
 def agent_runs(connection: sqlite3.Connection, file: str, context: Context) -> list[AgentRun]:
-    notes = context.notes
-    runs = {row.line: _agent_run(row) for row in rows(connection, "agent_runs", file, notes)}
+    diagnostics = context.diagnostics
+    runs = {row.line: _agent_run(row) for row in rows(connection, "agent_runs", file, diagnostics)}
     transcripts = Transcripts(context)
-    for row in rows(connection, "agent_transcripts", file, notes):
+    for row in rows(connection, "agent_transcripts", file, diagnostics):
         run = runs.get(row.integer("agent_run_id") or -1)
         if run is None:
             row.bad("the transcript's agent run is not in the database")

@@ -9,9 +9,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import Fields
 from otel_bridge.inputs.files import READ_ERRORS, decode, open_utf8
-from otel_bridge.inputs.notes import Notes
 
 T = TypeVar("T")
 
@@ -97,7 +97,9 @@ def columns(connection: sqlite3.Connection, table: str) -> set[str]:
     return {str(row[1]).lower() for row in connection.execute(f"PRAGMA table_info({table})")}
 
 
-def rows(connection: sqlite3.Connection, table: str, file: str, notes: Notes) -> Iterator[Fields]:
+def rows(
+    connection: sqlite3.Connection, table: str, file: str, diagnostics: Diagnostics
+) -> Iterator[Fields]:
     """Yield a table's rows, with the row id in place of a line number, as far as they are whole."""
     if table not in tables(connection):
         return
@@ -108,6 +110,6 @@ def rows(connection: sqlite3.Connection, table: str, file: str, notes: Notes) ->
         for row_id, *cells in cursor:
             values = (decode(cell) if isinstance(cell, bytes) else cell for cell in cells)
             line = row_id if isinstance(row_id, int) else 0
-            yield Fields(dict(zip(names, values, strict=True)), where, line, notes)
+            yield Fields(dict(zip(names, values, strict=True)), where, line, diagnostics)
     except ERRORS as error:
-        notes.bad(where, 0, f"the rest of the table cannot be read: {error}")
+        diagnostics.bad(where, 0, f"the rest of the table cannot be read: {error}")

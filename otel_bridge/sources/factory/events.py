@@ -7,17 +7,17 @@ from pathlib import PureWindowsPath
 
 import msgspec
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import Fields, fold
 from otel_bridge.inputs.jsonl import parse_records, repair
-from otel_bridge.inputs.notes import Notes
 from otel_bridge.model import UNDATED, Node
-from otel_bridge.sources.base import Context
+from otel_bridge.readers.judgements import given
+from otel_bridge.readers.source import Context
 from otel_bridge.sources.claude_code.records import Block
 from otel_bridge.sources.claude_code.threads import Thread
 from otel_bridge.sources.claude_code.tools import AGENT_TOOLS, Tools
 from otel_bridge.sources.factory.agents import AgentRun
 from otel_bridge.sources.factory.runs import NAME
-from otel_bridge.sources.findings import given
 
 _RUN_ID = re.compile(r"Factory run ID:[\s*`]{0,8}(run_[0-9a-f]{8})\b", re.I)
 _REVIEWS = {f"{name}.json": name for name in ("review", "test-results", "security-review")}
@@ -81,8 +81,12 @@ class Events:
     """Takes the rows of `events` one by one."""
 
     def __init__(self, file: str, context: Context) -> None:
-        self._file, self._notes, self._full = f"{file}[events]", context.notes, context.full_content
-        self._tools = Tools(context.notes, context.full_content)
+        self._file, self._diagnostics, self._full = (
+            f"{file}[events]",
+            context.diagnostics,
+            context.full_content,
+        )
+        self._tools = Tools(context.diagnostics, context.full_content)
         self.turns: list[Turn] = []
         self.agents: list[Agent] = []
         self.calls: list[Call] = []
@@ -96,11 +100,11 @@ class Events:
         kind = row.text("event_type") or ""
         folded = fold(kind)
         if folded not in (*_TOOL_EVENTS, "subagentstart", "subagentstop", "stop"):
-            self._notes.skip(f"hook events of unknown type {kind[:40]}")
+            self._diagnostics.skip(f"hook events of unknown type {kind[:40]}")
             return
         time = row.time("timestamp")
         if time is None:
-            self._notes.remark("Factory events with no time took that of the row before.")
+            self._diagnostics.remark("Factory events with no time took that of the row before.")
         self._time = time or self._time
         data = self._payload(row)
         if folded in _TOOL_EVENTS:
@@ -108,7 +112,7 @@ class Events:
                 self._tool(folded, row, data).node.estimated |= time is None
             return
         # The columns alone place these, so a damaged payload costs only their details.
-        data = data or Fields({}, self._file, row.line, self._notes)
+        data = data or Fields({}, self._file, row.line, self._diagnostics)
         if folded == "stop":
             self._stop(row, data)
         else:
@@ -117,11 +121,11 @@ class Events:
     def _payload(self, row: Fields) -> Fields | None:
         text = row.text("data") or ""
         line = iter([(row.line, text.encode().replace(b"\n", b" ") + b"\n")])
-        faults = Notes()
+        faults = Diagnostics()
         found = next(parse_records(self._file, line, faults), None)
         if found is None or faults.problems:
             row.bad(f"data: {faults.problems[0].cause if faults.problems else 'is empty'}")
-        return Fields(found[1], self._file, row.line, self._notes) if found else None
+        return Fields(found[1], self._file, row.line, self._diagnostics) if found else None
 
     def _turn(self, row: Fields, data: Fields, run_id: str | None = None) -> Turn:
         session, time = row.text("session_id") or data.text("session_id"), self._time
@@ -161,7 +165,7 @@ class Events:
             self._latest_runs[session, agent_id or name] = agent
             self.agents.append(agent)
         elif starts:
-            self._notes.skip("repeated rows")
+            self._diagnostics.skip("repeated rows")
         agent.node.end = max(agent.node.end, self._time)
         return agent
 
@@ -184,7 +188,7 @@ class Events:
             waiting = self._waiting.setdefault((*likeness, hash(str(data.raw("tool_input")))), [])
             call = waiting.pop(0) if waiting and kind != "pretooluse" else None
         if call and (kind == "pretooluse" or not call.node.incomplete):
-            self._notes.skip("repeated rows")
+            self._diagnostics.skip("repeated rows")
         elif kind == "pretooluse":
             call = self._start(call_id, row, data)
             waiting.append(call)

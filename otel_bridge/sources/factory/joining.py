@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from otel_bridge.model import Attributes, Event, Task
+from otel_bridge.readers.judgements import judge
 from otel_bridge.sources.factory.turns import VERDICT_KEY
-from otel_bridge.sources.findings import judge
 
 _OWN = ("agentic.factory.", "agentic.gate.", "agentic.skills.", "agentic.verdict")
 

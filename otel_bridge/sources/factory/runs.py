@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import Fields
 from otel_bridge.inputs.jsonl import repair
-from otel_bridge.inputs.notes import Notes
 from otel_bridge.model import MILLISECOND, UNDATED, Link, Node, Outcome, Task
+from otel_bridge.readers.judgements import given, judge, label
 from otel_bridge.sources.factory.agents import AgentRun, estimates, json_cell, timed
 from otel_bridge.sources.factory.database import rows
-from otel_bridge.sources.findings import given, judge, label
 
 NAME = "factory"
 SERVICE = "claude-code"
@@ -144,7 +144,7 @@ def _task(run_id: str | None, run: _Run) -> Task:
 
 
 def run_tasks(
-    connection: sqlite3.Connection, file: str, agents: list[AgentRun], notes: Notes
+    connection: sqlite3.Connection, file: str, agents: list[AgentRun], diagnostics: Diagnostics
 ) -> list[Task]:
     runs: dict[str, _Run] = defaultdict(_Run)
     loose: list[_Run] = []
@@ -155,15 +155,15 @@ def run_tasks(
         loose.append(_Run())
         return loose[-1]
 
-    for row in rows(connection, "factory_runs", file, notes):
+    for row in rows(connection, "factory_runs", file, diagnostics):
         if not row.text("run_id"):
             row.bad("the run has no run_id")
         elif (run := run_of(row.text("run_id"))).row:
-            notes.skip("repeated rows")
+            diagnostics.skip("repeated rows")
         else:
             run.row = row
     for agent in agents:
         run_of(agent.run_id).agents.append(agent)
-    for row in rows(connection, "gate_events", file, notes):
+    for row in rows(connection, "gate_events", file, diagnostics):
         run_of(row.text("run_id")).gates.append(_gate(row))
     return [_task(*item) for item in runs.items()] + [_task(None, run) for run in loose]

@@ -9,7 +9,7 @@ from io import BytesIO
 
 from otel_bridge.inputs.jsonl import parse_typed
 from otel_bridge.model import Node
-from otel_bridge.sources.base import Context
+from otel_bridge.readers.source import Context
 from otel_bridge.sources.claude_code.decoding import conform, decode
 from otel_bridge.sources.claude_code.records import nanoseconds, text_of
 from otel_bridge.sources.claude_code.responses import Responses
@@ -33,25 +33,27 @@ class Transcripts:
     """The transcripts of one database, with each call counted once."""
 
     def __init__(self, context: Context) -> None:
-        self._notes = context.notes
-        self._tools = Tools(context.notes, context.full_content)
-        self._responses = Responses(self._tools, context.notes, context.full_content)
+        self._diagnostics = context.diagnostics
+        self._tools = Tools(context.diagnostics, context.full_content)
+        self._responses = Responses(self._tools, context.diagnostics, context.full_content)
 
     def read(self, text: str, where: str, stopped: int) -> Transcript:
         """`stopped` is when the agent stopped, which stands in for a missing time."""
-        notes, found = self._notes, Transcript()
+        diagnostics, found = self._diagnostics, Transcript()
         thread = Thread(Node("dispatch", "", "", stopped, stopped), None, None, stopped, stopped)
         # The hook stored the whole file, so a cut-off last line will never be completed.
         lines = enumerate(BytesIO(text.encode() + b"\n"), 1)
         time = stopped
-        for line, record in parse_typed(where, lines, notes, decode, partial(conform, notes=notes)):
+        for line, record in parse_typed(
+            where, lines, diagnostics, decode, partial(conform, diagnostics=diagnostics)
+        ):
             time = nanoseconds(record) or time
             found.agent_id = found.agent_id or record.agent_id
             message = record.message
             if record.type not in ("user", "assistant"):
-                notes.skip("transcript records that describe no work")
+                diagnostics.skip("transcript records that describe no work")
             elif message is None:
-                notes.bad(where, line, f"the {record.type} record has no message")
+                diagnostics.bad(where, line, f"the {record.type} record has no message")
             elif record.type == "user":
                 thread.cursor = time
                 if found.prompt is None:
@@ -60,7 +62,7 @@ class Transcripts:
                     if block.type == "tool_result":
                         self._tools.finish(block, record, time)
             elif message.model == "<synthetic>" or record.is_api_error_message:
-                notes.skip("messages written by the client, not a model")
+                diagnostics.skip("messages written by the client, not a model")
             else:
                 found.recounted |= message.usage is not None
                 response_id = message.id or record.request_id or record.uuid

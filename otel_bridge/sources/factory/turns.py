@@ -3,13 +3,13 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 
-from otel_bridge.inputs.notes import COPIES, Notes
+from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.model import SECOND, Node, Task
+from otel_bridge.readers.judgements import judge, label, score
 from otel_bridge.sources.claude_code.tools import AGENT_TOOLS
 from otel_bridge.sources.factory.agents import AgentRun
 from otel_bridge.sources.factory.events import Agent, Call, Events, Turn
 from otel_bridge.sources.factory.runs import NAME, SERVICE
-from otel_bridge.sources.findings import judge, label, score
 
 VERDICT_KEY = "factory:verdict:"
 # One run of the hook writes both the event and the row, with a transcript read in between.
@@ -77,7 +77,9 @@ def _was_waiting(call: Node, agent: Node) -> bool:
     return running and agent.name.lower() in (asked.lower(), "unknown")
 
 
-def _add_row(agent: Agent, row: AgentRun, hooked: dict[str, Node], notes: Notes) -> None:
+def _add_row(
+    agent: Agent, row: AgentRun, hooked: dict[str, Node], diagnostics: Diagnostics
+) -> None:
     node = agent.node
     node.attributes = row.attributes | node.attributes
     if node.estimated and row.transcript.start:
@@ -91,7 +93,7 @@ def _add_row(agent: Agent, row: AgentRun, hooked: dict[str, Node], notes: Notes)
                 seen.outcome, seen.error_type = call.outcome, call.error_type
                 seen.end, seen.incomplete = max(call.end, seen.start), False
         elif call.role == "tool_call" and agent.nameless_calls:
-            notes.skip(COPIES)
+            diagnostics.skip(COPIES)
         else:
             # The transcript's clock stops at milliseconds, so it can seem to be a little ahead.
             if call.estimated and call.start < node.start <= call.end:
@@ -176,15 +178,15 @@ def _task(turn: Turn) -> Task:
     )
 
 
-def turn_tasks(events: Events, notes: Notes) -> list[Task]:
+def turn_tasks(events: Events, diagnostics: Diagnostics) -> list[Task]:
     hooked = {call.node.key: call.node for call in events.calls}
     starting_calls = _starting_calls(events)
     for agent in events.agents:
         for row in agent.rows:
-            _add_row(agent, row, hooked, notes)
+            _add_row(agent, row, hooked, diagnostics)
     for agent in reversed(events.agents):
         _attach(agent, starting_calls.get(agent))
     _add_verdicts(events.calls)
     worked = [turn for turn in events.turns if turn.node.children]
-    notes.skip("factory turns with no tool call", len(events.turns) - len(worked))
+    diagnostics.skip("factory turns with no tool call", len(events.turns) - len(worked))
     return [_task(turn) for turn in worked]

@@ -6,19 +6,19 @@ from io import BytesIO
 from itertools import islice
 from pathlib import Path
 
+from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.inputs.fields import Fields
 from otel_bridge.inputs.files import READ_ERRORS, LogFile, describe, text_lines
 from otel_bridge.inputs.head import Head
 from otel_bridge.inputs.jsonl import parse_records
 from otel_bridge.inputs.markdown import Line
-from otel_bridge.inputs.notes import COPIES, Notes
+from otel_bridge.inputs.prose import labelled, sections
 from otel_bridge.model import Task
-from otel_bridge.sources.base import Context, Label
+from otel_bridge.readers.source import Context, Label, Source
 from otel_bridge.sources.harness import runtime, sprints
 from otel_bridge.sources.harness.contracts import Contract, contract
 from otel_bridge.sources.harness.documents import Document, is_form, split
 from otel_bridge.sources.harness.rubrics import Rubric, rubric
-from otel_bridge.sources.prose import labelled, sections
 
 _NAMES = {
     "sprint-contract.md": "Sprint Contract",
@@ -33,12 +33,12 @@ def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
     return [cwd / name for name in _NAMES]
 
 
-def _documents(lines: list[Line], file: str, notes: Notes) -> list[Document]:
+def _documents(lines: list[Line], file: str, diagnostics: Diagnostics) -> list[Document]:
     name = Path(file).name.lower().removesuffix(".gz")
     if name in ("skill.md", "readme.md"):
         return []
     parts = sections(lines)
-    if found := split(parts, file, notes):
+    if found := split(parts, file, diagnostics):
         return found
     labels = {pair[0] for part in parts[:2] for _, t in part.lines if (pair := labelled(t))}
     title = "Sprint Contract" if {"sprint goal", "done means"} <= labels else _NAMES.get(name)
@@ -46,25 +46,27 @@ def _documents(lines: list[Line], file: str, notes: Notes) -> list[Document]:
     if title is None or is_form(own):
         return []
     # The file's name or its labels say what it is, where its title does not.
-    return split(sections([(0, f"# {title}: {own}"), *lines]), file, notes)
+    return split(sections([(0, f"# {title}: {own}"), *lines]), file, diagnostics)
 
 
 def _is_document(head: Head) -> bool:
     if not _WORDS.search(head.text) and not _WORDS.search(Path(head.file.name).name):
         return False
-    return bool(_documents(list(enumerate(head.text.split("\n"), 1)), head.file.name, Notes()))
+    return bool(
+        _documents(list(enumerate(head.text.split("\n"), 1)), head.file.name, Diagnostics())
+    )
 
 
 def _is_log(head: Head) -> bool:
     if not head.has_json:
         return False
-    notes = Notes()
-    console = runtime.json_lines(enumerate(BytesIO(head.data), 1), notes)
-    found = islice(parse_records("", console, notes), 50)
+    diagnostics = Diagnostics()
+    console = runtime.json_lines(enumerate(BytesIO(head.data), 1), diagnostics)
+    found = islice(parse_records("", console, diagnostics), 50)
     # Prose that quotes an entry is no log, but a log may have been pasted with its fence.
     fence = _FENCE.search(head.text.lstrip())
     quoted = fence.start() > 0 if fence else head.file.name.endswith(".md")
-    entries = [*(Fields(record, "", line, notes) for line, record in found), *head.records]
+    entries = [*(Fields(record, "", line, diagnostics) for line, record in found), *head.records]
     return not quoted and any(map(runtime.is_entry, entries))
 
 
@@ -75,7 +77,7 @@ def recognise(head: Head) -> Label | None:
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    notes = context.notes
+    diagnostics = context.diagnostics
     contracts: dict[str, Contract] = {}
     rubrics: dict[str, Rubric] = {}
     runs: list[runtime.Run] = []
@@ -84,23 +86,26 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
         try:
             is_document = _is_document(Head(file))
         except READ_ERRORS as error:
-            notes.bad(file.name, 0, f"cannot be read: {describe(error)}")
+            diagnostics.bad(file.name, 0, f"cannot be read: {describe(error)}")
             continue
         for run in () if is_document else runtime.runs(file, context):
             fresh = [node for node in run.nodes if node.key not in seen_lines]
-            notes.skip(COPIES, len(run.nodes) - len(fresh))
+            diagnostics.skip(COPIES, len(run.nodes) - len(fresh))
             seen_lines.update(node.key for node in fresh)
             runs += [runtime.Run(run.request, fresh)] if fresh else []
-        lines = list(text_lines(file, notes)) if is_document else []
-        for document in _documents(lines, file.name, notes) if lines else ():
+        lines = list(text_lines(file, diagnostics)) if is_document else []
+        for document in _documents(lines, file.name, diagnostics) if lines else ():
             if document.kind == "rubric":
                 if scored := rubric(document):
-                    notes.skip(COPIES, scored.node.key in rubrics)
+                    diagnostics.skip(COPIES, scored.node.key in rubrics)
                     rubrics.setdefault(scored.node.key, scored)
             elif agreed := contract(document):
                 # Of two copies, the longer is the later.
                 kept = contracts.setdefault(agreed.root.key, agreed)
-                notes.skip(COPIES, kept is not agreed)
+                diagnostics.skip(COPIES, kept is not agreed)
                 if len(agreed.root.children) > len(kept.root.children):
                     contracts[agreed.root.key] = agreed
     yield from sprints.tasks(list(contracts.values()), list(rubrics.values()), runs)
+
+
+SOURCE = Source(name="harness", usual_places=usual_places, recognise=recognise, read=read)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from otel_bridge.inputs.markdown import Line, tables
+from otel_bridge.inputs.prose import bullet, items, labelled, topic
 from otel_bridge.model import Node
-from otel_bridge.sources.findings import Repeats, given, judge, label, score
+from otel_bridge.readers.judgements import Repeats, given, judge, label, score
 from otel_bridge.sources.harness.documents import Document, cell, column, is_blank, mark_in
-from otel_bridge.sources.prose import bullet, items, labelled, topic
 
 _TOPICS = {
     "goal": ("goal", "goals", "sprint goal", "objective"),
@@ -103,7 +103,7 @@ def _stages(document: Document, key: str) -> Iterator[Node]:
             if row == table.header or not any(row):
                 continue
             if is_blank(note):
-                document.notes.skip("sprint phases with no outcome yet")
+                document.diagnostics.skip("sprint phases with no outcome yet")
                 continue
             unnamed = f"phase-{number}"
             name = label(phase or unnamed, unnamed)
@@ -132,7 +132,9 @@ def contract(document: Document) -> Contract | None:
     steps = parts.get("steps") or parts.get("standards") or []
     root.children = [*_stages(document, key), *_checks(steps, key)]
     if not root.children and not any(texts.values()):
-        document.notes.skip("contracts with no scope, standards or phases under known headings")
+        document.diagnostics.skip(
+            "contracts with no scope, standards or phases under known headings"
+        )
         return None
     root.attributes = given(
         {

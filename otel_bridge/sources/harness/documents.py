@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.markdown import Table
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.inputs.prose import Section, labelled, topic, unmarked
 from otel_bridge.inputs.times import parse_time
-from otel_bridge.sources.prose import Section, labelled, topic, unmarked
 
 _TITLE = re.compile(
     r"\W{0,4}(?:(?P<contract>sprint(?: [\w.-]{0,12}\d\w{0,3})?[ _-]contract)"
@@ -40,7 +40,7 @@ class Document:
     line: int
     sections: list[Section]
     file: str
-    notes: Notes
+    diagnostics: Diagnostics
 
     def field(self, *names: str) -> tuple[int, str] | None:
         """The first line or heading with one of these labels and a value."""
@@ -62,9 +62,11 @@ class Document:
         line, text = found
         bare = _DATE.match(text) if ":" not in text else None
         try:
-            return parse_time(bare[0] if bare else text, self.notes if ":" in text else Notes())
+            return parse_time(
+                bare[0] if bare else text, self.diagnostics if ":" in text else Diagnostics()
+            )
         except ValueError as error:
-            self.notes.bad(self.file, line, f"date: {error}")
+            self.diagnostics.bad(self.file, line, f"date: {error}")
             return None
 
 
@@ -79,7 +81,7 @@ def is_form(title: str) -> bool:
     return bool(match and _NOT_A_RECORD.match(match["name"]))
 
 
-def split(sections: list[Section], file: str, notes: Notes) -> list[Document]:
+def split(sections: list[Section], file: str, diagnostics: Diagnostics) -> list[Document]:
     """The contracts and rubrics in a file, which must open with the title of one."""
     documents: list[Document] = []
     level = 0
@@ -94,7 +96,7 @@ def split(sections: list[Section], file: str, notes: Notes) -> list[Document]:
                 name = f"{numbered[0]} {name}".strip() if numbered else name
                 # Front matter, and whatever else stands above the title, may hold the date.
                 above = [] if documents else sections[:index]
-                documents.append(Document(kind, name, section.line, above, file, notes))
+                documents.append(Document(kind, name, section.line, above, file, diagnostics))
                 level = section.level
         if documents:
             documents[-1].sections.append(section)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from otel_bridge.inputs.markdown import Table, tables
+from otel_bridge.inputs.prose import Section, items, labelled, topic
 from otel_bridge.model import Event, Node
-from otel_bridge.sources.findings import given, judge, label, score
+from otel_bridge.readers.judgements import given, judge, label, score
 from otel_bridge.sources.harness.documents import Document, cell, column, is_blank, mark, mark_in
-from otel_bridge.sources.prose import Section, items, labelled, topic
 
 _OVERALL = ("overall", "overall score", "overall grade", "total", "total score", "final score")
 _SCALE = re.compile(
@@ -36,7 +36,7 @@ def _table_scores(table: Table, section: Section, document: Document) -> Iterato
     scores = column(table, "score", "grade", "rating")
     names = column(table, "criterion", "criteria", "category", "dimension")
     if scores is None or names is None or scores == names:
-        document.notes.skip("tables in rubrics that hold no scores")
+        document.diagnostics.skip("tables in rubrics that hold no scores")
         return
     remarks = column(table, "notes", "note", "evidence", "rationale", "comments", "justification")
     top = _top(table.header[scores], section.title)
@@ -45,12 +45,14 @@ def _table_scores(table: Table, section: Section, document: Document) -> Iterato
         if row == table.header or not any(row):
             continue
         if is_blank(text):
-            document.notes.skip("rubric rows with no score")
+            document.diagnostics.skip("rubric rows with no score")
             continue
         found = mark(text)
         word = _VERDICT.match(text)
         if found is None and word is None:
-            document.notes.bad(document.file, line, "the score is neither a number nor a grade")
+            document.diagnostics.bad(
+                document.file, line, "the score is neither a number nor a grade"
+            )
             continue
         value, own_top, grade = found or (None, None, word and word[1].lower())
         if topic(name) in _OVERALL:
@@ -99,10 +101,10 @@ def rubric(document: Document) -> Rubric | None:
         if found := mark(overall[1]):
             events.append(score("overall", 0, "overall", *found))
         else:
-            document.notes.skip("overall lines in rubrics that hold no score")
+            document.diagnostics.skip("overall lines in rubrics that hold no score")
     verdict = _verdict(document)
     if not events and not verdict:
-        document.notes.skip("rubrics that are not filled in")
+        document.diagnostics.skip("rubrics that are not filled in")
         return None
     date, evaluator = document.date(), document.text("evaluator", "reviewer")
     subject = document.text("component", "project")

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import msgspec
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import Fields, fold
 from otel_bridge.inputs.files import LogFile, lines
 from otel_bridge.inputs.jsonl import Lines, parse_records
-from otel_bridge.inputs.notes import Notes
 from otel_bridge.model import MILLISECOND, SECOND, UNDATED, Event, Node
-from otel_bridge.sources.base import Context
-from otel_bridge.sources.findings import Repeats, given, label
+from otel_bridge.readers.judgements import Repeats, given, label
+from otel_bridge.readers.source import Context
 
 _SHAPES = (
     ("timestamp", "level", "service", "message"),
@@ -41,7 +41,7 @@ def is_entry(record: Fields) -> bool:
     return any(all(key in record for key in shape) for shape in _SHAPES)
 
 
-def json_lines(source: Lines, notes: Notes) -> Lines:
+def json_lines(source: Lines, diagnostics: Diagnostics) -> Lines:
     """Leave out the console's other output, which is expected and so is no damage."""
     compact = False
     for number, printed in source:
@@ -56,7 +56,7 @@ def json_lines(source: Lines, notes: Notes) -> Lines:
             compact = True
             yield number, line[entry.start() :]
         elif line.strip(b" \t\r\n[],"):
-            notes.skip("console lines that are not JSON")
+            diagnostics.skip("console lines that are not JSON")
 
 
 def _json(value: object) -> str:
@@ -93,17 +93,19 @@ def _node(row: Fields, time: int, repeats: Repeats) -> Node:
 
 
 def runs(file: LogFile, context: Context) -> Iterator[Run]:
-    notes, repeats = context.notes, Repeats()
+    diagnostics, repeats = context.diagnostics, Repeats()
     current: dict[str | None, Run] = {}
     time = UNDATED
-    for line, record in parse_records(file.name, json_lines(lines(file, notes), notes), notes):
-        row = Fields(record, file.name, line, notes)
+    for line, record in parse_records(
+        file.name, json_lines(lines(file, diagnostics), diagnostics), diagnostics
+    ):
+        row = Fields(record, file.name, line, diagnostics)
         if "level" not in row or not ("service" in row or "component" in row):
-            notes.skip("JSON on the console that is no log entry")
+            diagnostics.skip("JSON on the console that is no log entry")
             continue
         logged = row.time("timestamp")
         if logged is None:
-            notes.remark("Runtime log lines with no time took that of the line before.")
+            diagnostics.remark("Runtime log lines with no time took that of the line before.")
         time = logged or time
         node = _node(row, time, repeats)
         node.estimated |= logged is None

@@ -2,7 +2,7 @@
 
 from otel_bridge.inputs.times import to_datetime
 from otel_bridge.model import SECOND, UNDATED, Node, Task
-from otel_bridge.sources.findings import judge, label
+from otel_bridge.readers.judgements import judge, label
 from otel_bridge.sources.harness.contracts import Contract
 from otel_bridge.sources.harness.rubrics import Rubric
 from otel_bridge.sources.harness.runtime import Run

@@ -5,17 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from otel_bridge.diagnostics import COPIES
 from otel_bridge.inputs.files import LogFile, text_lines
 from otel_bridge.inputs.head import Head
 from otel_bridge.inputs.markdown import Line, documents
-from otel_bridge.inputs.notes import COPIES
+from otel_bridge.inputs.prose import labelled, sections
 from otel_bridge.inputs.times import day
 from otel_bridge.model import Node, Task
-from otel_bridge.sources.base import Context, Label
-from otel_bridge.sources.findings import Repeats
+from otel_bridge.readers.judgements import Repeats
+from otel_bridge.readers.source import Context, Label, Source
 from otel_bridge.sources.observe.flags import AMENDMENT, ISSUE, entries, flags
 from otel_bridge.sources.observe.runs import skill_run
-from otel_bridge.sources.prose import labelled, sections
 
 NAME = "observe"
 _OPENING_LINES = 60
@@ -82,23 +82,23 @@ def _flag_root(flag: Node, skill: str) -> Node:
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    notes, repeats = context.notes, Repeats()
+    diagnostics, repeats = context.diagnostics, Repeats()
     roots: dict[tuple[str, str], Node] = {}
     raised: dict[str, Node] = {}
     for file in sorted(files, key=lambda file: file.name):
-        lines = list(text_lines(file, notes))
+        lines = list(text_lines(file, diagnostics))
         if not _is_log(lines):
-            found = {flag.key: flag for flag in flags(lines, file.name, notes)}
-            notes.skip(COPIES, len(found.keys() & raised.keys()))
+            found = {flag.key: flag for flag in flags(lines, file.name, diagnostics)}
+            diagnostics.skip(COPIES, len(found.keys() & raised.keys()))
             raised |= found
             continue
         numbered = _NUMBERED.match(Path(file.name).name)
-        for document in documents(lines, file.name, notes):
-            if root := skill_run(document, file.name, notes):
+        for document in documents(lines, file.name, diagnostics):
+            if root := skill_run(document, file.name, diagnostics):
                 # Two runs can be logged in the same words, but not under the same number.
                 identity = root.key, numbered[0] if numbered else ""
                 if identity in roots:
-                    notes.skip(COPIES)
+                    diagnostics.skip(COPIES)
                 else:
                     root.key, roots[identity] = repeats.key(root.key), root
     runs: dict[tuple[str, str], list[Node]] = defaultdict(list)
@@ -116,3 +116,6 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
         else:
             tasks.append(_task(_flag_root(flag, skill)))
     yield from sorted(tasks, key=lambda task: (task.root.start, task.root.key))
+
+
+SOURCE = Source(name="observe", usual_places=usual_places, recognise=recognise, read=read)

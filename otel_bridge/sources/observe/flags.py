@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.markdown import Line
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.inputs.prose import bullet, unmarked, visible
 from otel_bridge.model import Event, Node
-from otel_bridge.sources.findings import Repeats, given, label
+from otel_bridge.readers.judgements import Repeats, given, label
 from otel_bridge.sources.observe.runs import logged_time
-from otel_bridge.sources.prose import bullet, unmarked, visible
 
 ISSUE = re.compile(r"\[ ?([^\]]{0,12}\d[^\]]{4,36})\] ?`?(\w[\w ./-]{0,60}?)`? ?: ?(.*)")
 AMENDMENT = re.compile(
@@ -23,7 +23,7 @@ def entries(lines: Iterable[Line]) -> Iterator[Line]:
             yield number, item
 
 
-def flags(lines: list[Line], file: str, notes: Notes) -> Iterator[Node]:
+def flags(lines: list[Line], file: str, diagnostics: Diagnostics) -> Iterator[Node]:
     """Yield a node that carries each flag, as a span that was sent takes no more events."""
     repeats = Repeats()
     listed = sum(bullet(text) is not None for _, text in visible(lines))
@@ -35,9 +35,9 @@ def flags(lines: list[Line], file: str, notes: Notes) -> Iterator[Node]:
         elif match := ISSUE.fullmatch(entry):
             kind, version, (date, skill, text) = "issue", None, match.groups()
         else:
-            notes.bad(file, line, "the flag is not of the form '- [date] skill: text'")
+            diagnostics.bad(file, line, "the flag is not of the form '- [date] skill: text'")
             continue
-        time, skill = logged_time(date, file, line, notes), label(skill, "skill")
+        time, skill = logged_time(date, file, line, diagnostics), label(skill, "skill")
         attributes = {
             "agentic.skill.name": skill,
             "agentic.skill.version": version,
@@ -47,4 +47,4 @@ def flags(lines: list[Line], file: str, notes: Notes) -> Iterator[Node]:
         key = repeats.key("observe:flag", skill, time, version, text)
         event = Event("agentic.flag", time, given(attributes))
         yield Node("check", key, "flag", time, time, "unknown", events=[event], estimated=True)
-    notes.skip("list items in a flags file that are not flags", listed)
+    diagnostics.skip("list items in a flags file that are not flags", listed)

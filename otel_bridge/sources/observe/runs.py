@@ -2,13 +2,13 @@
 
 import re
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import Fields, to_boolean, to_number
 from otel_bridge.inputs.markdown import Document, Line
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.inputs.prose import items, labelled, sections, topic, unmarked
 from otel_bridge.inputs.times import day, parse_time
 from otel_bridge.model import UNDATED, Node, Outcome
-from otel_bridge.sources.findings import given, label, score
-from otel_bridge.sources.prose import items, labelled, sections, topic, unmarked
+from otel_bridge.readers.judgements import given, label, score
 
 # A partial result is neither of the two, and `agentic.skill.outcome` keeps the word.
 OUTCOMES: dict[str, Outcome] = {
@@ -39,12 +39,12 @@ _HEADINGS = {
 }
 
 
-def logged_time(value: object, file: str, line: int, notes: Notes) -> int:
+def logged_time(value: object, file: str, line: int, diagnostics: Diagnostics) -> int:
     """The logs give a bare date, which needs no remark about its zone."""
     try:
-        return parse_time(value, notes if ":" in str(value) else Notes())
+        return parse_time(value, diagnostics if ":" in str(value) else Diagnostics())
     except ValueError as error:
-        notes.bad(file, line, f"timestamp: {error}")
+        diagnostics.bad(file, line, f"timestamp: {error}")
         return UNDATED
 
 
@@ -98,7 +98,7 @@ def _add_signal(node: Node, name: str, value: str) -> bool:
     return True
 
 
-def _add_signals(node: Node, lines: list[Line], file: str, notes: Notes) -> None:
+def _add_signals(node: Node, lines: list[Line], file: str, diagnostics: Diagnostics) -> None:
     others = []
     for line, text in items(lines):
         name, value = labelled(text) or ("", "")
@@ -113,7 +113,7 @@ def _add_signals(node: Node, lines: list[Line], file: str, notes: Notes) -> None
         if not known or not value or _NOTHING.fullmatch(value):
             others.append(text)
         elif not _add_signal(node, name, value):
-            notes.bad(file, line, f"the value of '{name[:30]}' cannot be read")
+            diagnostics.bad(file, line, f"the value of '{name[:30]}' cannot be read")
             others.append(text)
     node.attributes |= given({"agentic.skill.signals": others})
 
@@ -131,7 +131,7 @@ def _share(row: Fields, key: str) -> float | None:
     return number / 100 if text.endswith("%") or number > 1 else float(number)
 
 
-def _add_body(node: Node, body: list[Line], file: str, notes: Notes) -> None:
+def _add_body(node: Node, body: list[Line], file: str, diagnostics: Diagnostics) -> None:
     parts: dict[str, list[Line]] = {}
     current, level = "", 0
     for section in sections(body):
@@ -140,28 +140,28 @@ def _add_body(node: Node, body: list[Line], file: str, notes: Notes) -> None:
         elif section.level <= level or not current:
             current = ""
             if any(text.strip() for _, text in section.lines):
-                notes.skip("sections of skill logs under other headings")
+                diagnostics.skip("sections of skill logs under other headings")
         parts.setdefault(current, []).extend(section.lines)
     for name in ("task", "result"):
         text = unmarked(" ".join(text for _, text in parts.get(name, ())))
         node.attributes |= given({f"agentic.skill.{name}": text})
-    _add_signals(node, parts.get("signals", []), file, notes)
+    _add_signals(node, parts.get("signals", []), file, diagnostics)
     if "drift" in parts:
         drift = [text for _, text in items(parts["drift"]) if not _NOTHING.fullmatch(text)]
         node.attributes |= given({"agentic.skill.drift": drift})
         node.attributes["agentic.skill.drift_count"] = len(drift)
 
 
-def skill_run(document: Document, file: str, notes: Notes) -> Node | None:
+def skill_run(document: Document, file: str, diagnostics: Diagnostics) -> Node | None:
     """The root of the run's task. Its key does not yet tell alike runs apart."""
-    row = Fields(document.fields, file, document.line, notes)
+    row = Fields(document.fields, file, document.line, diagnostics)
     skill = row.text("skill") or row.text("workflow")
     if skill is None:
         if document.fields:
             row.bad("the log names no skill")
         return None
     logged = row.text("timestamp") or row.text("date")
-    time = logged_time(logged, file, document.line, notes) if logged else UNDATED
+    time = logged_time(logged, file, document.line, diagnostics) if logged else UNDATED
     outcome = row.word("outcome") or ""
     if outcome not in OUTCOMES:
         row.bad("outcome: is not success, partial or failure")
@@ -183,8 +183,8 @@ def skill_run(document: Document, file: str, notes: Notes) -> Node | None:
         }
     )
     if row.text("pmm"):
-        notes.remark("The person that a skill log names (pmm) is never exported.")
-    _add_body(node, document.body, file, notes)
+        diagnostics.remark("The person that a skill log names (pmm) is never exported.")
+    _add_body(node, document.body, file, diagnostics)
     told = (node.attributes.get(f"agentic.skill.{name}") for name in ("format", "task", "result"))
     node.key = ":".join(map(str, ("observe:run", skill, time, outcome, *told)))
     return node

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.head import Head
-from otel_bridge.inputs.notes import Notes
 from otel_bridge.model import SECOND, Node, Task
-from otel_bridge.sources.base import Context, Label
-from otel_bridge.sources.findings import given
+from otel_bridge.readers.judgements import given
+from otel_bridge.readers.source import Context, Label, Source
 from otel_bridge.sources.project_init.firings import Firing, by_project, one_spelling
 from otel_bridge.sources.project_init.joining import Annotator
 
@@ -31,7 +31,7 @@ def recognise(head: Head) -> Label | None:
 def annotator(files: Sequence[LogFile], context: Context) -> Callable[[Task], None]:
     """Make a function that adds to a Claude Code task the firings that belong to it."""
     # `read` is given the same files, and reports their faults.
-    return Annotator(by_project(files, Notes()))
+    return Annotator(by_project(files, Diagnostics()))
 
 
 def _sittings(firings: list[Firing]) -> Iterator[list[Firing]]:
@@ -78,6 +78,16 @@ def _task(sitting: list[Firing]) -> Task:
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    projects = by_project(files, context.notes).values()
+    projects = by_project(files, context.diagnostics).values()
     sittings = [sitting for firings in projects for sitting in _sittings(firings)]
     return map(_task, sorted(sittings, key=lambda sitting: (sitting[0].time, sitting[0].key)))
+
+
+SOURCE = Source(
+    name="project-init",
+    usual_places=usual_places,
+    recognise=recognise,
+    read=read,
+    annotates="claude-code",
+    annotator=annotator,
+)

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.inputs.fields import Fields, fold
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.jsonl import records
-from otel_bridge.inputs.notes import COPIES, Notes
 from otel_bridge.model import SECOND, UNDATED, Event
-from otel_bridge.sources.findings import Repeats, given, label
+from otel_bridge.readers.judgements import Repeats, given, label
 
 _KNOWN = ("SessionStart", "SessionEnd", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop")
 _SPELLINGS = {fold(name): name for name in _KNOWN}
@@ -49,12 +49,12 @@ def one_spelling(folder: str) -> str:
     return folder.rstrip("/")
 
 
-def _firings(file: LogFile, notes: Notes) -> Iterator[Firing]:
+def _firings(file: LogFile, diagnostics: Diagnostics) -> Iterator[Firing]:
     repeats = Repeats()
     waiting: list[Firing] = []
     latest = None
-    for line, record in records(file, notes):
-        row = Fields(record, file.name, line, notes)
+    for line, record in records(file, diagnostics):
+        row = Fields(record, file.name, line, diagnostics)
         hook = row.text("hook")
         if hook is None:
             row.bad("the record names no hook")
@@ -72,7 +72,7 @@ def _firings(file: LogFile, notes: Notes) -> Iterator[Firing]:
         details = hook, trigger, project, session, decision, row.text("command")
         waiting.append(Firing(key, latest or UNDATED, time is None, *details))
         if time is None:
-            notes.remark("Hook firings with no time took a neighbour's.")
+            diagnostics.remark("Hook firings with no time took a neighbour's.")
         if latest:
             for firing in waiting:
                 firing.time = latest
@@ -81,14 +81,14 @@ def _firings(file: LogFile, notes: Notes) -> Iterator[Firing]:
     yield from waiting
 
 
-def by_project(files: Sequence[LogFile], notes: Notes) -> dict[str, list[Firing]]:
+def by_project(files: Sequence[LogFile], diagnostics: Diagnostics) -> dict[str, list[Firing]]:
     """Each project's firings, oldest first."""
     projects: dict[str, list[Firing]] = defaultdict(list)
     seen = set()
     for file in files:
-        for firing in _firings(file, notes):
+        for firing in _firings(file, diagnostics):
             if firing.key in seen:
-                notes.skip(COPIES)
+                diagnostics.skip(COPIES)
                 continue
             seen.add(firing.key)
             projects[one_spelling(firing.project or "")].append(firing)

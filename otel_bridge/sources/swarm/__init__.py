@@ -6,7 +6,7 @@ from pathlib import Path
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.head import Head
 from otel_bridge.model import Task
-from otel_bridge.sources.base import Context, Label
+from otel_bridge.readers.source import Context, Label, Source
 
 # Names another folder than ~/ai-brain, for the reader and the writer alike.
 FOLDER_VARIABLE = "OTEL_BRIDGE_LEDGER_DIR"
@@ -27,4 +27,7 @@ def recognise(head: Head) -> Label | None:
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     from otel_bridge.sources.swarm import reader
 
-    return reader.read(files, context.notes)
+    return reader.read(files, context.diagnostics)
+
+
+SOURCE = Source(name="swarm", usual_places=usual_places, recognise=recognise, read=read)

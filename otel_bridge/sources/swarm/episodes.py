@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import SECOND
 from otel_bridge.sources.swarm.attributes import folder_name
 from otel_bridge.sources.swarm.records import Record
@@ -142,8 +142,8 @@ def _borne_out(episode: Episode, record: Record, period: Period | None) -> bool:
 
 
 class _Splitter:
-    def __init__(self, task_id: str, notes: Notes) -> None:
-        self.task_id, self.notes = task_id, notes
+    def __init__(self, task_id: str, diagnostics: Diagnostics) -> None:
+        self.task_id, self.diagnostics = task_id, diagnostics
         self.episodes: dict[str, Episode] = {}
         # By trace and project, where None stands for any.
         self._filed: dict[tuple[str | None, str | None], list[Episode]] = defaultdict(list)
@@ -233,7 +233,7 @@ class _Splitter:
             citing = [episode for episode in found if _cites(episode, record)]
             found = citing if citing and not period else found
         if not period and len(set(found)) > 1 and "trace_id" not in record.values:
-            self.notes.remark(AMBIGUOUS)
+            self.diagnostics.remark(AMBIGUOUS)
         trace = record.values.get("trace_id", "")
         # A metric's own date stays as it is when stages are added to it.
         start = record.time or (period.start if period else 0)
@@ -250,9 +250,9 @@ def _cites(episode: Episode, decision: Record) -> bool:
     return decision.values.get("decision_id") in trail
 
 
-def split(task_id: str, records: list[Record], notes: Notes) -> list[Episode]:
+def split(task_id: str, records: list[Record], diagnostics: Diagnostics) -> list[Episode]:
     """The episodes of one task id, oldest first. `records` are in the store's order."""
-    splitter = _Splitter(task_id, notes)
+    splitter = _Splitter(task_id, diagnostics)
     splitter.add_audit_rows([record for record in records if record.kind == "subagent"])
     metrics = [record for record in records if record.kind == "metric"]
     events = [record for record in records if record.kind not in ("subagent", "metric")]

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import Event, Node
 from otel_bridge.sources.swarm.attempts import UNPLACED, Attempt
 from otel_bridge.sources.swarm.attributes import attributes_of
@@ -20,7 +20,7 @@ NAMES = {
 }
 
 
-def without_copies(records: list[Record], notes: Notes) -> list[Record]:
+def without_copies(records: list[Record], diagnostics: Diagnostics) -> list[Record]:
     """Keep the fullest copy of each decision. One that was promoted has another namespace."""
     kept: dict[object, Record] = {}
     for number, record in enumerate(records):
@@ -28,7 +28,7 @@ def without_copies(records: list[Record], notes: Notes) -> list[Record]:
         identity = (name, record.time, record.values.get("decision")) if name else number
         if identity not in kept or len(record.values) > len(kept[identity].values):
             kept[identity] = record
-    notes.skip("repeated audit records", len(records) - len(kept))
+    diagnostics.skip("repeated audit records", len(records) - len(kept))
     return list(kept.values())
 
 

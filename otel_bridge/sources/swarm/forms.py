@@ -6,9 +6,9 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Literal
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import fold
 from otel_bridge.inputs.head import Head
-from otel_bridge.inputs.notes import Notes
 from otel_bridge.sources.swarm.schema import BRAIN_EVENTS
 
 Form = Literal["json", "front matter", "yaml", "rows"]
@@ -78,7 +78,7 @@ def _text_form(text: str, name: str) -> Form | None:
     # The weekly compliance report repeats the rows that it was made from.
     if "compliance" in name:
         return None
-    found = islice(rows(enumerate(text.split("\n"), 1), name, Notes()), 50)
+    found = islice(rows(enumerate(text.split("\n"), 1), name, Diagnostics()), 50)
     keyed = ({fold(key): value for key, value in row.fields.items()} for row in found)
     return "rows" if any(_is_record(fields.get) for fields in keyed) else None
 

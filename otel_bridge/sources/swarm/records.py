@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs import jsonl
 from otel_bridge.inputs.fields import fold
 from otel_bridge.inputs.files import READ_ERRORS, LogFile, describe, lines, text_lines
 from otel_bridge.inputs.head import Head
 from otel_bridge.inputs.markdown import documents
-from otel_bridge.inputs.notes import Notes
 from otel_bridge.sources.swarm.forms import Form, form_of, kind_of
 from otel_bridge.sources.swarm.rows import Row, rows
 from otel_bridge.sources.swarm.schema import KINDS, Values
@@ -32,11 +32,11 @@ class Record(Struct, array_like=True, gc=False):
     values: Values
 
 
-def _front_matter(file: LogFile, notes: Notes, fenced: bool) -> Iterator[Row]:
-    source = text_lines(file, notes)
+def _front_matter(file: LogFile, diagnostics: Diagnostics, fenced: bool) -> Iterator[Row]:
+    source = text_lines(file, diagnostics)
     if not fenced:
         source = chain([(0, "---")], source, [(0, "---")])
-    for line, fields, body in documents(source, file.name, notes):
+    for line, fields, body in documents(source, file.name, diagnostics):
         prose = "\n".join(text for _, text in body).strip().removesuffix("```").strip()
         if fields:
             if prose:
@@ -45,23 +45,23 @@ def _front_matter(file: LogFile, notes: Notes, fenced: bool) -> Iterator[Row]:
             yield Row(line, fields, False)
 
 
-def _without_markup(file: LogFile, notes: Notes) -> jsonl.Lines:
+def _without_markup(file: LogFile, diagnostics: Diagnostics) -> jsonl.Lines:
     """Models put headings, comments and code fences even into JSON Lines."""
-    for number, line in lines(file, notes):
+    for number, line in lines(file, diagnostics):
         if line.startswith((b"```", b"#", b"//")):
-            notes.skip("lines of prose in audit ledgers")
+            diagnostics.skip("lines of prose in audit ledgers")
         else:
             yield number, line
 
 
-def _rows(file: LogFile, form: Form | None, notes: Notes) -> Iterator[Row]:
+def _rows(file: LogFile, form: Form | None, diagnostics: Diagnostics) -> Iterator[Row]:
     if form == "json":
         violation = "violation" in file.name.replace("\\", "/").rpartition("/")[2].lower()
-        found = jsonl.parse_records(file.name, _without_markup(file, notes), notes)
+        found = jsonl.parse_records(file.name, _without_markup(file, diagnostics), diagnostics)
         return (Row(line, fields, violation) for line, fields in found)
     if form in ("front matter", "yaml"):
-        return _front_matter(file, notes, fenced=form == "front matter")
-    return rows(text_lines(file, notes), file.name, notes)
+        return _front_matter(file, diagnostics, fenced=form == "front matter")
+    return rows(text_lines(file, diagnostics), file.name, diagnostics)
 
 
 def _describe(faults: list[Fault]) -> str:
@@ -78,22 +78,22 @@ def _kind(row: Row) -> str | None:
     return kind
 
 
-def records(file: LogFile, notes: Notes) -> Iterator[Record]:
+def records(file: LogFile, diagnostics: Diagnostics) -> Iterator[Record]:
     """Yield each record that names its task, with as many of its fields as are valid."""
     try:
         form = form_of(Head(file))
     except READ_ERRORS as error:
-        notes.bad(file.name, 0, f"cannot be read: {describe(error)}")
+        diagnostics.bad(file.name, 0, f"cannot be read: {describe(error)}")
         return
-    for row in _rows(file, form, notes):
+    for row in _rows(file, form, diagnostics):
         kind = _kind(row)
         if kind is None:
-            notes.skip("audit records of no known kind")
+            diagnostics.skip("audit records of no known kind")
             continue
-        values, faults = schema(kind).parse(row.fields, notes)
+        values, faults = schema(kind).parse(row.fields, diagnostics)
         usable = "task_id" in values
         if faults:
             fate = "the rest of the record is used" if usable else "the record is left out"
-            notes.bad(file.name, row.line, f"{_describe(faults)} ({fate})")
+            diagnostics.bad(file.name, row.line, f"{_describe(faults)} ({fate})")
         if usable:
             yield Record(kind, values.get(_TIME_FIELD[kind]), values)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import fold
 from otel_bridge.inputs.jsonl import parse_records
 from otel_bridge.inputs.markdown import Line, cells, is_rule, plain
-from otel_bridge.inputs.notes import Notes
 from otel_bridge.sources.swarm.schema import KINDS
 
 _KNOWN = frozenset(
@@ -63,7 +63,7 @@ def _value(text: str) -> Any:
     if text.startswith("{") and text.endswith("}"):
         from otel_bridge.inputs.safe_yaml import load
 
-        faults = Notes()
+        faults = Diagnostics()
         inner = load([text], "", 0, faults)
         return inner if isinstance(inner, dict) and not faults.unreadable else text
     return text
@@ -92,8 +92,8 @@ def _pairs(text: str) -> dict[str, Any]:
         word, _, rest = fields[last].partition(" ")
         fields[last] = word.rstrip(",;")
         remarks.append(rest)
-    if notes := " ".join(filter(None, (remark.strip(_PUNCTUATION) for remark in remarks))):
-        fields.setdefault("notes", notes)
+    if diagnostics := " ".join(filter(None, (remark.strip(_PUNCTUATION) for remark in remarks))):
+        fields.setdefault("notes", diagnostics)
     return fields
 
 
@@ -142,7 +142,7 @@ def _unbroken(lines: Iterable[Line]) -> Iterator[Line]:
     yield from held
 
 
-def rows(lines: Iterable[Line], name: str, notes: Notes) -> Iterator[Row]:
+def rows(lines: Iterable[Line], name: str, diagnostics: Diagnostics) -> Iterator[Row]:
     """Yield the records among headings and prose. A table's header may change at any line."""
     violation = in_violation_file = "violation" in PurePath(name).name.lower()
     delimiter, header = "", list[str]()
@@ -166,13 +166,15 @@ def rows(lines: Iterable[Line], name: str, notes: Notes) -> Iterator[Row]:
             violation = in_violation_file or "violation" in text.lower()
         elif in_table:
             if any(row[len(header) :]):
-                notes.bad(name, number, f"{len(row)} cells under a header of {len(header)}")
+                diagnostics.bad(name, number, f"{len(row)} cells under a header of {len(header)}")
             elif row[0].lower() in ("total", "totals", "sum"):
-                notes.skip("rows of totals in audit ledgers")
+                diagnostics.skip("rows of totals in audit ledgers")
             elif any(row) and not is_rule(row):
                 yield Row(number, _table_row(header, row), violation)
         elif item.startswith("{"):
-            for _, record in parse_records(name, iter([(number, f"{item}\n".encode())]), notes):
+            for _, record in parse_records(
+                name, iter([(number, f"{item}\n".encode())]), diagnostics
+            ):
                 yield Row(number, record, violation)
         elif len(fields) == 1:
             listed = listed or Row(number, {}, violation)
@@ -181,8 +183,10 @@ def rows(lines: Iterable[Line], name: str, notes: Notes) -> Iterator[Row]:
             yield Row(number, fields, violation)
         elif text.strip(_PUNCTUATION):
             if bullet or text.count("|") > 1 or "\t" in text.strip():
-                notes.bad(name, number, "no field names: add a header row, or write task_id=...")
+                diagnostics.bad(
+                    name, number, "no field names: add a header row, or write task_id=..."
+                )
             else:
-                notes.skip("lines of prose in audit ledgers")
+                diagnostics.skip("lines of prose in audit ledgers")
     if listed:
         yield listed

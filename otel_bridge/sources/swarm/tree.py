@@ -1,6 +1,6 @@
 """One episode as a task: root, stages, dispatches and events."""
 
-from otel_bridge.inputs.notes import Notes
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import UNDATED, Event, Node, Task
 from otel_bridge.sources.swarm.attempts import UNPLACED, Attempt, attempts, length
 from otel_bridge.sources.swarm.attributes import attributes_of, folder_name
@@ -118,7 +118,7 @@ def _finish(root: Node) -> None:
                 event.attributes["otel_bridge.time.estimated"] = True
 
 
-def build(episode: Episode, notes: Notes) -> Task:
+def build(episode: Episode, diagnostics: Diagnostics) -> Task:
     records = episode.records
     metric = _metric(records)
     root, workflow = _root(episode, metric)
@@ -134,7 +134,7 @@ def build(episode: Episode, notes: Notes) -> Task:
     for attempt in found:
         parent = made_by[attempt].node if attempt in made_by else stage_of.get(attempt, root)
         parent.children.append(attempt.node)
-    events = without_copies([record for record in records if record.kind in NAMES], notes)
+    events = without_copies([record for record in records if record.kind in NAMES], diagnostics)
     place_events(root, all_stages, index, events)
 
     times = [time for record in records for time in times_of(record)]

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from pydantic_core import CoreSchema, SchemaValidator, ValidationError
 from pydantic_core import core_schema as core
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import fold, to_boolean, to_number
-from otel_bridge.inputs.notes import Notes
 from otel_bridge.inputs.times import parse_time
 from otel_bridge.sources.swarm.schema import EXTRA, KINDS, ORCHESTRATION_DECISIONS, Field, Values
 
@@ -187,12 +187,12 @@ class Schema:
         self._gather(filled, "", spelled, extra)
         return {name: value for name, (_, value) in spelled.items()}, extra
 
-    def parse(self, raw: Mapping[Any, Any], notes: Notes) -> tuple[Values, list[Fault]]:
+    def parse(self, raw: Mapping[Any, Any], diagnostics: Diagnostics) -> tuple[Values, list[Fault]]:
         """Return all that is valid, and the faults. An invalid value is kept as an extra."""
         given, extra = self._known_and_extra(raw)
         faults = []
         try:
-            values: Values = self._whole.validate_python(given, context=notes)
+            values: Values = self._whole.validate_python(given, context=diagnostics)
         except ValidationError as failure:
             for error in failure.errors(include_url=False):
                 name = str(error["loc"][0])
@@ -202,11 +202,11 @@ class Schema:
                 else:
                     cause = MISSING
                 faults.append(Fault(name, cause))
-            values = self._partial.validate_python(given, context=notes)
+            values = self._partial.validate_python(given, context=diagnostics)
         for field in self._nested:
             items = values.get(field.name, ())
             for index, item in enumerate(items):
-                items[index], inner = schema(field.choices[0]).parse(item, notes)
+                items[index], inner = schema(field.choices[0]).parse(item, diagnostics)
                 faults += [Fault(f"{field.name}[{index}].{name}", cause) for name, cause in inner]
         if self._kind == "decision" and values.get("decision_type") in ORCHESTRATION_DECISIONS:
             faults += [

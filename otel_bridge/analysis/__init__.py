@@ -1,0 +1,1 @@
+"""Functions of a task, such as its cost. Knows no vendor and no storage."""

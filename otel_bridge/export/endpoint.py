@@ -1,0 +1,66 @@
+"""Where one signal goes, and with what credentials."""
+
+import re
+from base64 import b64decode
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Literal, TypeAlias
+from urllib.parse import unquote, urlsplit
+
+from otel_bridge.otlp.batch import Encoding, Signal
+
+Protocol: TypeAlias = Literal["http/protobuf", "grpc", "http/json"]
+
+# These choose whose data it becomes, so they are part of the destination. A token is not:
+# renewing one must not send everything again.
+_TENANT_HEADERS = ("x-scope-orgid", "x-project-name", "x-honeycomb-dataset")
+_MAX_MESSAGE_CHARS = 400
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    signal: Signal
+    # Has a scheme and, for HTTP, the whole path. Safe to print.
+    url: str
+    protocol: Protocol = "http/protobuf"
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    query: str = field(default="", repr=False)
+    timeout: float = 10.0
+    gzip: bool = False
+    certificate: str | None = None
+    client_certificate: str | None = None
+    client_key: str | None = None
+
+    @property
+    def encoding(self) -> Encoding:
+        return "json" if self.protocol == "http/json" else "protobuf"
+
+    @property
+    def name(self) -> str:
+        """Names the destination's ledger and fallback folder, so the recipe is stored data."""
+        parts = urlsplit(self.url)
+        port = parts.port or (443 if parts.scheme == "https" else 80)
+        tenants = [self.headers.get(header, "") for header in _TENANT_HEADERS]
+        identity = "\n".join((self.signal, f"{parts.hostname}:{port}{parts.path}", *tenants))
+        host = re.sub(r"[^\w.-]", "_", parts.hostname or "")[:60]
+        return f"{host}-{port}-{self.signal}-{sha256(identity.encode()).hexdigest()[:12]}"
+
+    def scrub(self, words: str) -> str:
+        """A server's words, fit to print. Some servers repeat the credential that they refuse."""
+        values = [*self.headers.values(), *(p.partition("=")[2] for p in self.query.split("&"))]
+        secrets = {part for value in values for part in (value, *value.split()[1:])}
+        secrets |= {unquote(secret) for secret in secrets}
+        if (login := self.headers.get("authorization", "")).startswith("Basic "):
+            with suppress(ValueError):
+                secrets.add(b64decode(login[6:]).decode().partition(":")[2])
+        for secret in sorted(secrets, key=len, reverse=True):
+            if len(secret) >= 4:
+                words = words.replace(secret, "[REDACTED]")
+        shown = " ".join(words[: _MAX_MESSAGE_CHARS * 2].split())[:_MAX_MESSAGE_CHARS]
+        return "".join(letter if letter.isprintable() else "?" for letter in shown)
+
+
+def is_loopback(host: str) -> bool:
+    return host in ("localhost", "::1") or re.fullmatch(r"127(\.\d+){3}", host) is not None

@@ -1,0 +1,1 @@
+"""Tasks as OTLP spans, metrics and log records."""

@@ -1,0 +1,236 @@
+"""A task's amounts as gauge points that carry the work's own date.
+
+A counter would need a running total, which split, repeated and out-of-order replays from several
+machines cannot share. A point that holds one task's amount needs none: `sum_over_time` adds the
+points up exactly, and a point that is sent again lands on itself.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, Final, NamedTuple
+
+from otel_bridge.analysis.fanout import dispatched_by, most_at_once
+from otel_bridge.model import SECOND, Node, Task
+
+
+class Metric(NamedTuple):
+    """One gauge. Its points have `labels` besides the common ones."""
+
+    name: str
+    unit: str
+    brief: str
+    labels: tuple[str, ...] = ()
+
+
+COMMON_LABELS: Final = ("source", "project", "agent", "slot")
+
+# Units in braces, and names that end in their unit, get no further suffix from Prometheus.
+TOKENS = Metric("agentic.tokens", "{token}", "Tokens", ("model", "outcome", "type"))
+COST = Metric("agentic.cost.usd", "{USD}", "Estimated cost", ("model", "outcome"))
+MODEL_CALLS = Metric("agentic.model_calls", "{call}", "Model calls", ("model", "outcome", "priced"))
+TOOL_CALLS = Metric("agentic.tool_calls", "{call}", "Tool calls", ("tool", "outcome"))
+TASKS = Metric("agentic.tasks", "{task}", "Tasks", ("type", "outcome"))
+STAGES = Metric("agentic.stages", "{stage}", "Stages", ("stage", "outcome"))
+DISPATCHES = Metric("agentic.dispatches", "{attempt}", "Dispatch attempts", ("level", "outcome"))
+CHECKS = Metric("agentic.checks", "{check}", "Checks and gates", ("outcome",))
+RETRIES = Metric("agentic.retries", "{retry}", "Retries", ("kind",))
+ERRORS = Metric("agentic.errors", "{error}", "Failed spans", ("role", "error_type"))
+DURATION = Metric("agentic.duration.seconds", "s", "Time taken", ("role", "outcome"))
+BUCKETS = Metric("agentic.duration.bucket", "{run}", "Runs no longer than le", ("role", "le"))
+FANOUTS = Metric("agentic.fanouts", "{caller}", "Callers by their most agents at once", ("width",))
+FALLBACKS = Metric("agentic.fallbacks", "{fallback}", "Work given to a stand-in agent")
+BLOCKERS = Metric("agentic.serial_blockers", "{attempt}", "Dispatches held serial", ("reason",))
+DELEGATIONS = Metric("agentic.delegations", "{turn}", "Coordinator turns", ("floor",))
+VIOLATIONS = Metric("agentic.violations", "{violation}", "Delegation floor violations")
+
+METRICS: Final = (
+    *(TOKENS, COST, MODEL_CALLS, TOOL_CALLS, TASKS, STAGES, DISPATCHES, CHECKS, RETRIES, ERRORS),
+    *(DURATION, BUCKETS, FANOUTS, FALLBACKS, BLOCKERS, DELEGATIONS, VIOLATIONS),
+)
+
+_UNKNOWN = "unknown"
+_BOUNDS = (1, 5, 15, 30, 60, 120, 300, 600, 1800, 3600, 14400)
+_WIDTHS = ((1, "1"), (2, "2"), (5, "3-5"), (9, "6-9"))
+_LEVELS = ("L1", "L2", "L3", "L4")
+_MAX_LABEL_CHARS = 80
+# An instance's number, a to-do item's number, or a generated id: each would be a new series.
+_SERIAL_PART = re.compile(r"#\d+$|(?<=^todo)-\d+$|[-_]?\b[0-9a-f]{8}(?:-?[0-9a-f]{4}){2}[0-9a-f-]*")
+# A blocker is free text, so it is sorted into a fixed set. The span keeps the words.
+_BLOCKER_CLASSES = (
+    ("conflict", re.compile(r"conflict|overlap|same.file|shared|\block", re.I)),
+    ("approval", re.compile(r"approv|review|\bgate|sign.?off|human|\buser", re.I)),
+    ("capacity", re.compile(r"(\b|_)cap(acity)?(\b|_)|limit|quota|budget", re.I)),
+    ("dependency", re.compile(r"depend|\bneeds?\b|require|wait|after|order|sequen", re.I)),
+)
+
+# A metric, how much to add, and the values of its own labels.
+_Amount = tuple[Metric, float, tuple[str, ...]]
+
+
+class _Owner(NamedTuple):
+    """The task or dispatch that a node's work is put down to."""
+
+    project: str
+    agent: str
+    outcome: str
+
+
+def measure(task: Task, nodes: Sequence[Node], time: int, slot: str) -> list[dict[str, Any]]:
+    """OTLP JSON gauges, with every point at `time`, that total exactly `nodes` of a prepared task.
+
+    An undated task gives none: Prometheus would refuse its date, and the whole request with it.
+    """
+    if task.undated:
+        return []
+    wanted = set(nodes)
+    # A fallback may be logged both as an audit row and as a decision, and counts once.
+    fallback_rows = any(e.name == "agentic.fallback" for n in task.root.walk() for e in n.events)
+    totals: defaultdict[Metric, defaultdict[tuple[str, ...], float]]
+    totals = defaultdict(lambda: defaultdict(int))
+    for node, owner in _owned(task.root):
+        if node in wanted:
+            common = (task.source, owner.project, owner.agent, slot)
+            for metric, amount, labels in (
+                *_of_node(node, owner),
+                *_of_events(node, fallback_rows),
+            ):
+                totals[metric][common + labels] += amount
+    return [_gauge(metric, totals[metric], time) for metric in METRICS if metric in totals]
+
+
+def _gauge(metric: Metric, totals: dict[tuple[str, ...], float], time: int) -> dict[str, Any]:
+    names = COMMON_LABELS + metric.labels
+    points = [
+        {
+            "attributes": [
+                {"key": name, "value": {"stringValue": label}}
+                for name, label in zip(names, labels, strict=True)
+            ],
+            "timeUnixNano": str(time),
+            # A damaged log can hold a count that OTLP's integers cannot.
+            **(
+                {"asInt": str(total)}
+                if isinstance(total, int) and abs(total) < 2**63
+                else {"asDouble": float(total)}
+            ),
+        }
+        for labels, total in sorted(totals.items())
+    ]
+    return {
+        "name": metric.name,
+        "unit": metric.unit,
+        "description": metric.brief,
+        "gauge": {"dataPoints": points},
+    }
+
+
+def _label(value: object) -> str:
+    # Never empty, as Prometheus takes an empty label for an absent one.
+    return _SERIAL_PART.sub("", str(value or ""))[:_MAX_LABEL_CHARS] or _UNKNOWN
+
+
+def _owned(root: Node) -> Iterator[tuple[Node, _Owner]]:
+    stack = [(root, _Owner(_UNKNOWN, _label(root.name), root.outcome))]
+    while stack:
+        node, owner = stack.pop()
+        if project := node.attributes.get("agentic.project"):
+            owner = owner._replace(project=_label(project))
+        if node.role in ("task", "dispatch"):
+            owner = _Owner(owner.project, _label(node.name), node.outcome)
+        elif agent := node.attributes.get("agentic.stage.agent"):
+            owner = owner._replace(agent=_label(agent))
+        yield node, owner
+        stack.extend((child, owner) for child in reversed(node.children))
+
+
+def _of_node(node: Node, owner: _Owner) -> Iterator[_Amount]:
+    role, outcome = node.role, node.outcome
+    if role == "session":
+        return
+    yield DURATION, node.duration / SECOND, (role, outcome)
+    if outcome == "failed":
+        yield ERRORS, 1, (role, _label(node.error_type))
+    if role == "model_call":
+        yield from _of_model_call(node, owner)
+    elif role == "tool_call":
+        yield TOOL_CALLS, 1, (_label(node.name), outcome)
+    elif role == "check":
+        yield CHECKS, 1, (outcome,)
+    elif role == "stage":
+        yield from _of_stage(node)
+    elif role == "dispatch":
+        yield from _of_dispatch(node)
+        yield from _of_run(node)
+    else:
+        yield TASKS, 1, (_label(node.attributes.get("agentic.task.type")), outcome)
+        yield from _of_run(node)
+
+
+def _of_model_call(node: Node, owner: _Owner) -> Iterator[_Amount]:
+    model = _label(node.name)
+    yield MODEL_CALLS, 1, (model, node.outcome, "false" if node.cost is None else "true")
+    # Spending has the outcome of the run that it was for, which shows what failures cost.
+    if node.cost is not None:
+        yield COST, node.cost, (model, owner.outcome)
+    if usage := node.usage:
+        for kind, count in (
+            ("input", usage.uncached),
+            ("cache_read", usage.cache_read),
+            ("cache_write", usage.cache_write),
+            ("output", usage.output),
+        ):
+            if count:
+                yield TOKENS, count, (model, owner.outcome, kind)
+
+
+def _of_stage(node: Node) -> Iterator[_Amount]:
+    yield STAGES, 1, (_label(node.name), node.outcome)
+    retries = node.attributes.get("agentic.stage.retry_count")
+    # Where the attempts are logged, they are the same retries over again.
+    if isinstance(retries, int) and retries > 0 and not dispatched_by(node):
+        yield RETRIES, retries, ("stage",)
+
+
+def _of_dispatch(node: Node) -> Iterator[_Amount]:
+    attributes = node.attributes
+    level = str(attributes.get("agentic.dispatch.level"))
+    yield DISPATCHES, 1, (level if level in _LEVELS else _UNKNOWN, node.outcome)
+    attempt = attributes.get("agentic.dispatch.attempt")
+    if isinstance(attempt, int) and attempt > 1:
+        yield RETRIES, 1, ("dispatch",)
+    if attributes.get("agentic.dispatch.parallelism") == "serial":
+        text = str(attributes.get("agentic.dispatch.serial_blocker", ""))
+        matches = (name for name, pattern in _BLOCKER_CLASSES if pattern.search(text))
+        yield BLOCKERS, 1, (next(matches, "other" if text else _UNKNOWN),)
+
+
+def _of_run(node: Node) -> Iterator[_Amount]:
+    """What a task and a dispatch have in common."""
+    # A run whose end is not logged has no duration to rank.
+    if not node.incomplete:
+        # Empty buckets are sent too, or a quantile would be spread over the gap.
+        for bound in _BOUNDS:
+            yield BUCKETS, int(node.duration <= bound * SECOND), (node.role, str(bound))
+        yield BUCKETS, 1, (node.role, "+Inf")
+    if dispatches := dispatched_by(node):
+        peak = most_at_once(dispatches)
+        yield FANOUTS, 1, (next((name for top, name in _WIDTHS if peak <= top), "10+"),)
+
+
+def _of_events(node: Node, fallback_rows: bool) -> Iterator[_Amount]:
+    for event in node.events:
+        name, attributes = event.name, event.attributes
+        if name == "agentic.api_retry":
+            yield RETRIES, 1, ("api",)
+        elif name == "agentic.violation":
+            yield VIOLATIONS, 1, ()
+        elif name == "agentic.delegation":
+            met = attributes.get("agentic.delegation.floor_met")
+            yield DELEGATIONS, 1, (_UNKNOWN if met is None else "met" if met else "missed",)
+        elif name == "agentic.fallback" or (
+            name == "agentic.decision"
+            and attributes.get("agentic.decision.type") == "fallback"
+            and not fallback_rows
+        ):
+            yield FALLBACKS, 1, ()

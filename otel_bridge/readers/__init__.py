@@ -1,0 +1,1 @@
+"""What a reader is written against. Knows no vendor."""

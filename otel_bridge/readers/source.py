@@ -1,0 +1,47 @@
+"""The shape that every source has."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.inputs.files import LogFile
+from otel_bridge.inputs.head import Head
+from otel_bridge.model import Task
+
+
+class Label(NamedTuple):
+    """What a source can tell about a file from its opening."""
+
+    # Files of one source that share a key are read together, and again when one of them changes.
+    keys: tuple[str, ...]
+    # Groups are read oldest first, so that an original comes before a later copy of part of it.
+    start: int = 0
+
+
+@dataclass(slots=True)
+class Context:
+    """What a source is given beside its files."""
+
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
+    # Prompts and tool text are wanted. Translation removes them otherwise, so this only saves work.
+    full_content: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """One log format, and the reader for it."""
+
+    # What --source takes, and what `otel_bridge.source` says.
+    name: str
+    # Given the home folder, the working folder and the environment, the files and folders to look
+    # in when no path is named. They need not exist.
+    usual_places: Callable[[Path, Path, Mapping[str, str]], list[Path]]
+    # Claims a file by its content.
+    recognise: Callable[[Head], Label | None]
+    # Yields the tasks of one log, oldest first, and notes all that is left out.
+    read: Callable[[Sequence[LogFile], Context], Iterator[Task]]
+    # The source whose tasks these logs say more about, and what adds that to one such task.
+    annotates: str | None = None
+    annotator: Callable[[Sequence[LogFile], Context], Callable[[Task], None]] | None = None

@@ -1,1 +1,0 @@
-"""From the model to spans, metrics and logs."""
