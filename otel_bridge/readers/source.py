@@ -27,6 +27,19 @@ class Context:
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
     # Prompts and tool text are wanted. Translation removes them otherwise, so this only saves work.
     full_content: bool = False
+    # The rest is for a reader that can go on from where it stopped; any other ignores it.
+    # What it saved as `checkpoint` last time. It is given only if each file that it read then is
+    # still there, uncompressed, and has at most grown. The reader then yields just the tasks that
+    # may have changed, while `diagnostics` still tell of the whole log.
+    resume: bytes | None = None
+    # What it needs in order to go on. This is stored, so it holds no path and no text of the log.
+    checkpoint: bytes | None = None
+    # When going on, the trace ids of tasks that it yielded before and that are no longer tasks.
+    withdrawn: list[bytes] = field(default_factory=list)
+
+
+class StaleCheckpointError(Exception):
+    """Raised by a reader that cannot go on from its checkpoint. The log is then read whole."""
 
 
 @dataclass(frozen=True, kw_only=True)
