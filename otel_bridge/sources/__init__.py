@@ -32,6 +32,11 @@ def source(name: str) -> Source:
     return cast("Source", import_module(_module(name)).SOURCE)
 
 
+def failures() -> list[str]:
+    """A sentence for each plug-in that did not load."""
+    return []
+
+
 def signature() -> str:
     """Changes whenever a file might be recognised or read differently."""
     return f"{__version__} {names()}"
