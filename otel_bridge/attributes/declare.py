@@ -6,6 +6,8 @@ from otel_bridge.model import Content
 
 Type: TypeAlias = Literal["string", "int", "double", "boolean", "string[]", "any"]
 
+LEVELS: tuple[Content, ...] = ("none", "audit", "full")
+
 
 class Attribute(NamedTuple):
     """One attribute. A name ending in ".*" stands for every name under that prefix."""
@@ -22,3 +24,5 @@ class EventName(NamedTuple):
 
     name: str
     brief: str
+    # The lowest --content at which it leaves. Its attributes have their own levels besides.
+    content: Content = "none"

@@ -1,14 +1,23 @@
 """The shape that every source has."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
+from otel_bridge.attributes.declare import Attribute, EventName
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.head import Head
 from otel_bridge.model import Task
+
+# "weak": other programs' files could look like this too. "likely": it has this format's shape.
+# "certain": it names the program that wrote it, which tells a fork from the program that it copies.
+Confidence: TypeAlias = Literal["weak", "likely", "certain"]
+# "audit" stands for a record of each delegation, fallback and violation.
+Recorded: TypeAlias = Literal[
+    "tools", "subagents", "mcp_servers", "skills", "commands", "api_retries", "audit", "flags"
+]
 
 
 class Label(NamedTuple):
@@ -18,6 +27,8 @@ class Label(NamedTuple):
     keys: tuple[str, ...]
     # Groups are read oldest first, so that an original comes before a later copy of part of it.
     start: int = 0
+    # Of several sources that claim a file, the surest reads it.
+    confidence: Confidence = "likely"
 
 
 @dataclass(slots=True)
@@ -55,6 +66,16 @@ class Source:
     recognise: Callable[[Head], Label | None]
     # Yields the tasks of one log, oldest first, and notes all that is left out.
     read: Callable[[Sequence[LogFile], Context], Iterator[Task]]
+    # Change it when the same log would give other tasks, and logs seen before are read again.
+    version: str = ""
+    # What the log would show if it had happened. Where there is none of it, reports then say 0,
+    # and otherwise "not recorded".
+    records: Collection[Recorded] = ()
+    # A task's root is a run of an agent, and not a document or a stretch of a log.
+    agent: bool = True
+    # Its own attributes and events. Those that nobody declares leave only at --content full.
+    attributes: Sequence[Attribute] = ()
+    events: Sequence[EventName] = ()
     # The source whose tasks these logs say more about, and what adds that to one such task.
     annotates: str | None = None
     annotator: Callable[[Sequence[LogFile], Context], Callable[[Task], None]] | None = None

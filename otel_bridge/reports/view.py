@@ -11,11 +11,8 @@ from otel_bridge.analysis.fanout import dispatched_by
 from otel_bridge.model import Event, Node, Task
 from otel_bridge.reports.amounts import Spend, milliseconds, plus, stamp, text, total_of, whole
 from otel_bridge.reports.document import Row
+from otel_bridge.sources import installed
 
-# In these logs, no tool call on record means that none was made.
-_LOG_TOOLS = ("claude-code", "codex", "cursor")
-# Their root is named after a skill or a log, not an agent.
-_NO_AGENT = ("observe", "project-init", "harness")
 _INSTANCE = re.compile(r"(?<=.)#\d+$")
 _PROMPT_CHARS = 200
 
@@ -40,7 +37,7 @@ def _logged_estimate(node: Node) -> int | None:
 
 
 def attempt(dispatch: Node) -> int | None:
-    """Which try a dispatch was, where the log counts them. A factory numbers only its retries."""
+    """Which try a dispatch was, where the log counts them. Some number only their retries."""
     number = whole(dispatch.attributes, "agentic.dispatch.attempt")
     return 1 if number is None and "agentic.factory.phase" in dispatch.attributes else number
 
@@ -75,7 +72,11 @@ class View:
         self.task_id = text(self.attributes, "agentic.task.id")
         self.type = text(self.attributes, "agentic.task.type")
         self.project = text(self.attributes, "agentic.project")
-        self.audited = task.source == "swarm"
+        # The history outlives plug-ins. Without its source, only what a task shows is known.
+        source = installed(task.source)
+        self.records = source.records if source else ()
+        self._root_is_agent = not task.workflow and (source is None or source.agent)
+        self.audited = "audit" in self.records
         self.nodes: defaultdict[str, list[Node]] = defaultdict(list)
         self.events: defaultdict[str, list[tuple[Event, Node]]] = defaultdict(list)
         self.owner: dict[Node, Run] = {}
@@ -83,7 +84,7 @@ class View:
         self.spend = Spend()
         self._index()
         self.token_estimate = self._share_estimates()
-        self.logs_tools = task.source in _LOG_TOOLS or bool(self.nodes["tool_call"])
+        self.logs_tools = "tools" in self.records or bool(self.nodes["tool_call"])
         self.judged = any(node.outcome != "unknown" for node in self.owner)
         self.retries = self._count_retries()
         # A fallback may be logged both as an audit row and as a decision, and counts once.
@@ -105,7 +106,7 @@ class View:
             for event in node.events:
                 self.events[event.name].append((event, node))
             stack += [(child, run) for child in reversed(node.children)]
-        if top.calls or not (self.task.workflow or self.task.source in _NO_AGENT):
+        if top.calls or self._root_is_agent:
             self.runs.insert(0, top)
         for events in self.events.values():
             events.sort(key=lambda pair: pair[0].time)
@@ -143,7 +144,7 @@ class View:
         if counted is None:
             counted = whole(self.attributes, "agentic.task.total_retries")
         api = self.events["agentic.api_retry"]
-        if not api and self.task.source != "claude-code":
+        if not api and "api_retries" not in self.records:
             return counted
         by_run = Counter(self.owner[node].node for _, node in api)
         for run in self.runs:

@@ -1,14 +1,20 @@
-"""The sources that are installed, each a module with a `SOURCE`."""
+"""The sources that are installed: our own, each a module with a `SOURCE`, and the plug-ins."""
 
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import cast
+from pathlib import Path
+from typing import cast, get_args
 
 from otel_bridge._version import __version__
 from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.errors import internal_error
+from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.head import Head
-from otel_bridge.readers.source import Label, Source
+from otel_bridge.readers.plugins import FAULTS, Plugins, fault
+from otel_bridge.readers.source import Confidence, Label, Source
 
 # Files are offered to the sources in this order. Where two sources hold the same call or hook
 # firing, the earlier one keeps it.
@@ -16,6 +22,15 @@ _BUILT_IN = (
     *("claude-code", "codex", "cursor", "gemini", "qwen", "copilot", "pi", "opencode"),
     *("factory", "swarm", "observe", "harness", "project-init"),
 )
+_AGENT = ("tools", "subagents", "mcp_servers")
+_RECORDS = {
+    "claude-code": (*_AGENT, "skills", "commands", "api_retries"),
+    "codex": _AGENT,
+    "cursor": _AGENT,
+    "swarm": ("audit",),
+}
+# A log of no program at all, with the keys that most logs have.
+STRANGER = Path(__file__).with_name("stranger.jsonl")
 
 
 def _module(name: str) -> str:
@@ -23,28 +38,94 @@ def _module(name: str) -> str:
 
 
 @cache
-def names() -> tuple[str, ...]:
+def _built_in() -> tuple[str, ...]:
     return tuple(name for name in _BUILT_IN if find_spec(_module(name)))
 
 
+@cache
+def _plugins() -> Plugins:
+    return Plugins(map(source, _built_in()))
+
+
+def names() -> tuple[str, ...]:
+    return (*_built_in(), *_plugins().sources)
+
+
+@cache
 def source(name: str) -> Source:
     """Import a source on first use, so that a run pays only for the formats it meets."""
-    return cast("Source", import_module(_module(name)).SOURCE)
+    if name not in _BUILT_IN:
+        return _plugins().sources[name]
+    found = cast("Source", import_module(_module(name)).SOURCE)
+    return found if found.records else replace(found, records=_RECORDS.get(name, ()))  # type: ignore[arg-type]
+
+
+def installed(name: str) -> Source | None:
+    return source(name) if name in names() else None
 
 
 def failures() -> list[str]:
-    """A sentence for each plug-in that did not load."""
-    return []
+    """A sentence for each plug-in that did not load, or that works only in part."""
+    return list(_plugins().failures)
 
 
 def signature() -> str:
     """Changes whenever a file might be recognised or read differently."""
-    return f"{__version__} {names()}"
+    versions = [(name, source(name).version) for name in names()]
+    return f"{__version__} {versions} {_plugins().packages}"
+
+
+def _label(name: str, head: Head) -> Label | None:
+    label = source(name).recognise(head)
+    if label and not (
+        isinstance(label, Label)
+        and isinstance(label.keys, tuple | list)
+        and isinstance(label.start, int)
+        and label.confidence in get_args(Confidence)
+    ):
+        raise TypeError
+    return label
+
+
+@cache
+def _claims_anything(name: str) -> bool:
+    with suppress(*FAULTS):
+        return bool(_label(name, Head(LogFile(str(STRANGER), str(STRANGER)))))
+    return False
+
+
+def _sureness(name: str, label: Label) -> int:
+    """A source that claims any log comes last, however sure it says that it is."""
+    return -1 if _claims_anything(name) else get_args(Confidence).index(label.confidence)
 
 
 def recognise(head: Head, diagnostics: Diagnostics) -> tuple[str, Label] | None:
-    """The first source that claims a file, and its label for it."""
+    """The source that is surest of a file, and its label for it. Of equals, the first."""
+    claims: list[tuple[str, Label]] = []
+    settled = False
     for name in names():
-        if label := source(name).recognise(head):
-            return name, label
-    return None
+        ours = name in _BUILT_IN
+        # Tests show that our own sources leave each other's files alone.
+        if ours and settled:
+            continue
+        try:
+            label = _label(name, head)
+        except FAULTS as error:
+            if ours:
+                cause = f"{internal_error(cast('Exception', error))}; {name} did not read this file"
+                diagnostics.bad(head.file.name, 0, cause)
+            else:
+                diagnostics.remark(
+                    f"The plug-in {name} failed in recognise ({fault(error)}), "
+                    "so some of its logs may be missing."
+                )
+            continue
+        if label:
+            claims.append((name, label))
+            settled |= label.confidence != "weak"
+    if len(claims) < 2:
+        return claims[0] if claims else None
+    best, second, *_ = sorted(claims, key=lambda claim: -_sureness(*claim))
+    if _sureness(*best) == _sureness(*second):
+        diagnostics.remark(f"Some files look like logs of {second[0]} too; {best[0]} read them.")
+    return best

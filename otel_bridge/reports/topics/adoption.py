@@ -21,12 +21,6 @@ _TABLES = {
     "mcp_servers": ("MCP servers", "Server", (*_FAILURES, *_TIMES)),
     "commands": ("Slash commands", "Command", _FAILURES),
 }
-# Where a source would have logged a use, none on record means that there was none.
-_LOGGED_BY = {
-    "claude-code": tuple(_TABLES),
-    "codex": ("tools", "subagents", "mcp_servers"),
-    "cursor": ("tools", "subagents", "mcp_servers"),
-}
 
 
 def skill_uses(view: View) -> Iterator[tuple[str, Node]]:
@@ -78,7 +72,8 @@ class Adoption:
         self.lines_added: int | None = None
 
     def add(self, view: View) -> None:
-        self._logged.update(_LOGGED_BY.get(view.task.source, ()))
+        # Where a source would have logged a use, none on record means that there was none.
+        self._logged.update(view.records)
         seen = set()
         for key, name, node in _uses(view):
             used = self._used[key][name]

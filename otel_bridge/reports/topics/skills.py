@@ -72,7 +72,7 @@ class Skills:
         self._skills: defaultdict[str, _Runs] = defaultdict(_Runs)
         self._flags: list[Row] = []
         self._drift: Counter[tuple[str, str]] = Counter()
-        self._observed = self._inferred = False
+        self._logs_flags = self._inferred = False
 
     def uses(self, view: View) -> list[tuple[str, Node]]:
         """The logged uses, and those that an agent's file implies where its run lists none."""
@@ -86,7 +86,7 @@ class Skills:
         return [*skill_uses(view), *implied]
 
     def add(self, view: View) -> None:
-        self._observed |= view.task.source == "observe"
+        self._logs_flags |= "flags" in view.records or bool(view.events["agentic.flag"])
         uses = self.uses(view)
         for node in dict.fromkeys(node for _, node in uses):
             self.all.add(node)
@@ -127,7 +127,7 @@ class Skills:
             "skills": len(health) or None,
             **self.all.row(),
             "runs": self.all.outcomes.total() or None,
-            "flags": len(self._flags) if self._observed else None,
+            "flags": len(self._flags) if self._logs_flags else None,
             "as_of": today and today.isoformat(),
         }
         headline = (Column("skills", "Skills"), _RUNS, _FAILURE_RATE, _FIRST, _ALARM)
@@ -151,7 +151,7 @@ class Skills:
                 "flags",
                 "Flags",
                 (*flags, Column("text", "Text", "prose", optional=True)),
-                newest_first(self._flags) if self._observed else None,
+                newest_first(self._flags) if self._logs_flags else None,
             ),
             Table(
                 "drift",

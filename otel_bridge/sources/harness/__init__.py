@@ -71,9 +71,11 @@ def _is_log(head: Head) -> bool:
 
 
 def recognise(head: Head) -> Label | None:
-    if _is_document(head) or _is_log(head):
-        return Label((str(Path(head.file.path).parent),))
-    return None
+    folder = (str(Path(head.file.path).parent),)
+    if _is_document(head):
+        return Label(folder)
+    # Many programs write lines with a time, a level and a message.
+    return Label(folder, confidence="weak") if _is_log(head) else None
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
@@ -108,4 +110,6 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     yield from sprints.tasks(list(contracts.values()), list(rubrics.values()), runs)
 
 
-SOURCE = Source(name="harness", usual_places=usual_places, recognise=recognise, read=read)
+SOURCE = Source(
+    name="harness", usual_places=usual_places, recognise=recognise, read=read, agent=False
+)

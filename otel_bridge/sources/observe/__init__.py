@@ -118,4 +118,11 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     yield from sorted(tasks, key=lambda task: (task.root.start, task.root.key))
 
 
-SOURCE = Source(name="observe", usual_places=usual_places, recognise=recognise, read=read)
+SOURCE = Source(
+    name=NAME,
+    usual_places=usual_places,
+    recognise=recognise,
+    read=read,
+    records=("flags",),
+    agent=False,
+)

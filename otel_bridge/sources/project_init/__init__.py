@@ -88,6 +88,7 @@ SOURCE = Source(
     usual_places=usual_places,
     recognise=recognise,
     read=read,
+    agent=False,
     annotates="claude-code",
     annotator=annotator,
 )
