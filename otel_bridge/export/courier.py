@@ -10,7 +10,7 @@ from otel_bridge.export.transport import Reply, Transport, Verdict, connect
 from otel_bridge.otlp.batch import Batch
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 8.0
-_GOES_ON = (Verdict.ACCEPTED, Verdict.REFUSED, Verdict.TOO_LARGE)
+_GOES_ON = (Verdict.ACCEPTED, Verdict.REFUSED, Verdict.FAILED, Verdict.TOO_LARGE)
 
 
 class Courier:

@@ -235,7 +235,7 @@ class EndpointOutlet(Outlet):
             if reply.rejected or words:
                 what = f"rejected some {units}" if reply.rejected else "warned"
                 delivery.say(f"{url} {what}: {words or 'no reason given'}.")
-        elif reply.verdict in (Verdict.REFUSED, Verdict.TOO_LARGE):
+        elif reply.verdict in (Verdict.REFUSED, Verdict.FAILED, Verdict.TOO_LARGE):
             delivery.failed = True
             delivery.say(f"{url} refused {units}: {words}.")
             if not self.sets_aside or self._store(batch, aside=True):

@@ -12,6 +12,8 @@ class Verdict(Enum):
     TOO_LARGE = auto()
     # These data will never be taken; other data may be.
     REFUSED = auto()
+    # The server has trouble of its own, and may take these data another time.
+    FAILED = auto()
     # No data will be taken until a person changes something.
     DENIED = auto()
     NOT_FOUND = auto()

@@ -150,7 +150,7 @@ class _Sender:
         """Whether every span is safe, and whether a spare copy of the batch can go."""
         url, taken, stored = self._endpoint.url, True, True
         for part, reply in self._courier.carry(batch):
-            if reply.verdict in (Verdict.REFUSED, Verdict.TOO_LARGE):
+            if reply.verdict in (Verdict.REFUSED, Verdict.FAILED, Verdict.TOO_LARGE):
                 _log.warning("%s refused spans, which are set aside: %s", url, reply.words)
                 stored &= self._store(part, aside=True) is not None
                 taken = False
