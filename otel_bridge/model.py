@@ -112,7 +112,8 @@ class Task(Struct, eq=False):
     source: str
     # The program that did the work: the resource's service.name.
     service: str
-    # The time of the task's newest record, which --settle is measured from.
+    # The time of the task's newest record, which --settle is measured from. A log with no clock
+    # gives 0, and the time at which its file last changed is taken.
     last_seen: int
     # The log itself says that the task is over.
     finished: bool = False
@@ -123,6 +124,10 @@ class Task(Struct, eq=False):
     # The working folder, as logged. Only its last part leaves below --content full.
     folder: str | None = None
     session: str | None = None
+    # Tasks with the same `run` tell of the same work, from logs that share no ids. A stand-in is
+    # the poorer account, such as a stream beside a transcript, and gives way to the other.
+    run: str | None = None
+    stand_in: bool = False
     # Set by translate.prepare.
     trace_id: bytes = b""
 
