@@ -166,6 +166,29 @@ def test_outcome_from_end_event(kind, fields, outcome):
     assert [tool.outcome for tool in nodes(tasks, "tool_call")] == [outcome]
 
 
+def test_exit_code_beats_status():
+    """A command that exits non-zero has failed, though its end event calls it completed."""
+    log = Rollout().prompt().call("exec_command", "a")
+    log.event("exec_command_end", call_id="a", status="completed").output("a", "Exit code: 2")
+
+    (tool,) = nodes(read(codex, log.answer().write())[0], "tool_call")
+
+    assert (tool.outcome, tool.attributes["process.exit.code"]) == ("failed", 2)
+
+
+@pytest.mark.parametrize(
+    ("output", "lines"),
+    [("Success", 2), ("apply_patch verification failed", None), ("patch rejected by user", None)],
+)
+def test_lines_added(output, lines):
+    """Only a patch that was applied has added lines."""
+    log = Rollout().prompt().tool("apply_patch", "a", output, {"input": "@@\n+one\n+two"})
+
+    (tool,) = nodes(read(codex, log.answer().write())[0], "tool_call")
+
+    assert tool.attributes.get("agentic.tool.lines_added") == lines
+
+
 def test_namespaced_mcp_tool():
     """A tool in an MCP namespace gets the same name as in older logs."""
     log = Rollout().prompt().call("find", "a", namespace="mcp__docs__").output("a", "")

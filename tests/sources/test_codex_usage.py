@@ -1,6 +1,7 @@
 """Codex tokens are counted once, through repeats, forks, subagents and archives."""
 
 import json
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -73,6 +74,72 @@ def test_two_processes_on_one_thread():
     log.count(200).total = shared
 
     assert inputs(log.count(900, 0, 500).end()) == [100, 200, 900]
+
+
+def test_counts_in_any_order():
+    """However counts are shuffled or said again later, each response counts once."""
+    log = Rollout().prompt().count(100).count(200).count(400).count(800)
+    opening, counts = log.records[:-4], log.records[-4:]
+
+    for order in permutations(counts):
+        log.records = [*opening, *order, *order[:2]]
+        assert inputs(log) == [100, 200, 400, 800]
+
+
+def test_stale_total():
+    """A total from within what was counted already adds nothing."""
+    log = Rollout().prompt().count(1000).count(200)
+    newest, log.total = log.total, (1100, 0, 90)
+    log.count(80).total = newest
+
+    assert inputs(log.count(300).end()) == [200, 300, 1000]
+
+
+@pytest.mark.parametrize("other", [(50, 0, 5), (5000, 0, 500), (9_000_000, 0, 70_000)])
+@pytest.mark.parametrize("turns", [1, 3])
+def test_interleaved_totals(other, turns):
+    """The gap between two running totals is not usage, wherever the second one stands."""
+    log = Rollout().prompt()
+    for step in range(6):
+        log.count(1000 - step)
+        log.total, other = other, log.total
+        if turns > 1 and step % 2:
+            log.end().prompt()
+
+    assert sum(inputs(log.end())) == 5985
+
+
+def test_service_tier():
+    """A tier holds from the next turn on, until settings come that name none or the default."""
+    log = Rollout()
+    for tier in ("priority", None, "flex", "default"):
+        log.prompt().count().event(
+            "thread_settings_applied", thread_settings={"service_tier": tier}
+        )
+        log.answer()
+    tasks, _ = read(codex, log.prompt().answer().write())
+
+    tiers = [{call.usage.tier for call in nodes([task], "model_call")} for task in tasks]
+    assert tiers == [{""}, {"priority"}, {""}, {"flex"}, {""}]
+
+
+def test_web_searches():
+    """A search is charged to the response that ran it, and opening a page is no search."""
+    log = Rollout().prompt()
+    for action in ("search", "open_page", "search"):
+        log.item("web_search_call", status="completed", action={"type": action})
+    tasks, _ = read(codex, log.count().answer().write())
+
+    assert [call.usage.web_searches for call in nodes(tasks, "model_call")] == [2, 0]
+
+
+def test_imported_thread_that_goes_on():
+    """Only the turns that Codex ran are tasks, in the thread and in a fork of it."""
+    log = Rollout().event("task_started", turn_id="external-import-turn-1")
+    log.event("user_message", message="Old").event("agent_message", message="Older")
+    log.event("task_complete", turn_id="external-import-turn-1").prompt().answer()
+
+    assert len(read(codex, log.write())[0]) == len(read(codex, log.fork().write())[0]) == 1
 
 
 def test_usage_records():

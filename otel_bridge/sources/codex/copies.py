@@ -106,7 +106,9 @@ def _versions(
     parent_id = header.parent or next(iter(thread.ancestors), None)
     parent = histories.get(parent_id or "")
     for turn in thread.turns:
-        if parent_id is None or not _is_copy(turn, thread, parent):
+        if (turn.id or "").startswith("external-import-turn-"):
+            diagnostics.skip("turns that Codex imported from another agent")
+        elif parent_id is None or not _is_copy(turn, thread, parent):
             if parent_id:
                 dropped = _drop_copied_calls(turn, thread, parent)
                 diagnostics.skip("Codex token counts copied from a parent thread", dropped)

@@ -53,6 +53,7 @@ def call(thread: Thread, payload: Payload) -> None:
     if kind in _HOSTED:
         tool.open, tool.node.estimated = False, True
         tools.report(tool, payload)
+        turn.searches += pick_word(payload.action, "type") == "search"
     elif tool.node.name in tools.SCRIPTS:
         turn.script = tool
 

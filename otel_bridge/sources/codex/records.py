@@ -58,6 +58,7 @@ class Payload(Struct):
     model: str | None = None
     effort: str | None = None
     collaboration_mode: Any = None
+    thread_settings: Any = None
     # Turns and messages.
     turn_id: str | None = None
     started_at: Any = None
@@ -74,6 +75,7 @@ class Payload(Struct):
     started_at_ms: Any = None
     # Usage.
     info: Info | None = None
+    rate_limits: Any = None
     usage: Tokens | None = None
     response_id: str | None = None
     # Tools.

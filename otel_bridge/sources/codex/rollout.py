@@ -23,6 +23,7 @@ _HANDLERS: dict[str, Callable[[Thread, Payload], None]] = {
     "turncontext": Thread.settings,
     "compacted": Thread.compacted,
     "tokenusagerecord": Thread.usage_record,
+    "event/threadsettingsapplied": Thread.tier,
     "event/tokencount": Thread.count,
     "event/taskstarted": Thread.started,
     "event/turnstarted": Thread.started,

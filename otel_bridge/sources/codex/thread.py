@@ -48,7 +48,9 @@ class Thread:
         self._prompt = ""
         self._typed: str | None = None
         self._responses: set[str] = set()
-        self._counted_at = 0
+        self._tier = ""
+        # When the last count was logged, and how many lines had been unreadable by then.
+        self._counted = 0, 0
         # Newer versions log a response's usage twice, in two kinds of record.
         self._unmatched: Counter[tuple[str, Tokens]] = Counter()
 
@@ -61,7 +63,7 @@ class Thread:
         if self.turns:
             self.turns[-1].passed = True
         turn = Turn(len(self.turns), self.time, self.time, self.record.ordinal)
-        turn.folder, turn.timeless = self._folder, self.record.bare
+        turn.folder, turn.timeless, turn.tier = self._folder, self.record.bare, self._tier
         self.turns.append(turn)
         self._unmatched.clear()
         return turn
@@ -107,6 +109,13 @@ class Thread:
         elif turn:
             # Old versions write their settings before every request.
             turn.heard(self.time, request=True)
+
+    def tier(self, payload: Payload) -> None:
+        tier = pick_word(payload.thread_settings, "service_tier")
+        self._tier = tier if tier not in ("default", "auto") and _CLASS.fullmatch(tier) else ""
+        # A turn keeps the settings that it began with.
+        if (turn := self.current) and not turn.worked:
+            turn.tier = self._tier
 
     def _end(self, payload: Payload) -> Turn | None:
         turn = self.current
@@ -233,9 +242,12 @@ class Thread:
         info = payload.info
         # After copied history, a jump in the total may be the parent's work that was not copied.
         own_from = self.copied_until if self.header.parent or self.ancestors else 0
-        tokens = self.meter.rise(info, self._counted_at > own_from) if info else None
+        lost = self._counted[0] > own_from and self._counted[1] < self.diagnostics.unreadable
+        first = not (self.current and self.current.calls)
+        limit = pick_word(payload.rate_limits, "limit_id")
+        tokens = self.meter.rise(info, limit, first, lost) if info else None
         if tokens:
-            self._counted_at = self.time
+            self._counted = self.time, self.diagnostics.unreadable
         if not info or not tokens or self._is_twin("count", info.last_token_usage or tokens):
             self.diagnostics.skip(_NO_NEWS)
             return

@@ -136,7 +136,7 @@ def finish(tool: Tool, output: Any, time: int, full: bool) -> float:
     code = _exit_code(text, preamble, wrapped) if runs else None
     if code is None and _DECLINED.match(preamble):
         tool.judge("cancelled")
-    elif tool.judged:
+    elif tool.judged and not (code and node.outcome == "success"):
         pass
     elif code is not None:
         tool.exited(code)

@@ -38,6 +38,9 @@ class Turn:
     prompted: bool = False
     worked: bool = False
     planning: bool = False
+    tier: str = ""
+    # Web searches that the next count pays for.
+    searches: int = 0
     # The log says that it ended.
     ended: bool = False
     # A later turn has begun.
@@ -104,6 +107,7 @@ class Turn:
         start, end = self._response or (self._last_input or self.start, time)
         node = Node("model_call", self.new_key(f"call:{key}"), model, min(start, end), end)
         node.usage, node.estimated = as_usage(tokens), True
+        node.usage.tier, node.usage.web_searches, self.searches = self.tier, self.searches, 0
         self._response, self._last_input = None, max(self._last_input, end)
         self.worked, self.error_type = True, None
         self.touch(time)
@@ -135,6 +139,8 @@ class Turn:
                 call_node.incomplete = call_node.estimated = True
                 call_node.end = max(call_node.end, self.end)
                 tool.judge("cancelled" if node.outcome == "cancelled" else "unknown")
+            if call_node.outcome in ("failed", "cancelled"):
+                call_node.attributes.pop("agentic.tool.lines_added", None)
             if tool.todo and call_node.outcome == "success":
                 stages.todo(*tool.todo, call_node.key, call_node.end)
         stages.apply(node)

@@ -1,14 +1,14 @@
-"""The tokens of each response, from running totals that repeat, restart and skip."""
+"""The tokens of each response, from running totals that repeat, restart, interleave and lag."""
 
 from msgspec.structs import astuple
 
 from otel_bridge.model import Usage
 from otel_bridge.sources.codex.records import Info, Tokens
 
-_NOTHING = Tokens(0, 0)
+NOTHING = Tokens(0, 0)
 
 
-def _minus(total: Tokens, part: Tokens) -> Tokens | None:
+def minus(total: Tokens, part: Tokens) -> Tokens | None:
     rest = [whole - some for whole, some in zip(astuple(total), astuple(part), strict=True)]
     return Tokens(*rest) if min(rest) >= 0 else None
 
@@ -26,36 +26,55 @@ def as_usage(tokens: Tokens) -> Usage:
 
 
 class Meter:
-    """Follows the running total of one rollout."""
+    """Follows the running totals of one rollout, which may hold several.
+
+    A count states its own response and the total after it, and so also the total before it.
+    That links it to the count that it follows, in whatever order the two were written.
+    """
 
     def __init__(self) -> None:
-        self.totals: set[Tokens] = set()
+        self.totals = {NOTHING}
         self._previous: Tokens | None = None
         self._previous_last: Tokens | None = None
+        # For the newest total of each chain of counts: its rate limit, and where its input began.
+        self._chains: dict[Tokens, tuple[str | None, int]] = {}
+        # Totals that were taken for stale, each with the total before it.
+        self._stale: dict[Tokens | None, Tokens | None] = {}
 
-    def rise(self, info: Info, trust_gap: bool) -> Tokens | None:
+    def rise(self, info: Info, limit: str | None, first: bool, lost: bool) -> Tokens | None:
         """What a count adds, or None if it adds nothing.
 
-        A total that rose by more than the last response means that a count was lost, or that
-        the total was inherited. With `trust_gap` it is the former, and the whole rise is given.
+        Only the `first` count of a turn can restart the total. If a line was `lost` since the
+        count before, a jump in the total is that line's tokens.
         """
-        total, last = info.total_token_usage, info.last_token_usage
+        total, last, previous = info.total_token_usage, info.last_token_usage, self._previous
         if total is None:
             repeated, self._previous_last = last == self._previous_last, last
-            if repeated or last in (None, _NOTHING):
+            if repeated or last in (None, NOTHING):
                 return None
             self._previous = None  # The next rise will hold this response too.
             return last
-        previous = self._previous
         # A total that equals its last response has restarted, and may well look like an old one.
-        if total == previous or (total in self.totals and total != last):
+        if total == previous or (total in self.totals and not (first and total == last)):
             return None
-        self._previous = total
-        self.totals.add(total)
-        rise = _minus(total, previous) if previous else None
+        rise = minus(total, previous) if previous else None
+        last = last or rise or (total if first or not previous else None)
         if last is None:
-            last = rise or total
-        elif trust_gap and total != last and rise and rise.input_tokens > last.input_tokens:
-            # Two processes on one thread each carry on from a total that was seen before.
-            last = last if _minus(total, last) in self.totals else rise
+            return None
+        before = minus(total, last)
+        self.totals.add(total)
+        if stale := self._stale.pop(before, None):
+            last = minus(total, stale) or last  # It goes on, so it was another running total.
+        elif before not in self.totals:
+            if any(
+                limit == its_limit and began < total.input_tokens < newest.input_tokens
+                for newest, (its_limit, began) in self._chains.items()
+            ):
+                self._stale[total] = before
+                return None
+            if lost and rise and rise.input_tokens > last.input_tokens:
+                last = rise
+        chain = self._chains.pop(before, None) if before else None
+        self._chains[total] = chain or (limit, total.input_tokens - last.input_tokens)
+        self._previous = total
         return last if last.input_tokens or last.output_tokens else None
