@@ -7,6 +7,9 @@ import typer
 
 from otel_bridge.cli import options as o
 from otel_bridge.cli.terminal import explained, progress_bar, warn
+from otel_bridge.settings.table import SETTINGS
+
+_REPLAY = [name for name, setting in SETTINGS.items() if setting.option]
 
 
 def _waiting(quiet: bool) -> Callable[[], None]:
@@ -43,30 +46,10 @@ def _watch(paths: list[str], flags: Mapping[str, Any]) -> int:
 
 
 def _command(run: Callable[[list[str], Mapping[str, Any]], int]) -> Callable[..., None]:
+    @o.takes(*_REPLAY)
     def command(
         context: typer.Context,
         paths: o.Paths = None,
-        endpoint: o.Endpoint = None,
-        protocol: o.Protocol = None,
-        headers: o.Headers = None,
-        out: o.Out = None,
-        zero_egress: o.ZeroEgress = None,
-        fallback_dir: o.FallbackDir = None,
-        retry_for: o.RetryFor = None,
-        since: o.Since = None,
-        until: o.Until = None,
-        source: o.Source = None,
-        content: o.Content = None,
-        trace_per: o.TracePer = None,
-        signals: o.Signals = None,
-        dry_run: o.DryRun = False,
-        resend: o.Resend = False,
-        strict: o.Strict = None,
-        settle: o.Settle = None,
-        state_dir: o.StateDir = None,
-        jobs: o.Jobs = None,
-        ui_url: o.UiUrl = None,
-        config: o.Config = None,
         as_json: o.Json = False,
         quiet: o.Quiet = False,
     ) -> None:
@@ -95,6 +78,10 @@ Example:
 """
 
 
+@o.takes(
+    "endpoint protocol headers zero_egress fallback_dir fallback_limit retry_for resend strict",
+    "state_dir config",
+)
 def send(
     context: typer.Context,
     paths: Annotated[
@@ -105,16 +92,6 @@ def send(
             show_default=False,
         ),
     ] = None,
-    endpoint: o.Endpoint = None,
-    protocol: o.Protocol = None,
-    headers: o.Headers = None,
-    zero_egress: Annotated[bool | None, typer.Option("--zero-egress", hidden=True)] = None,
-    fallback_dir: o.FallbackDir = None,
-    retry_for: o.RetryFor = None,
-    resend: o.Resend = False,
-    strict: o.Strict = None,
-    state_dir: o.StateDir = None,
-    config: o.Config = None,
     as_json: o.Json = False,
     quiet: o.Quiet = False,
 ) -> None:

@@ -40,6 +40,14 @@ def replay(
     state_dir: StrPath | None = None,
     jobs: int | None = None,
     config: StrPath | None = None,
+    fallback_limit: int | str | None = None,
+    timezone: str | None = None,
+    join: bool | None = None,
+    parent: str | None = None,
+    user: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    history: bool | None = None,
+    include_imported: bool = False,
 ) -> Summary:
     """Do what `otel-bridge replay` does, print nothing, and return the summary.
 

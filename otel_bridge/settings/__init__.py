@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, tzinfo
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,11 +11,16 @@ from otel_bridge.errors import SettingsError
 from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.model import Content
 from otel_bridge.otlp.batch import SIGNALS, Signal
-from otel_bridge.settings import otlp, values
-from otel_bridge.settings.layers import Layers
+from otel_bridge.settings import otlp, places, resource, values
+from otel_bridge.settings.layers import Layer, Layers
 from otel_bridge.sources import names
 
 DEFAULT_OUT = "otel-out"
+# The fields of Settings that are one setting each, as parsed.
+_PLAIN = (
+    *("fallback_limit", "retry_for", "settle", "jobs", "strict", "dry_run", "resend", "ui_url"),
+    *("history", "include_imported", "join", "parent"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,34 +57,59 @@ class Settings:
     # Each effective setting as it may be shown, and where it came from.
     origins: Mapping[str, tuple[str, str]] = field(repr=False)
     remarks: tuple[str, ...] = ()
+    history: bool = True
+    include_imported: bool = False
+    # In bytes.
+    fallback_limit: int = 2 * 2**30
+    # Both are in `resource` too.
+    user: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    join: bool = False
+    # The trace id and span id of the caller's span.
+    parent: tuple[bytes, bytes] | None = None
+    timezone: tzinfo = UTC
+    attribute_length_limit: int | None = None
+    # Tables of the config file, whose insides are checked where they are used.
+    prices: Mapping[str, Any] = field(default_factory=dict)
+    budget: Mapping[str, Any] = field(default_factory=dict)
+    config_path: Path | None = None
 
     def ledger_path(self, endpoint: Endpoint) -> Path:
         return self.state_dir / f"ledger-{endpoint.name}.sqlite"
 
 
-def _state_dir() -> Path:
-    import platformdirs
-
-    return platformdirs.user_state_path("otel-bridge", appauthor=False)
-
-
-def _cores() -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    # Past this many workers, the one process that delivers is the limit.
-    return min(usable or 1, 8)
-
-
-def _selection(layers: Layers) -> Selection:
+def _selection(layers: Layers, zone: tzinfo) -> Selection:
     selection = Selection(
-        layers.get("source", values.some_of(names()), names()),
-        layers.get("since", values.moment, None),
-        layers.get("until", values.end_moment, None),
-        layers.get("content", values.one_of("none", "audit", "full"), "audit"),
-        layers.get("trace_per", values.one_of("task", "session"), "task"),
+        layers.get("source", default=names()),
+        layers.get("since", zone),
+        layers.get("until", zone),
+        layers.get("content"),
+        layers.get("trace_per"),
     )
     if selection.since and selection.until and selection.since >= selection.until:
         raise SettingsError("--since is not before --until")
     return selection
+
+
+def _layers(flags: Mapping[str, Any]) -> Layers:
+    if named := flags.get("config") or os.environ.get("OTEL_BRIDGE_CONFIG"):
+        return Layers(flags, os.environ, values.expanded(named))
+    local = Path(places.CONFIG_NAME)
+    return Layers(flags, os.environ, local if local.exists() else places.user_config())
+
+
+def _destinations(
+    layers: Layers, signals: tuple[Signal, ...], files_too: bool
+) -> tuple[dict[Signal, Endpoint], Path | None]:
+    out = layers.get("out") if files_too else None
+    named = max(layers.find("endpoint", signal).layer for signal in SIGNALS)
+    # Naming a folder alone means files only, whatever endpoint a weaker setting gives.
+    files_only = out and Layer.DEFAULT < named < layers.find("out").layer
+    endpoints = {} if layers.get("zero_egress") or files_only else otlp.endpoints(layers, signals)
+    if not endpoints and not out:
+        out = Path(DEFAULT_OUT)
+        layers.origins["out"] = DEFAULT_OUT, "default"
+    return endpoints, out
 
 
 def resolve(flags: Mapping[str, Any], *, files_too: bool = True) -> Settings:
@@ -86,36 +117,27 @@ def resolve(flags: Mapping[str, Any], *, files_too: bool = True) -> Settings:
 
     Callers that only ever send turn `files_too` off, so that `out` does not hide the endpoint.
     """
-    layers = Layers(flags, os.environ)
-    zero_egress = layers.get("zero_egress", values.switch, False)
-    signals: tuple[Signal, ...] = layers.get("signals", values.some_of(SIGNALS), ("traces",))
-    out = layers.get("out", values.folder, None) if files_too else None
-    endpoints = {} if zero_egress else otlp.endpoints(layers)
-    if out and layers.rank("endpoint") < layers.rank("out"):
-        # Naming a folder alone means files only, whatever endpoint a weaker setting gives.
-        endpoints = {}
-    if not endpoints and not out:
-        out = Path(DEFAULT_OUT)
-        layers.origins["out"] = DEFAULT_OUT, "default"
-    state_dir = layers.get("state_dir", values.folder, None) or _state_dir()
-    layers.origins["state_dir"] = str(state_dir), layers.origins["state_dir"][1]
+    layers = _layers(flags)
+    signals, zone = layers.get("signals"), layers.get("timezone")
+    endpoints, out = _destinations(layers, signals, files_too)
+    state_dir = layers.get("state_dir", default=places.state_dir())
+    labels = resource.labels(layers)
+    attributes = resource.attributes(layers, layers.get("user"), labels)
     return Settings(
-        selection=_selection(layers),
+        **{name: layers.get(name) for name in _PLAIN},
+        **{name: layers.file.get(name, {}) for name in ("slo", "prices", "budget")},
+        selection=_selection(layers, zone),
         signals=signals,
         endpoints=endpoints,
         out=out,
-        zero_egress=zero_egress,
+        zero_egress=layers.get("zero_egress"),
         state_dir=state_dir,
-        fallback_dir=layers.get("fallback_dir", values.folder, state_dir / "fallback"),
-        retry_for=layers.get("retry_for", values.seconds, 20.0),
-        settle=layers.get("settle", values.seconds, 900.0),
-        jobs=layers.get("jobs", values.count, _cores()),
-        strict=layers.get("strict", values.switch, False),
-        dry_run=bool(flags.get("dry_run")),
-        resend=bool(flags.get("resend")),
-        ui_url=layers.get("ui_url", values.web_address, None),
-        resource=otlp.resource(layers),
-        slo=layers.file.get("slo", {}),
+        fallback_dir=layers.get("fallback_dir", default=state_dir / "fallback"),
+        timezone=zone,
+        user=attributes.get("user.name"),
+        labels=labels,
+        resource=attributes,
+        config_path=layers.config,
         origins=layers.origins,
-        remarks=tuple(layers.remarks),
+        remarks=tuple(dict.fromkeys(layers.remarks)),
     )

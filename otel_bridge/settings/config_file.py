@@ -1,65 +1,42 @@
-"""otel-bridge.toml. Its keys are the flags' names; their values are checked as the flags' are."""
+"""Reads otel-bridge.toml. Its keys are the settings' names."""
 
 import tomllib
-from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+import msgspec
 
 from otel_bridge.errors import SettingsError
 from otel_bridge.inputs.files import READ_ERRORS, describe, open_utf8
+from otel_bridge.settings.table import SETTINGS
 from otel_bridge.settings.values import expanded
 
-_FOLDERS = ("out", "fallback_dir", "state_dir", "certificate", "client_certificate", "client_key")
+_KEYS = {name: setting for name, setting in SETTINGS.items() if setting.in_file}
 
 
-class _Config(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    endpoint: str | None = None
-    protocol: str | None = None
-    headers: dict[str, str] | list[str] | None = None
-    compression: str | None = None
-    timeout: float | str | None = None
-    certificate: str | None = None
-    client_certificate: str | None = None
-    client_key: str | None = None
-    out: str | None = None
-    zero_egress: bool | None = None
-    fallback_dir: str | None = None
-    state_dir: str | None = None
-    retry_for: float | str | None = None
-    since: str | datetime | date | None = None
-    until: str | datetime | date | None = None
-    source: str | list[str] | None = None
-    content: str | None = None
-    trace_per: str | None = None
-    signals: str | list[str] | None = None
-    strict: bool | None = None
-    settle: float | str | None = None
-    jobs: int | None = None
-    ui_url: str | None = None
-    slo: dict[str, float] | None = None
+def text_of(path: Path) -> str:
+    try:
+        with open_utf8(str(path)) as stream:
+            return stream.read().decode()
+    except READ_ERRORS as error:
+        raise SettingsError(f"{path}: {describe(error)}") from None
 
 
 def load(path: Path) -> dict[str, Any]:
+    """The file's settings, each of the right type but not yet parsed."""
     try:
-        with open_utf8(str(path)) as stream:
-            given = tomllib.loads(stream.read().decode())
-        config = _Config.model_validate({key.replace("-", "_"): v for key, v in given.items()})
-    except ValidationError as error:
-        # The value is left out of the message, as it may be a credential.
-        first = error.errors()[0]
-        known = ", ".join(_Config.model_fields)
-        cause = (
-            f"not a setting; use {known}" if first["type"] == "extra_forbidden" else first["msg"]
-        )
-        raise SettingsError(f"{path}: {first['loc'][0]}: {cause}") from None
-    except (tomllib.TOMLDecodeError, *READ_ERRORS) as error:
-        raise SettingsError(f"{path}: {describe(error)}") from None
-    settings = config.model_dump(exclude_none=True)
-    # A service's working folder is anyone's guess, so paths start from the file.
-    for name in settings.keys() & _FOLDERS:
-        settings[name] = str(path.parent / expanded(settings[name]))
-    return settings
+        given = tomllib.loads(text_of(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise SettingsError(f"{path}: {error}") from None
+    found = {}
+    for key, value in given.items():
+        setting = _KEYS.get(key.replace("-", "_"))
+        if not setting:
+            raise SettingsError(f"{path}: {key}: not a setting; use {', '.join(_KEYS)}")
+        try:
+            value = msgspec.convert(value, setting.in_file, strict=False)
+        except msgspec.ValidationError as error:
+            raise SettingsError(f"{path}: {key}: {error}") from None
+        # A service's working folder is anyone's guess, so paths start from the file.
+        found[setting.name] = str(path.parent / expanded(value)) if setting.is_path else value
+    return found

@@ -1,71 +1,79 @@
 """Looks a setting up in the flags, the environment and the config file, and notes which had it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from enum import IntEnum
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 from otel_bridge.errors import SettingsError
-from otel_bridge.settings.values import expanded
-
-T = TypeVar("T")
-CONFIG_NAME = "otel-bridge.toml"
+from otel_bridge.settings.table import SETTINGS
 
 
-def _config_path(named: object) -> Path | None:
-    if named:
-        return expanded(named)
-    if Path(CONFIG_NAME).exists():
-        return Path(CONFIG_NAME)
-    import platformdirs
+class Layer(IntEnum):
+    DEFAULT = 0
+    FILE = 1
+    ENVIRONMENT = 2
+    FLAGS = 3
 
-    path = platformdirs.user_config_path("otel-bridge", appauthor=False) / CONFIG_NAME
-    return path if path.exists() else None
+
+class Given(NamedTuple):
+    """A setting as it was written, and where."""
+
+    value: Any
+    origin: str
+    layer: Layer
 
 
 def _shown(value: object) -> str:
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | dict):
         return ",".join(map(str, value))
     return "not set" if value is None else str(value)
 
 
 class Layers:
-    def __init__(self, flags: Mapping[str, Any], env: Mapping[str, str]) -> None:
-        self.flags, self.env = flags, env
+    def __init__(
+        self, flags: Mapping[str, Any], env: Mapping[str, str], config: Path | None
+    ) -> None:
+        self.flags, self.env, self.config = flags, env, config
         self.origins: dict[str, tuple[str, str]] = {}
         self.remarks: list[str] = []
         self.file: Mapping[str, Any] = {}
-        self._ranks: dict[str, int] = {}
-        self.config = _config_path(flags.get("config") or env.get("OTEL_BRIDGE_CONFIG"))
-        if self.config:
+        if config:
             from otel_bridge.settings.config_file import load
 
-            self.file = load(self.config)
+            self.file = load(config)
 
-    def find(self, name: str, variables: Sequence[str]) -> tuple[Any, str]:
-        """A setting as it was given, or None, and where it came from."""
-        in_env = next((key for key in variables if self.env.get(key, "").strip()), None)
+    def each(self, name: str, signal: str | None = None) -> Iterator[Given]:
+        """Every place that gives a setting, strongest first."""
+        setting = SETTINGS[name]
         if self.flags.get(name) not in (None, [], ()):
-            rank, value, origin = 3, self.flags[name], f"--{name.replace('_', '-')}"
-        elif in_env:
-            rank, value, origin = 2, self.env[in_env].strip(), in_env
-        elif name in self.file:
-            rank, value, origin = 1, self.file[name], f"{name} in {self.config}"
-        else:
-            rank, value, origin = 0, None, "default"
-        self._ranks[name] = max(rank, self.rank(name))
-        return value, origin
+            yield Given(self.flags[name], setting.flag, Layer.FLAGS)
+        for variable in setting.variables(signal):
+            if value := self.env.get(variable, "").strip():
+                yield Given(value, variable, Layer.ENVIRONMENT)
+        if name in self.file:
+            yield Given(self.file[name], f"{name} in {self.config}", Layer.FILE)
 
-    def rank(self, name: str) -> int:
-        """How strong the place was that gave a setting; 0 for none."""
-        return self._ranks.get(name, 0)
+    def find(self, name: str, signal: str | None = None) -> Given:
+        default = Given(SETTINGS[name].default, "default", Layer.DEFAULT)
+        return next(self.each(name, signal), default)
 
-    def get(
-        self, name: str, read: Callable[[Any], T], default: T, variables: Sequence[str] = ()
-    ) -> T:
-        """A checked setting. Never for a secret: its value is shown."""
-        given, origin = self.find(name, variables or [f"OTEL_BRIDGE_{name.upper()}"])
-        self.origins.setdefault(name, (_shown(default if given is None else given), origin))
+    def read(self, name: str, given: Given, *more: object) -> Any:
+        """Parse a setting. `more` is for the parsers that depend on another setting."""
         try:
-            return default if given is None else read(given)
+            return None if given.value is None else SETTINGS[name].read(given.value, *more)
         except ValueError as error:
-            raise SettingsError(f"{origin}: {error}") from None
+            raise SettingsError(f"{given.origin}: {error}") from None
+
+    def note(self, name: str, given: Given) -> None:
+        """List a setting for doctor. Never for a secret: its value is shown."""
+        self.origins.setdefault(name, (_shown(given.value), given.origin))
+
+    def get(self, name: str, *more: object, default: object = None) -> Any:
+        """A parsed setting. `default` is for those whose default depends on the machine."""
+        given = self.find(name)
+        if given.value is None:
+            given = given._replace(value=default)
+        if SETTINGS[name].in_file:
+            self.note(name, given)
+        return self.read(name, given, *more)

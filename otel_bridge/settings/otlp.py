@@ -1,93 +1,27 @@
-"""Endpoints and the resource, from our own settings and the standard OTEL_* variables."""
+"""Endpoints, from our own settings and the standard OTEL_EXPORTER_OTLP_* variables."""
 
 import re
 from base64 import b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Sequence
+from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from otel_bridge.errors import SettingsError
-from otel_bridge.export.endpoint import Endpoint, Protocol, is_loopback
+from otel_bridge.export.endpoint import Endpoint, is_loopback
 from otel_bridge.otlp.batch import SIGNALS, Signal
-from otel_bridge.settings import values
-from otel_bridge.settings.layers import Layers
+from otel_bridge.settings.layers import Given, Layer, Layers
+from otel_bridge.settings.table import SETTINGS
 
-_PREFIX = "OTEL_EXPORTER_OTLP_"
 _SIGNAL_PATH = re.compile(r"/v1/(traces|metrics|logs)/?$")
-_HEADER_NAME = re.compile(r"[a-z0-9_.-]+")
 
 
-def _variables(signal: Signal, name: str) -> list[str]:
-    return [f"{_PREFIX}{signal.upper()}_{name.upper()}", f"{_PREFIX}{name.upper()}"]
-
-
-def _pairs(entries: Iterable[str], origin: str) -> dict[str, str]:
-    headers = {}
-    for number, entry in enumerate(entries, 1):
-        name, equals, value = (part.strip() for part in entry.partition("="))
-        fit = value.isascii() and value.isprintable() and _HEADER_NAME.fullmatch(name.lower())
-        if not equals or not fit:
-            # Saying which entry is enough, and quoting it would print the secret.
-            raise SettingsError(f"{origin}: entry {number} is not NAME=VALUE in printable ASCII")
-        headers[name.lower()] = value
-    return headers
-
-
-def _entries(given: Mapping[str, str] | Iterable[str] | None) -> Iterable[str]:
-    return [f"{k}={v}" for k, v in given.items()] if isinstance(given, Mapping) else given or ()
-
-
-def _headers(layers: Layers, signal: Signal) -> dict[str, str]:
-    variable = next((key for key in _variables(signal, "headers") if layers.env.get(key)), "")
-    in_env = [unquote(entry) for entry in layers.env.get(variable, "").split(",") if entry.strip()]
-    headers: dict[str, str] = {}
-    for entries, origin in (
-        (_entries(layers.file.get("headers")), f"headers in {layers.config}"),
-        (in_env, variable),
-        (_entries(layers.flags.get("headers")), "--header"),
-    ):
-        for name, value in _pairs(entries, origin).items():
-            headers[name] = value
-            layers.origins[f"header {name}"] = "[REDACTED]", origin
-    return headers
-
-
-def _split(layers: Layers, signal: Signal, address: str, origin: str, grpc: bool) -> SplitResult:
-    if grpc and "://" not in address:
-        insecure = layers.find("insecure", _variables(signal, "insecure"))[0] or ""
-        address = f"{'http' if insecure.lower() == 'true' else 'https'}://{address}"
+def _origin(address: str, bare_scheme: str) -> tuple[str, str | None, int] | None:
+    """Scheme, host and port: what decides who gets a request."""
     try:
-        parts = urlsplit(address)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        parts = urlsplit(address if "://" in address else f"{bare_scheme}://{address}")
+        return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
     except ValueError:
-        sound = False
-    if not sound or not re.fullmatch(r"[!-~]+", address):
-        raise SettingsError(f"{origin}: not an address such as http://localhost:4318")
-    return parts
-
-
-def _path(layers: Layers, signal: Signal, path: str, origin: str) -> str:
-    if origin == _variables(signal, "endpoint")[0]:
-        return path or "/"
-    if _SIGNAL_PATH.search(path):
-        if origin.startswith(_PREFIX):
-            # The specification has this variable appended to, whatever it ends in.
-            layers.remarks.append(
-                f"{origin} ends in a signal's path, which is now doubled "
-                f"(/v1/traces/v1/traces). Give the base address only."
-            )
-        else:
-            path = _SIGNAL_PATH.sub("", path)
-    return f"{path.rstrip('/')}/v1/{signal}"
-
-
-def _timeout(layers: Layers, signal: Signal) -> float:
-    variables = _variables(signal, "timeout")
-    in_env = layers.find("timeout", variables)[1] in variables
-    seconds = layers.get(
-        "timeout", lambda given: values.seconds(f"{given}ms" if in_env else given), 10.0, variables
-    )
-    # The specification takes 0 for no limit.
-    return seconds or 86_400.0
+        return None
 
 
 def _check_certificates(endpoint: Endpoint) -> None:
@@ -104,59 +38,158 @@ def _check_certificates(endpoint: Endpoint) -> None:
         ) from None
 
 
-def _endpoint(layers: Layers, signal: Signal) -> Endpoint | None:
-    protocols = values.one_of("http/protobuf", "grpc", "http/json")
-    protocol: Protocol = layers.get(
-        "protocol", protocols, "http/protobuf", _variables(signal, "protocol")
-    )
-    address, origin = layers.find("endpoint", _variables(signal, "endpoint"))
-    headers = _headers(layers, signal)
-    if address is None:
-        return None
-    parts = _split(layers, signal, address, origin, protocol == "grpc")
-    if parts.username:
-        login = unquote(f"{parts.username}:{parts.password or ''}")
-        headers.setdefault("authorization", f"Basic {b64encode(login.encode()).decode()}")
-    url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
-    if protocol != "grpc":
-        url += _path(layers, signal, parts.path, origin)
-    layers.origins[f"{signal} endpoint"] = url, origin
-    # Compressing for this same machine would only cost time.
-    usual = "none" if is_loopback(parts.hostname or "") else "gzip"
-    compression = layers.get(
-        "compression", values.one_of("gzip", "none"), usual, _variables(signal, "compression")
-    )
-    files = [
-        layers.get(name, values.file, None, _variables(signal, name))
-        for name in ("certificate", "client_certificate", "client_key")
-    ]
-    timeout = _timeout(layers, signal)
-    gzip = compression == "gzip"
-    endpoint = Endpoint(signal, url, protocol, headers, parts.query, timeout, gzip, *files)
-    if any(files):
-        _check_certificates(endpoint)
-    return endpoint
+class _SignalSettings:
+    """The settings of one signal's endpoint."""
+
+    def __init__(self, layers: Layers, signal: Signal, sent: bool) -> None:
+        self._layers, self._signal = layers, signal
+        self._remarks = layers.remarks if sent else []
+        self._address = layers.find("endpoint", signal)
+        self._protocol = self._choice("protocol", SETTINGS["protocol"].default)
+        self._bare_scheme = "http" if self._choice("insecure", None) == "true" else "https"
+
+    def _choice(self, name: str, default: object) -> Any:
+        """The specification has a variable with an unusable value ignored, with a warning."""
+        for given in self._layers.each(name, self._signal):
+            in_env = given.layer is Layer.ENVIRONMENT
+            try:
+                if name == "timeout" and in_env:
+                    value = self._milliseconds(given)
+                else:
+                    value = self._layers.read(name, given)
+            except SettingsError as error:
+                if not in_env:
+                    raise
+                self._remarks.append(f"{error}, and was ignored.")
+            else:
+                self._layers.note(name, given)
+                return value
+        if default is not None:
+            self._layers.note(name, Given(default, "default", Layer.DEFAULT))
+        return default
+
+    @staticmethod
+    def _milliseconds(given: Given) -> float:
+        if not re.fullmatch(r"\d{1,9}(\.\d+)?", given.value):
+            raise SettingsError(f"{given.origin}: {given.value!r} is not a number of milliseconds")
+        return float(given.value) / 1000
+
+    def _meant_for(self, credential: Given) -> list[Given]:
+        """The endpoints that a credential's own place names; none if it is for any."""
+        layers, signal = self._layers, self._signal
+        named = [one for one in layers.each("endpoint", signal) if one.layer is credential.layer]
+        if credential.layer is not Layer.ENVIRONMENT or named:
+            # Among the variables, the general ones serve a signal's own endpoint too.
+            return named[:1] if f"_{signal.upper()}_" in credential.origin else named
+        if f"_{signal.upper()}_" in credential.origin:
+            return []
+        others = (one for other in SIGNALS for one in layers.each("endpoint", other))
+        return [one for one in others if one.layer is Layer.ENVIRONMENT]
+
+    def _credentials(self, name: str) -> Iterator[Given]:
+        """Those places' values that may go to this endpoint, strongest first."""
+        target = _origin(self._address.value, self._bare_scheme)
+        for given in self._layers.each(name, self._signal):
+            meant = self._meant_for(given)
+            if not meant or any(_origin(one.value, self._bare_scheme) == target for one in meant):
+                yield given
+            else:
+                self._remarks.append(
+                    f"Left out {given.origin}: it belongs to the address that {meant[0].origin} "
+                    f"gives, and this run uses the one that {self._address.origin} gives."
+                )
+
+    def _headers(self) -> dict[str, str]:
+        # A signal's own variable takes the general one's place; the three layers add up.
+        strongest: dict[Layer, Given] = {}
+        for given in self._credentials("headers"):
+            strongest.setdefault(given.layer, given)
+        headers = {}
+        for given in reversed(strongest.values()):
+            if given.layer is Layer.ENVIRONMENT:
+                entries = [unquote(entry) for entry in given.value.split(",") if entry.strip()]
+                given = given._replace(value=entries)
+            for name, value in self._layers.read("headers", given).items():
+                headers[name] = value
+                self._layers.origins[f"header {name}"] = "[REDACTED]", given.origin
+        return headers
+
+    def _file(self, name: str, places: Iterator[Given]) -> str | None:
+        given = next(places, Given(None, "default", Layer.DEFAULT))
+        self._layers.note(name, given)
+        path: str | None = self._layers.read(name, given)
+        return path
+
+    def _split(self) -> SplitResult:
+        address = self._address.value
+        if self._protocol == "grpc" and "://" not in address:
+            address = f"{self._bare_scheme}://{address}"
+        try:
+            parts = urlsplit(address)
+            sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            sound = False
+        # Libraries disagree on where the host ends in an address that has a backslash.
+        if not sound or not re.fullmatch(r"[!-~]+", address) or "\\" in parts.netloc:
+            raise SettingsError(
+                f"{self._address.origin}: not an address such as http://localhost:4318"
+            )
+        return parts
+
+    def _path(self, path: str) -> str:
+        origin = self._address.origin
+        if origin == SETTINGS["endpoint"].variables(self._signal)[0]:
+            return path or "/"
+        if self._address.layer is not Layer.ENVIRONMENT:
+            path = _SIGNAL_PATH.sub("", path)
+        elif _SIGNAL_PATH.search(path):
+            # The specification has this variable appended to, whatever it ends in.
+            self._remarks.append(
+                f"{origin} ends in a signal's path, which is now doubled "
+                f"(/v1/traces/v1/traces). Give the base address only."
+            )
+        return f"{path.rstrip('/')}/v1/{self._signal}"
+
+    def endpoint(self) -> Endpoint | None:
+        layers, signal = self._layers, self._signal
+        if self._address.value is None:
+            for given in layers.each("headers"):
+                if given.layer is not Layer.ENVIRONMENT:
+                    layers.read("headers", given)
+            return None
+        parts, headers = self._split(), self._headers()
+        if parts.username:
+            login = unquote(f"{parts.username}:{parts.password or ''}")
+            headers.setdefault("authorization", f"Basic {b64encode(login.encode()).decode()}")
+        url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+        if self._protocol != "grpc":
+            url += self._path(parts.path)
+        layers.origins[f"{signal} endpoint"] = url, self._address.origin
+        # Compressing for this same machine would only cost time.
+        usual = "none" if is_loopback(parts.hostname or "") else "gzip"
+        files = (
+            self._file("certificate", layers.each("certificate", signal)),
+            self._file("client_certificate", self._credentials("client_certificate")),
+            self._file("client_key", self._credentials("client_key")),
+        )
+        # The specification takes 0 for no limit.
+        timeout = self._choice("timeout", SETTINGS["timeout"].default) or 86_400.0
+        gzip = self._choice("compression", usual) == "gzip"
+        found = Endpoint(signal, url, self._protocol, headers, parts.query, timeout, gzip, *files)
+        if any(files):
+            _check_certificates(found)
+        return found
 
 
-def endpoints(layers: Layers) -> dict[Signal, Endpoint]:
-    return {signal: found for signal in SIGNALS if (found := _endpoint(layers, signal))}
-
-
-def resource(layers: Layers) -> dict[str, str]:
-    """The user's own resource attributes."""
-    entries = layers.env.get("OTEL_RESOURCE_ATTRIBUTES", "").split(",")
-    pairs = [entry.partition("=") for entry in entries if entry.strip()]
-    attributes = {unquote(key.strip()): unquote(value.strip()) for key, _, value in pairs}
-    if not all(key.strip() and equals for key, equals, _ in pairs):
-        layers.remarks.append("OTEL_RESOURCE_ATTRIBUTES is not KEY=VALUE,... and was ignored.")
-        attributes = {}
-    if attributes:
-        layers.origins["resource"] = ",".join(attributes), "OTEL_RESOURCE_ATTRIBUTES"
-    if service := layers.env.get("OTEL_SERVICE_NAME", "").strip():
-        attributes["service.name"] = service
-        layers.origins["service.name"] = service, "OTEL_SERVICE_NAME"
-    # Bytes that are not UTF-8 reach Python as lone surrogates.
-    return {
-        key.encode(errors="replace").decode(): value.encode(errors="replace").decode()
-        for key, value in attributes.items()
-    }
+def endpoints(layers: Layers, sent: Sequence[Signal]) -> dict[Signal, Endpoint]:
+    """Each signal's endpoint. A fault in one that is not in `sent` is only remarked on."""
+    found = {}
+    for signal in sorted(SIGNALS, key=lambda signal: signal not in sent):
+        try:
+            if endpoint := _SignalSettings(layers, signal, signal in sent).endpoint():
+                found[signal] = endpoint
+        except SettingsError as error:
+            if signal in sent:
+                raise
+            layers.remarks.append(f"Ignored the settings for {signal}: {error}")
+    return {signal: found[signal] for signal in SIGNALS if signal in found}

@@ -3,18 +3,47 @@
 import os
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, timedelta, tzinfo
 from pathlib import Path
 from typing import Any, TypeVar
 
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.inputs.times import parse_time
+from otel_bridge.inputs.times import NO_ZONE, nanoseconds, parse_time, to_datetime
 from otel_bridge.model import SECOND
+from otel_bridge.sources import names
 
 Word = TypeVar("Word", bound=str)
 
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*(ms|s|m|h|d|w|)")
 _UNITS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?")
+_TRACEPARENT = re.compile(r"(?!ff)([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}(-.*)?")
+_HEADER_NAME = re.compile(r"[a-z0-9_.-]+")
+_LABEL_KEY = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,62}")
+# The labels of our own metrics, and those that Prometheus adds.
+_TAKEN_LABELS = frozenset(
+    [
+        "user",
+        "user_name",
+        "source",
+        "project",
+        "repo",
+        "agent",
+        "model",
+        "tool",
+        "outcome",
+        "type",
+        "kind",
+        "class",
+        "version",
+        "job",
+        "instance",
+        "le",
+        "quantile",
+        "service_name",
+    ]
+)
 
 
 def one_of(*choices: str) -> Callable[[object], Any]:
@@ -54,21 +83,118 @@ def count(given: object) -> int:
     return int(str(given))
 
 
-def moment(given: object) -> int:
-    """A date, a time, or an age such as 7d."""
+def size(given: object) -> int:
+    match = _SIZE.fullmatch(str(given).strip().lower())
+    if not match or not float(match[1]):
+        raise ValueError(f"{given!r} is not a size such as 500MB or 2GiB")
+    power = " kmgt".index(match[2] or " ")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
+def sources(given: str | Sequence[str]) -> tuple[str, ...]:
+    return some_of(names())(given)
+
+
+def zone(given: object) -> tzinfo:
+    name = str(given).strip()
+    if name.upper() == "UTC":
+        return UTC
+    from zoneinfo import ZoneInfo
+
+    try:
+        if name.lower() == "local":
+            from tzlocal import get_localzone
+
+            local: tzinfo = get_localzone()
+            return local
+        return ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        raise ValueError(f"{given!r} is not a time zone such as Europe/Paris") from None
+
+
+def moment(given: object, where: tzinfo = UTC, days_on: int = 0) -> int:
+    """A date, a time, or an age such as 7d. One that names no zone is in `where`."""
     match = _DURATION.fullmatch(str(given).strip().lower())
     if match and match[2]:
         return max(time.time_ns() - int(seconds(given) * SECOND), 1)
+    diagnostics = Diagnostics()
     try:
-        return parse_time(given, Diagnostics())
+        found = parse_time(given, diagnostics)
     except ValueError as error:
         raise ValueError(f"{error}, such as 2026-05-20, or give an age such as 7d") from None
+    if NO_ZONE not in diagnostics.remarks:
+        return found
+    return nanoseconds(to_datetime(found).replace(tzinfo=where) + timedelta(days_on))
 
 
-def end_moment(given: object) -> int:
+def end_moment(given: object, where: tzinfo = UTC) -> int:
     """The same, where a date alone takes in its whole day."""
-    whole_day = re.fullmatch(r"\d{4}-\d\d-\d\d", str(given).strip())
-    return moment(given) + (86_400 * SECOND if whole_day else 0)
+    return moment(given, where, bool(re.fullmatch(r"\d{4}-\d\d-\d\d", str(given).strip())))
+
+
+def traceparent(given: object) -> tuple[bytes, bytes]:
+    """The trace id and span id of a W3C traceparent."""
+    match = _TRACEPARENT.fullmatch(str(given).strip().lower())
+    # Only later versions may have more fields.
+    if not (match and int(match[2], 16) and int(match[3], 16)) or (match[1] == "00" and match[4]):
+        raise ValueError(f"{given!r} is not a traceparent: 00-<32 hex digits>-<16 hex digits>-01")
+    return bytes.fromhex(match[2]), bytes.fromhex(match[3])
+
+
+def _entries(given: Mapping[str, object] | Iterable[str]) -> Iterator[tuple[str, str | None]]:
+    if isinstance(given, Mapping):
+        given = [f"{key}={value}" for key, value in given.items()]
+    for entry in given.split(",") if isinstance(given, str) else given:
+        key, equals, value = entry.partition("=")
+        yield key.strip(), value.strip() if equals else None
+
+
+def headers(given: Mapping[str, object] | Iterable[str]) -> dict[str, str]:
+    found = {}
+    for number, (name, value) in enumerate(_entries(given), 1):
+        named = _HEADER_NAME.fullmatch(name.lower())
+        if value is None or not (named and value.isascii() and value.isprintable()):
+            # Saying which entry is enough, and quoting it would print the secret.
+            raise ValueError(f"entry {number} is not NAME=VALUE in printable ASCII")
+        found[name.lower()] = value
+    return found
+
+
+def _name(text: str) -> str:
+    if not (text and text.isprintable() and len(text) <= 256):
+        raise ValueError(f"{text[:40]!r} is not one line of 1 to 256 characters")
+    return text
+
+
+def labels(given: Mapping[str, object] | Iterable[str]) -> dict[str, str]:
+    found = {}
+    for key, value in _entries(given):
+        if not (value and _LABEL_KEY.fullmatch(key)):
+            raise ValueError(f"{key!r} is not KEY=VALUE, with a key of letters, digits, _ . and -")
+        # Prometheus reads a dot or a dash as an underscore.
+        flat = re.sub(r"[.-]", "_", key.lower())
+        if flat in _TAKEN_LABELS or flat.startswith(("gen_ai_", "agentic_", "otel_")):
+            way = "use --user" if flat in ("user", "user_name") else "choose another key"
+            raise ValueError(f"{key} is a name that otel-bridge sets itself; {way}")
+        found[key] = _name(value)
+    return found
+
+
+def user(given: object) -> str | None:
+    name = str(given).strip()
+    if name == "git":
+        import subprocess
+
+        try:
+            # From the root folder, so that every run has one name whichever checkout it is in.
+            asked = ["git", "config", "--get", "user.name"]
+            answer = subprocess.run(asked, capture_output=True, cwd=Path.home().anchor, check=True)
+        except (OSError, subprocess.CalledProcessError):
+            raise ValueError(
+                "git gave no name; set one with git config --global user.name, or give it here"
+            ) from None
+        name = answer.stdout.decode(errors="replace").strip()
+    return _name(name) if name else None
 
 
 def expanded(given: object) -> Path:
