@@ -1,62 +1,135 @@
-"""A model's rates, from the offline price list of genai-prices."""
+"""What a model call cost: list prices, changed by the user's [prices] table."""
 
-from functools import lru_cache
-from typing import Any, NamedTuple
+import json
+import re
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from hashlib import sha256
+from typing import Any
 
+import msgspec
+
+from otel_bridge.analysis import catalog
+from otel_bridge.analysis.listed import RULES, Rates, listed_rates, listing, spellings
+from otel_bridge.analysis.price_table import PriceTable, Terms
+from otel_bridge.errors import SettingsError
 from otel_bridge.inputs.times import to_datetime
+from otel_bridge.model import SECOND, Usage
+
+# Prices change by date, and for some providers by the half hour.
+_PERIOD = 1800 * SECOND
+_REMEMBERED = 4096
 
 
-class Rates(NamedTuple):
-    """Dollars per million tokens, for prompts longer than `above`."""
+class PriceList:
+    """Prices model calls. Raises SettingsError for a table that is wrong."""
 
-    above: int
-    uncached: float
-    cache_read: float
-    cache_write: float
-    cache_write_1h: float
-    output: float
+    def __init__(self, table: Mapping[str, Any] | None = None) -> None:
+        self._table = PriceTable({} if table is None else table)
+        self._known: dict[tuple[str, str | None, str, str, int], list[tuple[int, Rates]]] = {}
+        for model, terms in self._table.models.items():
+            if terms.alias or (terms.rates and "*" not in model):
+                self._check(model)
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes whenever any price might."""
+        facts = catalog.version(), RULES, self._table.factor, self._table.models
+        return sha256(msgspec.json.encode(facts)).hexdigest()[:16]
+
+    def cost(
+        self, model: str, usage: Usage, time: int, provider: str | None = None
+    ) -> float | None:
+        """Dollars at the prices of that time, or None for a model with no price."""
+        key = model, provider, usage.tier, usage.region, time // _PERIOD
+        steps = self._known.get(key)
+        if steps is None:
+            if len(self._known) >= _REMEMBERED:
+                self._known.clear()
+            steps = self._known[key] = self._rates(*key)
+        # A run's total says nothing of how long any one prompt was.
+        prompt = 0 if usage.whole_run else usage.uncached + usage.cache_read + usage.cache_write
+        for above, (uncached, read, write, write_1h, output, search) in steps:
+            if prompt > above:
+                per_million = (
+                    usage.uncached * uncached
+                    + usage.cache_read * read
+                    + (usage.cache_write - usage.cache_write_1h) * write
+                    + usage.cache_write_1h * write_1h
+                    + usage.output * output
+                    + usage.web_searches * search * 1e6
+                )
+                return round(per_million * 1e4) / 1e10
+        return None
+
+    def _entry_for(self, model: str) -> Terms | None:
+        """An exact name comes first, then a name without its date, then the longest pattern."""
+        table = self._table.models
+        if not table:
+            return None
+        names = [model.lower(), *spellings(model)]
+        names += [re.sub(r"-20\d\d-?\d\d-?\d\d$", "", name) for name in names]
+        patterns = sorted((key for key in table if "*" in key), key=len, reverse=True)
+        fitting = (key for key in patterns if any(fnmatchcase(name, key) for name in names))
+        return next((table[key] for key in (*names, *fitting) if key in table), None)
+
+    def _terms(self, model: str) -> tuple[str, dict[str, float], float]:
+        """Follow aliases to the name to look up, the user's own rates and the share paid."""
+        chain: list[Terms] = []
+        while (terms := self._entry_for(model)) and terms not in chain:
+            chain.append(terms)
+            model = terms.alias or model
+        rates = {rate: price for each in reversed(chain) for rate, price in each.rates.items()}
+        factors = (each.factor for each in chain if each.factor is not None)
+        return model, rates, next(factors, self._table.factor)
+
+    def _check(self, model: str) -> None:
+        name, own, _ = self._terms(model)
+        if not {"input", "output"} <= own.keys() and listing(name, None) is None:
+            raise SettingsError(
+                f'[prices] "{model}": {name} has no list price, so give both input and output'
+            )
+
+    def _rates(
+        self, model: str, provider: str | None, tier: str, region: str, period: int
+    ) -> list[tuple[int, Rates]]:
+        name, own, factor = self._terms(model)
+        if "cache_write" in own:
+            own.setdefault("cache_write_1h", own["cache_write"])
+        if entry := listing(name, provider):
+            when = to_datetime(period * _PERIOD)
+            # Gateways sell fast mode as a model of its own, which matches the usual one's rule.
+            if name.endswith("-fast") and "fast" not in entry["id"]:
+                tier = tier or "fast"
+            steps = listed_rates(entry, when, tier.lower(), region.lower())
+            if own:
+                # The user's rates are for a standard call. A tier or region adds its usual share.
+                usual, paid = listed_rates(entry, when)[-1][1]._asdict(), steps[-1][1]._asdict()
+                own = {k: v * paid[k] / usual[k] if usual[k] else v for k, v in own.items()}
+                steps = [(above, rates._replace(**own)) for above, rates in steps]
+        elif {"input", "output"} <= own.keys():
+            steps = [(-1, Rates._make([own["input"]] * 5 + [0])._replace(**own))]
+        else:
+            return []
+        return [(above, Rates._make(rate * factor for rate in rates)) for above, rates in steps]
+
+    @staticmethod
+    def lines_to_paste(models: Iterable[str]) -> str:
+        """Config lines that give each of these models a price, once the user fills them in."""
+        return "\n".join(
+            f"[prices.{_quoted(model)}]\n"
+            "input = 0.0  # dollars per million tokens\n"
+            "output = 0.0\n"
+            "cache_read = 0.0\n"
+            "cache_write = 0.0\n"
+            for model in sorted(set(models))
+        )
 
 
-@lru_cache(maxsize=256)
-def listing(model: str) -> Any:
-    """The library's entry for a model, or None."""
-    import genai_prices
-
-    # Gateways put their own prefix before the name.
-    for name in (model, model.rpartition("/")[2]):
-        try:
-            return genai_prices.calc_price(genai_prices.Usage(), name).model
-        except (LookupError, ValueError):
-            continue
-    return None
+def _quoted(name: str) -> str:
+    """A TOML string that is also safe to print, whatever the log called the model."""
+    text = json.dumps(name, ensure_ascii=False)
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)
 
 
-def _rate(price: Any, above: int) -> float:
-    tiers = [tier.price for tier in getattr(price, "tiers", ()) if tier.start <= above]
-    return float(tiers[-1] if tiers else getattr(price, "base", price))
-
-
-def _first(price: Any, otherwise: Any) -> Any:
-    return otherwise if price is None else price
-
-
-def listed_rates(model: str, time: int) -> tuple[Rates, ...]:
-    """The rates at a time, for the longest prompts first; none for a model with no price."""
-    entry = listing(model)
-    listed = entry and entry.get_prices(to_datetime(time))
-    if listed is None:
-        return ()
-    uncached = listed.input_mtok or 0
-    write = _first(listed.cache_write_mtok, uncached)
-    prices = (
-        uncached,
-        _first(listed.cache_read_mtok, uncached),
-        write,
-        _first(listed.cache_write_1h_mtok, write),
-        listed.output_mtok or 0,
-    )
-    starts = {-1} | {tier.start for price in prices for tier in getattr(price, "tiers", ())}
-    return tuple(
-        Rates(above, *(_rate(price, above) for price in prices))
-        for above in sorted(starts, reverse=True)
-    )
+lines_to_paste = PriceList.lines_to_paste

@@ -1,0 +1,137 @@
+"""The price list of genai-prices as plain data, cached in the user's cache folder.
+
+Importing that library builds pydantic schemas, which takes longer than most runs do. Its data
+module is only a nest of constructor calls, so it is run here with `dict` for each constructor.
+"""
+
+import builtins
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.machinery import PathFinder, SourceFileLoader
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+import msgspec
+
+# One of the library's objects, with its own field names.
+Entry: TypeAlias = dict[str, Any]
+_FORMAT = 1
+
+
+class Provider(msgspec.Struct):
+    id: str
+    # Decoded on demand, as a run needs few of the providers.
+    models: msgspec.Raw
+    model_match: Entry | None = None
+    provider_match: Entry | None = None
+    fallback_model_providers: list[str] | None = None
+
+
+def _data_file() -> Path:
+    spec = PathFinder.find_spec("genai_prices")
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError("No module named 'genai_prices'")
+    return Path(spec.origin).with_name("data.py")
+
+
+@cache
+def version() -> str:
+    """The library's version, and a checksum of its data in case that was patched."""
+    data = _data_file()
+    # importlib.metadata would take longer to import than the cache takes to read.
+    names = [path.stem for path in data.parent.parent.glob("genai_prices-*.dist-info")]
+    return f"{max(names, default='genai_prices')}-{zlib.crc32(data.read_bytes()):08x}"
+
+
+def _run_data_module() -> list[Entry]:
+    code = SourceFileLoader("genai_prices.data", str(_data_file())).get_code("genai_prices.data")
+    assert code is not None
+    classes = {name: dict for name in code.co_names if name[0].isupper()}
+    stand_in = SimpleNamespace(**classes | {"Decimal": float})
+
+    def load(name: str, *rest: Any) -> Any:
+        return stand_in if name in ("types", "decimal") else __import__(name, *rest)
+
+    names: dict[str, Any] = {"__builtins__": vars(builtins) | {"__import__": load}}
+    exec(code, names)  # An installed module, which `import` would run as well
+    return list(names["providers"])
+
+
+def _from_library() -> bytes:
+    try:
+        providers: Any = _run_data_module()
+    except (ImportError, NameError, TypeError, KeyError, AttributeError):
+        # A later version may build its data in another way.
+        from genai_prices.data import providers
+    return msgspec.json.Encoder(enc_hook=vars, decimal_format="number").encode(providers)
+
+
+def _store(path: Path, content: bytes) -> None:
+    """Several processes may do this at once: each renames a whole file of its own into place."""
+    for folder in reversed(path.parents):
+        if not folder.exists():
+            folder.mkdir(mode=0o700, exist_ok=True)
+    unfinished = path.with_suffix(f".{os.urandom(4).hex()}")
+    try:
+        unfinished.touch(mode=0o600, exist_ok=False)
+        unfinished.write_bytes(content)
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def _cached() -> bytes:
+    import platformdirs
+
+    folder = platformdirs.user_cache_path("otel-bridge", appauthor=False)
+    path = folder / f"{version()}.rates{_FORMAT}"
+    with suppress(OSError):
+        checksum, _, data = path.read_bytes().partition(b"\n")
+        if data and checksum == b"%d" % zlib.crc32(data):
+            return data
+    data = _from_library()
+    with suppress(OSError):
+        _store(path, b"%d\n%b" % (zlib.crc32(data), data))
+    return data
+
+
+@cache
+def providers() -> dict[str, Provider]:
+    return {each.id: each for each in msgspec.json.decode(_cached(), type=list[Provider])}
+
+
+@cache
+def _models(provider: str) -> list[Entry]:
+    return msgspec.json.decode(providers()[provider].models, type=list[Entry])
+
+
+def matches(clause: Entry | None, name: str) -> bool:
+    """Whether a name in lower case meets one of the library's matching rules."""
+    match clause:
+        case {"equals": text}:
+            return bool(name == text.lower())
+        case {"or_": parts}:
+            return any(matches(part, name) for part in parts)
+        case {"and_": parts}:
+            return all(matches(part, name) for part in parts)
+        case {"starts_with": text}:
+            return name.startswith(text.lower())
+        case {"ends_with": text}:
+            return name.endswith(text.lower())
+        case {"contains": text}:
+            return text.lower() in name
+        case {"regex": pattern}:
+            return re.search(pattern, name) is not None
+    return False
+
+
+def offered_by(provider: str) -> Iterator[Entry]:
+    """A provider's own models, then those that it resells at their makers' prices."""
+    if known := providers().get(provider):
+        for each in (provider, *(known.fallback_model_providers or ())):
+            yield from _models(each)
