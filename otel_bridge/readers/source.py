@@ -76,6 +76,12 @@ class Source:
     # Its own attributes and events. Those that nobody declares leave only at --content full.
     attributes: Sequence[Attribute] = ()
     events: Sequence[EventName] = ()
+    # Its reader tells by itself what became of each file, so `resume` is given whatever changed.
+    tracks_files: bool = False
+    # Names of folders that are never entered, as what its program keeps there can look like a log.
+    skipped_folders: tuple[str, ...] = ()
+    # Where its program keeps skill and agent files, relative to the working folder.
+    skill_folders: tuple[str, ...] = ()
     # The source whose tasks these logs say more about, and what adds that to one such task.
     annotates: str | None = None
     annotator: Callable[[Sequence[LogFile], Context], Callable[[Task], None]] | None = None

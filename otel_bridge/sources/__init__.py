@@ -60,6 +60,10 @@ def source(name: str) -> Source:
     return found if found.records else replace(found, records=_RECORDS.get(name, ()))  # type: ignore[arg-type]
 
 
+def is_plugin(name: str) -> bool:
+    return name not in _BUILT_IN
+
+
 def installed(name: str) -> Source | None:
     return source(name) if name in names() else None
 
