@@ -83,6 +83,11 @@ class Decoder(Generic[T]):
             name, source, diagnostics, self.decode, lambda found: self._lenient(found, diagnostics)
         )
 
+    def one(self, data: bytes, name: str, line: int, diagnostics: Diagnostics) -> T | None:
+        """The record in a whole JSON document or a database's cell, or None if it is lost."""
+        flat = iter([(line, data.replace(b"\n", b" ") + b"\n")])
+        return next((record for _, record in self.parse(name, flat, diagnostics)), None)
+
     def numbered(self, file: LogFile, diagnostics: Diagnostics) -> Iterator[tuple[int, T]]:
         """A file's records with their line numbers, which is slower than `records`."""
         return self.parse(file.name, lines(file, diagnostics), diagnostics)

@@ -7,7 +7,7 @@ import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from otel_bridge.sources.factory.database import read_only
+from otel_bridge.readers.database import read_only
 from tests.sources.factory_db import HOOKED, copy, event, insert, tool, with_events
 from tests.support.otlp import outline
 from tests.support.run import replayed

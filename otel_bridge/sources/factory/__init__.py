@@ -9,8 +9,8 @@ from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import LogFile, describe
 from otel_bridge.inputs.head import Head
 from otel_bridge.model import Task
+from otel_bridge.readers import database
 from otel_bridge.readers.source import Context, Label, Source
-from otel_bridge.sources.factory import database
 from otel_bridge.sources.factory.agents import agent_runs
 from otel_bridge.sources.factory.events import Events
 from otel_bridge.sources.factory.joining import Annotator

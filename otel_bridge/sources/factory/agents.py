@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from otel_bridge.inputs.fields import Fields
 from otel_bridge.inputs.jsonl import repair
 from otel_bridge.model import MILLISECOND, UNDATED, Attributes, Node
+from otel_bridge.readers.database import rows
 from otel_bridge.readers.judgements import given, label
 from otel_bridge.readers.source import Context
-from otel_bridge.sources.factory.database import rows
 from otel_bridge.sources.factory.transcripts import Transcript, Transcripts
 
 _INPUT_COLUMNS = ("input_tokens", "cache_read_tokens", "cache_creation_tokens")

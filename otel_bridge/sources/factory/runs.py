@@ -10,9 +10,9 @@ from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import Fields
 from otel_bridge.inputs.jsonl import repair
 from otel_bridge.model import MILLISECOND, UNDATED, Link, Node, Outcome, Task
+from otel_bridge.readers.database import rows
 from otel_bridge.readers.judgements import given, judge, label
 from otel_bridge.sources.factory.agents import AgentRun, estimates, json_cell, timed
-from otel_bridge.sources.factory.database import rows
 
 NAME = "factory"
 SERVICE = "claude-code"

@@ -1,5 +1,6 @@
 """Opens a SQLite file that belongs to another program, leaving it and its folder as they were."""
 
+import re
 import shutil
 import sqlite3
 import tempfile
@@ -24,7 +25,9 @@ _CLOCK_TICK = 0.02
 
 
 def _query(path: Path, options: str, load: Callable[[sqlite3.Connection], T]) -> T:
-    with closing(sqlite3.connect(f"{path.as_uri()}?{options}", uri=True)) as connection:
+    # SQLite refuses a host in the address, and takes a Windows share as //server/share.
+    address = re.sub("^file://(?!/)", "file:////", path.as_uri())
+    with closing(sqlite3.connect(f"{address}?{options}", uri=True)) as connection:
         connection.text_factory = decode
         # One transaction, so that all tables are seen as of one moment.
         connection.execute("BEGIN")
