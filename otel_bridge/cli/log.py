@@ -1,11 +1,24 @@
 """otel-bridge log: append one validated audit record."""
 
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
+
+
+class _Masked(TyperGroup):
+    """Usage errors quote their arguments. Those of a record are masked where they are parsed."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        from otel_bridge.masking import mask
+
+        is_record = args and args[0] in _SUMMARIES
+        return super().parse_args(ctx, args if is_record else list(map(mask, args)))
+
 
 app = typer.Typer(
+    cls=_Masked,
     rich_markup_mode=None,
     no_args_is_help=True,
     help="""Append one validated audit record.
@@ -51,7 +64,7 @@ def schema(kind: Annotated[str, typer.Argument(help=", ".join(_SUMMARIES))]) -> 
     Example:
       otel-bridge log schema decision
     """
-    from otel_bridge.live.checks import json_schema
+    from otel_bridge.audit.checks import json_schema
 
     if kind not in _SUMMARIES:
         raise typer.BadParameter(f"{kind[:40]!r} is not one of {', '.join(_SUMMARIES)}.")
@@ -70,7 +83,7 @@ def tokens(
     Example:
       otel-bridge log tokens 2500
     """
+    from otel_bridge.audit.writer import AuditLog
     from otel_bridge.cli.log_call import piped_text
-    from otel_bridge.live.audit_log import AuditLog
 
     typer.echo(AuditLog.estimate_tokens(len(piped_text().split()) if words is None else words))

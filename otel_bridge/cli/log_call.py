@@ -7,13 +7,13 @@ call. So these options, which come from the records' schemas, are parsed by argp
 import argparse
 import json
 import sys
-from typing import Any
+from typing import Any, NoReturn
 
 from otel_bridge.attributes import TABLE
-from otel_bridge.inputs.files import decode
-from otel_bridge.live.audit_log import AuditLog, Kind, write
-from otel_bridge.live.checks import InvalidRecordError
-from otel_bridge.sources.swarm.schema import KINDS, Field
+from otel_bridge.audit.checks import InvalidRecordError
+from otel_bridge.audit.schema import KINDS, Field
+from otel_bridge.audit.writer import AuditLog, Kind, write
+from otel_bridge.masking import mask
 
 _DESCRIPTIONS = {
     "subagent": """Append one step in the life of a dispatch.
@@ -54,11 +54,27 @@ _HELP = {
     "target_repo": "The repository being changed",
     "stage_id": "The stage",
     "agent_run_id": "This run of the agent",
+    "session_id": "Your agent session; taken from the environment if left out",
+    "transcript_path": "That session's transcript; taken from the environment if left out",
     "notes": "Anything else worth keeping",
 }
 _METAVARS = {"int": "N", "number": "N", "boolean": "true|false", "time": "TIME", "word": "WORD"}
 # Fields that are filled in for the caller, or that have an option under another name.
 _JSON_ONLY = ("category", "entity_name", "namespace", "status", "tags", "feedback_loops.")
+
+
+def _complain(*lines: str) -> None:
+    """Print lines with their secrets masked, and with nothing that a terminal would act on."""
+    for line in lines:
+        shown = (letter if letter.isprintable() else ascii(letter)[1:-1] for letter in mask(line))
+        sys.stderr.write("".join(shown) + "\n")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.print_usage(sys.stderr)
+        _complain(f"{self.prog}: error: {message}")
+        sys.exit(2)
 
 
 def _help(field: Field) -> str:
@@ -70,7 +86,7 @@ def _help(field: Field) -> str:
 
 
 def _parser(kind: Kind) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         f"otel-bridge log {kind}",
         usage="%(prog)s [OPTIONS] [-]",
         description=_DESCRIPTIONS[kind],
@@ -106,8 +122,7 @@ def _parser(kind: Kind) -> argparse.ArgumentParser:
 def piped_text() -> str:
     data = sys.stdin.buffer.read() if sys.stdin else b""
     # PowerShell pipes UTF-16.
-    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return data.decode("utf-16", "replace") if wide else decode(data).removeprefix("\ufeff")
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def _piped_fields() -> dict[str, Any]:
@@ -127,24 +142,24 @@ def call(kind: Kind, arguments: list[str]) -> int:
     fields = vars(parser.parse_args(arguments))
     folder, dash = fields.pop("ledger_dir", None), fields.pop("stdin", None)
     if dash not in (None, "-"):
-        parser.error(f"{dash[:40]!r} belongs to no option; put text with spaces in quotes")
+        parser.error(f"{mask(dash)[:40]!r} belongs to no option; put text with spaces in quotes")
     try:
         # An agent's shell may hold standard input open for ever, so options never wait on it.
         if dash or not (fields or (sys.stdin and sys.stdin.isatty())):
             fields = _piped_fields() | fields
         entry = write(AuditLog(folder).folder, kind, fields)
     except InvalidRecordError as error:
-        sys.stderr.write(
-            f"Nothing was written. Correct this {kind} record and call again:\n"
-            + "".join(f"  {problem}\n" for problem in error.problems)
-            + "Give a field such as task_id as --task-id, or in JSON on standard input "
-            f"(add - to use both). See {parser.prog} --help.\n"
+        _complain(
+            f"Nothing was written. Correct this {kind} record and call again:",
+            *(f"  {problem}" for problem in error.problems),
+            "Give a field such as task_id as --task-id, or in JSON on standard input "
+            f"(add - to use both). See {parser.prog} --help.",
         )
         return 2
     except OSError as error:
-        sys.stderr.write(f"The {kind} record could not be stored: {error}\n")
+        _complain(f"The {kind} record could not be stored: {error}")
         return 1
-    answer = {"status": "success", "entry_path": str(entry.path)}
+    answer = {"status": "success", "entry_path": mask(str(entry.path))}
     if kind == "decision":
         answer["decision_id"] = entry.record["decision_id"]
     sys.stdout.write(json.dumps(answer) + "\n")

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping
 from opentelemetry import context, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from otel_bridge.audit.schema import Values
+from otel_bridge.audit.sessions import with_session
 from otel_bridge.live.step import Step, current, harmless, valid
 from otel_bridge.model import Attributes, Role
 from otel_bridge.privacy import Privacy
-from otel_bridge.sources.swarm.schema import Values
 
 # Not baggage, which instrumented HTTP clients would send to every server that the child calls.
 _SCOPE_VARIABLE = "OTEL_BRIDGE_SCOPE"
@@ -134,7 +135,8 @@ class NestedStep(Step):
         inherited["parent_agent"] = around.get("agent")
         inherited["dispatch_level"] = _NEXT_LEVEL.get(around.get("dispatch_level", ""), "L2")
         inherited["dispatch_id"] = secrets.token_hex(4)
-        self._values = values = valid("subagent", inherited) | valid("subagent", self._fields)
+        given = with_session(valid("subagent", self._fields))
+        self._values = values = valid("subagent", inherited) | given
         name = values["dispatch_id"]
         number, previous = top._attempts.get(name, (0, None))
         number = values.setdefault("attempt", number + 1)

@@ -10,6 +10,7 @@ from opentelemetry import context, trace
 
 from otel_bridge._version import __version__
 from otel_bridge.analysis.cost import cost
+from otel_bridge.audit.attributes import attributes_of
 from otel_bridge.live.nested import NestedStep, child_variables, innermost, parent_context, scope
 from otel_bridge.live.step import Step, harmless, valid
 from otel_bridge.model import MILLISECOND, Attributes, Content, Node, Usage
@@ -20,7 +21,6 @@ from otel_bridge.otlp.conventions import (
     usage_attributes,
 )
 from otel_bridge.privacy import Privacy
-from otel_bridge.sources.swarm.attributes import attributes_of
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -11,14 +11,14 @@ from typing import Any, Self
 
 from opentelemetry import context, trace
 
+from otel_bridge.audit.attributes import attributes_of, error_class
+from otel_bridge.audit.schema import EXTRA, STRATEGIES, Values
+from otel_bridge.audit.sessions import session_attributes
+from otel_bridge.audit.validation import MISSING, schema
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import MILLISECOND, Attributes, Node, Role
 from otel_bridge.otlp.conventions import role_attributes, span_name, state_attributes
 from otel_bridge.privacy import Privacy, project_name
-from otel_bridge.sources.swarm.attempts import error_class
-from otel_bridge.sources.swarm.attributes import attributes_of
-from otel_bridge.sources.swarm.schema import EXTRA, STRATEGIES, Values
-from otel_bridge.sources.swarm.validation import MISSING, schema
 
 CURRENT = context.create_key("otel_bridge.step")
 # The audit record whose fields a step takes, and its fields for outcome and duration.
@@ -166,6 +166,7 @@ class Step:
         if node.role == "check":
             values = {EXTRA: values.get(EXTRA, {})}
         found = attributes_of(_RECORDS[node.role][0], values) | node.attributes
+        found |= session_attributes(values)
         folder = found.get("agentic.project.path") or values.get("target_repo")
         if node.role == "task" and isinstance(folder, str):
             found |= {"agentic.project": project_name(folder), "agentic.project.path": folder}

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from otel_bridge.attributes import TABLE
+from otel_bridge.audit.schema import KINDS
 from otel_bridge.model import UNDATED
 from otel_bridge.sources import swarm
-from otel_bridge.sources.swarm.schema import KINDS
 from tests.sources.reading import nodes, write
 from tests.sources.swarm_ledgers import (
     BRAIN,

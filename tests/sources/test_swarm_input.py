@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from otel_bridge.audit.schema import KINDS
 from otel_bridge.sources import swarm
-from otel_bridge.sources.swarm.schema import KINDS
 from tests.sources.reading import jsonl, label, nodes
 from tests.sources.swarm_ledgers import (
     AUDIT_LOG,

@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from otel_bridge.audit import FOLDER_VARIABLE
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.head import Head
 from otel_bridge.model import Task
 from otel_bridge.readers.source import Context, Label, Source
-
-# Names another folder than ~/ai-brain, for the reader and the writer alike.
-FOLDER_VARIABLE = "OTEL_BRIDGE_LEDGER_DIR"
 
 
 def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
@@ -30,4 +28,6 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     return reader.read(files, context.diagnostics)
 
 
-SOURCE = Source(name="swarm", usual_places=usual_places, recognise=recognise, read=read)
+SOURCE = Source(
+    name="swarm", records=("audit",), usual_places=usual_places, recognise=recognise, read=read
+)

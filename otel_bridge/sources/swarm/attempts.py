@@ -6,10 +6,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
 
+from otel_bridge.audit.attributes import attributes_of, error_class
+from otel_bridge.audit.schema import FRONT_MATTER, Values
 from otel_bridge.model import MILLISECOND, Attributes, Event, Link, Node
-from otel_bridge.sources.swarm.attributes import attributes_of
 from otel_bridge.sources.swarm.records import Record
-from otel_bridge.sources.swarm.schema import FRONT_MATTER, Values
 
 # The start of a node, or the time of an event, that is yet to be placed.
 UNPLACED = 0
@@ -35,7 +35,6 @@ _SHARED = frozenset(
         *(field.name for field in FRONT_MATTER),
     )
 )
-_ERROR_CLASS = re.compile(r"[\w.:/-]{1,64}")
 _DIGITS = re.compile(r"\d{1,20}")
 
 
@@ -58,11 +57,6 @@ class Attempt:
 def natural(text: str) -> str:
     """A sort key by which d2 comes before d10."""
     return _DIGITS.sub(lambda digits: digits[0].zfill(20), text)
-
-
-def error_class(code: str) -> str | None:
-    """The error code, unless it is free text."""
-    return code if _ERROR_CLASS.fullmatch(code) else None
 
 
 def length(milliseconds: float | None) -> int | None:

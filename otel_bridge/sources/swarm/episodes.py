@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from otel_bridge.audit.attributes import folder_name
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import SECOND
-from otel_bridge.sources.swarm.attributes import folder_name
 from otel_bridge.sources.swarm.records import Record
 
 AMBIGUOUS = (

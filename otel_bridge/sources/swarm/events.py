@@ -3,10 +3,10 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 
+from otel_bridge.audit.attributes import attributes_of
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import Event, Node
 from otel_bridge.sources.swarm.attempts import UNPLACED, Attempt
-from otel_bridge.sources.swarm.attributes import attributes_of
 from otel_bridge.sources.swarm.nesting import Index
 from otel_bridge.sources.swarm.records import Record
 from otel_bridge.sources.swarm.stages import Stage

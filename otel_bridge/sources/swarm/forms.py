@@ -6,17 +6,15 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Literal
 
+from otel_bridge.audit.validation import kind_of
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import fold
 from otel_bridge.inputs.head import Head
-from otel_bridge.sources.swarm.schema import BRAIN_EVENTS
 
 Form = Literal["json", "front matter", "yaml", "rows"]
 
-# What the writer calls a file until it is whole.
-SCRATCH = ".writing"
-_BRAIN_EVENTS = frozenset(map(fold, BRAIN_EVENTS))
-_DELEGATION = ("delegationcount", "delegationfloormet", "floormet", "coordinatoragent")
+# What the writer calls a file until it is whole, and what release 0.1 called it.
+_DRAFT = re.compile(r"\..*\.part|\.writing")
 _FRONT_MATTER = re.compile(r"^---[ \t]*\n(.*?)(?:^---|\Z)", re.MULTILINE | re.DOTALL)
 _TOP_LEVEL = re.compile(r"""^["']?(\w[\w -]{0,40})["']?:[ \t]*["']?([^"'\n]*)""", re.MULTILINE)
 _PREAMBLE = re.compile(r"(?:[ \t]*\n|(?:#|```).*\n)*")
@@ -26,32 +24,6 @@ _PLACEHOLDER = re.compile(r"string\b|[<{$]|task[ _-]?id\b", re.IGNORECASE)
 _PROGRAMS = (".py", ".js", ".ts", ".sh", ".rb", ".go", ".rs", ".java", ".kt")
 # A file of this name is ours however it looks, so that damage is reported and not passed over.
 _LEDGER = re.compile(r"(?:subagent|brain)-audit-log.*\.jsonl|(dispatch-audit|floor-violations)\.md")
-
-
-def kind_of(get: Callable[[str], object]) -> str | None:
-    """The kind of a record. `get` gives the value under a folded key, or None."""
-    category = fold(str(get("category") or "")[:20])
-    event = get("eventtype")
-    if category in ("index", "metric", "decision"):
-        return None if category == "index" else category
-    # Agents add fields of one kind to rows of another, so the surest signs come first.
-    if isinstance(event, str) and fold(event[:20]) in _BRAIN_EVENTS:
-        return "brain"
-    if event and (get("agentrunid") or get("targetagent")):
-        return "subagent"
-    if get("stagesexecuted") is not None or get("finaloutcome"):
-        return "metric"
-    if get("decisiontype"):
-        return "decision"
-    if get("ladderdepth"):
-        return "brain"
-    if any(get(key) is not None for key in _DELEGATION) or get("coordinator"):
-        return "delegation"
-    if event and get("dispatchid"):
-        return "subagent"
-    if get("targetagent"):
-        return "subagent" if get("dispatchid") or get("agentrunid") else "orchestration"
-    return None
 
 
 def _is_record(get: Callable[[str], object]) -> bool:
@@ -85,7 +57,7 @@ def _text_form(text: str, name: str) -> Form | None:
 
 def form_of(head: Head) -> Form | None:
     name = PurePath(head.file.name).name.lower()
-    if name == SCRATCH:
+    if _DRAFT.fullmatch(name):
         return None
     is_text = not name.endswith(_PROGRAMS) and _TASK_ID.search(head.text)
     form = _text_form(head.text, name) if is_text else None

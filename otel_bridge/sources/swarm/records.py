@@ -6,6 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from otel_bridge.audit.schema import KINDS, Values
+from otel_bridge.audit.validation import MISSING, Fault, schema
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs import jsonl
 from otel_bridge.inputs.fields import fold
@@ -14,8 +16,6 @@ from otel_bridge.inputs.head import Head
 from otel_bridge.inputs.markdown import documents
 from otel_bridge.sources.swarm.forms import Form, form_of, kind_of
 from otel_bridge.sources.swarm.rows import Row, rows
-from otel_bridge.sources.swarm.schema import KINDS, Values
-from otel_bridge.sources.swarm.validation import MISSING, Fault, schema
 
 _TIME_FIELD = {
     kind: next((field.name for field in fields if field.type == "time"), "")

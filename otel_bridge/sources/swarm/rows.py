@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from otel_bridge.audit.schema import KINDS
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import fold
 from otel_bridge.inputs.jsonl import parse_records
 from otel_bridge.inputs.markdown import Line, cells, is_rule, plain
-from otel_bridge.sources.swarm.schema import KINDS
 
 _KNOWN = frozenset(
     fold(name)

@@ -5,10 +5,10 @@ from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass, field
 
+from otel_bridge.audit.attributes import attributes_of
+from otel_bridge.audit.schema import Values
 from otel_bridge.model import Node
 from otel_bridge.sources.swarm.attempts import UNPLACED, Attempt, length, set_times
-from otel_bridge.sources.swarm.attributes import attributes_of
-from otel_bridge.sources.swarm.schema import Values
 
 
 @dataclass(eq=False, slots=True)

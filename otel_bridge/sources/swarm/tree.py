@@ -1,14 +1,14 @@
 """One episode as a task: root, stages, dispatches and events."""
 
+from otel_bridge.audit.attributes import attributes_of, folder_name
+from otel_bridge.audit.schema import STRATEGIES, Values
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import UNDATED, Event, Node, Task
 from otel_bridge.sources.swarm.attempts import UNPLACED, Attempt, attempts, length
-from otel_bridge.sources.swarm.attributes import attributes_of, folder_name
 from otel_bridge.sources.swarm.episodes import Episode, times_of
 from otel_bridge.sources.swarm.events import NAMES, place_events, without_copies
 from otel_bridge.sources.swarm.nesting import Index, callers
 from otel_bridge.sources.swarm.records import Record
-from otel_bridge.sources.swarm.schema import STRATEGIES, Values
 from otel_bridge.sources.swarm.stages import Stage, merged_stages, stages
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
+from otel_bridge.audit.schema import EXTRA, KINDS, SESSION_FIELDS, Values
 from otel_bridge.model import Attributes, Value
-from otel_bridge.sources.swarm.schema import EXTRA, KINDS, Values
 
 # The SDK and several backends keep 128 attributes a span.
 MAX_EXTRAS = 48
@@ -19,6 +19,7 @@ _NAMES = {
     for kind, fields in KINDS.items()
 }
 _DOUBLES = {field.name for fields in KINDS.values() for field in fields if field.type == "number"}
+_ERROR_CLASS = re.compile(r"[\w.:/-]{1,64}")
 _SERIAL = re.compile(r"serial\W*(?:blocker\b[\s:=]*)?(.*)", re.IGNORECASE | re.DOTALL)
 _HOME = re.compile(r"[/\\](?:home|Users)[/\\]+[^/\\]+[/\\]*$")
 _LITERAL = re.compile(r"true|false|-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]{0,8}[1-9])?")
@@ -39,6 +40,11 @@ def folder_name(path: str) -> str:
     """The last part of a path or of a repository's address."""
     name = path.replace("\\", "/").rstrip("/").rpartition("/")[2].removesuffix(".git")
     return name if name.strip(".") else ""
+
+
+def error_class(code: str) -> str | None:
+    """The error code, unless it is free text."""
+    return code if _ERROR_CLASS.fullmatch(code) else None
 
 
 @lru_cache(maxsize=1024)
@@ -103,4 +109,7 @@ def attributes_of(kind: str, values: Values) -> Attributes:
         found["agentic.delegation.below_floor.justified"] = True
     if EXTRA in values:
         found |= _extras(values[EXTRA])
+    if "session_id" in values or "transcript_path" in values:
+        # Release 0.1 gave these as extras, and queries may rely on that.
+        found.update(_extra(name, values[name]) for name in SESSION_FIELDS if name in values)
     return found

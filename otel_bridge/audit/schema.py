@@ -50,6 +50,7 @@ _SUBAGENT_EVENTS = (
     "timeout_or_retry",
     "protocol_malformed_or_secret_redaction",
 )
+SESSION_FIELDS = ("session_id", "transcript_path")
 _LEVELS = ("L1", "L2", "L3", "L4")
 _TIMES = ("created_at", "ts", "ts_utc", "timestamp", "time", "date")
 
@@ -132,6 +133,7 @@ _SUBAGENT = (
     _PARALLELISM,
     Field("error_code", "text", "agentic.error.code"),
     Field("error_summary", "text", "agentic.error.summary"),
+    *(Field(name, "text") for name in SESSION_FIELDS),
     *_INSTANCE,
     _NOTES,
 )

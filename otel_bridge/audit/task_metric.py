@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from otel_bridge.audit.attributes import folder_name
+from otel_bridge.audit.checks import iso, refusal, written
+from otel_bridge.audit.ledger_files import file_name, read_document, unused, write_document
+from otel_bridge.audit.schema import EXTRA, STRATEGIES, Values
+from otel_bridge.audit.validation import Fault, schema
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.live.checks import iso, refusal, written
-from otel_bridge.live.ledger_files import file_name, read_document, unused, write_document
 from otel_bridge.model import MILLISECOND, SECOND
-from otel_bridge.sources.swarm.attributes import folder_name
-from otel_bridge.sources.swarm.schema import EXTRA, STRATEGIES, Values
-from otel_bridge.sources.swarm.validation import Fault, schema
 
 SESSION = "session.current"
 # For this long, an afterthought belongs to the task that just ended and not to a new one.

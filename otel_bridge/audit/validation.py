@@ -1,24 +1,27 @@
-"""Checks records against their schema, for the reader and the writer alike.
-
-This uses pydantic's validation core without its model classes, whose import alone would double
-the time that `otel-bridge log` takes.
-"""
+"""Checks records against their schema, for the reader and the writer alike."""
 
 import re
 from collections.abc import Callable, Mapping
-from functools import cache, lru_cache
+from enum import Enum
+from functools import cache, lru_cache, partial
+from numbers import Number
+from os import PathLike
 from typing import Any, NamedTuple
 
-from pydantic_core import CoreSchema, SchemaValidator, ValidationError
-from pydantic_core import core_schema as core
-
+from otel_bridge.audit.schema import (
+    BRAIN_EVENTS,
+    EXTRA,
+    KINDS,
+    ORCHESTRATION_DECISIONS,
+    Values,
+)
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import fold, to_boolean, to_number
 from otel_bridge.inputs.times import parse_time
-from otel_bridge.sources.swarm.schema import EXTRA, KINDS, ORCHESTRATION_DECISIONS, Field, Values
+from otel_bridge.masking import mask
 
 MISSING = "is missing"
-_EMPTY = frozenset(("", "-", "\u2013", "\u2014", "null", "none", "n/a"))
+EMPTY = frozenset(("", "-", "\u2013", "\u2014", "null", "none", "n/a"))
 _SYNONYMS = (
     ("success", "successful", "succeeded", "ok", "pass", "passed", "completed", "complete", "done"),
     ("failed", "failure", "fail", "error"),
@@ -29,6 +32,8 @@ _SYNONYMS = (
     ("skipped", "skip"),
 )
 _UNIT = re.compile(r"\s?(%|ms)\Z")
+_BRAIN_EVENTS = frozenset(map(fold, BRAIN_EVENTS))
+_DELEGATION = ("delegationcount", "delegationfloormet", "floormet", "coordinatoragent")
 
 
 class Fault(NamedTuple):
@@ -39,6 +44,32 @@ class Fault(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.field} {self.cause}"
+
+
+def kind_of(get: Callable[[str], object]) -> str | None:
+    """The kind of a record. `get` gives the value under a folded key, or None."""
+    category = fold(str(get("category") or "")[:20])
+    event = get("eventtype")
+    if category in ("index", "metric", "decision"):
+        return None if category == "index" else category
+    # Agents add fields of one kind to rows of another, so the surest signs come first.
+    if isinstance(event, str) and fold(event[:20]) in _BRAIN_EVENTS:
+        return "brain"
+    if event and (get("agentrunid") or get("targetagent")):
+        return "subagent"
+    if get("stagesexecuted") is not None or get("finaloutcome"):
+        return "metric"
+    if get("decisiontype"):
+        return "decision"
+    if get("ladderdepth"):
+        return "brain"
+    if any(get(key) is not None for key in _DELEGATION) or get("coordinator"):
+        return "delegation"
+    if event and get("dispatchid"):
+        return "subagent"
+    if get("targetagent"):
+        return "subagent" if get("dispatchid") or get("agentrunid") else "orchestration"
+    return None
 
 
 def _choice(choices: tuple[str, ...]) -> Callable[[object], str]:
@@ -53,12 +84,26 @@ def _choice(choices: tuple[str, ...]) -> Callable[[object], str]:
     known |= {fold(choice): choice for choice in choices}
 
     def choose(value: object) -> str:
+        if type(value) is str and value in choices:
+            return value
         text = str(value).strip()[:40] if isinstance(value, str | int) else ""
         if found := known.get(fold(text).removesuffix(".")):
             return found
         raise ValueError(f"{text!r} is not one of {', '.join(choices)}".removeprefix("'' "))
 
     return choose
+
+
+def _text(value: object) -> str:
+    if type(value) is str:
+        return value.strip()
+    if isinstance(value, Enum):
+        return _text(value.value)
+    if isinstance(value, bytes):
+        return value.decode().strip()
+    if isinstance(value, bool) or not isinstance(value, str | Number | PathLike):
+        raise ValueError("is not text")
+    return str(value).strip()
 
 
 def _number(value: object) -> float:
@@ -94,29 +139,31 @@ def _records(value: object) -> list[Mapping[Any, Any]]:
     return list(items)
 
 
-def _core_schema(field: Field) -> CoreSchema:
-    if field.type == "text":
-        return core.str_schema(strip_whitespace=True, coerce_numbers_to_str=True)
-    if field.type == "time":
-        return core.with_info_plain_validator_function(
-            lambda value, info: parse_time(value, info.context)
-        )
-    converters: dict[str, Callable[[object], object]] = {
-        "word": _choice(field.choices),
-        "int": _integer,
-        "number": _number,
-        "boolean": to_boolean,
-        "list": _list,
-        "records": _records,
-    }
-    return core.no_info_plain_validator_function(converters[field.type])
+_CONVERTERS: dict[str, Callable[[object], object]] = {
+    "text": _text,
+    "int": _integer,
+    "number": _number,
+    "boolean": to_boolean,
+    "list": _list,
+    "records": _records,
+}
+
+
+def _cause(convert: Callable[[object], object], value: object, error: ValueError) -> str:
+    """A message quotes the start of a value, and half a secret can no longer be masked."""
+    try:
+        if "'" in str(error):
+            convert(mask(str(value)))
+    except ValueError as masked:
+        return str(masked)
+    return str(error)
 
 
 def _filled(raw: Mapping[Any, Any]) -> Values:
     return {
         key: value
         for key, value in raw.items()
-        if value is not None and not (type(value) is str and value.strip().lower() in _EMPTY)
+        if value is not None and not (type(value) is str and value.strip().lower() in EMPTY)
     }
 
 
@@ -131,7 +178,10 @@ class Schema:
     def __init__(self, kind: str) -> None:
         fields = KINDS[kind]
         self._kind = kind
-        self._nested = [field for field in fields if field.type == "records"]
+        self._fields = [
+            (field, _choice(field.choices) if field.type == "word" else _CONVERTERS.get(field.type))
+            for field in fields
+        ]
         self._names = {_spelling(field.name): field.name for field in fields}
         for field in fields:
             for alias in field.aliases:
@@ -143,18 +193,6 @@ class Schema:
             for dot in re.finditer(r"\.", name)
         }
         self._own = frozenset(f.name for f in fields if _spelling(f.name) not in self._groups)
-        types = {field: _core_schema(field) for field in fields}
-        self._whole, self._partial = (
-            SchemaValidator(
-                core.typed_dict_schema(
-                    {
-                        field.name: core.typed_dict_field(type_, required=whole and field.required)
-                        for field, type_ in types.items()
-                    }
-                )
-            )
-            for whole in (True, False)
-        )
 
     def _gather(self, filled: Values, prefix: str, given: Values, extra: Values) -> None:
         """Sort fields into known and unknown, under the schema's own spelling."""
@@ -190,24 +228,25 @@ class Schema:
     def parse(self, raw: Mapping[Any, Any], diagnostics: Diagnostics) -> tuple[Values, list[Fault]]:
         """Return all that is valid, and the faults. An invalid value is kept as an extra."""
         given, extra = self._known_and_extra(raw)
+        values: Values = {}
         faults = []
-        try:
-            values: Values = self._whole.validate_python(given, context=diagnostics)
-        except ValidationError as failure:
-            for error in failure.errors(include_url=False):
-                name = str(error["loc"][0])
-                if name in given:
-                    extra[name] = given.pop(name)
-                    cause = str(error.get("ctx", {}).get("error", "is not text"))
-                else:
-                    cause = MISSING
-                faults.append(Fault(name, cause))
-            values = self._partial.validate_python(given, context=diagnostics)
-        for field in self._nested:
-            items = values.get(field.name, ())
-            for index, item in enumerate(items):
-                items[index], inner = schema(field.choices[0]).parse(item, diagnostics)
-                faults += [Fault(f"{field.name}[{index}].{name}", cause) for name, cause in inner]
+        read_time = partial(parse_time, diagnostics=diagnostics)
+        for field, convert in self._fields:
+            name = field.name
+            if name not in given:
+                if field.required:
+                    faults.append(Fault(name, MISSING))
+                continue
+            try:
+                values[name] = (convert or read_time)(given[name])
+            except ValueError as error:
+                extra[name] = given[name]
+                faults.append(Fault(name, _cause(convert or read_time, given[name], error)))
+                continue
+            if field.type == "records":
+                for index, item in enumerate(values[name]):
+                    values[name][index], inner = schema(field.choices[0]).parse(item, diagnostics)
+                    faults += [Fault(f"{name}[{index}].{part}", cause) for part, cause in inner]
         if self._kind == "decision" and values.get("decision_type") in ORCHESTRATION_DECISIONS:
             faults += [
                 Fault(name, f"is needed for a decision of type {values['decision_type']}")

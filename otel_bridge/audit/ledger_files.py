@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.files import private_folder, write_private
 from otel_bridge.inputs.files import LogFile, text_lines
 from otel_bridge.inputs.markdown import documents
-from otel_bridge.sources.swarm.forms import SCRATCH
 
 _LOCK_SECONDS = 60
 
@@ -30,31 +30,20 @@ def unused(path: Path) -> Path:
     return next(other for other in others if not other.exists()) if path.exists() else path
 
 
-def _make_folder(folder: Path) -> None:
-    # mkdir(parents=True) would leave the folders above readable by all.
-    for part in reversed((folder, *folder.parents)):
-        if not part.is_dir():
-            part.mkdir(mode=0o700, exist_ok=True)
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Hold a ledger folder against other threads and processes. Death frees the lock."""
     from filelock import FileLock
 
-    _make_folder(folder)
+    private_folder(folder)
     with FileLock(folder / ".lock", mode=0o600).acquire(_LOCK_SECONDS, poll_interval=0.005):
         yield
 
 
 def append_line(path: Path, record: dict[str, Any]) -> None:
     line = json.dumps(record, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
-    _make_folder(path.parent)
-    with open(path, "a+b", opener=_private) as file:
+    private_folder(path.parent)
+    with open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         if file.tell():
             file.seek(-1, os.SEEK_END)
             # Whoever wrote last may have been cut off, and that must not spoil this record too.
@@ -65,16 +54,10 @@ def append_line(path: Path, record: dict[str, Any]) -> None:
 
 def read_document(path: Path) -> tuple[dict[str, Any], str]:
     """A file's front matter and body. Raises OSError where rewriting it would lose something."""
-    diagnostics = Diagnostics()
-    found = list(
-        documents(text_lines(LogFile(str(path), str(path)), diagnostics), str(path), diagnostics)
-    )
+    diagnostics, name = Diagnostics(), str(path)
+    found = list(documents(text_lines(LogFile(name, name), diagnostics), name, diagnostics))
     if diagnostics.problems or len(found) != 1:
-        cause = (
-            diagnostics.problems[0]
-            if diagnostics.problems
-            else f"{path}: not one block of front matter"
-        )
+        cause = next(iter(diagnostics.problems), f"{path}: not one block of front matter")
         raise OSError(f"{cause}. Mend or remove that file")
     return found[0].fields, "\n".join(text for _, text in found[0].body).strip()
 
@@ -84,11 +67,4 @@ def write_document(path: Path, fields: dict[str, Any], body: str) -> None:
 
     dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
     front = yaml.dump(fields, Dumper=dumper, sort_keys=False, allow_unicode=True, width=2**20)
-    _make_folder(path.parent)
-    # The lock makes one name enough.
-    scratch = path.with_name(SCRATCH)
-    with open(scratch, "wb", opener=_private) as file:
-        file.write((f"---\n{front}---\n" + (body and f"\n{body}\n")).encode())
-        file.flush()
-        os.fsync(file.fileno())
-    scratch.replace(path)
+    write_private(path, (f"---\n{front}---\n" + (body and f"\n{body}\n")).encode())
