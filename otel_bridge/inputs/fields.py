@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.inputs.limits import quoted
 from otel_bridge.inputs.times import parse_time
 
 T = TypeVar("T")
@@ -32,7 +33,7 @@ def to_number(value: object) -> float:
         try:
             value = float(re.sub(r"[^\d.+-]", "", text) if _GROUPED.fullmatch(text) else text)
         except ValueError:
-            raise ValueError(f"{text[:40]!r} is not a number") from None
+            raise ValueError(f"{quoted(text)} is not a number") from None
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise ValueError("is not a number")
     if abs(value) > MAX_NUMBER or math.isnan(value):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import fold
+from otel_bridge.inputs.limits import MAX_DOCUMENT_CHARS, MAX_DOCUMENT_LINES
 
 Line: TypeAlias = tuple[int, str]
 
@@ -30,6 +31,26 @@ class Table(NamedTuple):
     line: int
     header: list[str]
     rows: list[tuple[int, list[str]]]
+
+
+def _is_too_much(chars: int, lines: int, name: str, number: int, diagnostics: Diagnostics) -> bool:
+    if chars <= MAX_DOCUMENT_CHARS and lines <= MAX_DOCUMENT_LINES:
+        return False
+    size = f"{MAX_DOCUMENT_CHARS:,} characters or {MAX_DOCUMENT_LINES:,} lines"
+    diagnostics.bad(name, number, f"the document has over {size}; the rest was not read")
+    return True
+
+
+def whole(lines: Iterable[Line], name: str, diagnostics: Diagnostics) -> list[Line]:
+    """The lines of a file that is parsed as one document, as far as the limits allow."""
+    kept: list[Line] = []
+    chars = 0
+    for number, text in lines:
+        chars += len(text)
+        if _is_too_much(chars, len(kept) + 1, name, number, diagnostics):
+            break
+        kept.append((number, text))
+    return kept
 
 
 def _key(text: str) -> str | None:
@@ -56,7 +77,12 @@ def documents(lines: Iterable[Line], name: str, diagnostics: Diagnostics) -> Ite
     block: list[Line] = []
     keys: set[str | None] = set()
     after_fence = False
+    chars = count = 0
     for number, text in lines:
+        chars, count = chars + len(text), count + 1
+        if _is_too_much(chars, count, name, number, diagnostics):
+            block = []
+            break
         bare = text.strip().lstrip("\ufeff")
         fence = text.rstrip().lstrip("\ufeff") == "---"
         if block:
@@ -73,6 +99,7 @@ def documents(lines: Iterable[Line], name: str, diagnostics: Diagnostics) -> Ite
                     document.body.pop()
                 yield document
             document, block = None, [(number, text)]
+            chars, count = len(text), 1
         else:
             after_fence = fence or (after_fence and (not bare or (not keys and bare[0] == "#")))
             if document:

@@ -8,22 +8,20 @@ import yaml
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.jsonl import repair
+from otel_bridge.inputs.limits import MAX_YAML_VALUES, LimitError
 
 MAX_NESTING = 50
 # What aliases may add to a document, in characters and values.
 MAX_ALIASED = 1_000_000
-# Each repair parses the document again.
+# Each repair parses the document again, so a long one gets fewer.
 _MAX_REPAIRS = 20
+_REPAIR_CHARS = 2**20
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _PAIR = re.compile(r"( *(?:- +)?\w[\w -]{0,80}: +| *- +)(\S.*)")
 _CLOSING = {'"': '"', "[": "]", "{": "}"}
 _FORBIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
-
-
-class _LimitError(ValueError):
-    """Raised when a document is too deep, or its aliases make it too large."""
 
 
 def _mapping(items: list[Any]) -> dict[str, Any]:
@@ -39,7 +37,9 @@ def _build(text: str) -> Any:
     anchors: dict[str | None, tuple[Any, int, int]] = {}
     size = aliased = deepest = 0
     value: Any
-    for event in yaml.parse(text, _LOADER):
+    for count, event in enumerate(yaml.parse(text, _LOADER)):
+        if count > MAX_YAML_VALUES:
+            raise LimitError(f"YAML has over {MAX_YAML_VALUES:,} values")
         size += 1
         if isinstance(event, yaml.CollectionStartEvent):
             stack.append((event.anchor, [], size))
@@ -61,9 +61,9 @@ def _build(text: str) -> Any:
             deepest = max(deepest, len(stack) + depth)
             stack[-1][1].append(value)
         if deepest > MAX_NESTING:
-            raise _LimitError(f"YAML is nested more than {MAX_NESTING} deep")
+            raise LimitError(f"YAML is nested more than {MAX_NESTING} deep")
         if aliased > MAX_ALIASED:
-            raise _LimitError("YAML aliases expand too far")
+            raise LimitError("YAML aliases expand too far")
     return next(iter(stack[0][1]), None)
 
 
@@ -86,10 +86,10 @@ def load(lines: list[str], name: str, first_line: int, diagnostics: Diagnostics)
     lines = [_FORBIDDEN.sub(" ", line) for line in lines]
     lines = [line.expandtabs(2) if line.lstrip(" ")[:1] == "\t" else line for line in lines]
     quoted: set[int] = set()
-    for _ in range(_MAX_REPAIRS):
+    for _ in range(min(_MAX_REPAIRS, 3 + _REPAIR_CHARS // (sum(map(len, lines)) + 1))):
         try:
             return _build("\n".join(lines))
-        except _LimitError as error:
+        except LimitError as error:
             diagnostics.bad(name, first_line, str(error))
             return None
         except yaml.MarkedYAMLError as error:

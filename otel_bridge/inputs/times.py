@@ -4,6 +4,7 @@ import re
 from datetime import UTC, date, datetime, timedelta
 
 from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.inputs.limits import quoted
 from otel_bridge.model import SECOND
 
 NO_ZONE = "Times with no zone were read as UTC."
@@ -115,7 +116,7 @@ def parse_time(value: object, diagnostics: Diagnostics) -> int:
         return _read(value, diagnostics)
     except _AmbiguousError:
         raise ValueError(
-            f"ambiguous date {str(value)[:40]!r}: day or month first? Write it as YYYY-MM-DD"
+            f"ambiguous date {quoted(value)}: day or month first? Write it as YYYY-MM-DD"
         ) from None
     except (ValueError, OverflowError):
-        raise ValueError(f"{str(value)[:40]!r} is not a time; write it in ISO 8601") from None
+        raise ValueError(f"{quoted(value)} is not a time; write it in ISO 8601") from None

@@ -13,6 +13,7 @@ from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import internal_error
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.head import Head
+from otel_bridge.inputs.limits import TOO_DENSE, TOO_LONG
 from otel_bridge.readers.plugins import FAULTS, Plugins, fault
 from otel_bridge.readers.source import Confidence, Label, Source
 
@@ -127,8 +128,13 @@ def recognise(head: Head, diagnostics: Diagnostics) -> tuple[str, Label] | None:
         if label:
             claims.append((name, label))
             settled |= label.confidence != "weak"
-    if len(claims) < 2:
-        return claims[0] if claims else None
+    if not claims:
+        for problem in head.faults:
+            if problem.cause.startswith((TOO_LONG, TOO_DENSE)):
+                diagnostics.remark(f"The format of a file could not be told: {problem}.")
+        return None
+    if len(claims) == 1:
+        return claims[0]
     best, second, *_ = sorted(claims, key=lambda claim: -_sureness(*claim))
     if _sureness(*best) == _sureness(*second):
         diagnostics.remark(f"Some files look like logs of {second[0]} too; {best[0]} read them.")

@@ -11,7 +11,7 @@ from otel_bridge.inputs.fields import Fields
 from otel_bridge.inputs.files import READ_ERRORS, LogFile, describe, text_lines
 from otel_bridge.inputs.head import Head
 from otel_bridge.inputs.jsonl import parse_records
-from otel_bridge.inputs.markdown import Line
+from otel_bridge.inputs.markdown import Line, whole
 from otel_bridge.inputs.prose import labelled, sections
 from otel_bridge.model import Task
 from otel_bridge.readers.source import Context, Label, Source
@@ -95,7 +95,7 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
             diagnostics.skip(COPIES, len(run.nodes) - len(fresh))
             seen_lines.update(node.key for node in fresh)
             runs += [runtime.Run(run.request, fresh)] if fresh else []
-        lines = list(text_lines(file, diagnostics)) if is_document else []
+        lines = whole(text_lines(file, diagnostics), file.name, diagnostics) if is_document else []
         for document in _documents(lines, file.name, diagnostics) if lines else ():
             if document.kind == "rubric":
                 if scored := rubric(document):

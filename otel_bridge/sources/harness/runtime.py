@@ -20,8 +20,8 @@ _SHAPES = (
 )
 _READ = frozenset((*_SHAPES[0], *_SHAPES[1], "correlationid", "durationms", "error"))
 _LEVELS = {"warning": "warn", "fatal": "error", "critical": "error"}
-_JSON_LINE = re.compile(rb'[\s\x00]*(\[\s*)?\{\s*"')
-_PRETTY = re.compile(rb"\s*(\[(\s*\{)?|\{)\s*")
+_JSON_LINE = re.compile(rb'[\s\x00]*+(\[\s*+)?\{\s*+"')
+_PRETTY = re.compile(rb"\s*+(\[(\s*+\{)?|\{)\s*+")
 # Process managers put their own label before each line.
 _ENTRY = re.compile(rb'\{\s*"timestamp"', re.I)
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")

@@ -8,7 +8,7 @@ from pathlib import Path
 from otel_bridge.diagnostics import COPIES
 from otel_bridge.inputs.files import LogFile, text_lines
 from otel_bridge.inputs.head import Head
-from otel_bridge.inputs.markdown import Line, documents
+from otel_bridge.inputs.markdown import Line, documents, whole
 from otel_bridge.inputs.prose import labelled, sections
 from otel_bridge.inputs.times import day
 from otel_bridge.model import Node, Task
@@ -86,7 +86,7 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     roots: dict[tuple[str, str], Node] = {}
     raised: dict[str, Node] = {}
     for file in sorted(files, key=lambda file: file.name):
-        lines = list(text_lines(file, diagnostics))
+        lines = whole(text_lines(file, diagnostics), file.name, diagnostics)
         if not _is_log(lines):
             found = {flag.key: flag for flag in flags(lines, file.name, diagnostics)}
             diagnostics.skip(COPIES, len(found.keys() & raised.keys()))

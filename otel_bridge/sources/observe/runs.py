@@ -4,6 +4,7 @@ import re
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import Fields, to_boolean, to_number
+from otel_bridge.inputs.limits import quoted
 from otel_bridge.inputs.markdown import Document, Line
 from otel_bridge.inputs.prose import items, labelled, sections, topic, unmarked
 from otel_bridge.inputs.times import day, parse_time
@@ -113,7 +114,7 @@ def _add_signals(node: Node, lines: list[Line], file: str, diagnostics: Diagnost
         if not known or not value or _NOTHING.fullmatch(value):
             others.append(text)
         elif not _add_signal(node, name, value):
-            diagnostics.bad(file, line, f"the value of '{name[:30]}' cannot be read")
+            diagnostics.bad(file, line, f"the value of {quoted(name)} cannot be read")
             others.append(text)
     node.attributes |= given({"agentic.skill.signals": others})
 
