@@ -36,6 +36,7 @@ class SessionBuilder:
         provider: str | None = None,
         unfinished_calls: Literal["until_turn_ends", "instant"] = "until_turn_ends",
         local_keys: bool = False,
+        clock: bool = True,
     ) -> None:
         """`service` is the program that did the work, if that is not the source's name.
 
@@ -43,10 +44,12 @@ class SessionBuilder:
         `unfinished_calls` says how long a tool call with no result is taken to have run.
         With `local_keys`, a call's key need only be unique within its turn, whose own key is put
         before it. Such calls are found through their turn, and not through the builder.
+        `clock` is False for a log with no times of its own, and marks them all as guesses.
         """
         self._context, self._source, self._service = context, source, service or source
         self._provider, self._local_keys = provider, local_keys
         self._stretch = unfinished_calls == "until_turn_ends"
+        self._clock = clock
         self._all: dict[Turn, None] = {}
         self._links: dict[str, str] = {}
         # Turns and subagents, and their calls, by the keys that they were made with.
@@ -175,15 +178,20 @@ class SessionBuilder:
             root.role, root.attributes["agentic.task.type"] = "task", "background"
             root.attributes.setdefault("agentic.task.id", root.key.rpartition(":")[2])
             root.name = self._source if root.name == "subagent" else root.name
+        if not self._clock:
+            for node in root.walk():
+                node.estimated = True
         return Task(
             root,
             self._source,
             self._service,
-            last_seen=max(turn.last_seen for turn in turns),
+            last_seen=max(turn.last_seen for turn in turns) if self._clock else 0,
             finished=finished,
             closing=finished and top.finished is None and not top.sealed,
             folder=top.folder,
             session=top.session,
+            run=top.run,
+            stand_in=top.stand_in,
         )
 
 

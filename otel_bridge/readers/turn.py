@@ -40,6 +40,9 @@ class Turn(Struct, eq=False):
     folder: str | None = None
     repository: str | None = None
     title: str | None = None
+    # As on a Task: the work that it shares with another log, and whether it is the poorer account.
+    run: str | None = None
+    stand_in: bool = False
     # Plan mode and the to-do list: `stages.plan_mode(...)` and `stages.todo(...)`.
     stages: Stages = field(default_factory=Stages)
     # Whether the log can still add to it, for a reader that knows better than `at_rest`.
