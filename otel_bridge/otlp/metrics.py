@@ -1,29 +1,20 @@
-"""A task's amounts as gauge points that carry the work's own date.
+"""What each node of a task adds to the metrics, as gauge points that carry the work's own date.
 
 A counter would need a running total, which split, repeated and out-of-order replays from several
-machines cannot share. A point that holds one task's amount needs none: `sum_over_time` adds the
-points up exactly, and a point that is sent again lands on itself.
+machines cannot share. A point that holds one node's amount needs none: `sum_over_time` adds the
+points up, and a point that is sent again lands on itself. points.py sees to that.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
 from otel_bridge.analysis.fanout import dispatched_by, most_at_once
 from otel_bridge.model import SECOND, Node, Task
+from otel_bridge.otlp.points import Metric, Points
 
-
-class Metric(NamedTuple):
-    """One gauge. Its points have `labels` besides the common ones."""
-
-    name: str
-    unit: str
-    brief: str
-    labels: tuple[str, ...] = ()
-
-
-COMMON_LABELS: Final = ("source", "project", "agent", "slot")
+COMMON_LABELS: Final = ("source", "project", "repo", "agent", "slot")
 
 # Units in braces, and names that end in their unit, get no further suffix from Prometheus.
 TOKENS = Metric("agentic.tokens", "{token}", "Tokens", ("model", "outcome", "type"))
@@ -72,12 +63,15 @@ class _Owner(NamedTuple):
     """The task or dispatch that a node's work is put down to."""
 
     project: str
+    repo: str
     agent: str
     outcome: str
 
 
-def measure(task: Task, nodes: Sequence[Node], time: int, slot: str) -> list[dict[str, Any]]:
-    """OTLP JSON gauges, with every point at `time`, that total exactly `nodes` of a prepared task.
+def measure(
+    task: Task, nodes: Sequence[Node], labels: Mapping[str, str] | int, _slot: str = ""
+) -> list[dict[str, Any]]:
+    """OTLP JSON gauges that total exactly `nodes` of a prepared task, with `labels` on each point.
 
     An undated task gives none: Prometheus would refuse its date, and the whole request with it.
     """
@@ -86,43 +80,18 @@ def measure(task: Task, nodes: Sequence[Node], time: int, slot: str) -> list[dic
     wanted = set(nodes)
     # A fallback may be logged both as an audit row and as a decision, and counts once.
     fallback_rows = any(e.name == "agentic.fallback" for n in task.root.walk() for e in n.events)
-    totals: defaultdict[Metric, defaultdict[tuple[str, ...], float]]
-    totals = defaultdict(lambda: defaultdict(int))
+    points = Points(task)
     for node, owner in _owned(task.root):
+        # Nodes that were sent before keep their places.
+        time = points.place(node)
         if node in wanted:
-            common = (task.source, owner.project, owner.agent, slot)
-            for metric, amount, labels in (
-                *_of_node(node, owner),
-                *_of_events(node, fallback_rows),
-            ):
-                totals[metric][common + labels] += amount
-    return [_gauge(metric, totals[metric], time) for metric in METRICS if metric in totals]
-
-
-def _gauge(metric: Metric, totals: dict[tuple[str, ...], float], time: int) -> dict[str, Any]:
-    names = COMMON_LABELS + metric.labels
-    points = [
-        {
-            "attributes": [
-                {"key": name, "value": {"stringValue": label}}
-                for name, label in zip(names, labels, strict=True)
-            ],
-            "timeUnixNano": str(time),
-            # A damaged log can hold a count that OTLP's integers cannot.
-            **(
-                {"asInt": str(total)}
-                if isinstance(total, int) and abs(total) < 2**63
-                else {"asDouble": float(total)}
-            ),
-        }
-        for labels, total in sorted(totals.items())
-    ]
-    return {
-        "name": metric.name,
-        "unit": metric.unit,
-        "description": metric.brief,
-        "gauge": {"dataPoints": points},
-    }
+            amounts: defaultdict[tuple[Metric, tuple[str, ...]], float] = defaultdict(int)
+            for metric, amount, own in (*_of_node(node, owner), *_of_events(node, fallback_rows)):
+                amounts[metric, own] += amount
+            common = (task.source, owner.project, owner.repo, owner.agent)
+            for (metric, own), amount in amounts.items():
+                points.add(metric, common, own, time, amount)
+    return points.gauges(METRICS, COMMON_LABELS, {} if isinstance(labels, int) else labels)
 
 
 def _label(value: object) -> str:
@@ -131,13 +100,15 @@ def _label(value: object) -> str:
 
 
 def _owned(root: Node) -> Iterator[tuple[Node, _Owner]]:
-    stack = [(root, _Owner(_UNKNOWN, _label(root.name), root.outcome))]
+    stack = [(root, _Owner(_UNKNOWN, _UNKNOWN, _label(root.name), root.outcome))]
     while stack:
         node, owner = stack.pop()
         if project := node.attributes.get("agentic.project"):
             owner = owner._replace(project=_label(project))
+        if repo := node.attributes.get("vcs.repository.name"):
+            owner = owner._replace(repo=_label(repo))
         if node.role in ("task", "dispatch"):
-            owner = _Owner(owner.project, _label(node.name), node.outcome)
+            owner = _Owner(owner.project, owner.repo, _label(node.name), node.outcome)
         elif agent := node.attributes.get("agentic.stage.agent"):
             owner = owner._replace(agent=_label(agent))
         yield node, owner
@@ -148,11 +119,15 @@ def _of_node(node: Node, owner: _Owner) -> Iterator[_Amount]:
     role, outcome = node.role, node.outcome
     if role == "session":
         return
+    if role == "model_call":
+        yield from _of_spending(node, owner)
+        if node.attributes.get("otel_bridge.usage.correction"):
+            return
     yield DURATION, node.duration / SECOND, (role, outcome)
     if outcome == "failed":
         yield ERRORS, 1, (role, _label(node.error_type))
     if role == "model_call":
-        yield from _of_model_call(node, owner)
+        yield MODEL_CALLS, 1, (_label(node.name), outcome, "false" if node.cost is None else "true")
     elif role == "tool_call":
         yield TOOL_CALLS, 1, (_label(node.name), outcome)
     elif role == "check":
@@ -167,9 +142,8 @@ def _of_node(node: Node, owner: _Owner) -> Iterator[_Amount]:
         yield from _of_run(node)
 
 
-def _of_model_call(node: Node, owner: _Owner) -> Iterator[_Amount]:
+def _of_spending(node: Node, owner: _Owner) -> Iterator[_Amount]:
     model = _label(node.name)
-    yield MODEL_CALLS, 1, (model, node.outcome, "false" if node.cost is None else "true")
     # Spending has the outcome of the run that it was for, which shows what failures cost.
     if node.cost is not None:
         yield COST, node.cost, (model, owner.outcome)

@@ -1,15 +1,19 @@
+import json
+import time
 from collections import Counter
+from typing import get_args
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_bridge.analysis.prepare import identify, prepare
-from otel_bridge.model import SECOND, UNDATED, Event, Node, Task, Usage
+from otel_bridge.model import SECOND, UNDATED, Event, Node, Outcome, Task, Usage
 from otel_bridge.otlp.metrics import COMMON_LABELS, METRICS, measure
 from otel_bridge.privacy import Privacy
 from tests.support.data import ROOT
 from tests.support.otlp import attributes
+from tests.upgrade.support import send_gauges
 
 MAY = 1_779_000_000 * SECOND
 SONNET = "claude-sonnet-4-5"
@@ -39,10 +43,10 @@ def points(metrics):
 
 def sums(root, name, *labels, content="audit"):
     found = Counter()
-    for metric, point, amount in points(measure(*prepared(root, content), MAY, "0")):
+    for metric, point, amount in points(measure(*prepared(root, content), {})):
         if metric == f"agentic.{name}":
             found[" ".join(point[label] for label in labels)] += amount
-    return dict(found)
+    return {key: total for key, total in found.items() if total}
 
 
 def everything():
@@ -92,35 +96,100 @@ def test_errors_by_role_and_type():
     assert found == {"tool_call timeout": 1, "dispatch _OTHER": 1}
 
 
-def test_every_point_has_its_declared_labels_and_the_given_time():
+def test_every_point_has_its_declared_labels_and_the_users():
     """No metric of the table is missing from the output or from the docs."""
-    metrics = measure(*prepared(everything()), MAY + 7, "c")
+    task, nodes = prepared(everything())
+    task.root.attributes["vcs.repository.name"] = "till"
+
+    metrics = measure(task, nodes, {"user": "u1"})
 
     docs = (ROOT / "docs/metrics.md").read_text()
     for metric, declared in zip(metrics, METRICS, strict=True):
         assert metric["name"] == declared.name
         row = next(line for line in docs.splitlines() if line.startswith(f"| `{declared.name}` "))
         assert all(f"`{label}`" in row for label in declared.labels)
+        for labels in map(attributes, metric["gauge"]["dataPoints"]):
+            assert tuple(labels) == ("user", *COMMON_LABELS, *declared.labels)
+            assert (labels["user"], labels["repo"]) == ("u1", "till")
+
+
+def stored(*sends):
+    """What a store holds that keeps the first value of each series and millisecond."""
+    samples = {}
+    for metric in (metric for send in sends for metric in send):
         for point in metric["gauge"]["dataPoints"]:
-            assert tuple(attributes(point)) == COMMON_LABELS + declared.labels
-            assert (point["timeUnixNano"], attributes(point)["slot"]) == (str(MAY + 7), "c")
+            if value := float(point.get("asInt") or point["asDouble"]):
+                when = int(point["timeUnixNano"]) // 10**6
+                samples.setdefault((metric["name"], when, *attributes(point).values()), value)
+    return samples
+
+
+def total(samples, name):
+    return sum(value for key, value in samples.items() if key[0] == f"agentic.{name}")
 
 
 @given(st.data())
-def test_parts_add_up_to_the_whole(data):
-    """However a task is split between runs, each series gets the same total."""
+def test_parts_are_the_points_of_the_whole(data):
+    """However a task is split between runs, the same samples arrive."""
     task, nodes = prepared(everything())
     runs = [data.draw(st.integers(0, 2)) for _ in nodes]
 
-    def series(*parts):
-        found = Counter()
-        for part in parts:
-            for name, labels, amount in points(measure(task, part, MAY, "0")):
-                found[name, *labels.values()] += amount
-        return dict(found)
-
     parts = [[n for n, run in zip(nodes, runs, strict=True) if run == each] for each in range(3)]
-    assert series(*parts) == pytest.approx(series(nodes))
+
+    assert stored(*(measure(task, part, {}) for part in parts)) == stored(measure(task, nodes, {}))
+
+
+@given(st.lists(st.sampled_from(get_args(Outcome)), min_size=2, max_size=5))
+def test_growing_task_sent_whole_each_time(outcomes):
+    """Its outcome, end and fan-out change with each send, and everything still counts once."""
+    sends = []
+    for size, outcome in enumerate(outcomes, 1):
+        runs = [
+            node("dispatch", "dev", node("model_call", SONNET, start=n, usage=Usage(100)), start=n)
+            for n in range(size)
+        ]
+        for run in runs:
+            run.outcome = outcome
+        root = node("task", "lead", *runs, end=10 * size, outcome=outcome)
+        sends.append(measure(*prepared(root), {}))
+
+    samples = stored(*sends)
+
+    names = ("tasks", "fanouts", "dispatches", "model_calls", "tokens")
+    assert [total(samples, name) for name in names] == [1, 1, size, size, 100 * size]
+    assert total(samples, "cost.usd") == pytest.approx(0.0003 * size)
+
+
+def test_calls_at_one_instant_all_count():
+    """There are enough of them that some draw the same millisecond, and no gauge grows large."""
+    calls = [Node("tool_call", str(number), "Read", MAY, MAY) for number in range(3000)]
+
+    metrics = measure(*prepared(node("task", "lead", *calls)), {})
+
+    assert total(stored(metrics), "tool_calls") == 3000
+    assert max(len(json.dumps(metric)) for metric in metrics) < 500_000
+
+
+def test_call_counts_on_its_own_day():
+    """Also in a task that crosses midnight, where a day's query covers (midnight, midnight]."""
+    midnight = -MAY // SECOND % 86_400
+    calls = [node("tool_call", f"t{n}", start=midnight + n, end=midnight + 9) for n in range(-3, 5)]
+
+    samples = stored(measure(*prepared(node("task", "lead", *calls)), {}))
+
+    days = Counter((key[1] - 1) // 86_400_000 for key in samples if key[0] == "agentic.tool_calls")
+    assert [days[day] for day in sorted(days)] == [3, 5]
+
+
+def test_correction_is_no_further_call():
+    """It adds tokens and cost alone."""
+    marked = {"otel_bridge.usage.correction": True}
+    more = Node("model_call", "more", SONNET, MAY, MAY, attributes=marked, usage=Usage(output=90))
+    root = node("task", "lead", node("model_call", SONNET, more, usage=Usage(output=10)))
+
+    found = [sums(root, name)[""] for name in ("model_calls", "tokens", "cost.usd")]
+
+    assert found == pytest.approx([1, 100, 0.0015])
 
 
 @pytest.mark.parametrize(
@@ -207,7 +276,13 @@ def test_buckets_are_cumulative_and_skip_unfinished_runs():
 
     found = sums(root, "duration.bucket", "role", "le")
 
-    assert [found[f"task {le}"] for le in ("1", "30", "60", "120", "+Inf")] == [0, 0, 1, 1, 1]
+    assert [found.get(f"task {le}", 0) for le in ("1", "30", "60", "120", "+Inf")] == [
+        0,
+        0,
+        1,
+        1,
+        1,
+    ]
     assert "dispatch +Inf" not in found
 
 
@@ -222,4 +297,38 @@ def test_undated_task_has_no_points():
     """Its date would make Prometheus refuse the other tasks in the request."""
     task, nodes = prepared(Node("task", "key", "lead", UNDATED, UNDATED))
 
-    assert measure(task, nodes, UNDATED, "0") == []
+    assert measure(task, nodes, {}) == []
+
+
+@pytest.mark.parametrize("age", [600, 90 * 86_400], ids=["recent", "old"])
+@pytest.mark.parametrize("restart", [False, True])
+def test_real_prometheus_takes_a_task_that_changed(prometheus, age, restart):
+    """A longer duration or another price is no reason to refuse it, or to count twice."""
+    start = int(time.time()) - age - MAY // SECOND
+
+    def call(output, offset, *children):
+        usage = Usage(100, output=output)
+        return node(
+            "model_call", SONNET, *children, start=start + offset, end=start + 9, usage=usage
+        )
+
+    def send(root, new=slice(None)):
+        task, nodes = prepared(root)
+        nodes[1].cost *= len(nodes[new])
+        send_gauges(prometheus, measure(task, nodes[new], {}))
+
+    def grown(first):
+        return node("task", "lead", first, call(7, 2), start=start, end=start + 60)
+
+    send(node("task", "lead", call(3, 1), start=start, end=start + 9, outcome="unknown"))
+    more = Node("model_call", "more", SONNET, *[MAY + (start + 1) * SECOND] * 2)
+    more.usage, more.attributes = Usage(output=40), {"otel_bridge.usage.correction": True}
+    send(grown(call(3, 1, more)), new=slice(2, None))
+    if restart:
+        prometheus.stop()
+        prometheus.start()
+    send(grown(call(3, 1, more)))
+
+    assert prometheus.sums("agentic_tokens", "type") == {"input": 200, "output": 50}
+    assert prometheus.sums("agentic_model_calls") == {"": 2}
+    assert prometheus.sums("agentic_tasks") == {"": 1}

@@ -68,3 +68,8 @@ def write_ledger(folder, project, start, endings):
     path.parent.mkdir(parents=True)
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
+
+
+def send_gauges(prometheus, gauges):
+    request = {"resourceMetrics": [{"scopeMetrics": [{"metrics": gauges}]}]}
+    prometheus.http.post(f"{prometheus.otlp_endpoint}/v1/metrics", json=request).raise_for_status()
