@@ -5,7 +5,6 @@ module is only a nest of constructor calls, so it is run here with `dict` for ea
 """
 
 import builtins
-import os
 import re
 import zlib
 from collections.abc import Iterator
@@ -17,6 +16,8 @@ from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import msgspec
+
+from otel_bridge.files import write_private
 
 # One of the library's objects, with its own field names.
 Entry: TypeAlias = dict[str, Any]
@@ -71,38 +72,35 @@ def _from_library() -> bytes:
     return msgspec.json.Encoder(enc_hook=vars, decimal_format="number").encode(providers)
 
 
-def _store(path: Path, content: bytes) -> None:
-    """Several processes may do this at once: each renames a whole file of its own into place."""
-    for folder in reversed(path.parents):
-        if not folder.exists():
-            folder.mkdir(mode=0o700, exist_ok=True)
-    unfinished = path.with_suffix(f".{os.urandom(4).hex()}")
-    try:
-        unfinished.touch(mode=0o600, exist_ok=False)
-        unfinished.write_bytes(content)
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
-
-
-def _cached() -> bytes:
+def _cache_file() -> Path:
     import platformdirs
 
     folder = platformdirs.user_cache_path("otel-bridge", appauthor=False)
-    path = folder / f"{version()}.rates{_FORMAT}"
+    return folder / f"{version()}.rates{_FORMAT}"
+
+
+@cache
+def _load() -> tuple[bytes, bool]:
+    """The price list as JSON, and whether the cache holds it."""
     with suppress(OSError):
-        checksum, _, data = path.read_bytes().partition(b"\n")
+        checksum, _, data = _cache_file().read_bytes().partition(b"\n")
         if data and checksum == b"%d" % zlib.crc32(data):
-            return data
-    data = _from_library()
-    with suppress(OSError):
-        _store(path, b"%d\n%b" % (zlib.crc32(data), data))
-    return data
+            return data, True
+    return _from_library(), False
+
+
+@cache
+def save() -> None:
+    """Fill the cache if it is missing or damaged. Several processes may do so at once."""
+    data, cached = _load()
+    if not cached:
+        with suppress(OSError):
+            write_private(_cache_file(), b"%d\n%b" % (zlib.crc32(data), data))
 
 
 @cache
 def providers() -> dict[str, Provider]:
-    return {each.id: each for each in msgspec.json.decode(_cached(), type=list[Provider])}
+    return {each.id: each for each in msgspec.json.decode(_load()[0], type=list[Provider])}
 
 
 @cache

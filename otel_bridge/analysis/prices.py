@@ -24,7 +24,8 @@ _REMEMBERED = 4096
 class PriceList:
     """Prices model calls. Raises SettingsError for a table that is wrong."""
 
-    def __init__(self, table: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, table: Mapping[str, Any] | None = None, *, write_cache: bool = True) -> None:
+        self._write_cache = write_cache
         self._table = PriceTable({} if table is None else table)
         self._known: dict[tuple[str, str | None, str, str, int], list[tuple[int, Rates]]] = {}
         for model, terms in self._table.models.items():
@@ -47,6 +48,8 @@ class PriceList:
             if len(self._known) >= _REMEMBERED:
                 self._known.clear()
             steps = self._known[key] = self._rates(*key)
+            if self._write_cache:
+                catalog.save()
         # A run's total says nothing of how long any one prompt was.
         prompt = 0 if usage.whole_run else usage.uncached + usage.cache_read + usage.cache_write
         for above, (uncached, read, write, write_1h, output, search) in steps:
