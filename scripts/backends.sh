@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Install the real servers that the tests talk to.
 #
-#   scripts/backends.sh [jaeger] [phoenix] [collector] [prometheus] [kafka] [chromium]
+#   scripts/backends.sh [jaeger] [phoenix] [collector] [prometheus] [kafka] [chromium] [tinyproxy]
 #
 # With no argument it installs them all, into $OTEL_BRIDGE_BACKENDS. A part is
 # rebuilt only when its pins under tests/backends/ change. Needs Go, Python and,
@@ -55,18 +55,19 @@ install_kafka() {
         -DoutputDirectory="$prefix/kafka" -DmarkersDirectory="$prefix/kafka"
 }
 
-install_chromium() {
-    if command -v chromium >/dev/null; then
-        echo "chromium: up to date"
+# from_debian PROGRAM PACKAGE: for a program that the tests look for on PATH.
+from_debian() {
+    if command -v "$1" >/dev/null; then
+        echo "$1: up to date"
     elif [[ $EUID -eq 0 ]] && command -v apt-get >/dev/null; then
         apt-get update -qq
-        DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends chromium
+        DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$2"
     else
-        echo "chromium: not on PATH; install it to run the browser tests" >&2
+        echo "$1: not on PATH; install it to run the tests that need it" >&2
     fi
 }
 
-[[ $# -gt 0 ]] || set -- jaeger phoenix collector prometheus kafka chromium
+[[ $# -gt 0 ]] || set -- jaeger phoenix collector prometheus kafka chromium tinyproxy
 for part in "$@"; do
     case $part in
         jaeger) cached jaeger bin/jaeger "$pins"/jaeger/go.* ;;
@@ -74,7 +75,8 @@ for part in "$@"; do
         collector) cached collector bin/otelcol "$pins"/collector/{go.*,*.go} ;;
         prometheus) cached prometheus bin/promtool "$pins"/prometheus/go.* ;;
         kafka) cached kafka kafka "$pins/kafka/pom.xml" ;;
-        chromium) install_chromium ;;
+        chromium) from_debian chromium chromium ;;
+        tinyproxy) from_debian tinyproxy tinyproxy-bin ;;
         *) echo "unknown part: $part" >&2; exit 2 ;;
     esac
 done

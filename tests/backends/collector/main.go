@@ -7,11 +7,13 @@ import (
 	"os"
 
 	"github.com/open-telemetry/opentelemetry-collector-contrib/connector/otlpjsonconnector"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/fileexporter"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/kafkaexporter"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/extension/bearertokenauthextension"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/extension/storage/filestorage"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/deltatocumulativeprocessor"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/filterprocessor"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/transformprocessor"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/receiver/filelogreceiver"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/receiver/kafkareceiver"
 	"go.opentelemetry.io/collector/component"
@@ -38,8 +40,8 @@ func index[F component.Factory](factories ...F) map[component.Type]F {
 func components() (otelcol.Factories, error) {
 	return otelcol.Factories{
 		Receivers:  index(otlpreceiver.NewFactory(), filelogreceiver.NewFactory(), kafkareceiver.NewFactory()),
-		Processors: index(memorylimiterprocessor.NewFactory(), filterprocessor.NewFactory(), deltatocumulativeprocessor.NewFactory()),
-		Exporters:  index(otlphttpexporter.NewFactory(), kafkaexporter.NewFactory()),
+		Processors: index(memorylimiterprocessor.NewFactory(), filterprocessor.NewFactory(), transformprocessor.NewFactory(), deltatocumulativeprocessor.NewFactory()),
+		Exporters:  index(otlphttpexporter.NewFactory(), kafkaexporter.NewFactory(), fileexporter.NewFactory()),
 		Connectors: index(otlpjsonconnector.NewFactory()),
 		Extensions: index(bearertokenauthextension.NewFactory(), filestorage.NewFactory()),
 		Telemetry:  otelconftelemetry.NewFactory(),
