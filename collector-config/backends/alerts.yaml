@@ -1,5 +1,5 @@
-# Each sample is one task's amount, so the rules add them up with sum_over_time.
-# Both wait for ten dispatches, so that one failure on a quiet day pages nobody.
+# Each sample of an agentic metric is an amount, so the rules add them up with sum_over_time.
+# The first two wait for ten dispatches, so that one failure on a quiet day pages nobody.
 groups:
   - name: agentic
     rules:
@@ -28,3 +28,15 @@ groups:
           summary: >-
             {{ $value | humanizePercentage }} of the last week's dispatches in {{ $labels.project }}
             fell back to a stand-in agent; the limit is 30%.
+
+      # Three days let a laptop stay shut over a weekend. A machine is forgotten after 30.
+      - alert: MachineSilent
+        expr: |
+          time() - max by (machine, user) (max_over_time(otel_bridge_watch_heartbeat_seconds[30d]))
+          > 3 * 86400
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Machine {{ $labels.machine }}{{ with $labels.user }} of {{ . }}{{ end }} has sent
+            nothing for {{ $value | humanizeDuration }}.

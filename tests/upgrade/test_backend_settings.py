@@ -34,7 +34,7 @@ def test_promtool_accepts_the_settings_and_rules():
     result = subprocess.run(command, capture_output=True, text=True)
 
     assert result.returncode == 0, result.stderr
-    assert "2 rules found" in result.stdout
+    assert "3 rules found" in result.stdout
 
 
 def test_alerts_pick_out_the_projects_past_their_limits(prometheus, tmp_path):
@@ -55,7 +55,11 @@ def test_alerts_pick_out_the_projects_past_their_limits(prometheus, tmp_path):
     assert {
         name: [found["metric"]["project"] for found in prometheus.api("query", query=q)["result"]]
         for name, q in rules.items()
-    } == {"DispatchSuccessBelowSLO": ["failing"], "FallbackRateHigh": ["falling-back"]}
+    } == {
+        "DispatchSuccessBelowSLO": ["failing"],
+        "FallbackRateHigh": ["falling-back"],
+        "MachineSilent": [],
+    }
     assert rules["DispatchSuccessBelowSLO"].endswith(f"< {DISPATCH_SLO}")
     assert rules["FallbackRateHigh"].endswith(f"> {FALLBACK_LIMIT}")
 
