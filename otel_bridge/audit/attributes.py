@@ -18,7 +18,10 @@ _NAMES = {
     kind: {field.name: field.attribute for field in fields if field.attribute}
     for kind, fields in KINDS.items()
 }
-_DOUBLES = {field.name for fields in KINDS.values() for field in fields if field.type == "number"}
+_DOUBLES = {
+    kind: [field.name for field in fields if field.type == "number"]
+    for kind, fields in KINDS.items()
+}
 _ERROR_CLASS = re.compile(r"[\w.:/-]{1,64}")
 _SERIAL = re.compile(r"serial\W*(?:blocker\b[\s:=]*)?(.*)", re.IGNORECASE | re.DOTALL)
 _HOME = re.compile(r"[/\\](?:home|Users)[/\\]+[^/\\]+[/\\]*$")
@@ -89,11 +92,10 @@ def _extras(fields: dict[Any, Any]) -> Attributes:
 
 def attributes_of(kind: str, values: Values) -> Attributes:
     names = _NAMES[kind]
-    found: Attributes = {
-        names[name]: float(value) if name in _DOUBLES else value
-        for name, value in values.items()
-        if name in names
-    }
+    found: Attributes = {names[name]: value for name, value in values.items() if name in names}
+    for name in _DOUBLES[kind]:
+        if name in values:
+            found[names[name]] = float(values[name])
     if decision := values.get("parallelism_decision"):
         if serial := _SERIAL.fullmatch(decision):
             found["agentic.dispatch.parallelism"] = "serial"

@@ -17,8 +17,8 @@ from otel_bridge.audit.schema import (
 )
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import fold, to_boolean, to_number
+from otel_bridge.inputs.limits import shortened
 from otel_bridge.inputs.times import parse_time
-from otel_bridge.masking import mask
 
 MISSING = "is missing"
 EMPTY = frozenset(("", "-", "\u2013", "\u2014", "null", "none", "n/a"))
@@ -86,10 +86,12 @@ def _choice(choices: tuple[str, ...]) -> Callable[[object], str]:
     def choose(value: object) -> str:
         if type(value) is str and value in choices:
             return value
-        text = str(value).strip()[:40] if isinstance(value, str | int) else ""
-        if found := known.get(fold(text).removesuffix(".")):
+        text = str(value).strip() if isinstance(value, str | int) else ""
+        if found := known.get(fold(text[:40]).removesuffix(".")):
             return found
-        raise ValueError(f"{text!r} is not one of {', '.join(choices)}".removeprefix("'' "))
+        raise ValueError(
+            f"{shortened(text)!r} is not one of {', '.join(choices)}".removeprefix("'' ")
+        )
 
     return choose
 
@@ -147,16 +149,6 @@ _CONVERTERS: dict[str, Callable[[object], object]] = {
     "list": _list,
     "records": _records,
 }
-
-
-def _cause(convert: Callable[[object], object], value: object, error: ValueError) -> str:
-    """A message quotes the start of a value, and half a secret can no longer be masked."""
-    try:
-        if "'" in str(error):
-            convert(mask(str(value)))
-    except ValueError as masked:
-        return str(masked)
-    return str(error)
 
 
 def _filled(raw: Mapping[Any, Any]) -> Values:
@@ -241,7 +233,7 @@ class Schema:
                 values[name] = (convert or read_time)(given[name])
             except ValueError as error:
                 extra[name] = given[name]
-                faults.append(Fault(name, _cause(convert or read_time, given[name], error)))
+                faults.append(Fault(name, str(error)))
                 continue
             if field.type == "records":
                 for index, item in enumerate(values[name]):

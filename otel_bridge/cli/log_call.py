@@ -13,6 +13,8 @@ from otel_bridge.attributes import TABLE
 from otel_bridge.audit.checks import InvalidRecordError
 from otel_bridge.audit.schema import KINDS, Field
 from otel_bridge.audit.writer import AuditLog, Kind, write
+from otel_bridge.inputs.files import decode
+from otel_bridge.inputs.limits import check_json, quoted
 from otel_bridge.masking import mask
 
 _DESCRIPTIONS = {
@@ -122,12 +124,14 @@ def _parser(kind: Kind) -> argparse.ArgumentParser:
 def piped_text() -> str:
     data = sys.stdin.buffer.read() if sys.stdin else b""
     # PowerShell pipes UTF-16.
-    return data.decode(json.detect_encoding(data), "replace")
+    encoding = json.detect_encoding(data)
+    return decode(data) if encoding == "utf-8" else data.decode(encoding, "replace")
 
 
 def _piped_fields() -> dict[str, Any]:
     text = piped_text()
     try:
+        check_json(text)
         fields = json.loads(text) if text.strip() else {}
     except (ValueError, RecursionError) as error:
         raise InvalidRecordError([f"standard input is not one JSON object: {error}"]) from None
@@ -142,7 +146,7 @@ def call(kind: Kind, arguments: list[str]) -> int:
     fields = vars(parser.parse_args(arguments))
     folder, dash = fields.pop("ledger_dir", None), fields.pop("stdin", None)
     if dash not in (None, "-"):
-        parser.error(f"{mask(dash)[:40]!r} belongs to no option; put text with spaces in quotes")
+        parser.error(f"{quoted(dash)} belongs to no option; put text with spaces in quotes")
     try:
         # An agent's shell may hold standard input open for ever, so options never wait on it.
         if dash or not (fields or (sys.stdin and sys.stdin.isatty())):

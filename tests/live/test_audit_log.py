@@ -332,3 +332,41 @@ def test_a_call_loads_nothing_slow(folder):
 
     assert (folder / "session.current/metrics-t.md").exists()
     assert not {"typer", "rich", "pydantic", "opentelemetry"} & set(result.stderr.split())
+
+
+SECRET = "ghp_" + "a1" * 18
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["metric", "--task-id", "t", "--final-outcome", f"{'x' * 25} {SECRET}"],
+        ["metric", "--task-id", "t", f"{'x' * 25} {SECRET}"],
+        ["metric", "--task-id", "t", f"--unknown={SECRET}\x1b[2J"],
+        ["metric", "--task-id", "t", "--ledger-dir", SECRET],
+        ["metric", "--task-id", "t", "--ledger-dir", f"file/{SECRET}"],
+        ["schema", f"{'x' * 25} {SECRET}"],
+        ["tokens", SECRET],
+        [SECRET],
+    ],
+)
+def test_all_that_it_prints_is_masked(arguments):
+    """Not even the start of a secret shows, in an answer or in any kind of error."""
+    Path("file").touch()
+
+    result = cli("log", *arguments)
+
+    printed = result.stdout + result.stderr
+    assert "ghp_" not in printed
+    assert "\x1b" not in printed
+    assert "[REDACTED]" in printed or "File exists" in printed
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_standard_input_as_shells_encode_it(encoding):
+    """The text arrives as it was meant."""
+    text = json.dumps(ROW | {"notes": "café"}, ensure_ascii=False)
+
+    answer = cli("log", "subagent", stdin=text.encode(encoding))
+
+    assert "café" in Path(json.loads(answer.stdout)["entry_path"]).read_text("utf-8")

@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_bridge.sources.swarm import store
 from otel_bridge.sources.swarm.episodes import AMBIGUOUS
 from tests.sources.reading import jsonl, nodes
 from tests.sources.swarm_ledgers import (
@@ -182,9 +181,8 @@ def test_a_subtask_links_to_its_parent(together):
     assert (link.relation, link.node_key) == ("subtask_of", tasks_of(*parent)[0].root.key)
 
 
-def test_interleaved_tasks_come_out_whole_from_disk(monkeypatch):
-    """With too little memory for the rows, each task is still whole, oldest first."""
-    monkeypatch.setattr(store, "_MEMORY_KIB", 16)
+def test_interleaved_tasks():
+    """Each comes out whole, oldest first."""
     rows = [
         row(f"d{dispatch}", "completed", dispatch - task, task_id=f"t{task}")
         for dispatch in range(10)

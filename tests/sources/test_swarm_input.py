@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from otel_bridge.audit.schema import KINDS
@@ -280,6 +280,7 @@ def test_files_that_only_look_like_ledgers(text):
 def test_a_file_that_the_writer_has_not_finished():
     """It is not claimed until it has its real name."""
     assert label(swarm, document(".writing", metric())) is None
+    assert label(swarm, document(".metric.md.0a1b2c3d.part", metric())) is None
     assert label(swarm, document("written", metric()))
 
 
@@ -321,15 +322,57 @@ def damaged(data, damage):
 
 
 @settings(max_examples=30)
-@given(DAMAGE)
-def test_damaged_bytes(damage):
-    """No damage to the samples breaks a replay or an invariant."""
+@given(DAMAGE, st.sampled_from(FILES))
+def test_damaged_bytes(damage, victim):
+    """Damage to one file breaks no invariant, and costs the tasks beside it nothing."""
+    Path("other.jsonl").write_bytes(jsonl([*run("d1", 0, 5), metric(), decision(2)]))
+    undamaged = replayed("other.jsonl", "--content", "full").spans
     for path in FILES:
-        Path(path.name).write_bytes(damaged(path.read_bytes(), damage))
+        Path(path.name).write_bytes(damaged(path.read_bytes(), damage * (path == victim)))
 
-    result = replayed(*(path.name for path in FILES), "--content", "full")
+    result = replayed("other.jsonl", *(path.name for path in FILES), "--content", "full")
 
     assert result.exit_code in (0, 1)
+    assert len(undamaged) == 3
+    assert [span for span in undamaged if span not in result.spans] == []
+    assert len(result.spans) > len(undamaged)
+
+
+def as_json(number):
+    return jsonl([row("d1", "completed", number, task_id=f"t{number}")])
+
+
+def as_pairs(number):
+    return f"task_id=t{number} parent_agent=lead target_agent=dev\n".encode()
+
+
+def as_table_row(number):
+    return f"| t{number} | lead | 3 |\n".encode()
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "record"),
+    [
+        ("subagent-audit-log.jsonl", b"", as_json),
+        ("dispatch-audit.md", b"", as_pairs),
+        ("dispatch-audit.md", b"| task_id | coordinator | delegation_count |\n", as_table_row),
+    ],
+)
+@settings(max_examples=40)
+@given(damage=DAMAGE, victim=st.integers(1, 4))
+def test_damage_to_one_line(name, header, record, damage, victim):
+    """The records on all other lines come out as they would have."""
+    lines = [record(number) for number in range(6)]
+    others, _ = read_text(name, header + b"".join(lines[:victim] + lines[victim + 1 :]))
+    lines[victim] = damaged(lines[victim][:-1], damage) + b"\n"
+    # In a table, a row that names this column is a new header.
+    assume(not header or b"task_id" not in lines[victim])
+
+    tasks, _ = read_text(name, header + b"".join(lines))
+
+    assert len(others) == 5
+    found = msgspec.to_builtins(tasks)
+    assert [task for task in msgspec.to_builtins(others) if task not in found] == []
 
 
 NAMES = st.sampled_from(sorted({field.name for fields in KINDS.values() for field in fields}))
@@ -351,10 +394,38 @@ RECORDS = st.lists(
 @settings(max_examples=100)
 @given(RECORDS)
 def test_any_value_in_any_field(records):
-    """The trees are sound, and the same in reverse order."""
-    name = "subagent-audit-log.jsonl"
+    """The trees are sound and the same in reverse order, and another task is unharmed."""
+    name, other = "subagent-audit-log.jsonl", run("d1", 0, 5, task_id="bystander")
+    records = [other[0], *records, other[1]]
 
     forward, backward = (read_text(name, jsonl(rows))[0] for rows in (records, records[::-1]))
 
     assert_whole(forward)
     assert msgspec.json.encode(forward) == msgspec.json.encode(backward)
+    assert msgspec.to_builtins(tasks_of(*other)[0]) in msgspec.to_builtins(forward)
+
+
+ODD = st.sampled_from([" dev", "None", "-", "", 1.0, "2026-03-02T09:00", {"input": 3}, 10**16])
+ROW_FIELDS = st.sampled_from([field.name.partition(".")[0] for field in KINDS["subagent"]])
+
+
+@settings(max_examples=200)
+@given(st.dictionaries(ROW_FIELDS, ODD | VALUES, max_size=2))
+def test_exact_rows_are_read_as_any_other(fields):
+    """A compressed log gets no shortcut, and gives the same tasks and messages."""
+    name, data = "subagent-audit-log.jsonl", jsonl([ROWS[0], ROWS[1] | fields])
+
+    quick, slow = read_text(name, data), read_text(name, gzip.compress(data))
+
+    assert quick[0]
+    assert (msgspec.to_builtins(quick[0]), quick[1]) == (msgspec.to_builtins(slow[0]), slow[1])
+
+
+def test_a_message_quotes_no_part_of_a_secret():
+    """The value is masked before it is cut short."""
+    text = "x" * 25 + " ghp_" + "a1" * 18
+    rows = [row("d1", text, created_at=text, duration_ms=text)]
+
+    _, diagnostics = read_text("subagent-audit-log.jsonl", jsonl(rows))
+
+    assert diagnostics.problems[0].cause.count("[REDACTED]") == 3

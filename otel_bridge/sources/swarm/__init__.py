@@ -25,9 +25,14 @@ def recognise(head: Head) -> Label | None:
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     from otel_bridge.sources.swarm import reader
 
-    return reader.read(files, context.diagnostics)
+    return reader.read(files, context)
 
 
 SOURCE = Source(
-    name="swarm", records=("audit",), usual_places=usual_places, recognise=recognise, read=read
+    name="swarm",
+    records=["audit"],
+    tracks_files=True,
+    usual_places=usual_places,
+    recognise=recognise,
+    read=read,
 )

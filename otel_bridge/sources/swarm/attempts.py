@@ -1,15 +1,17 @@
 """Audit rows, folded into one node for each attempt of a dispatch."""
 
-import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
+from json.encoder import encode_basestring_ascii as quoted
 
 from otel_bridge.audit.attributes import attributes_of, error_class
 from otel_bridge.audit.schema import FRONT_MATTER, Values
+from otel_bridge.audit.sessions import session_attributes
 from otel_bridge.model import MILLISECOND, Attributes, Event, Link, Node
-from otel_bridge.sources.swarm.records import Record
+from otel_bridge.sources.swarm.records import Record, encode
 
 # The start of a node, or the time of an event, that is yet to be placed.
 UNPLACED = 0
@@ -35,6 +37,7 @@ _SHARED = frozenset(
         *(field.name for field in FRONT_MATTER),
     )
 )
+_USUAL = _SHARED | {"event_type", "event_outcome", "created_at"}
 _DIGITS = re.compile(r"\d{1,20}")
 
 
@@ -46,14 +49,12 @@ class Attempt:
     dispatch: str
     values: Values
     dated: bool
+    stage: str | None
     previous: "Attempt | None" = None
     retried: bool = False
 
-    @property
-    def stage(self) -> str | None:
-        return self.values.get("stage_id")
 
-
+@lru_cache(maxsize=1024)
 def natural(text: str) -> str:
     """A sort key by which d2 comes before d10."""
     return _DIGITS.sub(lambda digits: digits[0].zfill(20), text)
@@ -77,20 +78,18 @@ def set_times(node: Node, start: int | None, end: int | None, duration: int | No
 
 
 def _event_type(row: Record) -> str:
-    return str(row.values.get("event_type", ""))
+    return row.values.get("event_type", "")  # type: ignore[no-any-return]
 
 
 def _row_order(row: Record) -> tuple[bool, int, int]:
-    order = _ORDER.get(_event_type(row), 3)
+    order = _ORDER.get(row.values.get("event_type", ""), 3)
     if row.time is None:
         return order > 2, 0, order
     return False, row.time, order
 
 
-def _closing_row(rows: list[Record], number: int) -> Record | None:
-    for row in reversed(rows):
-        if _event_type(row) in _CLOSING:
-            return row
+def _stopping_row(rows: list[Record], number: int) -> Record | None:
+    """The last row, if it ends an attempt that has no closing row."""
     last = rows[-1]
     kind = _event_type(last)
     # Alone, or first among the rows of a later attempt, these announce the attempt.
@@ -100,22 +99,23 @@ def _closing_row(rows: list[Record], number: int) -> Record | None:
 
 
 def _time(node: Node, rows: list[Record], closing: Record | None) -> bool:
-    times = [row.time for row in rows if row is not closing and row.time is not None]
-    opened = [
-        row.time
-        for row in rows
-        if row is not closing and row.time is not None and _event_type(row) in _OPENING
-    ]
+    first = last = opened = None
+    for row in rows:
+        if row.time and row is not closing:
+            first, last = first or row.time, row.time
+            if not opened and row.values.get("event_type") in _OPENING:
+                opened = row.time
     end = closing.time if closing else None
     duration = length(closing.values.get("duration_ms")) if closing else None
-    dated = set_times(node, min(opened, default=None), end, duration)
-    if times:
+    dated = set_times(node, opened, end, duration)
+    if first and last:
         if not dated:
-            node.start, node.end = min(times), min(times) + (duration or 0)
-        node.start = min(node.start, *times)
+            node.start, node.end = first, first + (duration or 0)
+        if first < node.start:
+            node.start = first
         if end is None:
-            node.end = max(node.end, *times)
-    return dated or bool(times)
+            node.end = max(node.end, last)
+    return dated or bool(first)
 
 
 def _conclude(node: Node, closing: Record | None) -> None:
@@ -134,41 +134,73 @@ def _conclude(node: Node, closing: Record | None) -> None:
             node.error_type = "blocked" if outcome == "blocked" else "failed"
 
 
-def _attempt(key: str, dispatch: str, number: int, rows: list[Record]) -> Attempt:
-    rows.sort(key=_row_order)
-    closing = _closing_row(rows, number)
-    opening = next((row for row in rows if _event_type(row) == "dispatch"), None)
-    node = Node("dispatch", key, "unknown", UNPLACED, UNPLACED)
-    values: Values = {}
-    described: Attributes = {}
-    told = set()
+def _own(row: Record) -> Values:
+    return {name: value for name, value in row.values.items() if name not in _SHARED}
+
+
+def _events(rows: list[Record], opening: Record | None, closing: Record | None) -> list[Event]:
+    """The rows that tell of more than the attempt's start and end."""
+    events, told = [], set()
     for row in rows:
-        own = {name: value for name, value in row.values.items() if name not in _SHARED}
-        values = {name: value for name, value in row.values.items() if name in _SHARED} | values
-        kind = _event_type(row)
-        if row is opening or row is closing or kind == "started":
-            described |= attributes_of("subagent", own)
+        kind, own = _event_type(row), _own(row)
         # One row can be there twice: in the log, and as front matter.
-        told_as = kind, row.time, repr(own)
+        told_as = encode(own)
         if row is closing or row is opening:
             told.add(told_as)
         if told_as not in told or (row is closing and kind in _EVENTS and kind not in _OPENING):
             told.add(told_as)
             name = _EVENTS.get(kind, "agentic.lifecycle")
-            node.events.append(Event(name, row.time or UNPLACED, attributes_of("subagent", own)))
+            events.append(Event(name, row.time or UNPLACED, attributes_of("subagent", own)))
+    return events
+
+
+def _details(rows: list[Record], opening: Record | None, closing: Record | None) -> Attributes:
+    """What the rows that start and end an attempt say beyond its shared fields, and its session."""
+    found: Attributes = {}
+    for row in rows:
+        if row is opening or row is closing or _event_type(row) == "started":
+            found |= attributes_of("subagent", _own(row))
+    # The dispatched agent writes these rows itself, and its caller writes the others.
+    for row in sorted(rows, key=lambda row: _event_type(row) not in ("started", "heartbeat")):
+        if session := session_attributes(row.values):
+            return found | session
+    return found
+
+
+def _attempt(key: str, dispatch: str, number: int, rows: list[Record]) -> Attempt:
+    rows.sort(key=_row_order)
+    opening = closing = None
+    values: Values = {}
+    for row in reversed(rows):
+        values |= row.values
+        kind = row.values.get("event_type")
+        if kind == "dispatch":
+            opening = row
+        elif closing is None and kind in _CLOSING:
+            closing = row
+    only_ends = len(rows) == (opening is not None) + (closing is not None)
+    closing = closing or _stopping_row(rows, number)
+    node = Node("dispatch", key, values.get("target_agent", "unknown"), UNPLACED, UNPLACED)
+    if not only_ends:
+        node.events = _events(rows, opening, closing)
     last = (closing or rows[-1]).values
-    state = {name: last[name] for name in ("event_type", "event_outcome") if name in last}
-    node.attributes = described | attributes_of("subagent", values | state | {"attempt": number})
-    node.name = values.get("target_agent", node.name)
+    if _USUAL.issuperset(values) and "event_type" in last and "event_outcome" in last:
+        values["event_type"], values["event_outcome"] = last["event_type"], last["event_outcome"]
+    else:
+        node.attributes = _details(rows, opening, closing)
+        values = {name: value for name, value in values.items() if name in _SHARED}
+        values |= {name: last[name] for name in ("event_type", "event_outcome") if name in last}
+    values["attempt"] = number
+    node.attributes |= attributes_of("subagent", values)
     _conclude(node, closing)
-    return Attempt(node, dispatch, values, _time(node, rows, closing))
+    return Attempt(node, dispatch, values, _time(node, rows, closing), values.get("stage_id"))
 
 
 def _runs(rows: list[Record]) -> dict[str | None, list[Record]]:
     """Part the agents that share one dispatch id and attempt, as in a fan-out."""
-    by_run: dict[str | None, list[Record]] = defaultdict(list)
+    by_run: dict[str | None, list[Record]] = {}
     for row in rows:
-        by_run[row.values.get("agent_run_id")].append(row)
+        by_run.setdefault(row.values.get("agent_run_id"), []).append(row)
     if len(by_run) == 1:
         return {None: rows}
     runs: dict[str | None, list[Record]] = {None: []}
@@ -187,14 +219,18 @@ def _runs(rows: list[Record]) -> dict[str | None, list[Record]]:
 
 def _grouped(rows: list[Record]) -> dict[tuple[str, int], list[Record]]:
     """Group rows by dispatch and attempt, filling in a missing one from the same agent run."""
-    known = {
-        values["agent_run_id"]: values
-        for values in (row.values for row in reversed(rows))
-        if "agent_run_id" in values and "dispatch_id" in values and "attempt" in values
-    }
+    known: dict[str | None, Values] = {}
     groups: dict[tuple[str, int], list[Record]] = defaultdict(list)
     for row in rows:
         values = row.values
+        if "dispatch_id" in values and "attempt" in values:
+            groups[values["dispatch_id"], values["attempt"]].append(row)
+            continue
+        known = known or {None: {}} | {
+            other["agent_run_id"]: other
+            for other in (row.values for row in reversed(rows))
+            if other.keys() >= {"agent_run_id", "dispatch_id", "attempt"}
+        }
         twin = known.get(values.get("agent_run_id"), {})
         dispatch = (
             values.get("dispatch_id")
@@ -213,8 +249,10 @@ def attempts(root_key: str, rows: list[Record]) -> list[Attempt]:
     found, firsts = [], []
     for dispatch, number in sorted(groups, key=lambda group: (natural(group[0]), group)):
         for run, own in _runs(groups[dispatch, number]).items():
-            identity = ["dispatch", dispatch, number] + [run] * (run is not None)
-            found.append(_attempt(f"{root_key} {json.dumps(identity)}", dispatch, number, own))
+            # The key ends in a JSON list.
+            last = "" if run is None else f", {quoted(run)}"
+            key = f'{root_key} ["dispatch", {quoted(dispatch)}, {number}{last}]'
+            found.append(_attempt(key, dispatch, number, own))
             if run is None:
                 firsts.append(found[-1])
     for before, after in pairwise(firsts):

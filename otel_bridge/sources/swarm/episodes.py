@@ -10,6 +10,7 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from otel_bridge.audit.attributes import folder_name
@@ -39,7 +40,7 @@ class Period(NamedTuple):
         return max(self.start - other.end, other.start - self.end, 0)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Episode:
     """The records of one trace."""
 
@@ -50,11 +51,18 @@ class Episode:
     # Where it is filed: its start when it was founded, or 0.
     position: int
     records: list[Record] = field(default_factory=list)
-    # Its audit rows' milestones. Meeting one again shows that the ids were used twice.
-    steps: set[tuple[object, ...]] = field(default_factory=set)
-    # The pipelines and stages that its audit rows name. Empty if it has no such rows.
-    places: set[tuple[str | None, str | None]] = field(default_factory=set)
     metric: Record | None = None
+
+    @cached_property
+    def steps(self) -> set[tuple[object, ...]]:
+        """Its audit rows' milestones. Meeting one again shows that the ids were used twice."""
+        return _steps(self.records)
+
+    @cached_property
+    def places(self) -> set[tuple[str | None, str | None]]:
+        """The pipelines and stages that its audit rows name, once it has all of those."""
+        rows = (record.values for record in self.records if record.kind == "subagent")
+        return {(values.get("pipeline"), values.get("stage_id")) for values in rows}
 
     def gap(self, period: Period | None) -> int:
         return self.period.gap(period) if self.period and period else _NEAR
@@ -71,26 +79,34 @@ def root_key(*identity: object) -> str:
     return f"swarm {json.dumps(identity)}"
 
 
-def times_of(record: Record) -> list[int]:
-    """Every time that a record gives."""
-    found = [record.time]
-    if record.kind == "metric":
-        found.append(record.values.get("updated_at"))
-        for stage in record.values.get("stages_executed", ()):
+def _steps(rows: list[Record]) -> set[tuple[object, ...]]:
+    return {
+        (values.get("dispatch_id"), values.get("attempt"), values.get("event_type"))
+        for values in (row.values for row in rows)
+        if values.get("event_type") in _MILESTONES
+    }
+
+
+def period_of(records: list[Record]) -> Period | None:
+    """From the first to the last of all the times that records give."""
+    found = [record.time for record in records]
+    for metric in [record.values for record in records if record.kind == "metric"]:
+        found.append(metric.get("updated_at"))
+        for stage in metric.get("stages_executed", ()):
             found += stage.get("started_at"), stage.get("completed_at")
-    return [time for time in found if time is not None]
-
-
-def _period(records: list[Record]) -> Period | None:
-    times = [time for record in records for time in times_of(record)]
+    times = list(filter(None, found))
     return Period(min(times), max(times)) if times else None
 
 
-def _project(record: Record) -> str:
-    values = record.values
-    folder = values.get("workspace_root") or values.get("target_repo") or values.get("slug", "")
+@lru_cache(maxsize=1024)
+def _project_in(folder: str) -> str:
     name = "" if folder == "org-global" else folder_name(folder)
     return unicodedata.normalize("NFKC", name).casefold()
+
+
+def _project(record: Record) -> str:
+    get = record.values.get
+    return _project_in(get("workspace_root") or get("target_repo") or get("slug", ""))
 
 
 def _sittings(rows: list[Record]) -> Iterator[list[Record]]:
@@ -125,7 +141,7 @@ def _same_metric(one: Record, other: Record) -> bool:
     """Whether two metric records are versions of each other, as before and after promotion."""
     if len({_project(one), _project(other)} - {""}) > 1:
         return False
-    first, second = _period([one]), _period([other])
+    first, second = period_of([one]), period_of([other])
     return not first or not second or not first.gap(second)
 
 
@@ -151,11 +167,11 @@ class _Splitter:
     def _found(self, trace: str, project: str, period: Period | None, start: int) -> Episode:
         identity: list[object] = [self.task_id, trace, project]
         # A time can change as earlier records arrive, so it is the last resort.
-        if not trace or root_key(*identity) in self.episodes:
+        if not trace or (self.episodes and root_key(*identity) in self.episodes):
             identity.append(start)
-        while root_key(*identity) in self.episodes:
+        while (key := root_key(*identity)) in self.episodes:
             identity.append(len(self.episodes))
-        episode = Episode(root_key(*identity), trace, project, period, start)
+        episode = Episode(key, trace, project, period, start)
         self.episodes[episode.key] = episode
         for heading in (trace, project), (trace, None), (None, project), (None, None):
             insort(self._filed[heading], episode, key=_position)
@@ -171,30 +187,26 @@ class _Splitter:
         for row in rows:
             groups[row.values.get("trace_id", ""), _project(row)].append(row)
         parts = [
-            (trace, project, _period(part), part)
+            (trace, project, period_of(part), part)
             for (trace, project), group in groups.items()
             for part in _sittings(group)
         ]
         parts.sort(key=lambda p: (not p[0], not p[1], p[2].start if p[2] else 2**63, p[0], p[1]))
         for trace, project, period, part in parts:
-            steps: set[tuple[object, ...]] = {
-                (values.get("dispatch_id"), values.get("attempt"), values.get("event_type"))
-                for values in (row.values for row in part)
-                if values.get("event_type") in _MILESTONES
-            }
+            near = self._nearest(trace or None, None if trace else project or None, period)
+            steps = _steps(part) if near else set()
             # One episode may work in several folders, and may be resumed after days.
-            for episode in self._nearest(trace or None, None if trace else project or None, period):
+            for episode in near:
                 resumed = trace and episode.project == project
                 fresh = steps.isdisjoint(episode.steps)
                 # A row that lacks its episode or project may repeat one that has them.
                 vaguer = trace in ("", episode.trace) and project in ("", episode.project)
                 gap = episode.gap(period)
                 if (fresh and (resumed or gap <= _NEAR)) or (vaguer and not gap):
+                    episode.steps.update(steps)
                     break
             else:
                 episode = self._found(trace, project, period, period.start if period else 0)
-            episode.steps |= steps
-            episode.places |= {(r.values.get("pipeline"), r.values.get("stage_id")) for r in part}
             episode.take(part, period)
 
     def _candidates(self, record: Record, period: Period | None) -> list[Episode]:
@@ -221,13 +233,13 @@ class _Splitter:
 
     def misfit(self, metric: Record) -> tuple[bool, int]:
         """Sorts metrics so that each episode goes to the one that fits it best."""
-        period = _period([metric])
+        period = period_of([metric])
         for episode in self._candidates(metric, period):
             return episode.project != _project(metric), episode.gap(period)
         return True, 2**63
 
     def add(self, record: Record) -> None:
-        period = _period([record])
+        period = period_of([record])
         found = self._candidates(record, period)
         if record.kind == "decision" and len(found) > 1:
             citing = [episode for episode in found if _cites(episode, record)]
@@ -251,7 +263,7 @@ def _cites(episode: Episode, decision: Record) -> bool:
 
 
 def split(task_id: str, records: list[Record], diagnostics: Diagnostics) -> list[Episode]:
-    """The episodes of one task id, oldest first. `records` are in the store's order."""
+    """The episodes of one task id, oldest first. `records` are in order of time."""
     splitter = _Splitter(task_id, diagnostics)
     splitter.add_audit_rows([record for record in records if record.kind == "subagent"])
     metrics = [record for record in records if record.kind == "metric"]

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import accumulate
 
 from otel_bridge.model import SECOND
@@ -26,6 +27,10 @@ def _later(one: Attempt, other: Attempt) -> Attempt:
 
 def _start(attempt: Attempt) -> int:
     return attempt.node.start
+
+
+def _role(agent: str) -> str:
+    return agent.casefold().partition("#")[0]
 
 
 def covers(attempt: Attempt, time: int) -> bool:
@@ -53,16 +58,20 @@ class Index:
     """Finds attempts by agent or by dispatch id."""
 
     def __init__(self, attempts: list[Attempt]) -> None:
+        self._attempts = attempts
+        self._timelines: dict[tuple[str | None, ...], _Timeline] = {}
+
+    @cached_property
+    def _groups(self) -> dict[tuple[str | None, ...], list[Attempt]]:
         groups: dict[tuple[str | None, ...], list[Attempt]] = defaultdict(list)
-        for attempt in attempts:
+        for attempt in self._attempts:
             groups["id", attempt.dispatch].append(attempt)
             name = attempt.node.name.casefold()
             instance = attempt.values.get("instance_id", name).casefold()
             for agent in dict.fromkeys((name, name.partition("#")[0], instance)):
                 groups["agent", agent].append(attempt)
                 groups["agent in stage", agent, attempt.stage].append(attempt)
-        self._groups = groups
-        self._timelines: dict[tuple[str | None, ...], _Timeline] = {}
+        return groups
 
     def _around(self, group: tuple[str | None, ...], time: int | None) -> list[Attempt]:
         if group not in self._groups:
@@ -126,8 +135,18 @@ def callers(attempts: list[Attempt], index: Index) -> dict[Attempt, Attempt]:
         upward.update(dict.fromkeys(trail, attempt))
         return attempt
 
+    # Most dispatches come from a coordinator, which no row shows being dispatched.
+    agents = {attempt.node.name for attempt in attempts}
+    agents.update([attempt.values.get("instance_id", "") for attempt in attempts])
+    roles = set(map(_role, agents))
+    nested = [
+        attempt
+        for attempt in attempts
+        if "parent_dispatch_id" in attempt.values
+        or _role(attempt.values.get("parent_agent", "?")) in roles
+    ]
     # Where agents seem to have called each other, the first to start is the one left on top.
-    for child in reversed(sorted(attempts, key=_start)):  # noqa: C413
+    for child in reversed(sorted(nested, key=_start)):  # noqa: C413
         for caller in _callers(child, index):
             # The child is still the top of its own tree, so this finds any of its descendants.
             if caller.dispatch != child.dispatch and top(caller) is not child:

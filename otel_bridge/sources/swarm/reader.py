@@ -1,25 +1,36 @@
-"""All swarm ledgers together, joined per task."""
+"""The tasks in all swarm ledgers together, or those that changed since a checkpoint."""
 
-import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import lru_cache
 
+from msgspec import DecodeError, msgpack
+
 from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.ids import trace_id
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import Link, Task
+from otel_bridge.readers.source import Context, StaleCheckpointError
+from otel_bridge.sources.swarm.checkpoint import Checkpoint, Counts, hashed
 from otel_bridge.sources.swarm.episodes import Episode, neighbours, root_key, split
-from otel_bridge.sources.swarm.records import records
-from otel_bridge.sources.swarm.store import Store
+from otel_bridge.sources.swarm.ledgers import Ledgers
+from otel_bridge.sources.swarm.records import distinct
 from otel_bridge.sources.swarm.tree import build
 
+_TRACE_ID_BYTES = 16
 
-def _tasks(store: Store, diagnostics: Diagnostics) -> Iterator[Task]:
+
+def _episodes(ledgers: Ledgers, task: int, diagnostics: Diagnostics) -> list[Episode]:
+    found = distinct(ledgers.records(task), diagnostics)
+    return split(found[0].values["task_id"], found, diagnostics) if found else []
+
+
+def _tasks(ledgers: Ledgers, saved: Checkpoint, context: Context) -> Iterator[Task]:
     @lru_cache(maxsize=4096)
     def parents(task_id: str) -> dict[str | None, list[Episode]]:
         """A task id's episodes by trace_id, and all of them under None, without their records."""
         found: dict[str | None, list[Episode]] = {None: []}
-        for whole in split(task_id, store.records(task_id)[0], Diagnostics()):
+        for whole in _episodes(ledgers, hashed(task_id), Diagnostics()):
             episode = Episode(whole.key, whole.trace, whole.project, whole.period, whole.position)
             for heading in None, episode.trace:
                 found.setdefault(heading, []).append(episode)
@@ -35,23 +46,44 @@ def _tasks(store: Store, diagnostics: Diagnostics) -> Iterator[Task]:
         # A parent that is not in this input most likely shares the episode, and may follow.
         return best.key if best else root_key(task_id, child.trace, child.project)
 
-    for task_id in store.task_ids():
-        own, repeats = store.records(task_id)
-        diagnostics.skip("repeated audit records", repeats)
-        for episode in split(task_id, own, diagnostics):
+    changed = ledgers.changed()
+    # A subtask's link names an episode of its parent, so it may change with the parent.
+    linked = {subtask for parent in changed for subtask in saved.subtasks.get(parent, ())}
+    for number in changed + sorted(linked.difference(changed)):
+        diagnostics, trace_ids = Diagnostics(), []
+        for episode in _episodes(ledgers, number, diagnostics):
             task = build(episode, diagnostics)
-            parent = task.root.attributes.get("agentic.task.parent_id")
-            if isinstance(parent, str) and parent != task_id:
+            attributes = task.root.attributes
+            parent = attributes.get("agentic.task.parent_id")
+            if isinstance(parent, str) and parent != attributes["agentic.task.id"]:
                 key = parent_key(parent, episode)
                 task.root.links.append(Link(key, key, "subtask_of"))
+                saved.subtasks.setdefault(hashed(parent), set()).add(number)
+            trace_ids.append(trace_id(episode.key))
             yield task
+        if old := saved.trace_ids.get(number):
+            starts = range(0, len(old), _TRACE_ID_BYTES)
+            context.withdrawn += {old[n : n + _TRACE_ID_BYTES] for n in starts} - set(trace_ids)
+        saved.trace_ids[number] = b"".join(trace_ids)
+        saved.counts.pop(number, None)
+        if diagnostics.skipped or diagnostics.remarks:
+            saved.counts[number] = Counts.of(diagnostics)
 
 
-def read(files: Sequence[LogFile], diagnostics: Diagnostics) -> Iterator[Task]:
+def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     try:
-        with closing(Store()) as store:
-            store.fill(record for file in files for record in records(file, diagnostics))
-            yield from _tasks(store, diagnostics)
-    except sqlite3.OperationalError as error:
-        cause = f"the ledgers cannot be sorted in the temporary folder ({error}); set TMPDIR"
-        diagnostics.bad(files[0].name, 0, cause)
+        saved = msgpack.decode(context.resume, type=Checkpoint) if context.resume else Checkpoint()
+    except DecodeError:
+        raise StaleCheckpointError from None
+    try:
+        with closing(Ledgers(saved)) as ledgers:
+            ledgers.update(files, context.diagnostics)
+            yield from _tasks(ledgers, saved, context)
+    except StaleCheckpointError:
+        if context.resume:
+            raise
+        context.diagnostics.bad(files[0].name, 0, "a ledger was rewritten while it was being read")
+        return
+    for counts in saved.counts.values():
+        context.diagnostics.merge(counts.diagnostics())
+    context.checkpoint = msgpack.encode(saved)

@@ -1,20 +1,20 @@
 """The records of one ledger file, validated."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
-from msgspec import Struct
+import msgspec
 
 from otel_bridge.audit.schema import KINDS, Values
-from otel_bridge.audit.validation import MISSING, Fault, schema
+from otel_bridge.audit.validation import MISSING, Fault, kind_of, schema
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs import jsonl
 from otel_bridge.inputs.fields import fold
-from otel_bridge.inputs.files import READ_ERRORS, LogFile, describe, lines, text_lines
-from otel_bridge.inputs.head import Head
+from otel_bridge.inputs.files import LogFile, text_lines
 from otel_bridge.inputs.markdown import documents
-from otel_bridge.sources.swarm.forms import Form, form_of, kind_of
+from otel_bridge.sources.swarm.forms import Form
 from otel_bridge.sources.swarm.rows import Row, rows
 
 _TIME_FIELD = {
@@ -24,12 +24,28 @@ _TIME_FIELD = {
 _MAX_FAULTS_SHOWN = 4
 
 
-class Record(Struct, array_like=True, gc=False):
+class Record(msgspec.Struct, array_like=True, gc=False):
     """One row or document. It holds no file or line, so copies of it are equal."""
 
     kind: str
     time: int | None
     values: Values
+
+
+# With sorted keys, equal records are equal bytes: that finds repeats, and breaks ties in order.
+encode = msgspec.json.Encoder(order="sorted").encode
+decode = msgspec.json.Decoder(Record).decode
+_time = attrgetter("time")
+
+
+def distinct(records: list[Record], diagnostics: Diagnostics) -> list[Record]:
+    """Each record once, by time, with the undated last."""
+    times = set(map(_time, records))
+    if len(times) == len(records) and None not in times:
+        return sorted(records, key=_time)
+    found = sorted({(record.time is None, record.time, encode(record)) for record in records})
+    diagnostics.skip("repeated audit records", len(records) - len(found))
+    return [decode(data) for _, _, data in found]
 
 
 def _front_matter(file: LogFile, diagnostics: Diagnostics, fenced: bool) -> Iterator[Row]:
@@ -45,23 +61,13 @@ def _front_matter(file: LogFile, diagnostics: Diagnostics, fenced: bool) -> Iter
             yield Row(line, fields, False)
 
 
-def _without_markup(file: LogFile, diagnostics: Diagnostics) -> jsonl.Lines:
+def _without_markup(source: jsonl.Lines, diagnostics: Diagnostics) -> jsonl.Lines:
     """Models put headings, comments and code fences even into JSON Lines."""
-    for number, line in lines(file, diagnostics):
+    for number, line in source:
         if line.startswith((b"```", b"#", b"//")):
             diagnostics.skip("lines of prose in audit ledgers")
         else:
             yield number, line
-
-
-def _rows(file: LogFile, form: Form | None, diagnostics: Diagnostics) -> Iterator[Row]:
-    if form == "json":
-        violation = "violation" in file.name.replace("\\", "/").rpartition("/")[2].lower()
-        found = jsonl.parse_records(file.name, _without_markup(file, diagnostics), diagnostics)
-        return (Row(line, fields, violation) for line, fields in found)
-    if form in ("front matter", "yaml"):
-        return _front_matter(file, diagnostics, fenced=form == "front matter")
-    return rows(text_lines(file, diagnostics), file.name, diagnostics)
 
 
 def _describe(faults: list[Fault]) -> str:
@@ -78,14 +84,9 @@ def _kind(row: Row) -> str | None:
     return kind
 
 
-def records(file: LogFile, diagnostics: Diagnostics) -> Iterator[Record]:
+def _validated(file: LogFile, found: Iterable[Row], diagnostics: Diagnostics) -> Iterator[Record]:
     """Yield each record that names its task, with as many of its fields as are valid."""
-    try:
-        form = form_of(Head(file))
-    except READ_ERRORS as error:
-        diagnostics.bad(file.name, 0, f"cannot be read: {describe(error)}")
-        return
-    for row in _rows(file, form, diagnostics):
+    for row in found:
         kind = _kind(row)
         if kind is None:
             diagnostics.skip("audit records of no known kind")
@@ -97,3 +98,21 @@ def records(file: LogFile, diagnostics: Diagnostics) -> Iterator[Record]:
             diagnostics.bad(file.name, row.line, f"{_describe(faults)} ({fate})")
         if usable:
             yield Record(kind, values.get(_TIME_FIELD[kind]), values)
+
+
+def in_json(file: LogFile, source: jsonl.Lines, diagnostics: Diagnostics) -> Iterator[Record]:
+    violation = "violation" in file.name.replace("\\", "/").rpartition("/")[2].lower()
+    found = jsonl.parse_records(file.name, _without_markup(source, diagnostics), diagnostics)
+    return _validated(file, (Row(line, fields, violation) for line, fields in found), diagnostics)
+
+
+def on_line(file: LogFile, number: int, line: bytes, diagnostics: Diagnostics) -> list[Record]:
+    return list(in_json(file, iter([(number, line)]), diagnostics))
+
+
+def in_text(file: LogFile, form: Form | None, diagnostics: Diagnostics) -> Iterator[Record]:
+    if form in ("front matter", "yaml"):
+        found = _front_matter(file, diagnostics, fenced=form == "front matter")
+    else:
+        found = rows(text_lines(file, diagnostics), file.name, diagnostics)
+    return _validated(file, found, diagnostics)

@@ -1,9 +1,9 @@
 """Stage nodes, from a task's metric and from the stage ids on its audit rows."""
 
-import json
 from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass, field
+from json.encoder import encode_basestring_ascii as quoted
 
 from otel_bridge.audit.attributes import attributes_of
 from otel_bridge.audit.schema import Values
@@ -21,6 +21,10 @@ class Stage:
     attempts: list[Attempt] = field(default_factory=list)
 
 
+def _start(stage: Stage) -> int:
+    return stage.node.start
+
+
 def merged_stages(versions: list[Values]) -> list[Values]:
     """The stages in all versions of a metric, later ones winning. A stage may run many times."""
     found: dict[tuple[str, int], Values] = {}
@@ -35,7 +39,7 @@ def merged_stages(versions: list[Values]) -> list[Values]:
 
 
 def _stage(root_key: str, name: str, number: int, values: Values) -> Stage:
-    key = f"{root_key} {json.dumps(['stage', name, number])}"
+    key = f'{root_key} ["stage", {quoted(name)}, {number}]'
     node = Node("stage", key, name, UNPLACED, UNPLACED, attributes=attributes_of("stage", values))
     duration = length(values.get("duration_ms"))
     dated = set_times(node, values.get("started_at"), values.get("completed_at"), duration)
@@ -52,13 +56,12 @@ def _infer(stage: Stage, callers: dict[Attempt, Attempt]) -> None:
     """Fill in from a stage's dispatches what the metric does not say."""
     node = stage.node
     dated = [attempt.node for attempt in stage.attempts if attempt.dated]
-    if dated and not stage.dated:
-        stage.dated = True
-        node.start, node.end = min(n.start for n in dated), node.duration
-        node.end += node.start
-    if dated and node.estimated:
-        node.start = min(node.start, *(n.start for n in dated))
-        node.end = max(node.end, *(n.end for n in dated))
+    if dated and (node.estimated or not stage.dated):
+        first, last = min([n.start for n in dated]), max([n.end for n in dated])
+        if not stage.dated:
+            stage.dated, node.start, node.end = True, first, first + node.duration
+        if node.estimated:
+            node.start, node.end = min(node.start, first), max(node.end, last)
     own = [
         attempt.node
         for attempt in stage.attempts
@@ -66,7 +69,7 @@ def _infer(stage: Stage, callers: dict[Attempt, Attempt]) -> None:
     ]
     if own and not stage.logged_outcome and not any(n.incomplete for n in own):
         # A failure stands unless other work was begun after it, as when a fallback takes over.
-        last_start = max(n.start for n in own)
+        last_start = max([n.start for n in own])
         failed = next((n for n in own if n.outcome == "failed" and n.end >= last_start), None)
         node.outcome, node.incomplete = "failed" if failed else "success", False
         node.error_type = failed.error_type if failed else None
@@ -84,7 +87,7 @@ def stages(
         runs.append(_stage(root_key, name, len(runs) + 1, item))
         found.append(runs[-1])
     for runs in by_name.values():
-        runs.sort(key=lambda stage: stage.node.start)
+        runs.sort(key=_start)
     for attempt in attempts:
         if attempt.stage is None:
             continue
@@ -92,8 +95,8 @@ def stages(
             found.append(_stage(root_key, attempt.stage, 1, {}))
             by_name[attempt.stage] = [found[-1]]
         runs = by_name[attempt.stage]
-        place = bisect_right(runs, attempt.node.start, key=lambda stage: stage.node.start)
-        runs[max(place - 1, 0)].attempts.append(attempt)
+        place = bisect_right(runs, attempt.node.start, 1, key=_start)
+        runs[place - 1].attempts.append(attempt)
     for stage in found:
         _infer(stage, callers)
     return found

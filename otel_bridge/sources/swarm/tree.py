@@ -1,11 +1,13 @@
 """One episode as a task: root, stages, dispatches and events."""
 
+from operator import attrgetter
+
 from otel_bridge.audit.attributes import attributes_of, folder_name
 from otel_bridge.audit.schema import STRATEGIES, Values
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import UNDATED, Event, Node, Task
 from otel_bridge.sources.swarm.attempts import UNPLACED, Attempt, attempts, length
-from otel_bridge.sources.swarm.episodes import Episode, times_of
+from otel_bridge.sources.swarm.episodes import Episode, period_of
 from otel_bridge.sources.swarm.events import NAMES, place_events, without_copies
 from otel_bridge.sources.swarm.nesting import Index, callers
 from otel_bridge.sources.swarm.records import Record
@@ -13,8 +15,11 @@ from otel_bridge.sources.swarm.stages import Stage, merged_stages, stages
 
 
 def _first(records: list[Record], *names: str) -> str | None:
-    found = (record.values[name] for name in names for record in records if name in record.values)
-    return next(found, None)
+    for name in names:
+        for record in records:
+            if name in record.values:
+                return str(record.values[name])
+    return None
 
 
 def _metric(records: list[Record]) -> Values:
@@ -39,8 +44,10 @@ def _root(episode: Episode, metric: Values) -> tuple[Node, bool]:
         for name in ("task_id", "trace_id", "parent_task_id", "pipeline")
         if (value := _first(records, name))
     } | metric
-    by_level = sorted(records, key=lambda record: record.values.get("dispatch_level", "L9"))
-    agent = _first(by_level, "coordinator_agent", "parent_agent", "agent")
+    agent = None
+    if "pipeline" not in values:
+        by_level = sorted(records, key=lambda record: record.values.get("dispatch_level", "L9"))
+        agent = _first(by_level, "coordinator_agent", "parent_agent", "agent")
     name = values.get("pipeline") or agent or "unknown"
     root = Node("task", episode.key, name, UNPLACED, UNPLACED)
     root.attributes = attributes_of("metric", values)
@@ -49,10 +56,10 @@ def _root(episode: Episode, metric: Values) -> tuple[Node, bool]:
         root.outcome, root.error_type = "failed", outcome
     else:
         root.outcome, root.incomplete = outcome or "unknown", outcome is None
-    folders = {folder_name(r.values.get("workspace_root", "")).casefold() for r in records} - {""}
-    if folders:
+    paths = {record.values.get("workspace_root", "") for record in records}
+    if folders := {folder_name(path).casefold() for path in paths} - {""}:
         root.attributes["agentic.task.folder_count"] = len(folders)
-    return root, "pipeline" in values or agent is None
+    return root, agent is None
 
 
 def _time_root(root: Node, metric: Values, times: list[int], work: list[Node]) -> None:
@@ -108,10 +115,11 @@ def _place_undated(root: Node, all_stages: list[Stage], found: list[Attempt]) ->
 def _finish(root: Node) -> None:
     """Stretch guessed times over what lies below, so that no guess passes for a logged duration."""
     for node in reversed(list(root.walk())):
-        node.children.sort(key=lambda child: child.start)
-        if node.estimated and node.children:
-            node.start = min(node.start, node.children[0].start)
-            node.end = max(node.end, *(child.end for child in node.children))
+        if node.children:
+            node.children.sort(key=attrgetter("start"))
+            if node.estimated:
+                node.start = min(node.start, node.children[0].start)
+                node.end = max(node.end, *[child.end for child in node.children])
         for event in node.events:
             if event.time == UNPLACED:
                 event.time = node.start
@@ -134,13 +142,15 @@ def build(episode: Episode, diagnostics: Diagnostics) -> Task:
     for attempt in found:
         parent = made_by[attempt].node if attempt in made_by else stage_of.get(attempt, root)
         parent.children.append(attempt.node)
-    events = without_copies([record for record in records if record.kind in NAMES], diagnostics)
-    place_events(root, all_stages, index, events)
+    if events := [record for record in records if record.kind in NAMES]:
+        place_events(root, all_stages, index, without_copies(events, diagnostics))
 
-    times = [time for record in records for time in times_of(record)]
+    times = list(period_of(records) or ())
     work = [stage.node for stage in all_stages if stage.dated]
-    _time_root(root, metric, times, work + [attempt.node for attempt in found if attempt.dated])
-    _place_undated(root, all_stages, found)
+    work += [attempt.node for attempt in found if attempt.dated]
+    _time_root(root, metric, times, work)
+    if len(work) < len(all_stages) + len(found):
+        _place_undated(root, all_stages, found)
     _finish(root)
     for strategy in metric.get(STRATEGIES, ()):
         root.events.append(Event("agentic.strategy", root.end, attributes_of("strategy", strategy)))

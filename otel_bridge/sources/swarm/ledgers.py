@@ -1,0 +1,236 @@
+"""Finds each task's records, however the files interleave them, and notices which tasks changed.
+
+Each file has two parts. Its opening run of plain JSON lines is indexed by offset, so that those
+lines are read again only for a task that needs them. The rest is parsed whole whenever it changes
+or is needed. That is all of a Markdown or compressed file, and at most the last line of most logs.
+"""
+
+import os
+from codecs import BOM_UTF8
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from hashlib import blake2b
+from typing import BinaryIO
+
+from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.inputs.files import MAX_LINE_BYTES, READ_ERRORS, LogFile, describe, lines
+from otel_bridge.inputs.head import Head
+from otel_bridge.model import SECOND
+from otel_bridge.readers.source import StaleCheckpointError
+from otel_bridge.sources.swarm import exact, records
+from otel_bridge.sources.swarm.checkpoint import PLACE, Checkpoint, Counts, FileState, hashed
+from otel_bridge.sources.swarm.forms import Form, form_of
+from otel_bridge.sources.swarm.records import Record
+
+_LINE_FEED = ord("\n")
+_SEALED_BYTES = 4096
+_OPEN_FILES = 32
+# Later than any record, in seconds.
+_UNDATED = 2.0**40
+
+
+def _seconds(record: Record) -> float:
+    return record.time / SECOND if record.time else _UNDATED
+
+
+def _seal(stream: BinaryIO, offset: int) -> bytes:
+    digest = blake2b(digest_size=8)
+    for start in 0, max(offset - _SEALED_BYTES, 0):
+        stream.seek(start)
+        digest.update(stream.read(min(offset, _SEALED_BYTES)))
+    return digest.digest()
+
+
+class Ledgers:
+    """The files of one run. Any method may raise StaleCheckpointError."""
+
+    def __init__(self, saved: Checkpoint) -> None:
+        # The tasks whose records changed, with the earliest second among those, and their id.
+        self._changed: dict[int, tuple[float, str]] = {}
+        self._saved = saved
+        self._files: dict[int, tuple[LogFile, FileState]] = {}
+        self._streams: dict[int, BinaryIO] = {}
+        # The rests that were parsed: by file and task, their encoded records.
+        self._rests: dict[int, dict[int, list[bytes]]] = {}
+        self._rests_of: dict[int, list[int]] = defaultdict(list)
+
+    def update(self, files: Sequence[LogFile], diagnostics: Diagnostics) -> None:
+        """Bring the checkpoint up to date, and report on all of each file."""
+        before = self._saved.files
+        now = self._saved.files = {}
+        number = max((state.number for state in before.values()), default=0)
+        for file in files:
+            key = hashed(file.path)
+            if key not in now:
+                number += key not in before
+                state = now[key] = before.pop(key, FileState(number))
+                self._files[state.number] = file, state
+                self._update(file, state, diagnostics)
+                for task in state.rest_tasks:
+                    self._rests_of[task].append(state.number)
+        for gone in before.values():
+            if gone.offset:
+                raise StaleCheckpointError
+            self._forget_rest(gone)
+
+    def changed(self) -> list[int]:
+        """The tasks whose records `update` found changed, oldest first."""
+        dated = ((time % _UNDATED, name, task) for task, (time, name) in self._changed.items())
+        return [task for _, _, task in sorted(dated)]
+
+    def _note(self, task_id: str, seconds: float) -> int:
+        task, start = hashed(task_id), (seconds, task_id)
+        self._changed[task] = min(self._changed.get(task, start), start)
+        return task
+
+    def _forget_rest(self, state: FileState) -> None:
+        for task in state.rest_tasks:
+            self._changed.setdefault(task, (_UNDATED, ""))
+        state.rest_tasks, state.rest_counts = [], None
+
+    def _update(self, file: LogFile, state: FileState, diagnostics: Diagnostics) -> None:
+        found = state.counts.diagnostics()
+        try:
+            status = os.stat(file.path)  # noqa: PTH116
+            stamp = status.st_ino, status.st_size, max(status.st_mtime_ns, status.st_ctime_ns)
+            for number, offset, length in state.faulty:
+                again = Diagnostics()
+                records.on_line(file, number, self._read(state.number, offset, length), again)
+                found.problems += again.problems
+            if stamp == state.stamp and state.rest_counts is not None:
+                rest = state.rest_counts.diagnostics()
+            elif stamp == state.stamp:
+                rest = self._parse_rest(file, state, form_of(Head(file)))
+            else:
+                if state.offset and (stamp[0] != state.stamp[0] or stamp[1] <= state.stamp[1]):
+                    raise StaleCheckpointError
+                self._forget_rest(state)
+                form = self._extend(file, state, found)
+                rest = self._parse_rest(file, state, form, is_new=True)
+                state.stamp = stamp
+        except READ_ERRORS as error:
+            if state.offset:
+                raise StaleCheckpointError from error
+            self._forget_rest(state)
+            state.stamp, rest = (0, 0, 0), Diagnostics()
+            rest.bad(file.name, 0, f"cannot be read: {describe(error)}")
+        diagnostics.merge(found)
+        diagnostics.merge(rest)
+        diagnostics.torn |= rest.torn
+
+    def _extend(self, file: LogFile, state: FileState, found: Diagnostics) -> Form | None:
+        """Index the file's new lines, if it is plain JSON Lines, and return its form."""
+        head = Head(file)
+        form = form_of(head)
+        with open(file.path, "rb") as stream:  # noqa: PTH123
+            opening = stream.read(16)
+            plain = form == "json" and head.data.startswith(opening.removeprefix(BOM_UTF8))
+            if state.offset and not (plain and _seal(stream, state.offset) == state.seal):
+                raise StaleCheckpointError
+            if plain:
+                stream.seek(state.offset or len(BOM_UTF8) * opening.startswith(BOM_UTF8))
+                self._scan(file, state, stream, found)
+                state.seal, state.counts = _seal(stream, state.offset), Counts.of(found)
+        return form
+
+    def _scan(self, file: LogFile, state: FileState, stream: BinaryIO, found: Diagnostics) -> None:
+        places: dict[str, bytearray] = defaultdict(bytearray)
+        starts: dict[str, float] = defaultdict(lambda: _UNDATED)
+        offset, number, own, pack = stream.tell(), state.line, state.number, PLACE.pack
+        for line in iter(partial(stream.readline, MAX_LINE_BYTES), b""):
+            if line[-1] != _LINE_FEED:
+                break
+            if fitting := exact.identify(line):
+                task_id, seconds = fitting
+                places[task_id] += pack(own, offset, len(line), True)
+                if seconds and seconds < starts[task_id]:
+                    starts[task_id] = seconds
+            elif line.strip() and not line.translate(None, b"[{").strip():
+                # An object or an array opens here, and goes on over the next lines.
+                break
+            else:
+                shown = len(found.problems)
+                parsed = records.on_line(file, number + 1, line, found)
+                for task_id in {record.values["task_id"] for record in parsed}:
+                    places[task_id] += pack(own, offset, len(line), False)
+                for record in parsed:
+                    self._note(record.values["task_id"], _seconds(record))
+                if len(found.problems) > shown:
+                    state.faulty.append((number + 1, offset, len(line)))
+            offset += len(line)
+            number += 1
+        state.offset, state.line = offset, number
+        for task_id, new in places.items():
+            self._saved.places.setdefault(self._note(task_id, starts[task_id]), bytearray()).extend(
+                new
+            )
+
+    def _parse_rest(
+        self, file: LogFile, state: FileState, form: Form | None, is_new: bool = False
+    ) -> Diagnostics:
+        found = Diagnostics()
+        by_task = self._rests[state.number] = defaultdict(list)
+        if form == "json":
+            parsed = records.in_json(file, _rest_lines(file, state, found), found)
+        else:
+            parsed = records.in_text(file, form, found)
+        for record in parsed:
+            task_id = record.values["task_id"]
+            task = self._note(task_id, _seconds(record)) if is_new else hashed(task_id)
+            by_task[task].append(records.encode(record))
+        if is_new:
+            state.rest_tasks = list(by_task)
+            state.rest_counts = None if found.unreadable or found.torn else Counts.of(found)
+        return found
+
+    def _read(self, number: int, offset: int, length: int) -> bytes:
+        stream = self._streams.get(number)
+        if stream is None:
+            if len(self._streams) >= _OPEN_FILES:
+                self.close()
+            stream = self._streams[number] = open(self._files[number][0].path, "rb", 0)  # noqa: PTH123, SIM115
+        stream.seek(offset)
+        return stream.read(length)
+
+    def records(self, task: int) -> list[Record]:
+        """A task's records, with their repeats and in no order."""
+        places = self._saved.places.get(task, b"")
+        fitting, found = [], list[Record]()
+        try:
+            for number, offset, length, fits in PLACE.iter_unpack(places):
+                line = self._read(number, offset, length)
+                if fits:
+                    fitting.append(line)
+                else:
+                    parsed = records.on_line(self._files[number][0], 0, line, Diagnostics())
+                    own = [record for record in parsed if hashed(record.values["task_id"]) == task]
+                    # The order of their fields must not show in the spans.
+                    found += map(records.decode, map(records.encode, own))
+            found += exact.records(fitting)
+            for number in self._rests_of.get(task, ()):
+                if number not in self._rests:
+                    file, state = self._files[number]
+                    self._parse_rest(file, state, form_of(Head(file)))
+                found += map(records.decode, self._rests[number][task])
+        except (*READ_ERRORS, ValueError, TypeError) as error:
+            raise StaleCheckpointError from error
+        if any(hashed(task_id) != task for task_id in {r.values["task_id"] for r in found}):
+            raise StaleCheckpointError
+        return found
+
+    def close(self) -> None:
+        while self._streams:
+            self._streams.popitem()[1].close()
+
+
+def _rest_lines(
+    file: LogFile, state: FileState, diagnostics: Diagnostics
+) -> Iterator[tuple[int, bytes]]:
+    if state.offset:
+        with open(file.path, "rb") as stream:  # noqa: PTH123
+            stream.seek(state.offset)
+            line = stream.readline(MAX_LINE_BYTES)
+            if not stream.read(1):
+                return iter([(state.line + 1, line)] if line else [])
+    return (numbered for numbered in lines(file, diagnostics) if numbered[0] > state.line)
