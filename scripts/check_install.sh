@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs the last commit outside the checkout, from a wheel and from a git URL, and runs the demo.
+# Then installs the example plug-in beside it, and runs that and the conformance suite.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
@@ -19,3 +20,10 @@ for package in dist/*.whl "git+file://$root"; do
     "${pip[@]}" uninstall -y otel-bridge
     echo "demo works, installed from $package"
 done
+
+example=$root/docs/examples/plugin
+"${pip[@]}" install dist/*.whl "$example"
+env -i HOME="$work" venv/bin/otel-bridge replay "$example/sample" --out acme --strict --quiet
+grep -q acme.mode acme/traces*.jsonl
+env -i HOME="$work" venv/bin/python -m otel_bridge.conformance acme "$example/sample"
+echo "the example plug-in works"

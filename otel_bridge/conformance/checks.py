@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,18 +28,25 @@ def _spread(items: Sequence[T], most: int) -> list[T]:
     return [items[(2 * index + 1) * len(items) // (2 * size)] for index in range(size)]
 
 
-def _same(whole: Sent, got: Sent, when: str, part: Callable[[Span], object] = tuple) -> None:
+def _same(whole: Sent, got: Sent, when: str, *fields: str) -> None:
+    """Require the same spans, equal in these fields or else in all, and the same tokens."""
     for key, span in whole.spans.items():
         require(key in got.spans, f"{when}, the span {span.name!r} is missing or has another id")
-        before, after = part(span), part(got.spans[key])
-        require(before == after, f"{when}, {span.name!r} is {after}, and not {before}")
+        for field in fields or Span._fields:
+            before, after = getattr(span, field), getattr(got.spans[key], field)
+            if isinstance(before, dict) and before != after:
+                field = min(k for k in before | after if before.get(k) != after.get(k))
+                before, after = before.get(field), after.get(field)
+            require(before == after, f"{when}, {span.name!r} has {field} {after!r}, not {before!r}")
     for key, span in got.spans.items():
         require(key in whole.spans, f"{when}, there is a further span, {span.name!r}")
     _same_tokens(whole, got, when)
 
 
 def _same_tokens(whole: Sent, got: Sent, when: str) -> None:
-    require(got.tokens == whole.tokens, f"{when}, the tokens are {got.tokens}, not {whole.tokens}")
+    for name in whole.tokens | got.tokens:
+        before, after = whole.tokens[name], got.tokens[name]
+        require(before == after, f"{when}, {name} adds up to {after}, not {before}")
 
 
 def reading(trial: Trial) -> None:
@@ -76,12 +83,8 @@ def _in_pieces(trial: Trial, settle: float) -> Sent:
 def growth(trial: Trial) -> bool:
     """Replaying a log as it is written, even in the middle of a line, ends as one replay does."""
     # Records that close a task may follow it by a moment, so times are not compared.
-    _same(
-        trial.whole,
-        _in_pieces(trial, PATIENT),
-        "read in pieces",
-        lambda span: (span.trace, span.parent, span.name, span.outcome),
-    )
+    got = _in_pieces(trial, PATIENT)
+    _same(trial.whole, got, "read in pieces", "trace", "parent", "name", "outcome")
     _same_tokens(trial.whole, _in_pieces(trial, 0), "sent in pieces without waiting")
     return any(grows(*line) for line in trial.lines)
 
@@ -171,7 +174,7 @@ def damage(trial: Trial) -> None:
 def privacy(trial: Trial) -> None:
     """At --content none, no prompt, tool text or other prose from the log leaves."""
     quiet = trial.replay(trial.files, "none")
-    _same(trial.whole, quiet, "at --content none", lambda span: span.parent)
+    _same(trial.whole, quiet, "at --content none", "parent")
     log = b"".join(trial.files.values()).decode(errors="replace")
     for text in trial.private:
         require(text in log, f"{text!r} is not in the sample")

@@ -1,8 +1,10 @@
-"""Each of our own sources passes the suite that is shipped for plug-ins."""
+"""Our own sources pass the suite that is shipped for plug-ins, and broken readers do not."""
+# ruff: noqa: E501
 
 import pytest
 
-from otel_bridge.conformance import CHECKS, check
+from otel_bridge.conformance import CHECKS, ConformanceError, check
+from tests.sources.plugins import SAMPLE, acme
 from tests.support.data import SAMPLES, corpus
 
 OWN = [
@@ -35,3 +37,39 @@ def test_on_samples(source, sample, name):
 def test_on_real_logs(source, sample, name):
     """The same holds for logs that the agents wrote."""
     check(name, source, corpus(sample))
+
+
+def test_the_example_passes(install):
+    """Its sample gives every check something to try."""
+    install(acme())
+
+    tried = [check(name, "acme", SAMPLE, private=["basket.py"]) for name in CHECKS]
+
+    assert tried == [True] * len(CHECKS)
+
+
+_LOOP = "for line, found in records(file, context.diagnostics):"
+# Each is the example with one mistake, and what the check that finds it says.
+MISTAKES = {
+    "undeclared attribute": ("reading", "not declared", 'attributes["acme.mode"]', 'attributes["mode"]'),
+    "finished too soon": ("growth", "has outcome", "                if mode :=", "                turn.finished = True\n                if mode :="),
+    "path in a key": ("copies", "another id", "acme:{session}:", "acme:{hash(file.path.split('logs')[-1])}:"),
+    "event told twice": ("copies", "has events", " and not turn.node.events", ""),
+    "key by position": ("order", "adds up", "Label((session,)", "Label(('all',)", "acme:{session}:", "acme:{files.index(file)}:"),
+    "stops at damage": ("damage", "noise", _LOOP, f"{_LOOP}\n            if context.diagnostics.unreadable: break"),
+    "hides damage": ("damage", "not reported", "records(file, context.diagnostics)", "records(file, type(context.diagnostics)())"),
+    "trusts types": ("damage", "crashed", 'tokens.integer("output") or 0', 'int(record.raw("tokens")["output"])'),
+    "prompt in a name": ("privacy", "left at", '["acme.mode"] = mode', '["acme.mode"] = prompt'),
+    "call ends at once": ("unfinished", "not marked", "arguments=arguments)", "arguments=arguments).node.incomplete = False"),
+    "greedy": ("others", "claims", '"acme" in record and ', ""),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_a_broken_reader_fails(install, mistake):
+    """Each check finds the kind of mistake that it is there for."""
+    name, message, *changes = MISTAKES[mistake]
+    install(acme(*changes))
+
+    with pytest.raises(ConformanceError, match=message):
+        check(name, "acme", SAMPLE)

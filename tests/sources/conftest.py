@@ -1,0 +1,1 @@
+from tests.sources.plugins import install  # noqa: F401
