@@ -137,7 +137,7 @@ class Machine:
             for scope in resource["scopeSpans"]
             for span in scope["spans"]
         ]
-        require(not (summary.spans and summary.exit_code), f"the run failed: {summary.problems}")
+        require(not (summary.spans and summary.exit_code), "the reader crashed")
         require(len({span.id for span in spans}) == len(spans), "a span was sent twice")
         tokens: Counter[str] = Counter()
         for span in spans:
