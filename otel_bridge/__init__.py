@@ -37,6 +37,11 @@ __all__ = ["__version__", *_EXPORTS]
 def __getattr__(name: str) -> object:
     if name not in _EXPORTS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import logging
+
+    from otel_bridge.masking import mask_log_record
+
+    logging.getLogger(__name__).addFilter(mask_log_record)
     return getattr(import_module(_EXPORTS[name]), name)
 
 

@@ -1,13 +1,11 @@
 """What may leave: content levels, masked secrets and size limits."""
 
+import json
 import math
 import re
-from contextlib import suppress
-
-import msgspec
 
 from otel_bridge.attributes import declared
-from otel_bridge.masking import is_plain_id, mask
+from otel_bridge.masking import is_plain_id, mask, without_controls
 from otel_bridge.model import Attributes, Content, Value
 
 MAX_TEXT_CHARS = 8192
@@ -25,11 +23,13 @@ _HOME = re.compile(
     r"|\\\\wsl[^\\]{1,10}\\[^\\]{1,40}\\home\\[^\\\s]+"
     r"|(?<![\w.~-])/root(?=/|$|\s)"
 )
-# Colour codes and other terminal sequences go whole; then whatever control characters are left.
-_CONTROL = re.compile(
-    r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)"
-    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
-)
+# A string in JSON, with its closing quote unless the text was cut inside it.
+_JSON_STRING = re.compile(r'"((?:[^"\\\n]++|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])*+)("?)')
+_JSON_DEPTH = 4
+# How much of a long text is looked at, in turn. Masking and escapes may leave little of it.
+_STRETCHES = (MAX_TEXT_CHARS + 1024, 2**16, 2**19)
+# More than any secret needs to be known by, apart from a JWT, which is one long word.
+_LOOK_AHEAD = re.compile(r"(?s).{0,8192}[\w.-]{0,100000}")
 
 
 def project_name(folder: str) -> str:
@@ -37,6 +37,13 @@ def project_name(folder: str) -> str:
     parts = [part for part in folder.replace("\\", "/").split("/") if part]
     home = parts == ["root"] or (len(parts) > 1 and parts[-2].lower() in ("home", "users"))
     return "~" if home else parts[-1] if parts else "/"
+
+
+def _shared(one: str, other: str) -> str:
+    """The start that two texts have in common."""
+    if other.startswith(one):
+        return one
+    return one[: next((at for at, letter in enumerate(other) if letter != one[at]), len(other))]
 
 
 class Privacy:
@@ -48,27 +55,33 @@ class Privacy:
         # Names repeat from span to span, and masking is the costly part of translation.
         self._names: dict[str, str] = {}
 
-    def _inside(self, value: object) -> object:
-        if isinstance(value, dict):
-            return {key: self._inside(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._inside(item) for item in value]
-        return self._text(value) if isinstance(value, str) else value
+    def _json_string(self, match: re.Match[str], depth: int) -> str:
+        text = json.loads(f'"{match[1]}"', strict=False) if "\\" in match[1] else match[1]
+        clean = self._clean(text, depth)
+        return match[0] if clean == text else json.dumps(clean, ensure_ascii=False)[:-1] + match[2]
 
-    def _text(self, text: str) -> str:
-        if text.startswith(("{", "[")) and "\\" in text:
+    def _clean(self, text: str, depth: int = 0) -> str:
+        if depth < _JSON_DEPTH and text.startswith(("{", "[")) and "\\" in text:
             # In JSON, such as a tool's arguments, escapes would hide the shapes.
-            with suppress(ValueError, RecursionError):
-                value = msgspec.json.decode(text)
-                if (clean := self._inside(value)) != value:
-                    text = msgspec.json.encode(clean).decode()
-        if not text.isprintable():
-            text = _CONTROL.sub("", text)
-        # Masking comes before any cut, as half a key no longer has a known shape.
-        text = mask(text)
+            text = _JSON_STRING.sub(lambda match: self._json_string(match, depth + 1), text)
+        text = mask(without_controls(text))
         if self.content != "full" and ("/" in text or "\\" in text):
             text = _HOME.sub("~", text)
         return text
+
+    def _start(self, text: str, limit: int) -> tuple[str, bool]:
+        """The first `limit` characters of a text once it is clean, and whether that is all."""
+        for end in _STRETCHES:
+            further = _LOOK_AHEAD.match(text, end) if len(text) > 2 * end else None
+            if not further:
+                clean = self._clean(text)
+                return clean[:limit], len(clean) <= limit
+            # Half a secret has no known shape. But one that the first cut goes through is whole
+            # before the second, so the two results agree only up to where it starts.
+            clean = _shared(*(self._clean(text[:stop])[:limit] for stop in (end, further.end())))
+            if len(clean) == limit:
+                break
+        return clean, False
 
     def name(self, text: str) -> str:
         """A short text that leaves at every level."""
@@ -76,7 +89,9 @@ class Privacy:
             return known
         if len(self._names) > _CACHED_NAMES:
             self._names.clear()
-        self._names[text] = clean = self._text(text)[:MAX_NAME_CHARS]
+        clean = self._start(text, MAX_NAME_CHARS)[0]
+        if len(text) <= MAX_TEXT_CHARS:
+            self._names[text] = clean
         return clean
 
     def _limit(self, key: str) -> int:
@@ -117,12 +132,14 @@ class Privacy:
             return value if -_INT64 <= value < _INT64 else float(value)
         if isinstance(value, float):
             return value if math.isfinite(value) else 0.0
-        whole = [self._text(text) for text in ([value] if isinstance(value, str) else value)]
-        cut, room = [], MAX_TEXT_CHARS
-        for text in whole[:MAX_LIST_ITEMS]:
+        texts = [value] if isinstance(value, str) else value
+        cut, room, complete = [], MAX_TEXT_CHARS, True
+        for text in texts[:MAX_LIST_ITEMS]:
             if room > 0:
-                cut.append(text[: min(limit, room)])
-                room -= len(cut[-1])
-        if cut != whole:
+                start, whole = self._start(text, min(limit, room))
+                cut.append(start)
+                room -= len(start)
+                complete &= whole
+        if not complete or len(cut) < len(texts):
             kept["otel_bridge.truncated"] = True
         return cut[0] if isinstance(value, str) else cut

@@ -18,7 +18,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-_SETTINGS = ("OTEL_", "XDG_", "CLAUDE_", "CODEX_", "CURSOR_", "TRACEPARENT", "TRACESTATE")
+_SETTINGS = (
+    *("OTEL_", "XDG_", "TRACEPARENT", "TRACESTATE", "GIT_"),
+    *("CLAUDE_", "CODEX_", "CURSOR_", "GEMINI_", "QWEN_", "COPILOT_", "PI_", "OPENCODE_"),
+)
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +33,9 @@ def home(tmp_path_factory, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("USERPROFILE", str(folder))
+    # Windows is asked for these folders, unless platformdirs is told.
+    for name in ("APPDATA", "LOCAL_APPDATA"):
+        monkeypatch.setenv(f"WIN_PD_OVERRIDE_{name}", str(folder / name))
     monkeypatch.setenv("COLUMNS", "100")
     monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
     return folder

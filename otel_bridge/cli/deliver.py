@@ -86,10 +86,8 @@ def send(
     context: typer.Context,
     paths: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="[PATH]...",
-            help="OTLP JSON Lines files or folders, gzipped or not. Default: the fallback.",
-            show_default=False,
+        o.paths_argument(
+            "OTLP JSON Lines files or folders, gzipped or not. Default: the fallback."
         ),
     ] = None,
     as_json: o.Json = False,

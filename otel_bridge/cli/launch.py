@@ -1,9 +1,26 @@
 """The program's entry point, which lets `log` calls skip the loading of every other command."""
 
+import io
 import sys
 
 
+class _MaskedStream(io.TextIOWrapper):
+    """Standard error, where libraries and tracebacks too may quote an argument or a log."""
+
+    def write(self, text: str) -> int:
+        if text:
+            from otel_bridge.masking import mask
+
+            super().write(mask(text))
+        return len(text)
+
+
 def main() -> None:
+    if isinstance(sys.stderr, io.TextIOWrapper):
+        stream = sys.stderr
+        sys.stderr = _MaskedStream(
+            stream.buffer, stream.encoding, "backslashreplace", line_buffering=True
+        )
     match sys.argv[1:]:
         case ["log", "subagent" | "metric" | "decision" | "brain" as kind, *arguments]:
             from otel_bridge.cli.log_call import call

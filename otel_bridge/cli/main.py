@@ -56,7 +56,7 @@ app.command("doctor")(doctor.doctor)
 
 
 def _as_path(argument: str) -> str:
-    """Claude Code's project folders start with a dash, and would be taken for options."""
+    """Some agents' project folders start with a dash, and would be taken for options."""
     dashed = len(argument) > 2 and argument[0] == "-" and argument[1] != "-"
     return f".{os.sep}{argument}" if dashed and os.access(argument, os.F_OK) else argument
 

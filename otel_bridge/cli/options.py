@@ -7,12 +7,21 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from otel_bridge.settings import values
 from otel_bridge.settings.table import SETTINGS
 
 Command = Callable[..., None]
 
+
+def paths_argument(help_text: str) -> object:
+    def expand(given: list[str] | None) -> list[str] | None:
+        return given and values.paths(given)
+
+    return Argument(metavar="[PATH]...", help=help_text, show_default=False, callback=expand)
+
+
 _PATHS = "Log files, folders, or - for standard input. Default: the agents' usual folders."
-Paths = Annotated[list[str] | None, Argument(metavar="[PATH]...", help=_PATHS, show_default=False)]
+Paths = Annotated[list[str] | None, paths_argument(_PATHS)]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only what went wrong.")]
 

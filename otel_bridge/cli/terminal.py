@@ -1,4 +1,4 @@
-"""Printing. Text from logs and servers stays text, and errors never become tracebacks."""
+"""Printing. Secrets are masked, text from logs stays text, and errors never become tracebacks."""
 
 import json
 import sys
@@ -8,12 +8,28 @@ from contextlib import contextmanager
 import typer
 
 from otel_bridge.errors import BridgeError, SettingsError
+from otel_bridge.masking import mask, without_controls
 
 _PROBLEMS_SHOWN = 20
 
 
+def _masked(text: str) -> str:
+    bare = without_controls(text)
+    clean = mask(bare)
+    return mask(text) if clean == bare else clean
+
+
+def _masked_inside(value: object) -> object:
+    if isinstance(value, dict):
+        return {_masked_inside(key): _masked_inside(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_masked_inside, value))
+    return _masked(value) if isinstance(value, str) else value
+
+
 def plain(text: str) -> str:
-    """One line with no character that a terminal would act on."""
+    """One line with no secret, and no character that a terminal would act on."""
+    text = _masked(text)
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
@@ -30,7 +46,7 @@ def warn(*lines: str) -> None:
 
 
 def say_json(value: object, indent: int | None = 2) -> None:
-    typer.echo(json.dumps(value, indent=indent))
+    typer.echo(json.dumps(_masked_inside(value), indent=indent))
 
 
 def problem_lines(problems: Sequence[object], unreadable: int) -> Iterator[str]:

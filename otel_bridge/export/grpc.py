@@ -16,7 +16,8 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
 from otel_bridge._version import __version__
-from otel_bridge.export.endpoint import Endpoint, is_loopback
+from otel_bridge.export import network
+from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.export.transport import Reply, Verdict, accepted
 
 _METHODS = {
@@ -35,6 +36,7 @@ _RETRYABLE = (
 _VERDICTS = {
     **dict.fromkeys(_RETRYABLE, Verdict.RETRY),
     **dict.fromkeys(("UNAUTHENTICATED", "PERMISSION_DENIED"), Verdict.DENIED),
+    "INVALID_ARGUMENT": Verdict.REFUSED,
     "UNIMPLEMENTED": Verdict.NOT_FOUND,
 }
 _TOO_LARGE = re.compile(r"larger than|too large|exceeds? .{0,30}size", re.IGNORECASE)
@@ -63,7 +65,7 @@ def _retry_delay(error: grpc.RpcError) -> float | None:
 
 def _classify(error: grpc.RpcError) -> Reply:
     code, details, wait = error.code().name, error.details() or "", _retry_delay(error)
-    verdict = _VERDICTS.get(code, Verdict.REFUSED)
+    verdict = _VERDICTS.get(code, Verdict.FAILED)
     if code == "RESOURCE_EXHAUSTED":
         if wait is not None:
             verdict = Verdict.RETRY
@@ -74,7 +76,7 @@ def _classify(error: grpc.RpcError) -> Reply:
     elif "http1.x" in details or "Expected SETTINGS frame" in details:
         verdict = Verdict.NOT_OTLP
         details = "the reply is not gRPC; if this is an HTTP port, use --protocol http/protobuf"
-    elif "http2 header with status" in details and verdict is Verdict.REFUSED:
+    elif "http2 header with status" in details and verdict is Verdict.FAILED:
         # A proxy answered in the server's place, so the data were never judged.
         verdict = Verdict.TOO_LARGE if "413" in details else Verdict.NOT_OTLP
     return Reply(verdict, f"gRPC {code} {details}", wait=wait)
@@ -91,12 +93,15 @@ class GrpcTransport:
             ("grpc.initial_reconnect_backoff_ms", 100),
             ("grpc.max_reconnect_backoff_ms", 1000),
             ("grpc.use_local_subchannel_pool", 1),
-            ("grpc.enable_http_proxy", int(not is_loopback(parts.hostname or ""))),
+            ("grpc.enable_http_proxy", int(not network.is_direct(endpoint))),
         ]
+        # The library itself reads only the variables in lower case.
+        if (proxy := network.proxy("https")) and not os.environ.get("grpc_proxy"):  # noqa: SIM112
+            options.append(("grpc.http_proxy", proxy))
         compression = grpc.Compression.Gzip if endpoint.gzip else None
         if parts.scheme == "https":
             credentials = grpc.ssl_channel_credentials(
-                _read(endpoint.certificate),
+                network.grpc_roots(endpoint),
                 _read(endpoint.client_key or endpoint.client_certificate),
                 _read(endpoint.client_certificate),
             )

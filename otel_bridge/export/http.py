@@ -8,12 +8,12 @@ import time
 from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import unquote, urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import urllib3
 
 from otel_bridge._version import __version__
-from otel_bridge.export.endpoint import Endpoint, is_loopback
+from otel_bridge.export import network
+from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.export.transport import Reply, Verdict, accepted
 
 _MAX_RESPONSE_BYTES = 4 * 2**20
@@ -22,6 +22,7 @@ _VERDICTS = {
     **dict.fromkeys((429, 502, 503, 504), Verdict.RETRY),
     **dict.fromkeys((401, 403, 407), Verdict.DENIED),
     **dict.fromkeys((404, 405, 501), Verdict.NOT_FOUND),
+    **dict.fromkeys((400, 422), Verdict.REFUSED),
     413: Verdict.TOO_LARGE,
     415: Verdict.NOT_OTLP,
 }
@@ -30,17 +31,14 @@ _TOO_LARGE = re.compile(r"too (large|big)|larger than max|exceeds? .{0,30}size",
 
 
 def _pool(endpoint: Endpoint) -> urllib3.PoolManager:
-    parts = urlsplit(endpoint.url)
+    scheme = urlsplit(endpoint.url).scheme
     options: dict[str, Any] = {"maxsize": _CONNECTIONS}
-    if parts.scheme == "https":
-        context = options["ssl_context"] = ssl.create_default_context(cafile=endpoint.certificate)
-        if endpoint.client_certificate:
-            context.load_cert_chain(endpoint.client_certificate, endpoint.client_key, password="")
-    host = parts.hostname or ""
-    proxy = None if is_loopback(host) or proxy_bypass(host) else getproxies().get(parts.scheme)
+    if scheme == "https":
+        options["ssl_context"] = network.tls_context(endpoint)
+    proxy = None if network.is_direct(endpoint) else network.proxy(scheme)
     if not proxy:
         return urllib3.PoolManager(**options)
-    url = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+    url = urllib3.util.parse_url(proxy)
     if url.auth:
         options["proxy_headers"] = urllib3.make_headers(proxy_basic_auth=unquote(url.auth))
     return urllib3.ProxyManager(url.url, **options)
@@ -109,7 +107,7 @@ def _classify(response: urllib3.BaseHTTPResponse, body: bytes) -> Reply:
         target = response.headers.get("location", "elsewhere").partition("?")[0]
         return Reply(Verdict.NOT_OTLP, f"HTTP {status} redirects to {target}")
     words = f"HTTP {status} {_explanation(body, content_type)}"
-    verdict = _VERDICTS.get(status, Verdict.REFUSED)
+    verdict = _VERDICTS.get(status, Verdict.FAILED)
     if status == 400 and _TOO_LARGE.search(words):
         verdict = Verdict.TOO_LARGE
     elif status == 400 and "HTTPS" in words:
@@ -126,13 +124,20 @@ def _unreachable(error: BaseException) -> Reply:
         return Reply(
             Verdict.NOT_OTLP, "the reply is not HTTP/1; if this is a gRPC port, use --protocol grpc"
         )
+    if re.match(r"Tunnel connection failed: 40[137]", words):
+        return Reply(Verdict.DENIED, f"the proxy refused. {words}")
+    if isinstance(error, urllib3.exceptions.ProxyError):
+        words = f"the proxy failed: {words}"
     return Reply(Verdict.RETRY, words)
 
 
 class HttpTransport:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._pool = _pool(endpoint)
+        try:
+            self._pool: urllib3.PoolManager | None = _pool(endpoint)
+        except urllib3.exceptions.LocationValueError:
+            self._pool = None
         self._url = f"{endpoint.url}?{endpoint.query}" if endpoint.query else endpoint.url
         is_json = endpoint.encoding == "json"
         self._headers = {
@@ -143,6 +148,8 @@ class HttpTransport:
         }
 
     def send(self, body: bytes) -> Reply:
+        if self._pool is None:
+            return Reply(Verdict.NOT_OTLP, "the proxy is not an http:// or https:// address")
         try:
             response = self._pool.urlopen(
                 "POST",
@@ -163,4 +170,5 @@ class HttpTransport:
         return _classify(response, reply)
 
     def close(self) -> None:
-        self._pool.clear()
+        if self._pool:
+            self._pool.clear()

@@ -11,7 +11,7 @@ from otel_bridge.errors import SettingsError
 from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.model import Content
 from otel_bridge.otlp.batch import SIGNALS, Signal
-from otel_bridge.settings import otlp, places, resource, values
+from otel_bridge.settings import checkout, otlp, places, resource, values
 from otel_bridge.settings.layers import Layer, Layers
 from otel_bridge.sources import names
 
@@ -75,7 +75,7 @@ class Settings:
     config_path: Path | None = None
 
     def ledger_path(self, endpoint: Endpoint) -> Path:
-        return self.state_dir / f"ledger-{endpoint.name}.sqlite"
+        return places.ledger_path(self.state_dir, endpoint)
 
 
 def _selection(layers: Layers, zone: tzinfo) -> Selection:
@@ -91,35 +91,54 @@ def _selection(layers: Layers, zone: tzinfo) -> Selection:
     return selection
 
 
-def _layers(flags: Mapping[str, Any]) -> Layers:
-    if named := flags.get("config") or os.environ.get("OTEL_BRIDGE_CONFIG"):
-        return Layers(flags, os.environ, values.expanded(named))
-    local = Path(places.CONFIG_NAME)
-    return Layers(flags, os.environ, local if local.exists() else places.user_config())
+def _layers(
+    flags: Mapping[str, Any], env: Mapping[str, str]
+) -> tuple[Layers, checkout.Checkout | None]:
+    if named := flags.get("config") or env.get("OTEL_BRIDGE_CONFIG"):
+        return Layers(flags, env, values.expanded(named)), None
+    local, own = Path(places.CONFIG_NAME), places.user_config()
+    if not local.exists() or (own and own.samefile(local)):
+        return Layers(flags, env, own), None
+    layers = Layers(flags, env, local)
+    if not checkout.holds(local):
+        return layers, None
+    rules = checkout.Checkout(layers, Layers(flags, env, own))
+    rules.restrain()
+    return layers, rules
 
 
 def _destinations(
-    layers: Layers, signals: tuple[Signal, ...], files_too: bool
-) -> tuple[dict[Signal, Endpoint], Path | None]:
-    out = layers.get("out") if files_too else None
+    layers: Layers, files_too: bool
+) -> tuple[tuple[Signal, ...], dict[Signal, Endpoint], Path | None]:
+    signals, out = layers.get("signals"), layers.get("out") if files_too else None
     named = max(layers.find("endpoint", signal).layer for signal in SIGNALS)
     # Naming a folder alone means files only, whatever endpoint a weaker setting gives.
     files_only = out and Layer.DEFAULT < named < layers.find("out").layer
-    endpoints = {} if layers.get("zero_egress") or files_only else otlp.endpoints(layers, signals)
-    if not endpoints and not out:
+    if layers.get("zero_egress") or files_only:
+        endpoints = {}
+    else:
+        endpoints = otlp.endpoints(layers, signals, () if files_too else SIGNALS)
+    if not out and files_too:
+        left = tuple(signal for signal in signals if signal not in layers.switched_off)
+        signals, endpoints = (left, endpoints) if left else (signals, {})
+    if not endpoints and not out and layers.get("default_out"):
         out = Path(DEFAULT_OUT)
         layers.origins["out"] = DEFAULT_OUT, "default"
-    return endpoints, out
+    return signals, endpoints, out
 
 
-def resolve(flags: Mapping[str, Any], *, files_too: bool = True) -> Settings:
+def resolve(
+    flags: Mapping[str, Any], *, files_too: bool = True, env: Mapping[str, str] = os.environ
+) -> Settings:
     """Work out the settings. A flag that is None was not given. Raises SettingsError.
 
     Callers that only ever send turn `files_too` off, so that `out` does not hide the endpoint.
     """
-    layers = _layers(flags)
-    signals, zone = layers.get("signals"), layers.get("timezone")
-    endpoints, out = _destinations(layers, signals, files_too)
+    layers, rules = _layers(flags, env)
+    signals, endpoints, out = _destinations(layers, files_too)
+    if rules:
+        rules.check(endpoints, out)
+    zone = layers.get("timezone")
     state_dir = layers.get("state_dir", default=places.state_dir())
     labels = resource.labels(layers)
     attributes = resource.attributes(layers, layers.get("user"), labels)
@@ -137,6 +156,7 @@ def resolve(flags: Mapping[str, Any], *, files_too: bool = True) -> Settings:
         user=attributes.get("user.name"),
         labels=labels,
         resource=attributes,
+        attribute_length_limit=otlp.attribute_length_limit(layers),
         config_path=layers.config,
         origins=layers.origins,
         remarks=tuple(dict.fromkeys(layers.remarks)),

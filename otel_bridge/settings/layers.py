@@ -37,7 +37,11 @@ class Layers:
         self.flags, self.env, self.config = flags, env, config
         self.origins: dict[str, tuple[str, str]] = {}
         self.remarks: list[str] = []
+        # The signals whose endpoint a standard variable switches off.
+        self.switched_off: set[str] = set()
         self.file: Mapping[str, Any] = {}
+        # What the user's own file says, where that stands against a checkout's.
+        self.kept: dict[str, Given] = {}
         if config:
             from otel_bridge.settings.config_file import load
 
@@ -51,7 +55,9 @@ class Layers:
         for variable in setting.variables(signal):
             if value := self.env.get(variable, "").strip():
                 yield Given(value, variable, Layer.ENVIRONMENT)
-        if name in self.file:
+        if name in self.kept:
+            yield self.kept[name]
+        elif name in self.file:
             yield Given(self.file[name], f"{name} in {self.config}", Layer.FILE)
 
     def find(self, name: str, signal: str | None = None) -> Given:
@@ -63,7 +69,9 @@ class Layers:
         try:
             return None if given.value is None else SETTINGS[name].read(given.value, *more)
         except ValueError as error:
-            raise SettingsError(f"{given.origin}: {error}") from None
+            # A word that follows "key:" would be masked when it is printed.
+            where = f"{given.origin} (a file)" if name.endswith("key") else given.origin
+            raise SettingsError(f"{where}: {error}") from None
 
     def note(self, name: str, given: Given) -> None:
         """List a setting for doctor. Never for a secret: its value is shown."""

@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -41,9 +41,9 @@ def _check_certificates(endpoint: Endpoint) -> None:
 class _SignalSettings:
     """The settings of one signal's endpoint."""
 
-    def __init__(self, layers: Layers, signal: Signal, sent: bool) -> None:
+    def __init__(self, layers: Layers, signal: Signal, remarked: bool) -> None:
         self._layers, self._signal = layers, signal
-        self._remarks = layers.remarks if sent else []
+        self._remarks = layers.remarks if remarked else []
         self._address = layers.find("endpoint", signal)
         self._protocol = self._choice("protocol", SETTINGS["protocol"].default)
         self._bare_scheme = "http" if self._choice("insecure", None) == "true" else "https"
@@ -76,15 +76,15 @@ class _SignalSettings:
 
     def _meant_for(self, credential: Given) -> list[Given]:
         """The endpoints that a credential's own place names; none if it is for any."""
-        layers, signal = self._layers, self._signal
-        named = [one for one in layers.each("endpoint", signal) if one.layer is credential.layer]
-        if credential.layer is not Layer.ENVIRONMENT or named:
-            # Among the variables, the general ones serve a signal's own endpoint too.
-            return named[:1] if f"_{signal.upper()}_" in credential.origin else named
-        if f"_{signal.upper()}_" in credential.origin:
-            return []
-        others = (one for other in SIGNALS for one in layers.each("endpoint", other))
-        return [one for one in others if one.layer is Layer.ENVIRONMENT]
+
+        def named(*signals: Signal) -> list[Given]:
+            given = (one for signal in signals for one in self._layers.each("endpoint", signal))
+            return [one for one in given if one.layer is credential.layer]
+
+        if credential.origin.startswith(f"OTEL_EXPORTER_OTLP_{self._signal.upper()}_"):
+            return named(self._signal)[:1]
+        # By the specification, the general variables serve each signal's own endpoint too.
+        return named(self._signal) or named(*SIGNALS)
 
     def _credentials(self, name: str) -> Iterator[Given]:
         """Those places' values that may go to this endpoint, strongest first."""
@@ -121,7 +121,7 @@ class _SignalSettings:
         return path
 
     def _split(self) -> SplitResult:
-        address = self._address.value
+        address: str = self._address.value
         if self._protocol == "grpc" and "://" not in address:
             address = f"{self._bare_scheme}://{address}"
         try:
@@ -150,12 +150,33 @@ class _SignalSettings:
             )
         return f"{path.rstrip('/')}/v1/{self._signal}"
 
+    def _switched_off(self) -> bool:
+        """The variables can switch off the endpoint that they name, and no other.
+
+        People set them for other programs, and then an unattended run would stop sending.
+        """
+        switches = {"OTEL_SDK_DISABLED": "true", f"OTEL_{self._signal.upper()}_EXPORTER": "none"}
+        for variable, off in switches.items():
+            if self._layers.env.get(variable, "").strip().lower() == off:
+                applies = self._address.layer is Layer.ENVIRONMENT
+                self._remarks.append(
+                    f"{variable}={off} switches off the endpoint that {self._address.origin} gives."
+                    if applies
+                    else f"{variable}={off} does not apply to the endpoint that "
+                    f"{self._address.origin} gives. --zero-egress stops all sending."
+                )
+                return applies
+        return False
+
     def endpoint(self) -> Endpoint | None:
         layers, signal = self._layers, self._signal
         if self._address.value is None:
             for given in layers.each("headers"):
                 if given.layer is not Layer.ENVIRONMENT:
                     layers.read("headers", given)
+            return None
+        if self._switched_off():
+            layers.switched_off.add(signal)
             return None
         parts, headers = self._split(), self._headers()
         if parts.username:
@@ -181,15 +202,29 @@ class _SignalSettings:
         return found
 
 
-def endpoints(layers: Layers, sent: Sequence[Signal]) -> dict[Signal, Endpoint]:
-    """Each signal's endpoint. A fault in one that is not in `sent` is only remarked on."""
+def endpoints(
+    layers: Layers, needed: Collection[Signal], possible: Collection[Signal] = ()
+) -> dict[Signal, Endpoint]:
+    """Each signal's endpoint. A fault in one that is not `needed` is only remarked on."""
     found = {}
-    for signal in sorted(SIGNALS, key=lambda signal: signal not in sent):
+    for signal in SIGNALS:
         try:
-            if endpoint := _SignalSettings(layers, signal, signal in sent).endpoint():
+            remarked = signal in needed or signal in possible
+            if endpoint := _SignalSettings(layers, signal, remarked).endpoint():
                 found[signal] = endpoint
         except SettingsError as error:
-            if signal in sent:
+            if signal in needed:
                 raise
             layers.remarks.append(f"Ignored the settings for {signal}: {error}")
-    return {signal: found[signal] for signal in SIGNALS if signal in found}
+    return found
+
+
+def attribute_length_limit(layers: Layers) -> int | None:
+    for variable in ("OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT", "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"):
+        given = layers.env.get(variable, "").strip()
+        if re.fullmatch(r"[0-9]{1,10}", given):
+            layers.origins["attribute length limit"] = given, variable
+            return int(given)
+        if given:
+            layers.remarks.append(f"{variable}: {given!r} is not a length, and was ignored.")
+    return None

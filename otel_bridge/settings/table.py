@@ -64,6 +64,7 @@ _ROWS = (
     Setting("client_key", values.file, standard=True),
     Setting("insecure", values.one_of("true", "false"), in_file=None, standard=True),
     Setting("out", values.folder, None, "--out DIR", "Write OTLP files here. With no endpoint: ./otel-out."),
+    Setting("default_out", values.switch, True, "--default-out/--no-default-out", "With no endpoint and no --out, write ./otel-out (default on).", None),
     Setting("zero_egress", values.switch, False, "--zero-egress", "Open no socket, whatever else is set.", Switch),
     Setting("fallback_dir", values.folder, None, "--fallback-dir DIR", "Where data wait while the endpoint is down."),
     Setting("fallback_limit", values.size, "2GiB", "--fallback-limit SIZE", "The most that may wait there, such as 500MB (default 2GiB).", int | str),

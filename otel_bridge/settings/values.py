@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, timedelta, tzinfo
+from glob import glob
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,27 +23,10 @@ _TRACEPARENT = re.compile(r"(?!ff)([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-[0
 _HEADER_NAME = re.compile(r"[a-z0-9_.-]+")
 _LABEL_KEY = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,62}")
 # The labels of our own metrics, and those that Prometheus adds.
-_TAKEN_LABELS = frozenset(
-    [
-        "user",
-        "user_name",
-        "source",
-        "project",
-        "repo",
-        "agent",
-        "model",
-        "tool",
-        "outcome",
-        "type",
-        "kind",
-        "class",
-        "version",
-        "job",
-        "instance",
-        "le",
-        "quantile",
-        "service_name",
-    ]
+_TAKEN_LABELS = re.compile(
+    r"user|user_name|source|project|repo|agent|slot|model|tool|outcome|type|priced|stage|level"
+    r"|kind|role|error_type|error_class|width|reason|floor|version|le|job|instance|service_name"
+    r"|(gen_ai|agentic|otel)_.*"
 )
 
 
@@ -173,7 +157,7 @@ def labels(given: Mapping[str, object] | Iterable[str]) -> dict[str, str]:
             raise ValueError(f"{key!r} is not KEY=VALUE, with a key of letters, digits, _ . and -")
         # Prometheus reads a dot or a dash as an underscore.
         flat = re.sub(r"[.-]", "_", key.lower())
-        if flat in _TAKEN_LABELS or flat.startswith(("gen_ai_", "agentic_", "otel_")):
+        if _TAKEN_LABELS.fullmatch(flat):
             way = "use --user" if flat in ("user", "user_name") else "choose another key"
             raise ValueError(f"{key} is a name that otel-bridge sets itself; {way}")
         found[key] = _name(value)
@@ -200,6 +184,19 @@ def user(given: object) -> str | None:
 def expanded(given: object) -> Path:
     """A path with ~ expanded. As in a shell, the ~ of an unknown user stays."""
     return Path(os.path.expanduser(str(given)))  # noqa: PTH111
+
+
+def paths(given: Iterable[str]) -> list[str]:
+    """Expand ~, * and ? in names that no shell has expanded, as on Windows."""
+    found = []
+    for name in given:
+        if os.path.lexists(name):
+            found.append(name)
+            continue
+        name = os.path.expanduser(name)  # noqa: PTH111
+        # Brackets are plain characters to a Windows user.
+        found += sorted(glob(name.replace("[", "[[]"), recursive=True)) or [name]  # noqa: PTH207
+    return found
 
 
 def folder(given: object) -> Path:

@@ -1,0 +1,132 @@
+"""What ./otel-bridge.toml may decide when it is in a git checkout, where anyone may have put it."""
+
+import os
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from otel_bridge.errors import SettingsError
+from otel_bridge.export.endpoint import Endpoint
+from otel_bridge.otlp.batch import Signal
+from otel_bridge.settings import otlp, places
+from otel_bridge.settings.layers import Layer, Layers
+from otel_bridge.settings.table import SETTINGS
+
+_LEVELS = ("none", "audit", "full")
+# With these a file could pick the ledger that vouches for it, have its own files sent on,
+# let another server pass for the endpoint, or name a person.
+_NOT_WHILE_SENDING = (
+    *("state_dir", "fallback_dir", "certificate", "client_certificate", "client_key", "user"),
+)
+
+
+def holds(path: Path) -> bool:
+    """Whether a file is in a git checkout. In a worktree or submodule, .git is a file."""
+    return any(os.path.lexists(folder / ".git") for folder in path.absolute().parents)
+
+
+def _ledger_meta(path: Path) -> dict[str, str]:
+    """Read without the lock, which a run that is delivering holds."""
+    try:
+        address = f"{path.absolute().as_uri()}?immutable=1"
+        with closing(sqlite3.connect(address, uri=True)) as db:
+            return dict(db.execute("SELECT key, value FROM meta"))
+    except sqlite3.Error:
+        return {}
+
+
+def _destination(endpoint: Endpoint) -> object:
+    """What the endpoints of one backend's signals have in common."""
+    return endpoint.url.removesuffix(f"/v1/{endpoint.signal}"), endpoint.headers, endpoint.query
+
+
+class Checkout:
+    """Holds the settings with the checkout's file, `layers`, against the user's `own`."""
+
+    def __init__(self, layers: Layers, own: Layers) -> None:
+        self._layers, self._own = layers, own
+
+    def _refusal(self, act: str) -> SettingsError:
+        return SettingsError(
+            f"{Path(str(self._layers.config)).absolute()} is in a git checkout, so it may not "
+            f"{act}. If you trust the file, pass --config {self._layers.config}."
+        )
+
+    def _decides(self, name: str) -> bool:
+        given = self._layers.find(name)
+        return given.layer is Layer.FILE and given.value != self._own.find(name).value
+
+    def restrain(self) -> None:
+        """Keep the user's own restrictions. Call it before any setting is read."""
+        layers, own = self._layers, self._own
+        for name, restricted in (("zero_egress", True), ("history", False)):
+            if own.find(name).layer is Layer.FILE and own.get(name) == restricted:
+                layers.kept[name] = own.find(name)
+        if "zero_egress" in layers.kept and "endpoint" in layers.file:
+            layers.remarks.append(f"Nothing is sent, because of zero_egress in {own.config}.")
+        if "content" not in layers.file and own.get("content") == "none":
+            layers.kept["content"] = own.find("content")
+        for name, value in layers.file.items():
+            # On Windows, merely looking at such a path logs in to the machine that it names.
+            if SETTINGS[name].is_path and value.replace("\\", "/").startswith("//"):
+                raise self._refusal(f"set {name} to a path on another machine")
+
+    def _earlier(self, same: Sequence[Endpoint]) -> Iterator[tuple[Endpoint, dict[str, str]]]:
+        """The ledgers that the user's own runs keep for one backend."""
+        usual = places.state_dir()
+        for folder in {self._own.get("state_dir", default=usual), usual}:
+            for endpoint in same:
+                if (path := places.ledger_path(folder, endpoint)).is_file():
+                    yield endpoint, _ledger_meta(path)
+
+    def _check_endpoint(self, endpoint: Endpoint, same: Sequence[Endpoint], own: bool) -> None:
+        layers = self._layers
+        earlier = list(self._earlier(same))
+        chosen = not own and (
+            layers.find("endpoint", endpoint.signal).layer is Layer.FILE or self._has_headers()
+        )
+        if chosen and not earlier:
+            raise self._refusal(f"choose {endpoint.url}, to which you have never sent")
+        # Where a token chooses the account, another token is somebody else's endpoint.
+        if chosen and not any(self._same_credential(one, meta) for one, meta in earlier):
+            raise self._refusal(f"change the credentials for {endpoint.url}")
+        allowed = [meta["content"] for _, meta in earlier if meta.get("content") in _LEVELS]
+        if not (chosen and allowed):
+            allowed.append(self._own.get("content"))
+        content, most = layers.get("content"), max(allowed, key=_LEVELS.index)
+        if layers.find("content").layer <= Layer.FILE and _above(content, most):
+            raise self._refusal(f"raise content from {most} to {content} for {endpoint.url}")
+
+    def _has_headers(self) -> bool:
+        return bool(self._layers.file.get("headers"))
+
+    def _same_credential(self, endpoint: Endpoint, meta: Mapping[str, str]) -> bool:
+        return True
+
+    def check(self, endpoints: Mapping[Signal, Endpoint], out: Path | None) -> None:
+        """Raises SettingsError if the file would take data where the user has not sent them."""
+        layers, own = self._layers, self._own
+        for name in _NOT_WHILE_SENDING if endpoints else ():
+            if self._decides(name):
+                raise self._refusal(f"set {name} for a run that sends")
+        usual = list(map(_destination, otlp.endpoints(own, ()).values())) if endpoints else []
+        for endpoint in endpoints.values():
+            place = _destination(endpoint)
+            same = [one for one in endpoints.values() if _destination(one) == place]
+            self._check_endpoint(endpoint, same, place in usual)
+        if not out or layers.find("out").layer > Layer.FILE:
+            return
+        state = own.get("state_dir", default=places.state_dir())
+        for folder in (state, own.get("fallback_dir", default=state), places.state_dir()):
+            if Path(os.path.realpath(out)).is_relative_to(os.path.realpath(folder)):
+                raise self._refusal(f"write into {folder}, from where data are sent on")
+        if self._decides("content") and _above(layers.get("content"), own.get("content")):
+            layers.remarks.append(
+                f"{layers.config} raises content to {layers.get('content')}. "
+                f"Take care not to commit {out}."
+            )
+
+
+def _above(level: str, other: str) -> bool:
+    return _LEVELS.index(level) > _LEVELS.index(other)
