@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 from otel_bridge._version import __version__
 
 if TYPE_CHECKING:
+    from otel_bridge.audit.checks import InvalidRecordError as InvalidRecordError
+    from otel_bridge.audit.writer import AuditEntry as AuditEntry
+    from otel_bridge.audit.writer import AuditLog as AuditLog
     from otel_bridge.errors import BridgeError as BridgeError
     from otel_bridge.errors import SettingsError as SettingsError
-    from otel_bridge.live.audit_log import AuditEntry as AuditEntry
-    from otel_bridge.live.audit_log import AuditLog as AuditLog
-    from otel_bridge.live.checks import InvalidRecordError as InvalidRecordError
     from otel_bridge.live.exporter import FallbackSpanExporter as FallbackSpanExporter
     from otel_bridge.live.recorder import Recorder as Recorder
     from otel_bridge.live.step import Step as Step
@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so the command starts without what it does not need.
 _EXPORTS = {
-    "AuditEntry": "otel_bridge.live.audit_log",
-    "AuditLog": "otel_bridge.live.audit_log",
+    "AuditEntry": "otel_bridge.audit.writer",
+    "AuditLog": "otel_bridge.audit.writer",
     "BridgeError": "otel_bridge.errors",
     "FallbackSpanExporter": "otel_bridge.live.exporter",
-    "InvalidRecordError": "otel_bridge.live.checks",
+    "InvalidRecordError": "otel_bridge.audit.checks",
     "Recorder": "otel_bridge.live.recorder",
     "SettingsError": "otel_bridge.errors",
     "Step": "otel_bridge.live.step",

@@ -8,10 +8,9 @@ class _MaskedStream(io.TextIOWrapper):
     """Standard error, where libraries and tracebacks too may quote an argument or a log."""
 
     def write(self, text: str) -> int:
-        if text:
-            from otel_bridge.masking import mask
+        from otel_bridge.masking import mask
 
-            super().write(mask(text))
+        super().write(text and mask(text))
         return len(text)
 
 

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from otel_bridge._version import __version__
-from otel_bridge.cli import deliver, demo, doctor, log, report
+from otel_bridge.cli import deliver, demo, doctor, log, report, setup
 
 # Plain help, as drawing it with rich would double the time that it takes.
 app = typer.Typer(
@@ -45,6 +45,7 @@ def _about(
 
 
 app.command("demo")(demo.demo)
+app.command("setup")(setup.setup)
 app.command("replay")(deliver.replay)
 app.command("watch")(deliver.watch)
 app.command("send")(deliver.send)

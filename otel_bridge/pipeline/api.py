@@ -1,5 +1,6 @@
 """The replay command, for Python programs."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime
@@ -8,10 +9,10 @@ from typing import Literal, TypeAlias
 
 from otel_bridge.ingest.walk import given_files
 from otel_bridge.model import Content
-from otel_bridge.pipeline.outlets import Controls
+from otel_bridge.pipeline.outlets import Controls as Controls
 from otel_bridge.pipeline.replay import Pass, default_roots
 from otel_bridge.pipeline.summary import Summary
-from otel_bridge.settings import resolve
+from otel_bridge.settings import Settings, resolve, values
 from otel_bridge.workers import can_fork
 
 StrPath: TypeAlias = str | PathLike[str]
@@ -48,6 +49,7 @@ def replay(
     labels: Mapping[str, str] | None = None,
     history: bool | None = None,
     include_imported: bool = False,
+    default_out: bool = True,
 ) -> Summary:
     """Do what `otel-bridge replay` does, print nothing, and return the summary.
 
@@ -60,7 +62,13 @@ def replay(
     if jobs is None and not can_fork():
         # Other ways to start workers run the caller's main module again, which only they can allow.
         settings = replace(settings, jobs=1)
-    listed = [paths] if isinstance(paths, str | PathLike) else list(paths or ())
-    with given_files(listed) as roots:
-        one = Pass(settings, Controls(), linger=True)
+    if paths is None:
+        return run(None, settings, Controls())
+    listed = [paths] if isinstance(paths, str | PathLike) else paths
+    return run(values.paths(os.fspath(path) for path in listed), settings, Controls())
+
+
+def run(paths: Sequence[str] | None, settings: Settings, controls: Controls) -> Summary:
+    with given_files(paths or []) as roots:
+        one = Pass(settings, controls, linger=True)
         return one.run(default_roots(settings) if paths is None else roots)

@@ -37,6 +37,7 @@ class Selection:
 @dataclass(frozen=True, slots=True)
 class Settings:
     selection: Selection
+    # Empty if there is no destination at all, when a run only adds to the history.
     signals: tuple[Signal, ...]
     # For every signal that has one, whether or not it is in `signals`. Empty under zero egress.
     endpoints: Mapping[Signal, Endpoint]
@@ -92,10 +93,10 @@ def _selection(layers: Layers, zone: tzinfo) -> Selection:
 
 
 def _layers(
-    flags: Mapping[str, Any], env: Mapping[str, str]
+    flags: Mapping[str, Any], env: Mapping[str, str], text: str | None
 ) -> tuple[Layers, checkout.Checkout | None]:
     if named := flags.get("config") or env.get("OTEL_BRIDGE_CONFIG"):
-        return Layers(flags, env, values.expanded(named)), None
+        return Layers(flags, env, values.expanded(named), text), None
     local, own = Path(places.CONFIG_NAME), places.user_config()
     if not local.exists() or (own and own.samefile(local)):
         return Layers(flags, env, own), None
@@ -124,17 +125,22 @@ def _destinations(
     if not endpoints and not out and layers.get("default_out"):
         out = Path(DEFAULT_OUT)
         layers.origins["out"] = DEFAULT_OUT, "default"
-    return signals, endpoints, out
+    return signals if endpoints or out else (), endpoints, out
 
 
 def resolve(
-    flags: Mapping[str, Any], *, files_too: bool = True, env: Mapping[str, str] = os.environ
+    flags: Mapping[str, Any],
+    *,
+    files_too: bool = True,
+    env: Mapping[str, str] = os.environ,
+    text: str | None = None,
 ) -> Settings:
     """Work out the settings. A flag that is None was not given. Raises SettingsError.
 
     Callers that only ever send turn `files_too` off, so that `out` does not hide the endpoint.
+    `text` stands for the content of the file that the flag `config` names.
     """
-    layers, rules = _layers(flags, env)
+    layers, rules = _layers(flags, env, text)
     signals, endpoints, out = _destinations(layers, files_too)
     if rules:
         rules.check(endpoints, out)

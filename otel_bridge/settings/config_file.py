@@ -22,10 +22,10 @@ def text_of(path: Path) -> str:
         raise SettingsError(f"{path}: {describe(error)}") from None
 
 
-def load(path: Path) -> dict[str, Any]:
+def load(path: Path, text: str | None = None) -> dict[str, Any]:
     """The file's settings, each of the right type but not yet parsed."""
     try:
-        given = tomllib.loads(text_of(path))
+        given = tomllib.loads(text_of(path) if text is None else text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise SettingsError(f"{path}: {error}") from None
     found = {}

@@ -32,7 +32,11 @@ def _shown(value: object) -> str:
 
 class Layers:
     def __init__(
-        self, flags: Mapping[str, Any], env: Mapping[str, str], config: Path | None
+        self,
+        flags: Mapping[str, Any],
+        env: Mapping[str, str],
+        config: Path | None,
+        text: str | None = None,
     ) -> None:
         self.flags, self.env, self.config = flags, env, config
         self.origins: dict[str, tuple[str, str]] = {}
@@ -45,7 +49,7 @@ class Layers:
         if config:
             from otel_bridge.settings.config_file import load
 
-            self.file = load(config)
+            self.file = load(config, text)
 
     def each(self, name: str, signal: str | None = None) -> Iterator[Given]:
         """Every place that gives a setting, strongest first."""

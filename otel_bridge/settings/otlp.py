@@ -15,7 +15,7 @@ from otel_bridge.settings.table import SETTINGS
 _SIGNAL_PATH = re.compile(r"/v1/(traces|metrics|logs)/?$")
 
 
-def _origin(address: str, bare_scheme: str) -> tuple[str, str | None, int] | None:
+def origin(address: str, bare_scheme: str) -> tuple[str, str | None, int] | None:
     """Scheme, host and port: what decides who gets a request."""
     try:
         parts = urlsplit(address if "://" in address else f"{bare_scheme}://{address}")
@@ -88,10 +88,10 @@ class _SignalSettings:
 
     def _credentials(self, name: str) -> Iterator[Given]:
         """Those places' values that may go to this endpoint, strongest first."""
-        target = _origin(self._address.value, self._bare_scheme)
+        target = origin(self._address.value, self._bare_scheme)
         for given in self._layers.each(name, self._signal):
             meant = self._meant_for(given)
-            if not meant or any(_origin(one.value, self._bare_scheme) == target for one in meant):
+            if not meant or any(origin(one.value, self._bare_scheme) == target for one in meant):
                 yield given
             else:
                 self._remarks.append(
@@ -137,15 +137,15 @@ class _SignalSettings:
         return parts
 
     def _path(self, path: str) -> str:
-        origin = self._address.origin
-        if origin == SETTINGS["endpoint"].variables(self._signal)[0]:
+        named_by = self._address.origin
+        if named_by == SETTINGS["endpoint"].variables(self._signal)[0]:
             return path or "/"
         if self._address.layer is not Layer.ENVIRONMENT:
             path = _SIGNAL_PATH.sub("", path)
         elif _SIGNAL_PATH.search(path):
             # The specification has this variable appended to, whatever it ends in.
             self._remarks.append(
-                f"{origin} ends in a signal's path, which is now doubled "
+                f"{named_by} ends in a signal's path, which is now doubled "
                 f"(/v1/traces/v1/traces). Give the base address only."
             )
         return f"{path.rstrip('/')}/v1/{self._signal}"

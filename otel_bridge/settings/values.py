@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.inputs.limits import quoted
 from otel_bridge.inputs.times import NO_ZONE, nanoseconds, parse_time, to_datetime
 from otel_bridge.model import SECOND
 from otel_bridge.sources import names
@@ -146,7 +147,7 @@ def headers(given: Mapping[str, object] | Iterable[str]) -> dict[str, str]:
 
 def _name(text: str) -> str:
     if not (text and text.isprintable() and len(text) <= 256):
-        raise ValueError(f"{text[:40]!r} is not one line of 1 to 256 characters")
+        raise ValueError(f"{quoted(text)} is not one line of 1 to 256 characters")
     return text
 
 
