@@ -19,7 +19,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _SETTINGS = (
-    *("OTEL_", "XDG_", "TRACEPARENT", "TRACESTATE", "GIT_"),
+    *("OTEL_", "XDG_", "TRACEPARENT", "TRACESTATE", "GIT_", "GRPC_DEFAULT_SSL"),
     *("CLAUDE_", "CODEX_", "CURSOR_", "GEMINI_", "QWEN_", "COPILOT_", "PI_", "OPENCODE_"),
 )
 

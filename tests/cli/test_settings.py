@@ -1,9 +1,13 @@
+import inspect
 import json
+from datetime import datetime
 from pathlib import Path
 
 import pytest
 
+import otel_bridge
 from otel_bridge.settings import resolve
+from otel_bridge.settings.table import SETTINGS
 from tests.support.otlp import spans_in
 from tests.support.run import cli, replayed
 from tests.support.transcripts import history
@@ -101,6 +105,18 @@ def test_no_endpoint_anywhere(logs):
         (["--header", "a=hunter2\r\nb: c"], "", "entry 1 is not NAME=VALUE"),
         (["--jobs", "0"], "", "--jobs"),
         (["--source", "emacs"], "", "claude-code"),
+        (["--parent", "00-abc-def-01"], "", "not a traceparent"),
+        (["--parent", f"00-{'0' * 32}-{'1' * 16}-01"], "", "not a traceparent"),
+        (["--timezone", "Mars/Olympus"], "", "not a time zone"),
+        (["--timezone", "../x"], "", "not a time zone"),
+        (["--fallback-limit", "lots"], "", "such as 500MB"),
+        (["--label", "team"], "", "not KEY=VALUE"),
+        (["--label", "model=x"], "", "sets itself"),
+        (["--label", "user.name=x"], "", "use --user"),
+        (["--user", "git"], "", "git gave no name"),
+        ([], "parent = 'x'", "parent: not a setting"),
+        ([], "endpoint = 'https://h.test'\ncompression = 'zstd'", "not one of gzip, none"),
+        ([], "endpoint = 'https://h.test'\nclient_key = 'x'", ": there is no file"),
         ([], "endpont = 'x'", "endpont: not a setting"),
         ([], "headers = 'hunter2'", "headers"),
         ([], "= 1", "line 1"),
@@ -115,3 +131,81 @@ def test_wrong_settings(logs, flags, config, words):
 
     assert (result.exit_code, words in result.stderr) == (2, True), result.stderr
     assert "hunter2" not in result.output
+
+
+def test_every_flag_is_an_argument_in_python():
+    """Apart from the one that only changes what is printed."""
+    flags = {name for name, setting in SETTINGS.items() if setting.option}
+
+    assert flags ^ set(inspect.signature(otel_bridge.replay).parameters) == {"paths", "ui_url"}
+
+
+def test_timezone_moves_the_dates():
+    """A day ends at the zone's midnight, also when the clocks change; a given zone stands."""
+    day = resolve({"timezone": "Europe/Paris", "since": "2026-03-29", "until": "2026-03-29"})
+    fixed = resolve({"timezone": "Europe/Paris", "since": "2026-03-28T23:00Z"})
+
+    start = int(datetime.fromisoformat("2026-03-28T23:00Z").timestamp()) * 10**9
+    assert (day.selection.since, fixed.selection.since) == (start, start)
+    assert day.selection.until - start == 23 * 3600 * 10**9
+
+
+@pytest.mark.parametrize(("given", "size"), [("500MB", 5 * 10**8), ("2 GiB", 2**31), (9, 9)])
+def test_sizes(given, size):
+    """A size has a decimal unit, a binary one or none."""
+    assert resolve({"fallback_limit": given}).fallback_limit == size
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        (OTLP + "METRICS_HEADERS", "hunter2"),
+        (OTLP + "LOGS_CERTIFICATE", "absent.pem"),
+        (OTLP + "PROTOCOL", "carrier pigeon"),
+        (OTLP + "COMPRESSION", "zstd"),
+        (OTLP + "TIMEOUT", "10s"),
+        ("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "-1"),
+    ],
+)
+def test_unusable_standard_variables(name, value, logs, receiver):
+    """The run names the variable and goes on."""
+    expected = history(logs)
+
+    result = cli("replay", logs, "--endpoint", receiver.url, env={name: value})
+
+    assert (result.exit_code, len(receiver.spans)) == (0, expected)
+    assert (name in result.output, "hunter2" in result.output) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "switch", [{"OTEL_SDK_DISABLED": "TRUE"}, {"OTEL_TRACES_EXPORTER": "none"}]
+)
+def test_standard_switches(switch, logs, receiver):
+    """They stop what the variables started, and not what a flag asks for. Both runs say so."""
+    expected = history(logs)
+
+    off = cli("replay", logs, env=switch | {OTLP + "ENDPOINT": receiver.url})
+    assert (off.exit_code, receiver.requests, "switches off" in off.output) == (0, [], True)
+
+    on = cli("replay", logs, "--endpoint", receiver.url, env=switch)
+    assert (len(receiver.spans), "does not apply" in on.output) == (expected, True)
+
+
+def test_one_signal_is_switched_off(logs, receiver):
+    """The others still go."""
+    history(logs)
+    env = {"OTEL_TRACES_EXPORTER": "none", OTLP + "ENDPOINT": receiver.url}
+
+    cli("replay", logs, "--signals", "traces,metrics", env=env)
+
+    assert {request.path for request in receiver.requests} == {"/v1/metrics"}
+
+
+def test_the_spans_own_length_limit_wins():
+    """As the specification has it."""
+    env = {
+        "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "16",
+        "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT": "64",
+    }
+
+    assert resolve({}, env=env).attribute_length_limit == 64

@@ -60,3 +60,12 @@ def test_doctor_names_a_missing_https(secured):
     result = cli("doctor", "--endpoint", secured[0].url.replace("https", "http"))
 
     assert "Start the address with https://" in result.stdout
+
+
+def test_authority_in_the_systems_store(logs, replay, secured):
+    """Both protocols trust what the machine trusts, with no setting of ours."""
+    server, variables = secured
+    expected = history(logs)
+    variables["SSL_CERT_FILE"] = variables.pop("OTEL_EXPORTER_OTLP_CERTIFICATE")
+
+    assert (replay(server.url, env=variables).exit_code, len(server.spans)) == (0, expected)

@@ -1,12 +1,15 @@
 import json
+import logging
+import subprocess
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import otel_bridge
 from otel_bridge.masking import MASK, mask
 from otel_bridge.privacy import MAX_TEXT_CHARS, Privacy, project_name
-from tests.support.run import replayed
+from tests.support.run import command, replayed
 from tests.support.transcripts import Transcript, text
 
 BODY = "Zq8Xw3Vn5Tr7Yp2Lk4Jh6Gf9Ds1Aa0Bb2Cc3D"
@@ -160,3 +163,56 @@ def test_undeclared_attributes_are_content():
 def test_project_name(folder, name):
     """It is never the user's own name."""
     assert project_name(folder) == name
+
+
+@pytest.mark.parametrize("written", ["".join, json.dumps])
+@pytest.mark.parametrize(
+    "key", [f"postgres://app:{BODY * 12}@db", f"eyJ{BODY * 600}.eyJ{BODY}.{BODY}", *KEYS[:18]]
+)
+def test_long_text_is_cut_through_no_key(key, written):
+    """Wherever the key stands, also when masking has left little of the text before it."""
+    for length in range(8700, 9300, 37):
+        value = written([f"ghp_{'a' * length}\n{key} end{' and on' * 5000}"])
+
+        kept = Privacy("full").attributes({"output.value": value})
+
+        assert BODY[:6].lower() not in kept["output.value"].lower()
+        assert (len(kept["output.value"]), " end and" in kept["output.value"]) == (8192, True)
+
+
+def test_little_of_a_long_text_is_masked(monkeypatch):
+    """The work depends on what is kept, not on what was given."""
+    seen = []
+    monkeypatch.setattr("otel_bridge.privacy.mask", lambda text: seen.append(len(text)) or text)
+
+    kept = Privacy("full").attributes({"output.value": "a line\n" * 4_000_000})
+
+    assert (kept["output.value"], sum(seen) < 50_000) == (("a line\n" * 2000)[:8192], True)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("replay", KEYS[3]),
+        ("replay", KEYS[3], "--json"),
+        ("replay", "--content", KEYS[3]),
+        ("doctor", f"\x1b[1m{KEYS[2]}", "--json"),
+        (KEYS[3],),
+        ("log", "subagent", f"--{KEYS[3]}"),
+    ],
+)
+def test_what_is_printed_is_masked(arguments):
+    """In messages, in JSON, and in what the argument parsers say."""
+    done = subprocess.run(command(*arguments), capture_output=True, text=True)
+
+    assert (MASK in done.stdout + done.stderr, BODY in done.stdout + done.stderr) == (True, False)
+
+
+def test_what_is_logged_is_masked(caplog):
+    """The library's log records go to the program's own handlers."""
+    assert otel_bridge.Recorder
+    error = ValueError(KEYS[3])
+
+    logging.getLogger("otel_bridge").warning("with %s", KEYS[3], exc_info=error)
+
+    assert (caplog.text.count(MASK), BODY in caplog.text) == (2, False)
