@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from otel_bridge.sources import codex
-from otel_bridge.sources.codex.rollout import NO_TIMES
+from otel_bridge.sources.codex.reader import NO_TIMES
 from tests.sources.reading import label, nodes, read, write
 from tests.sources.rollouts import Rollout, family, stamp
 from tests.support.data import SAMPLES, assert_golden, corpus

@@ -3,18 +3,21 @@
 import gzip
 import json
 import re
+from collections import Counter
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
-import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from otel_bridge.inputs.files import zstd
 from otel_bridge.sources import codex, cursor
-from tests.sources.reading import finished, jsonl, read, write
-from tests.sources.rollouts import Rollout, family
+from tests.sources.reading import finished, jsonl, nodes, read, write
+from tests.sources.rollouts import Rollout, family, stamp
+from tests.sources.test_codex_stream import busy_run
 from tests.sources.test_cursor import HOOKS, load, typical_lines
+from tests.sources.test_cursor_transcripts import busy_conversation
 from tests.support.otlp import Span
 from tests.support.run import replayed
 
@@ -25,6 +28,15 @@ LOGS = {
     "codex-old": (codex, [_OLD.records, _OLD.fork().prompt().answer().prompt().records]),
     "cursor": (cursor, [typical_lines()]),
     "cursor-all-fields": (cursor, [load(HOOKS / "all-fields/telemetry/events.jsonl")]),
+    "codex-stream": (codex, [busy_run()]),
+    "cursor-transcript": (cursor, [busy_conversation()]),
+}
+BYSTANDERS = {
+    codex: Rollout("bystander", 900).prompt().shell("a").answer().records,
+    cursor: [
+        {"event_id": kind, "ts": stamp(second), "event_type": kind, "session_id": "bystander"}
+        for second, kind in enumerate(("sessionStart", "preToolUse", "postToolUse", "sessionEnd"))
+    ],
 }
 each_log = pytest.mark.parametrize("name", LOGS)
 
@@ -62,7 +74,7 @@ FORMS = {
     "joined lines": lambda records: jsonl(records).replace(b"}\n{", b"}{"),
     "title": lambda records: b"Exported log\n" + jsonl(records),
     "gzip": lambda records: gzip.compress(jsonl(records)),
-    "zstd": lambda records: zstandard.compress(jsonl(records)),
+    "zstd": lambda records: zstd.compress(jsonl(records)),
     "array": lambda records: json.dumps(records).encode(),
     "pretty array": lambda records: json.dumps(records, indent=2).encode(),
     "pretty objects": lambda records: "\n".join(json.dumps(r, indent=2) for r in records).encode(),
@@ -187,10 +199,39 @@ def damaged(files, random):
 @settings(max_examples=40)
 @given(random=st.randoms(use_true_random=True))
 def test_damage(name, random):
-    """Damage gives sound traces, which `replayed` checks, and never a traceback."""
+    """Damage of any kind gives sound traces, and costs nothing of an undamaged log beside it."""
+    other = write("other/log.jsonl", BYSTANDERS[LOGS[name][0]])
+    expected = replayed(other, "--content", "full").spans
     paths = save(damaged(LOGS[name][1], random))
 
-    assert replayed(*paths, "--content", "full").exit_code in (0, 1)
+    run = replayed(*paths, other, "--content", "full")
+
+    assert run.exit_code in (0, 1)
+    assert [span for span in run.spans if span in expected] == expected != []
+
+
+def _work(tasks):
+    """Counts the tool calls by name, and the input tokens."""
+    tools = Counter(tool.name for tool in nodes(tasks, "tool_call"))
+    return tools, sum(call.usage.input for call in nodes(tasks, "model_call") if call.usage)
+
+
+@each_log
+def test_a_cut_line_costs_only_itself(name):
+    """Whichever line is cut, it is reported, and the calls and tokens of the others survive."""
+    source, files = LOGS[name]
+    records = files[0]
+    tools, tokens = _work(read(source, write("whole.jsonl", records))[0])
+
+    for at, record in enumerate(records):
+        cut = jsonl(records[:at]) + jsonl([record])[:15] + b"\n" + jsonl(records[at + 1 :])
+        tasks, diagnostics = read(source, *save([cut]))
+
+        kept_tools, kept_tokens = _work(tasks)
+        own = re.findall(r'"input_tokens": (\d+)', json.dumps(record))[-1:]
+        assert [problem.line for problem in diagnostics.problems] == [at + 1]
+        assert (tools - kept_tools).total() <= 1 <= tools.total()
+        assert tokens - sum(map(int, own)) <= kept_tokens <= tokens
 
 
 MARKER, KEY = "confidential-plan", "sk-ant-api03-" + "Zq7" * 12
@@ -200,13 +241,17 @@ def _planted(source):
     text = f"{MARKER} {KEY}"
     if source == "codex":
         return [rollout.write() for rollout in family(text)]
+    if source == "codex-stream":
+        return [write("exec.jsonl", busy_run(text))]
+    if source == "cursor-transcript":
+        return [write("transcript.jsonl", busy_conversation(text))]
     free = {"summary": f"subagent desc={text}", "target": text, "shell_first_token": text}
     lines = [line | free for name in ("cursor", "cursor-all-fields") for line in LOGS[name][1][0]]
     actor = {"workspace_root": f"/srv/{text}/shop"}
     return [write("events.jsonl", [line | {"actor": actor, "error_class": text} for line in lines])]
 
 
-@pytest.mark.parametrize("source", ["codex", "cursor"])
+@pytest.mark.parametrize("source", ["codex", "codex-stream", "cursor", "cursor-transcript"])
 @pytest.mark.parametrize("content", ["none", "audit", "full"])
 def test_privacy(source, content):
     """Text planted in every content field leaves only at full, and a key in it never does."""

@@ -5,8 +5,8 @@ from itertools import permutations
 from pathlib import Path
 
 import pytest
-import zstandard
 
+from otel_bridge.inputs.files import zstd
 from otel_bridge.sources import codex
 from tests.sources.reading import finished, jsonl, label, nodes, read, write
 from tests.sources.rollouts import Rollout, spawned_by, stamp, tokens
@@ -266,7 +266,7 @@ def test_archived_and_compressed_copy():
     log.write("logs/sessions")
     archive = Path("logs/archived_sessions/rollout.jsonl.zst")
     archive.parent.mkdir()
-    archive.write_bytes(zstandard.compress(jsonl(log.answer().records)))
+    archive.write_bytes(zstd.compress(jsonl(log.answer().records)))
 
     assert totals(replayed("logs").spans) == (2, 1, 2000, 0, 0, 200)
 

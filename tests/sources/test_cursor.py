@@ -81,11 +81,12 @@ def test_only_logs_and_manifests_are_claimed():
 
 
 def test_usual_places():
-    """CURSOR_TELEMETRY_DIR moves the folder."""
+    """CURSOR_TELEMETRY_DIR moves the hooks' folder, and not the transcripts'."""
     home = Path("/home/dev")
+    projects = home / ".cursor/projects"
 
-    assert cursor.usual_places(home, home, {}) == [home / ".cursor/logs/telemetry"]
-    assert cursor.usual_places(home, home, {"CURSOR_TELEMETRY_DIR": "/t"}) == [Path("/t")]
+    assert cursor.usual_places(home, home, {}) == [home / ".cursor/logs/telemetry", projects]
+    assert cursor.usual_places(home, home, {"CURSOR_TELEMETRY_DIR": "/t"}) == [Path("/t"), projects]
 
 
 @pytest.mark.parametrize("content", ["none", "audit", "full"])

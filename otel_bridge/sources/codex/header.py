@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.times import parse_time
-from otel_bridge.sources.codex.records import Record, pick, pick_text
+from otel_bridge.sources.codex.labels import unnamed
+from otel_bridge.sources.codex.records import Payload, pick, pick_text
 
 
 class Header(NamedTuple):
@@ -22,6 +23,7 @@ class Header(NamedTuple):
     first_own_ordinal: int | None = None
     folder: str | None = None
     branch: str | None = None
+    repository: str | None = None
     version: str | None = None
     provider: str | None = None
 
@@ -34,13 +36,7 @@ def time_or_none(value: Any, diagnostics: Diagnostics) -> int | None:
         return None
 
 
-def unnamed(time: int) -> Header:
-    """Stands in for a header that was lost."""
-    return Header(f"unnamed-{time}", time)
-
-
-def header_of(record: Record, time: int, diagnostics: Diagnostics) -> Header:
-    payload = record.payload
+def header_of(payload: Payload, time: int, diagnostics: Diagnostics) -> Header:
     subagent = pick(payload.source, "subagent")
     spawn = pick(subagent, "thread_spawn")
     starter = pick_text(spawn, "parent_thread_id") or payload.parent_thread_id
@@ -53,7 +49,7 @@ def header_of(record: Record, time: int, diagnostics: Diagnostics) -> Header:
             or pick_text(subagent, "other")
             or "default"
         )
-    own = payload.id or pick_text(payload.session_id) or unnamed(time).id
+    own = payload.id or pick_text(payload.session_id) or unnamed(time)
     parent = starter or payload.forked_from_id or pick_text(payload.history_base, "thread_id")
     return Header(
         own,
@@ -66,6 +62,7 @@ def header_of(record: Record, time: int, diagnostics: Diagnostics) -> Header:
         payload.subagent_history_start_ordinal,
         payload.cwd,
         pick_text(payload.git, "branch"),
+        pick_text(payload.git, "repository_url"),
         payload.cli_version,
         payload.model_provider,
     )

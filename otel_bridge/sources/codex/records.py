@@ -1,33 +1,36 @@
-"""The lines of a rollout, with only the fields that are used."""
+"""The lines of a rollout or a stream, with only the fields that are used."""
 
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.inputs.fields import MAX_NUMBER, fold, to_boolean, to_integer
-from otel_bridge.inputs.files import LogFile
-from otel_bridge.inputs.jsonl import Object, typed_records
-
-_Count = Annotated[int, Meta(ge=0, le=MAX_NUMBER)]
-_Code = Annotated[int, Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)]
+from otel_bridge.inputs.fields import MAX_NUMBER, fold
+from otel_bridge.inputs.jsonl import Object
+from otel_bridge.inputs.limits import check_json
+from otel_bridge.readers.decoding import Count, Decoder
+from otel_bridge.readers.lenient import conform
+from otel_bridge.readers.tool_call import as_text
+from otel_bridge.sources.codex.labels import ENVELOPES
 
 # Lines whose payload has a type of its own, and the prefix that keeps those types apart.
-_WRAPPERS = {"eventmsg": "event/", "responseitem": "item/"}
-ENVELOPES = frozenset({"sessionmeta", "turncontext", "compacted", "tokenusagerecord", *_WRAPPERS})
+_WRAPPERS = {"eventmsg": "event/", "responseitem": "item/", "stream": "stream/"}
+_ONE_WORD_KEYS = frozenset(
+    {"message", "reasoning", "user_message", "agent_message", "agent_reasoning"}
+)
 
 
 class Tokens(Struct, frozen=True, gc=False):
     """Counts as Codex logs them: input includes the cache, and output the reasoning."""
 
-    input_tokens: _Count
-    output_tokens: _Count
-    cached_input_tokens: _Count = 0
-    cache_write_input_tokens: _Count = 0
-    reasoning_output_tokens: _Count = 0
+    input_tokens: Count
+    output_tokens: Count
+    cached_input_tokens: Count = 0
+    cache_write_input_tokens: Count = 0
+    reasoning_output_tokens: Count = 0
 
 
 class Info(Struct):
@@ -46,7 +49,7 @@ class Payload(Struct):
     forked_from_id: str | None = None
     parent_thread_id: str | None = None
     history_base: Any = None
-    subagent_history_start_ordinal: _Count | None = None
+    subagent_history_start_ordinal: Count | None = None
     source: Any = None
     agent_role: str | None = None
     agent_nickname: str | None = None
@@ -88,7 +91,7 @@ class Payload(Struct):
     command: Any = None
     output: Any = None
     status: Any = None
-    exit_code: _Code | None = None
+    exit_code: Annotated[int, Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)] | None = None
     success: bool | None = None
     invocation: Any = None
     server: str | None = None
@@ -98,15 +101,24 @@ class Payload(Struct):
     receiver_thread_id: str | None = None
     receiver_thread_ids: Any = None
     agent_thread_id: str | None = None
+    # Streams.
+    thread_id: str | None = None
+    text: Any = None
+    aggregated_output: Any = None
+    changes: Any = None
+    query: Any = None
+    prompt: Any = None
+    agents_states: Any = None
+    items: Any = None
 
 
 class Record(Struct):
     """One line. The oldest format has no envelope, so its lines are `bare` and have no time."""
 
-    timestamp: Any
     type: str
     payload: Payload
-    ordinal: _Count | None = None
+    timestamp: Any = None
+    ordinal: Count | None = None
     bare: bool = False
 
     @property
@@ -148,8 +160,11 @@ def embedded(value: Any) -> Any:
     """The JSON object inside a string, or None. An object that is not in a string is itself."""
     if not isinstance(value, str):
         return value
+    if not value.lstrip().startswith("{"):
+        return None
     try:
-        return msgspec.json.decode(value) if value.lstrip().startswith("{") else None
+        check_json(value)
+        return msgspec.json.decode(value)
     except (ValueError, RecursionError):
         return None
 
@@ -161,113 +176,40 @@ def text_of(value: Any) -> str:
     if isinstance(value, list):
         parts = (part if isinstance(part, str) else pick_text(part, "text") for part in value)
         return "\n".join(filter(None, parts))
-    try:
-        return msgspec.json.encode(value).decode()
-    except (ValueError, OverflowError, RecursionError):
-        return ""
+    return as_text(value)
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, dict | list):
-        raise ValueError("is not text")
-    return str(value)
-
-
-def _count(value: Any) -> int:
-    number = to_integer(value)
-    if number < 0:
-        raise ValueError("is negative")
-    return number
-
-
-def _values(shape: type[Struct], found: Any) -> dict[str, Any]:
-    """A struct's fields from an object whose keys and numbers may be spelled any way."""
-    if not isinstance(found, dict):
-        raise ValueError("is not an object")
-    readers, values = _readers(shape), {}
-    for key, value in found.items():
-        if value is not None and value != "" and (reader := readers.get(fold(key))):
-            name, convert = reader
-            try:
-                values[name] = convert(value)
-            except ValueError as error:
-                raise ValueError(f"{name}: {error}") from None
-    return values
-
-
-def _tokens(found: Any) -> Tokens:
-    values = _values(Tokens, found)
-    for name in ("input_tokens", "output_tokens"):
-        if name not in values:
-            raise ValueError(f"{name}: is missing")
-    return Tokens(**values)
-
-
-def _payload(found: Any) -> Payload:
-    return Payload(**_values(Payload, found))
-
-
-@lru_cache
-def _readers(shape: type[Struct]) -> dict[str, tuple[str, Callable[[Any], Any]]]:
-    by_type: dict[Any, Callable[[Any], Any]] = {
-        Any: lambda value: value,
-        str | None: _text,
-        bool | None: to_boolean,
-        _Count: _count,
-        _Count | None: _count,
-        _Code | None: to_integer,
-        Tokens | None: _tokens,
-        Info | None: lambda found: Info(**_values(Info, found)),
-        Payload | None: _payload,
-    }
-    fields = msgspec.structs.fields(shape)
-    return {fold(field.name): (field.name, by_type[field.type]) for field in fields}
-
-
-def lenient(found: Object, is_read: Callable[[str], bool]) -> Record:
-    """A record from any object. Raises ValueError."""
+def _lenient(is_read: Callable[[str], bool], found: Object, diagnostics: Diagnostics) -> Record:
+    """A record from any object. One that has no envelope is put in one. Raises ValueError."""
     outer, payload, time = pick(found, "type"), pick(found, "payload"), pick(found, "timestamp")
-    if outer is None and payload is None:
-        if pick(found, "id") and time:
-            return Record(time, "session_meta", _payload(found), bare=True)
-        outer = pick(found, "record_type")
-        if isinstance(outer, str):
-            return Record(None, outer, Payload(), bare=True)
-    if not isinstance(outer, str):
+    bare = payload is None
+    if bare and outer is None and time and pick(found, "id"):
+        outer, payload = "session_meta", found
+    elif not isinstance(outer := outer or pick(found, "record_type"), str):
         raise ValueError("the record has no type")
-    bare = payload is None and time is None and fold(outer) not in ENVELOPES
-    if bare:
+    elif bare and ("." in outer or fold(outer) == "error"):
+        outer, payload = "stream", found
+    elif bare and time is None and fold(outer) not in {"state", *ENVELOPES}:
         outer, payload = "response_item", found
-    record = Record(time, outer, Payload(pick_text(payload, "type")), bare=bare)
+    record = Record(outer, Payload(pick_text(payload, "type")), time, bare=bare)
     # A kind that is not read may use the same field names for other things.
-    if is_read(record.kind) or (payload is None and fold(outer) in ENVELOPES):
-        if not isinstance(payload, dict):
-            raise ValueError("the record has no payload")
-        record.payload = _payload(payload)
-        ordinal = pick(found, "ordinal")
-        record.ordinal = None if ordinal in (None, "") else _count(ordinal)
-    return record
-
-
-_ONE_WORD_KEYS = frozenset(
-    {"message", "reasoning", "user_message", "agent_message", "agent_reasoning"}
-)
-_decode = msgspec.json.Decoder(Record).decode
-
-
-def _exact(line: bytes) -> Record:
-    record = _decode(line)
-    payload = record.payload
-    # The decoder passes over keys in another spelling, which would lose their values silently.
-    # So a line is taken as it is only if a key of two words was found, or it needs none.
-    counted = payload.info and payload.info.total_token_usage
-    if counted or payload.call_id or payload.turn_id or payload.type in _ONE_WORD_KEYS:
+    if not is_read(record.kind) and (payload is not None or fold(outer) not in ENVELOPES):
         return record
-    raise ValueError
+    whole = {"type": outer, "payload": payload, "timestamp": time, "bare": bare}
+    return conform(Record, whole | {"ordinal": pick(found, "ordinal")}, diagnostics)
 
 
-def records(
-    file: LogFile, diagnostics: Diagnostics, is_read: Callable[[str], bool]
-) -> Iterator[tuple[int, Record]]:
-    """Yield numbered records. Those of a kind that `is_read` refuses may come without fields."""
-    return typed_records(file, diagnostics, _exact, lambda found: lenient(found, is_read))
+def _is_plain(record: Record) -> bool:
+    """Keys in another spelling are passed over, so one of two words must be found if any is due."""
+    payload = record.payload
+    counted = payload.info and payload.info.total_token_usage
+    return bool(counted or payload.call_id or payload.turn_id or payload.type in _ONE_WORD_KEYS)
+
+
+def decoder(is_read: Callable[[str], bool]) -> Decoder[Record]:
+    """Records of a kind that `is_read` refuses may come without their fields."""
+    return Decoder(
+        Record,
+        are_plain=lambda records: all(map(_is_plain, records)),
+        lenient=partial(_lenient, is_read),
+    )

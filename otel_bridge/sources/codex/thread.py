@@ -4,12 +4,13 @@ import re
 from collections import Counter
 from typing import Any, Literal
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import fold
-from otel_bridge.model import Attributes, Event
-from otel_bridge.readers.source import Context
+from otel_bridge.model import Attributes
+from otel_bridge.readers.builder import SessionBuilder
 from otel_bridge.sources.codex.header import Header, time_or_none
 from otel_bridge.sources.codex.records import Payload, Record, Tokens, pick, pick_word, text_of
-from otel_bridge.sources.codex.turn import Turn
+from otel_bridge.sources.codex.turn import RolloutTurn
 from otel_bridge.sources.codex.usage import Meter
 
 # Codex puts its own context into the conversation as if the person had typed it.
@@ -27,12 +28,11 @@ def _error_class(info: Any) -> str:
 class Thread:
     """One thread as one file holds it, with any history that it copied from its parent."""
 
-    def __init__(self, header: Header, context: Context) -> None:
-        self.header = header
-        self.diagnostics, self.full = context.diagnostics, context.full_content
+    def __init__(self, header: Header, builder: SessionBuilder, diagnostics: Diagnostics) -> None:
+        self.header, self.diagnostics, self._builder = header, diagnostics, builder
         # The headers that came with copied history, nearest ancestor first.
         self.ancestors: dict[str, Header] = {}
-        self.turns: list[Turn] = []
+        self.turns: list[RolloutTurn] = []
         self.turn_ids: set[str] = set()
         self.call_ids: set[str] = set()
         self.meter = Meter()
@@ -41,7 +41,7 @@ class Thread:
         self.copied_until = header.born
         # Of the record in hand.
         self.time = header.born
-        self.record = Record(None, "", Payload())
+        self.record = Record("", Payload())
         self._folder = header.folder
         self._model = "unknown"
         self._effort: str | None = None
@@ -55,28 +55,35 @@ class Thread:
         self._unmatched: Counter[tuple[str, Tokens]] = Counter()
 
     @property
-    def current(self) -> Turn | None:
+    def current(self) -> RolloutTurn | None:
         """The turn that is running."""
         return self.turns[-1] if self.turns and not self.turns[-1].ended else None
 
-    def _open(self) -> Turn:
+    def _open(self) -> RolloutTurn:
         if self.turns:
-            self.turns[-1].passed = True
-        turn = Turn(len(self.turns), self.time, self.time, self.record.ordinal)
-        turn.folder, turn.timeless, turn.tier = self._folder, self.record.bare, self._tier
+            self.turns[-1].work.passed = True
+        # Its key depends on whose turn it is, which is known only when the whole family is read.
+        role, provider = self.header.role, self.header.provider
+        if role:
+            work = self._builder.subagent(None, self.time, role, provider=provider)
+        else:
+            work = self._builder.turn(None, self.time, kind="background", provider=provider)
+        work.folder = self._folder
+        turn = RolloutTurn(work, self.header, len(self.turns), self.record.ordinal)
+        turn.timeless, turn.tier = self.record.bare, self._tier
         self.turns.append(turn)
         self._unmatched.clear()
         return turn
 
-    def working(self) -> Turn:
+    def working(self) -> RolloutTurn:
         """The turn that work belongs to. Work outside any gets one, so that none is lost."""
         turn = self.current or self._open()
         if self._typed is not None and not turn.prompted and not turn.worked:
-            self._set_prompt(turn, self._typed)
+            turn.prompt(self._typed)
         self._typed = None
         return turn
 
-    def _named(self, turn_id: str | None) -> Turn:
+    def _named(self, turn_id: str | None) -> RolloutTurn:
         turn = self.current
         # The prompt or the settings may come before the record that opens their turn.
         if turn is None or turn.worked or turn.marked or turn.id not in (None, turn_id):
@@ -104,11 +111,11 @@ class Thread:
         if payload.turn_id and payload.turn_id not in self.turn_ids and not (turn and turn.marked):
             turn = self._named(payload.turn_id)
         if turn and not turn.worked:
-            turn.folder = self._folder
+            turn.work.folder = self._folder
             turn.planning |= pick_word(payload.collaboration_mode, "mode") == "plan"
         elif turn:
             # Old versions write their settings before every request.
-            turn.heard(self.time, request=True)
+            turn.work.cursor, turn.response = self.time, None
 
     def tier(self, payload: Payload) -> None:
         tier = pick_word(payload.thread_settings, "service_tier")
@@ -117,57 +124,48 @@ class Thread:
         if (turn := self.current) and not turn.worked:
             turn.tier = self._tier
 
-    def _end(self, payload: Payload) -> Turn | None:
+    def _ending(self, payload: Payload) -> RolloutTurn | None:
         turn = self.current
         if turn is None or (payload.turn_id != turn.id and payload.turn_id in self.turn_ids):
             self.diagnostics.skip("ends of Codex turns that were not running")
             return None
-        turn.ended, self._typed = True, None
-        turn.touch(self.time)
+        self._typed = None
         return turn
 
     def completed(self, payload: Payload) -> None:
-        if payload.error and self.current and not self.current.error_type:
+        if payload.error and self.current and not self.current.node.error_type:
             info, message = pick(payload.error, "codex_error_info"), pick(payload.error, "message")
             self.failed(Payload(codex_error_info=info, message=message))
-        if turn := self._end(payload):
-            turn.outcome = "success"
-            if self.full and payload.last_agent_message:
-                turn.attributes["output.value"] = payload.last_agent_message
+        if turn := self._ending(payload):
+            node, reply = turn.node, payload.last_agent_message
+            turn.work.end(self.time, node.outcome, error_type=node.error_type, reply=reply)
 
     def aborted(self, payload: Payload) -> None:
-        if turn := self._end(payload):
-            turn.outcome = "cancelled"
+        if turn := self._ending(payload):
             if pick_word(payload.reason) in ("interrupted", ""):
-                turn.events.append(Event("agentic.interrupt", self.time))
-
-    def _event(self, name: str, attributes: Attributes) -> Turn:
-        turn = self.working()
-        turn.events.append(Event(name, self.time, attributes))
-        turn.touch(self.time)
-        return turn
+                turn.work.interrupt(self.time)
+            else:
+                turn.work.end(self.time, "cancelled")
 
     def _api_event(self, name: str, payload: Payload) -> str:
         kind = _error_class(payload.codex_error_info)
         attributes: Attributes = {"error.type": kind}
-        if self.full and payload.message:
+        if payload.message:
             attributes["agentic.error.message"] = text_of(payload.message)
-        self._event(name, attributes)
+        self.working().work.event(name, self.time, attributes)
         return kind
 
     def failed(self, payload: Payload) -> None:
-        self.working().error_type = self._api_event("agentic.api_error", payload)
+        node = self.working().node
+        node.outcome, node.error_type = "failed", self._api_event("agentic.api_error", payload)
 
     def retried(self, payload: Payload) -> None:
         self._api_event("agentic.api_retry", payload)
 
     def compacted(self, payload: Payload) -> None:
-        self._event("agentic.compaction", {}).heard(self.time)
-
-    def _set_prompt(self, turn: Turn, text: str) -> None:
-        turn.prompted = True
-        if self.full and text:
-            turn.attributes["input.value"] = text
+        work = self.working().work
+        work.event("agentic.compaction", self.time)
+        work.heard(self.time)
 
     def prompt(self, payload: Payload) -> None:
         if pick_word(payload.kind) in ("userinstructions", "environmentcontext"):
@@ -177,20 +175,19 @@ class Thread:
         if turn is None or (not turn.marked and (turn.prompted or turn.worked)):
             turn = self._open()
         if not turn.prompted:
-            self._set_prompt(turn, text)
+            turn.prompt(text)
         elif turn.worked or text != self._prompt:
-            self._event("agentic.user_message", {"input.value": text} if self.full else {})
+            turn.work.event("agentic.user_message", self.time, {"input.value": text})
         else:
             self.diagnostics.skip("repeated Codex records")
         self._prompt = text
-        turn.touch(self.time)
-        turn.heard(self.time)
+        turn.work.heard(self.time)
 
     def agent_mail(self, payload: Payload) -> None:
         if (turn := self.current) and turn.worked:
-            self._event("agentic.agent_message", {})
+            turn.work.event("agentic.agent_message", self.time)
         if turn:
-            turn.heard(self.time)
+            turn.work.cursor = self.time
 
     def message(self, payload: Payload) -> None:
         role = fold(payload.role or "")
@@ -214,8 +211,7 @@ class Thread:
         turn = self.working()
         turn.produced(self.time)
         turn.answered = True
-        if self.full and (text := text_of(payload.message or payload.content)):
-            turn.attributes["output.value"] = text
+        turn.say("output.value", text_of(payload.message or payload.content))
 
     def reasoning(self, payload: Payload) -> None:
         if turn := self.current:
@@ -250,9 +246,11 @@ class Thread:
             self._counted = self.time, self.diagnostics.unreadable
         if not info or not tokens or self._is_twin("count", info.last_token_usage or tokens):
             self.diagnostics.skip(_NO_NEWS)
-            return
-        mark = info.total_token_usage or tokens
-        self._call(f"{mark.input_tokens}:{mark.output_tokens}", tokens, info.total_token_usage)
+        else:
+            mark = info.total_token_usage or tokens
+            self._call(f"{mark.input_tokens}:{mark.output_tokens}", tokens, info.total_token_usage)
+        if info and info.total_token_usage and (turn := self.current):
+            turn.total = info.total_token_usage
 
     def usage_record(self, payload: Payload) -> None:
         tokens, response = payload.usage, payload.response_id

@@ -1,17 +1,15 @@
-"""One turn of a thread: a prompt, and the calls made until the answer."""
+"""What Codex knows of a turn, beside what the session builder keeps."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from otel_bridge.model import Attributes, Event, Node, Outcome
-from otel_bridge.readers.stages import Stages
+from otel_bridge.model import Node
+from otel_bridge.readers.builder import ToolCall, Turn
+from otel_bridge.sources.codex.header import Header
+from otel_bridge.sources.codex.labels import is_uuid
 from otel_bridge.sources.codex.records import Tokens
-from otel_bridge.sources.codex.tools import Tool
 from otel_bridge.sources.codex.usage import as_usage
-
-UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 
 
 class Call(NamedTuple):
@@ -23,127 +21,104 @@ class Call(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Turn:
+class RolloutTurn:
+    work: Turn
+    # The thread that ran it.
+    header: Header
     # Its place in the thread's history, which a fork's copy keeps. Old logs have no other id.
     number: int
-    start: int
-    end: int
-    ordinal: int | None = None
+    ordinal: int | None
     id: str | None = None
-    folder: str | None = None
     # Opened by task_started, so only task_complete or turn_aborted ends it properly.
     marked: bool = False
     # The start as the turn itself states it, which a fork does not stamp anew.
     stated_start: int | None = None
     prompted: bool = False
     worked: bool = False
-    planning: bool = False
-    tier: str = ""
-    # Web searches that the next count pays for.
-    searches: int = 0
-    # The log says that it ended.
-    ended: bool = False
-    # A later turn has begun.
-    passed: bool = False
-    timeless: bool = False
-    outcome: Outcome = "unknown"
-    error_type: str | None = None
-    attributes: Attributes = field(default_factory=dict)
-    events: list[Event] = field(default_factory=list)
-    children: list[Node] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
-    tools: list[Tool] = field(default_factory=list)
-    by_call_id: dict[str, Tool] = field(default_factory=dict)
-    script: Tool | None = None
     # The last response was a message that asked for no tool.
     answered: bool = False
+    planning: bool = False
+    timeless: bool = False
+    # Known only from a fork's copy.
+    copied: bool = False
+    # Its file ends in half a line.
+    torn: bool = False
+    tier: str = ""
+    # The start and end of the response that the next count pays for, and its web searches.
+    response: tuple[int, int] | None = None
+    searches: int = 0
+    total: Tokens | None = None
+    calls: list[Call] = field(default_factory=list)
+    by_call_id: dict[str, ToolCall] = field(default_factory=dict)
+    script: ToolCall | None = None
+    # The ids or paths of the subagents that a call named, and the item that one put in progress.
+    agents: dict[ToolCall, set[str]] = field(default_factory=dict)
+    todos: dict[ToolCall, tuple[int | None, str | None]] = field(default_factory=dict)
     _keys: Counter[str] = field(default_factory=Counter)
-    _last_input: int = 0
-    _response: tuple[int, int] | None = None
-    _heard_since: bool = False
 
     @property
-    def size(self) -> int:
-        """Of two files that hold a turn, the one with more of it is used."""
-        return len(self.calls) + sum(2 - tool.open for tool in self.tools) + self.ended
+    def node(self) -> Node:
+        return self.work.node
+
+    @property
+    def ended(self) -> bool:
+        return self.work.judged
 
     @property
     def over(self) -> bool:
         """Nothing that is appended to the file can change the turn any more."""
-        return self.passed or (self.ended and not any(tool.open for tool in self.tools))
+        return self.work.passed or (self.ended and not self.work.open_calls)
 
-    def key(self, thread: str) -> str:
-        if self.id and UUID.fullmatch(self.id):
+    @property
+    def key(self) -> str:
+        if self.id and is_uuid(self.id):
             return f"codex:turn:{self.id.lower()}"
         # Some versions number their turns from 0 in each process.
-        return f"codex:turn:{thread}:{self.number}:{self.id or ''}"
+        return f"codex:turn:{self.header.id}:{self.number}:{self.id or ''}"
 
     def new_key(self, key: str) -> str:
         """A key within the turn. Some providers give every tool call the same id."""
         self._keys[key] += 1
         return f"{self._keys[key]}:{key}"
 
-    def touch(self, time: int) -> None:
-        self.end = max(self.end, time)
+    def say(self, attribute: str, text: str) -> None:
+        if text and self.work.context.full_content:
+            self.node.attributes[attribute] = text
 
-    def heard(self, time: int, request: bool = False) -> None:
-        """Note input to the model, or with `request` that a request is being sent."""
-        self._last_input, self._heard_since = time, True
-        if request:
-            self._response = None
+    def prompt(self, text: str) -> None:
+        self.prompted = True
+        self.say("input.value", text)
 
     def produced(self, time: int) -> None:
         """Note a part of the model's response."""
-        self.worked = True
-        self.touch(time)
-        if self._response is None or self._heard_since:
-            self._response = self._last_input or self.start, time
-        self._response, self._heard_since = (self._response[0], time), False
+        self.worked, self.response = True, (self.work.cursor, time)
+        self.work.reach(time)
 
     def add_call(
         self, key: str, model: str, tokens: Tokens, total: Tokens | None, time: int
     ) -> Node:
+        usage = as_usage(tokens)
+        usage.tier, usage.web_searches = self.tier, self.searches
         # Newer versions log the count only after the response's tools have run.
-        start, end = self._response or (self._last_input or self.start, time)
-        node = Node("model_call", self.new_key(f"call:{key}"), model, min(start, end), end)
-        node.usage, node.estimated = as_usage(tokens), True
-        node.usage.tier, node.usage.web_searches, self.searches = self.tier, self.searches, 0
-        self._response, self._last_input = None, max(self._last_input, end)
-        self.worked, self.error_type = True, None
-        self.touch(time)
+        start, end = self.response or (self.work.cursor, time)
+        node = self.work.model_call(self.new_key(f"call:{key}"), end, model, usage, start=start)
+        node.estimated = self.worked = True
+        self.response, self.searches = None, 0
+        self.work.reach(time)
         self.calls.append(Call(node, total, time))
-        self.children.append(node)
         return node
 
-    def build(self, node: Node) -> None:
-        """Fill the task or dispatch that stands for this turn. Call it once."""
-        node.attributes.update(self.attributes)
-        node.events = self.events
-        node.children = sorted(self.children, key=lambda child: child.start)
-        node.outcome = self.outcome
+    def settle(self) -> None:
+        """Give the builder what had to wait until the turn's owner was known."""
+        work, node = self.work, self.node
+        work.rekey(self.key)
+        node.children.sort(key=lambda child: child.start)
         if not self.ended:
             # Old logs mark no end, but the person's next prompt shows that an answer was one.
-            complete = not self.marked and self.answered and self.passed
-            node.outcome, node.incomplete = ("success", False) if complete else ("unknown", True)
-        if self.error_type and node.outcome != "cancelled":
-            node.outcome, node.error_type = "failed", self.error_type
-        for call in self.calls:
-            call.node.key = f"{node.key}:{call.node.key}"
-        stages = Stages()
-        stages.plan_mode(self.planning, node.key, self.start)
-        for tool in self.tools:
-            call_node = tool.node
-            call_node.key = f"{node.key}:{call_node.key}"
-            call_node.estimated |= self.timeless
-            if tool.open and not tool.judged:
-                call_node.incomplete = call_node.estimated = True
-                call_node.end = max(call_node.end, self.end)
-                tool.judge("cancelled" if node.outcome == "cancelled" else "unknown")
-            if call_node.outcome in ("failed", "cancelled"):
-                call_node.attributes.pop("agentic.tool.lines_added", None)
-            if tool.todo and call_node.outcome == "success":
-                stages.todo(*tool.todo, call_node.key, call_node.end)
-        stages.apply(node)
-        if self.timeless:
-            for part in node.walk():
-                part.estimated = True
+            work.answered = not self.marked and self.answered and work.passed
+            node.incomplete = not work.answered
+        work.stages.plan_mode(self.planning, node.key, node.start)
+        for call, todo in self.todos.items():
+            if call.node.outcome == "success":
+                work.stages.todo(*todo, call.node.key, call.node.end)
+        node.estimated = self.timeless

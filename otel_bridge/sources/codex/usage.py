@@ -25,6 +25,11 @@ def as_usage(tokens: Tokens) -> Usage:
     )
 
 
+def run_name(thread: str, total: Tokens | None) -> str:
+    """All that a rollout and a stream both know of a turn: the total after it, if it succeeded."""
+    return f"codex:{thread}:{total.input_tokens if total else ''}"
+
+
 class Meter:
     """Follows the running totals of one rollout, which may hold several.
 

@@ -1,11 +1,10 @@
 """Joins the two or four lines of a tool call, which mostly share no id."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.model import MILLISECOND, SECOND, Node
+from otel_bridge.model import MILLISECOND, SECOND, Outcome
+from otel_bridge.readers.builder import ToolCall, Turn
 from otel_bridge.sources.cursor.lines import Line
 
 # Lines get lost, so waiting calls pile up. Looking at only the newest keeps reading linear.
@@ -14,7 +13,7 @@ _ECHO = 250 * MILLISECOND
 _ECHO_KEPT = 30 * SECOND
 _POST_DELAY = 5 * SECOND
 _CLASS = re.compile(r"[\w.-]{1,40}", re.A)
-_CANCELLED = re.compile(
+CANCELLED = re.compile(
     r"(?:user[ _])?(?:aborted|cancell?ed|interrupted|rejected|declined)(?: by (?:the )?user.*|\.?)"
     r"|(?:the )?user (?:aborted|cancell?ed|interrupted|rejected|declined|denied)\b.*",
     re.I | re.S,
@@ -22,26 +21,22 @@ _CANCELLED = re.compile(
 _TIMEOUT = re.compile(r"\btimed out\b", re.I)
 
 
-def fail(node: Node, line: Line, otherwise: str) -> None:
-    """Set the outcome from a line that reports a failure."""
+def failure(line: Line, otherwise: str) -> tuple[Outcome, str | None]:
+    """The outcome and the class of error, from a line that reports a failure."""
     said = line.summary if line.step == "post" else None
-    if any(text and _CANCELLED.fullmatch(text) for text in (line.error_class, said)):
-        node.outcome = "cancelled"
-        return
-    node.outcome = "failed"
+    if any(text and CANCELLED.fullmatch(text) for text in (line.error_class, said)):
+        return "cancelled", None
     if line.error_class and _CLASS.fullmatch(line.error_class):
-        node.error_type = line.error_class
-    else:
-        node.error_type = "timeout" if said and _TIMEOUT.search(said) else otherwise
-    if said:
-        node.attributes["agentic.error.message"] = said
+        return "failed", line.error_class
+    return "failed", "timeout" if said and _TIMEOUT.search(said) else otherwise
 
 
 @dataclass(slots=True, eq=False)
 class Call:
     """For a Task call, `before` and `after` are its subagent's start and stop."""
 
-    node: Node
+    key: str
+    start: int
     tool: str | None
     pre: Line | None = None
     before: Line | None = None
@@ -49,8 +44,9 @@ class Call:
     post: Line | None = None
     # Another call opened just like this one, a moment later.
     echoed: bool = False
-    # Its node hangs under a subagent already.
-    placed: bool = False
+    # Its start was not logged, or which line ended it is a guess.
+    startless: bool = False
+    guessed: bool = False
 
     @property
     def is_echo(self) -> bool:
@@ -66,47 +62,45 @@ class Call:
             return True
         return "MCP:" in (self.tool, tool) and self.tool[:4] == tool[:4]
 
-    def _judge(self) -> None:
-        node, after, post = self.node, self.after, self.post
-        code = after.exit_code if after else None
-        if code is not None:
-            node.attributes["process.exit.code"] = code
+    def _outcome(self) -> tuple[Outcome, str | None]:
+        after, post = self.after, self.post
         if post and post.failed:
-            fail(node, post, "tool_error")
-        elif after and after.step == "after" and (after.failed or code):
-            fail(node, after, "nonzero_exit" if code else "tool_error")
-        elif node.name.lower().startswith(("shell", "task", "mcp:")) or self.tool is None:
+            return failure(post, "tool_error")
+        if after and after.step == "after" and (after.failed or after.exit_code):
+            return failure(after, "nonzero_exit" if after.exit_code else "tool_error")
+        known = bool(post)
+        if self.tool is None or self.tool.lower().startswith(("shell", "task", "mcp:")):
             # The hooks look for these results under keys that Cursor does not send, and then
             # log "success". An exit code or a server's name shows that they found their keys.
-            if code == 0 or (after and after.server):
-                node.outcome = "success"
-        elif post:
-            node.outcome = "success"
+            known = bool(after and (after.exit_code == 0 or after.server))
+        return "success" if known else "unknown", None
 
-    def finish(self, last_seen: int) -> None:
-        node, attributes = self.node, self.node.attributes
-        node.name = self.tool if self.tool and self.tool != "MCP:" else "unknown"
-        ends = [line for line in (self.after, self.post) if line]
-        if not ends:
-            node.end, node.incomplete, node.estimated = max(node.start, last_seen), True, True
-        elif (end := max(line.time for line in ends)) >= node.start:
-            node.end = end
-        else:
-            node.end, node.estimated = node.start + ends[-1].duration, True
-        if self.pre and self.pre.call_id:
-            attributes["gen_ai.tool.call.id"] = self.pre.call_id
-        inner = self.before or self.after
+    def tell(self, turn: Turn) -> ToolCall:
+        """Give the call to the builder, once all its lines are known."""
+        pre, inner, after, post = self.pre, self.before or self.after, self.after, self.post
         command = inner.summary if inner and inner.tool == "Shell" else None
-        if given := command or (self.pre and self.pre.target):
-            attributes["gen_ai.tool.call.arguments"] = given
-        if self.after and self.after.size:
-            attributes["agentic.tool.result_chars"] = self.after.size
-        if node.name.upper().startswith("MCP:"):
-            attributes["mcp.method.name"] = "tools/call"
-            attributes["agentic.mcp.tool"] = node.name[4:]
-            if inner and inner.server:
-                attributes["agentic.mcp.server"] = inner.server
-        self._judge()
+        name = self.tool if self.tool != "MCP:" else None
+        given, call_id = (command or pre.target, pre.call_id) if pre else (command, None)
+        call = turn.tool_call(
+            self.key, self.start, name, id=call_id, arguments=given, command=command
+        )
+        node = call.node
+        if name and name.upper().startswith("MCP:"):
+            call.mcp(inner.server if inner else None, name[4:])
+        if ends := [line for line in (after, post) if line]:
+            end = max(line.time for line in ends)
+            node.estimated = self.guessed or self.startless or end < self.start
+            end = end if end >= self.start else self.start + ends[-1].duration
+            outcome, error_type = self._outcome()
+            call.finish(
+                end, outcome, exit_code=after.exit_code if after else None, error_type=error_type
+            )
+            node.incomplete = self.startless
+        if after and after.size:
+            node.attributes["agentic.tool.result_chars"] = after.size
+        if post and post.failed and post.summary and node.outcome == "failed":
+            node.attributes["agentic.error.message"] = post.summary
+        return call
 
 
 class Calls:
@@ -121,13 +115,11 @@ class Calls:
         return any(call.open for call in self._waiting)
 
     def _new(self, line: Line) -> Call:
-        node = Node("tool_call", f"cursor:tool:{line.id}", "", line.time, line.time, "unknown")
-        call = Call(node, line.tool)
-        if line.step in ("after", "post"):
-            node.incomplete = node.estimated = True
-            # Finding no call of this tool, the writer takes the duration from any other.
-            if not self.waiting:
-                node.start -= line.duration
+        call = Call(f"cursor:tool:{line.id}", line.time, line.tool)
+        call.startless = line.step in ("after", "post")
+        # Finding no call of this tool, the writer takes the duration from any other.
+        if call.startless and not self.waiting:
+            call.start -= line.duration
         self.all.append(call)
         self._waiting.append(call)
         del self._waiting[:-MAX_WAITING]
@@ -146,7 +138,7 @@ class Calls:
         rivals = [other for other in candidates if other.open]
         if len(rivals) > 1 and line.step != "before":
             for rival in rivals:
-                rival.node.estimated = True
+                rival.guessed = True
         if call.tool in (None, "MCP:"):
             call.tool = line.tool or call.tool
         return call
@@ -154,7 +146,7 @@ class Calls:
     def _pre(self, line: Line) -> None:
         # An old echo must not be taken for the start of a call whose own start was lost.
         oldest = line.time - _ECHO_KEPT
-        self._waiting = [c for c in self._waiting if c.node.start > oldest or not c.is_echo]
+        self._waiting = [c for c in self._waiting if c.start > oldest or not c.is_echo]
         for other in self._candidates(line.tool):
             first = other.pre
             if first and abs(line.time - first.time) <= _ECHO and _alike(first, line):
@@ -200,15 +192,6 @@ class Calls:
                 call.before, call.tool = start, call.tool or "Task"
                 return call
         return None
-
-    def nodes(self, last_seen: int, diagnostics: Diagnostics) -> Iterator[Node]:
-        for call in self.all:
-            if call.is_echo:
-                diagnostics.skip("Cursor preToolUse hooks that fired twice")
-                continue
-            call.finish(last_seen)
-            if not call.placed:
-                yield call.node
 
 
 def _alike(one: Line, other: Line) -> bool:

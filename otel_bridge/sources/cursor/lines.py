@@ -1,29 +1,12 @@
 """The lines of Cursor's hook telemetry, from all its files, in the order they were written."""
 
-from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.inputs.fields import Fields, fold
-from otel_bridge.inputs.files import LogFile
-from otel_bridge.inputs.jsonl import records
+from otel_bridge.inputs.fields import Fields
 from otel_bridge.model import MILLISECOND, SECOND
+from otel_bridge.sources.cursor.labels import STEPS, Step
 
-Step: TypeAlias = Literal["begin", "end", "pre", "before", "after", "post", "start", "stop"]
-
-STEPS: dict[str, Step] = {
-    "sessionstart": "begin",
-    "sessionend": "end",
-    "pretooluse": "pre",
-    "beforeshellexecution": "before",
-    "beforemcpexecution": "before",
-    "aftershellexecution": "after",
-    "aftermcpexecution": "after",
-    "posttooluse": "post",
-    "posttoolusefailure": "post",
-    "subagentstart": "start",
-    "subagentstop": "stop",
-}
 # The hooks read seconds and milliseconds separately, so a time can be up to a second early.
 _CLOCK_SLIP = 2 * SECOND
 _LONGEST_MS = 30 * 86_400_000
@@ -57,15 +40,6 @@ class Line(NamedTuple):
     folder: str | None
 
 
-def is_event(record: Fields) -> bool:
-    known = fold(record.text("event_type") or "") in STEPS
-    return known and "session_id" in record and ("event_id" in record or "hooks_pack" in record)
-
-
-def is_manifest(record: Fields) -> bool:
-    return "hooks_pack" in record and "started_at" in record and "event_type" not in record
-
-
 def _tool(record: Fields, kind: str) -> str | None:
     name = record.text("tool_name")
     if "shell" in kind:
@@ -75,7 +49,11 @@ def _tool(record: Fields, kind: str) -> str | None:
     return name
 
 
-def _line(record: Fields, kind: str, time: int) -> Line:
+def line_of(record: Fields, kind: str) -> Line | None:
+    if record.raw("ts") in (None, ""):
+        record.bad("the record has no ts")
+    if not (time := record.time("ts")):
+        return None
     counters, actor = record.nested("counters"), record.nested("actor")
     session = record.text("session_id") or "nosession"
     has_session = session.lower() != "nosession"
@@ -107,30 +85,12 @@ def _line(record: Fields, kind: str, time: int) -> Line:
     )
 
 
-def _lines(file: LogFile, diagnostics: Diagnostics) -> Iterator[Line]:
-    for number, found in records(file, diagnostics):
-        record = Fields(found, file.name, number, diagnostics)
-        name = record.raw("event_type")
-        if is_manifest(record):
-            diagnostics.skip("Cursor session manifests, which repeat the log")
-        elif not name or not isinstance(name, str):
-            record.bad("the record has no event_type")
-        elif fold(name) not in STEPS:
-            plain = name.isascii() and name.isidentifier() and len(name) <= 60
-            diagnostics.skip(f"Cursor records of type {name if plain else 'unknown'}")
-        elif record.raw("ts") in (None, ""):
-            record.bad("the record has no ts")
-        elif time := record.time("ts"):
-            yield _line(record, fold(name), time)
-
-
-def in_order(files: Sequence[LogFile], diagnostics: Diagnostics) -> list[Line]:
+def in_order(files: list[list[Line]], diagnostics: Diagnostics) -> list[Line]:
     """Every line once. Within a file, its order is trusted over small steps back in time."""
     found: dict[str, tuple[int, Line]] = {}
-    # The live file sorts after its archives, which settles lines of the same millisecond.
-    for file in sorted(files, key=lambda file: file.name):
+    for lines in files:
         clock = 0
-        for line in _lines(file, diagnostics):
+        for line in lines:
             clock = line.time if line.time < clock - _CLOCK_SLIP else max(clock, line.time)
             if line.id in found:
                 diagnostics.skip("repeated Cursor records")

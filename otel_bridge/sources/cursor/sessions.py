@@ -6,12 +6,12 @@ A subagent's own calls carry a new session id and no link, so only timing can pl
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.model import SECOND, Node, Task
-from otel_bridge.sources.cursor.calls import MAX_WAITING, Call, Calls, fail
+from otel_bridge.model import SECOND, Outcome, Task
+from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
+from otel_bridge.readers.source import Context
+from otel_bridge.sources.cursor.calls import MAX_WAITING, Call, Calls, failure
 from otel_bridge.sources.cursor.lines import Line
 
-NAME = "cursor"
 # A subagent that never stopped must not take in whatever session begins hours later.
 _FIRST_CALL_WITHIN = 300 * SECOND
 
@@ -20,9 +20,8 @@ _FIRST_CALL_WITHIN = 300 * SECOND
 class _Agent:
     """A session's own agent, or a subagent."""
 
-    node: Node
+    turn: Turn
     first: Line
-    last_seen: int
     # None for a session's own agent.
     parent: "_Agent | None" = None
     top: "_Agent | None" = None
@@ -34,9 +33,8 @@ class _Agent:
     session: str | None = None
     calls: Calls = field(default_factory=Calls)
     running: list["_Agent"] = field(default_factory=list)
-    # On a session's own agent: all subagents at any depth, and what is known of the whole.
-    below: list["_Agent"] = field(default_factory=list)
-    folder: str | None = None
+    # The subagent that the log says started it, where that is not the one whose lines told of it.
+    starter: "_Agent | None" = None
 
     @property
     def root(self) -> "_Agent":
@@ -49,9 +47,10 @@ class _Agent:
 
 
 class Sessions:
-    def __init__(self, diagnostics: Diagnostics) -> None:
-        self._diagnostics = diagnostics
-        self._roots: list[_Agent] = []
+    def __init__(self, context: Context) -> None:
+        self._diagnostics = context.diagnostics
+        self._builder = SessionBuilder(context, "cursor")
+        self._agents: list[_Agent] = []
         self._by_session: dict[str, _Agent] = {}
         self._by_run: dict[tuple[str, str], _Agent] = {}
         self._unclaimed: list[_Agent] = []
@@ -61,11 +60,12 @@ class Sessions:
         key = f"cursor:session:{line.session}"
         if line.session in self._by_session:
             key += f":{line.id}"
-        node = Node("task", key, NAME, line.time, line.time, "unknown")
-        node.attributes["agentic.task.type"] = kind
-        root = _Agent(node, line, line.time, session=line.session)
-        self._roots.append(root)
-        return root
+        session = line.session if line.has_session else None
+        name = key.removeprefix("cursor:session:")
+        turn = self._builder.turn(key, line.time, id=name, kind=kind, session=session)
+        turn.run = session and f"cursor:{session}"
+        self._agents.append(_Agent(turn, line, session=line.session))
+        return self._agents[-1]
 
     def _place(self, line: Line) -> _Agent:
         """Find the subagent that a new session's lines come from, or give them a task."""
@@ -88,8 +88,8 @@ class Sessions:
             return self._new_root(line, "background")
         agent = candidates[0]
         agent.session = line.session
-        agent.node.attributes["gen_ai.agent.id"] = line.session
-        agent.node.attributes["otel_bridge.children.inferred"] = True
+        agent.turn.node.attributes["gen_ai.agent.id"] = line.session
+        agent.turn.node.attributes["otel_bridge.children.inferred"] = True
         return agent
 
     def _revive(self, agent: _Agent) -> bool:
@@ -99,11 +99,13 @@ class Sessions:
             return False
         running = agent.parent.running
         quiet = [
-            o for o in running if o.first.agent == agent.first.agent and o.last_seen <= stop.time
+            o
+            for o in running
+            if o.first.agent == agent.first.agent and o.turn.last_seen <= stop.time
         ]
         if not quiet:
             return False
-        other = min(quiet, key=lambda other: other.last_seen)
+        other = min(quiet, key=lambda other: other.turn.last_seen)
         running[running.index(other)] = agent
         other.stopped(stop)
         agent.stopped(None)
@@ -121,27 +123,17 @@ class Sessions:
         return agent
 
     def _new_subagent(self, caller: _Agent, line: Line) -> _Agent:
-        name = line.agent or "unknown"
-        node = Node("dispatch", f"cursor:agent:{line.id}", name, line.time, line.time, "unknown")
-        agent = _Agent(node, line, line.time, caller, caller.root)
-        caller.root.below.append(agent)
-        return agent
+        description = (line.summary or "").partition(" desc=")[2] if line.step == "start" else None
+        key, name = f"cursor:agent:{line.id}", line.agent or "unknown"
+        run = self._builder.subagent(key, line.time, name, description=description)
+        self._agents.append(_Agent(run, line, caller, caller.root))
+        return self._agents[-1]
 
     def _start(self, caller: _Agent, line: Line) -> None:
         agent = self._new_subagent(caller, line)
-        if description := (line.summary or "").partition(" desc=")[2]:
-            agent.node.attributes["agentic.dispatch.description"] = description
         agent.call = caller.calls.starter(line)
         stated = self._by_run.get((line.session, line.parent_run_id or ""))
-        if stated and stated.root is caller.root:
-            # The call that made it goes along, as it too was made by that subagent.
-            stated.node.children.append(agent.call.node if agent.call else agent.node)
-            if agent.call:
-                agent.call.placed = True
-        elif not agent.call:
-            caller.node.children.append(agent.node)
-        if agent.call:
-            agent.call.node.children.append(agent.node)
+        agent.starter = stated if stated and stated.root is caller.root else None
         if line.run_id:
             self._by_run[line.session, line.run_id] = agent
         caller.running.append(agent)
@@ -157,9 +149,8 @@ class Sessions:
         named = [agent for agent in alike if line.run_id and agent.first.run_id == line.run_id]
         if not alike:
             agent = self._new_subagent(caller, line)
-            agent.node.start -= line.duration
-            agent.node.incomplete = agent.guessed = True
-            caller.node.children.append(agent.node)
+            agent.turn.node.start -= line.duration
+            agent.turn.node.incomplete = agent.guessed = True
         else:
             agent = (named or alike)[-1]
             # Without an id from Cursor, the writer repeats that of the latest start of the type.
@@ -175,9 +166,9 @@ class Sessions:
             self._diagnostics.skip("ends of Cursor sessions that were not running")
             return
         agent = self._agent(line)
-        root = agent.root
-        agent.last_seen = max(agent.last_seen, line.time)
-        root.last_seen, root.folder = max(root.last_seen, line.time), root.folder or line.folder
+        agent.turn.reach(line.time)
+        agent.root.turn.reach(line.time)
+        agent.root.turn.folder = agent.root.turn.folder or line.folder
         if line.step == "end":
             agent.stop = line
         elif line.step == "start":
@@ -187,36 +178,34 @@ class Sessions:
         elif line.step != "begin":
             agent.calls.add(line)
 
-    def _finish(self, agent: _Agent) -> None:
-        node, stop = agent.node, agent.stop
-        node.end = max(agent.last_seen, stop.time if stop else 0)
-        node.children += agent.calls.nodes(node.end, self._diagnostics)
-        node.children.sort(key=lambda child: child.start)
-        node.incomplete |= stop is None
-        node.estimated = agent.guessed or stop is None or agent.first.step not in ("begin", "start")
-        if agent.call and agent.guessed:
-            agent.call.node.estimated = True
-        if stop and agent.top and stop.failed:
-            fail(node, stop, "agent_error")
-        elif stop and agent.top and stop.size:
+    def tasks(self) -> Iterator[Task]:
+        # A call that made a subagent goes along to that subagent's starter.
+        makers = {agent.call: agent.starter for agent in self._agents if agent.call}
+        told: dict[Call | None, ToolCall] = {}
+        for agent in self._agents:
+            for call in agent.calls.all:
+                if call.is_echo:
+                    self._diagnostics.skip("Cursor preToolUse hooks that fired twice")
+                else:
+                    told[call] = call.tell((makers.get(call) or agent).turn)
+        for agent in self._agents:
+            turn, stop, made = agent.turn, agent.stop, told.get(agent.call)
+            if host := agent.starter or agent.parent:
+                turn.attach(made or host.turn)
+            if made and agent.guessed:
+                made.node.estimated = True
             # As with tools, "success" counts only where the hook found the keys it looks for.
-            node.outcome = "success"
-
-    def tasks(self, torn: bool) -> Iterator[Task]:
-        """`torn` says that the live file ends in half a line, which could be any session's."""
-        for root in self._roots:
-            agents = [root, *root.below]
-            finished = all(agent.stop and not agent.calls.waiting for agent in agents)
-            for agent in agents:
-                self._finish(agent)
-            first = root.first
-            root.node.attributes["agentic.task.id"] = root.node.key.removeprefix("cursor:session:")
-            yield Task(
-                root.node,
-                NAME,
-                NAME,
-                root.last_seen,
-                finished and not torn,
-                folder=root.folder,
-                session=first.session if first.has_session else None,
+            outcome: Outcome = "success" if stop and agent.top and stop.size else "unknown"
+            error_type = None
+            if stop and agent.top and stop.failed:
+                outcome, error_type = failure(stop, "agent_error")
+            turn.end(stop.time if stop else 0, outcome, error_type=error_type)
+            # Half a line at the end of the live file could be any session's.
+            turn.finished = bool(stop) and not agent.calls.waiting and not self._diagnostics.torn
+            turn.node.incomplete |= not stop
+            turn.node.estimated = (
+                agent.guessed or not stop or agent.first.step not in ("begin", "start")
             )
+        for agent in self._agents:
+            agent.turn.node.children.sort(key=lambda child: child.start)
+        return self._builder.tasks()

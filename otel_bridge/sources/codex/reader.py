@@ -1,23 +1,27 @@
-"""Reads one rollout file into threads."""
+"""Reads a family of files: rollouts into threads, and streams into runs."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import fold
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.times import parse_time
-from otel_bridge.model import MILLISECOND, UNDATED
+from otel_bridge.model import MILLISECOND, UNDATED, Task
+from otel_bridge.readers.builder import SessionBuilder
 from otel_bridge.readers.source import Context
-from otel_bridge.sources.codex import pairing
-from otel_bridge.sources.codex.header import Header, header_of, time_or_none, unnamed
-from otel_bridge.sources.codex.records import Payload, Record, records
+from otel_bridge.sources.codex import copies, family, stream, tools
+from otel_bridge.sources.codex.header import Header, header_of, time_or_none
+from otel_bridge.sources.codex.labels import unnamed
+from otel_bridge.sources.codex.records import Payload, Record, decoder
 from otel_bridge.sources.codex.thread import Thread
 
 NO_TIMES = "The oldest Codex format logs no tokens, and no times but its start: order is kept."
 
 # No model answers this fast, and copying a record is never this slow.
 _BURST_GAP = 200 * MILLISECOND
-_TYPE_NAME = re.compile(r"\w{1,60}", re.A)
+_TYPE_NAME = re.compile(r"[\w.]{1,60}", re.A)
 
 _HANDLERS: dict[str, Callable[[Thread, Payload], None]] = {
     "turncontext": Thread.settings,
@@ -35,32 +39,32 @@ _HANDLERS: dict[str, Callable[[Thread, Payload], None]] = {
     "event/usermessage": Thread.prompt,
     "event/agentmessage": Thread.reply,
     "event/agentreasoning": Thread.reasoning,
-    "event/execcommandend": pairing.report,
-    "event/patchapplyend": pairing.report,
-    "event/mcptoolcallend": pairing.report,
-    "event/collabagentspawnend": pairing.report,
-    "event/collabagentinteractionend": pairing.report,
+    "event/execcommandend": tools.report,
+    "event/patchapplyend": tools.report,
+    "event/mcptoolcallend": tools.report,
+    "event/collabagentspawnend": tools.report,
+    "event/collabagentinteractionend": tools.report,
     "item/message": Thread.message,
     "item/agentmessage": Thread.agent_mail,
     "item/reasoning": Thread.reasoning,
-    "item/functioncall": pairing.call,
-    "item/customtoolcall": pairing.call,
-    "item/localshellcall": pairing.call,
-    "item/toolsearchcall": pairing.call,
-    "item/websearchcall": pairing.call,
-    "item/imagegenerationcall": pairing.call,
-    "item/functioncalloutput": pairing.output,
-    "item/customtoolcalloutput": pairing.output,
-    "item/toolsearchoutput": pairing.output,
+    "item/functioncall": tools.call,
+    "item/customtoolcall": tools.call,
+    "item/localshellcall": tools.call,
+    "item/toolsearchcall": tools.call,
+    "item/websearchcall": tools.call,
+    "item/imagegenerationcall": tools.call,
+    "item/functioncalloutput": tools.output,
+    "item/customtoolcalloutput": tools.output,
+    "item/toolsearchoutput": tools.output,
     # Paginated rollouts wrap these in an item_completed event.
     "done/usermessage": Thread.prompt,
     "done/agentmessage": Thread.reply,
     "done/reasoning": Thread.reasoning,
-    "done/commandexecution": pairing.report,
-    "done/filechange": pairing.report,
-    "done/mcptoolcall": pairing.report,
-    "done/collabagenttoolcall": pairing.report,
-    "done/subagentactivity": pairing.report,
+    "done/commandexecution": tools.report,
+    "done/filechange": tools.report,
+    "done/mcptoolcall": tools.report,
+    "done/collabagenttoolcall": tools.report,
+    "done/subagentactivity": tools.report,
 }
 # Known kinds that hold no work, or repeat another record.
 _PASSED_OVER = frozenset(
@@ -78,10 +82,8 @@ _PASSED_OVER = frozenset(
         "done/websearch",
     }
 )
-
-
-def is_read(kind: str) -> bool:
-    return kind in _HANDLERS or kind in ("sessionmeta", "event/itemcompleted")
+_READ = {*_HANDLERS, *stream.KINDS, "sessionmeta", "event/itemcompleted"}
+_DECODER = decoder(_READ.__contains__)
 
 
 def _is_copied(header: Header, time: int, thread: Thread, leading: bool) -> bool:
@@ -92,28 +94,33 @@ def _is_copied(header: Header, time: int, thread: Thread, leading: bool) -> bool
     return known and time >= thread.header.born
 
 
-def _time(record: Record, thread: Thread | None, context: Context) -> int:
+def _time(record: Record, thread: Thread | None, diagnostics: Diagnostics) -> int:
     if record.timestamp is not None:
-        return parse_time(record.timestamp, context.diagnostics)
+        return parse_time(record.timestamp, diagnostics)
     if record.bare:
-        context.diagnostics.remark(NO_TIMES)
+        diagnostics.remark(NO_TIMES)
         return thread.time + MILLISECOND if thread else UNDATED
     raise ValueError("is missing")
 
 
-def threads(file: LogFile, context: Context) -> Iterator[Thread]:
+def _threads(
+    file: LogFile, builder: SessionBuilder, streams: stream.Streams, diagnostics: Diagnostics
+) -> Iterator[Thread]:
     """Yield the file's thread, or several if files were joined, as they are on standard input."""
-    diagnostics = context.diagnostics
+    streams.begin(None)
     thread: Thread | None = None
     leading, opened = False, 0
-    for line, record in records(file, diagnostics, is_read):
+    for line, record in _DECODER.numbered(file, diagnostics):
         kind, payload = record.kind, record.payload
+        if kind in stream.KINDS:
+            streams.add(payload)
+            continue
         if kind == "event/itemcompleted" and payload.item:
             payload = payload.item
             kind = f"done/{fold(payload.type or '')}"
         handler = _HANDLERS.get(kind)
         if kind in _PASSED_OVER:
-            diagnostics.skip(pairing.NO_WORK)
+            diagnostics.skip(tools.NO_WORK)
             continue
         if handler is None and kind != "sessionmeta":
             name = payload.type if "/" in kind else record.type
@@ -121,7 +128,7 @@ def threads(file: LogFile, context: Context) -> Iterator[Thread]:
             diagnostics.skip(f"Codex records of type {name if known else 'unknown'}")
             continue
         try:
-            time = _time(record, thread, context)
+            time = _time(record, thread, diagnostics)
         except ValueError as error:
             # Its tokens and its place in the order are still good.
             diagnostics.bad(file.name, line, f"timestamp: {error}")
@@ -129,7 +136,7 @@ def threads(file: LogFile, context: Context) -> Iterator[Thread]:
                 thread.time if thread else time_or_none(payload.timestamp, diagnostics) or UNDATED
             )
         if handler is None:
-            header = header_of(record, time, diagnostics)
+            header = header_of(payload, time, diagnostics)
             if thread and header.id == thread.header.id and (leading or time != opened):
                 diagnostics.skip("repeated Codex records")
             elif thread and _is_copied(header, time, thread, leading):
@@ -137,11 +144,11 @@ def threads(file: LogFile, context: Context) -> Iterator[Thread]:
             else:
                 if thread:
                     yield thread
-                thread, leading, opened = Thread(header, context), True, time
+                thread, leading, opened = Thread(header, builder, diagnostics), True, time
                 thread.time = thread.copied_until = time
             continue
         if thread is None:
-            thread = Thread(unnamed(time), context)
+            thread = Thread(Header(unnamed(time), time), builder, diagnostics)
         if thread.time <= thread.copied_until < time < thread.copied_until + _BURST_GAP:
             thread.copied_until = time
         thread.time, thread.record, leading = time, record, False
@@ -149,3 +156,23 @@ def threads(file: LogFile, context: Context) -> Iterator[Thread]:
     if thread:
         thread.torn = file.name in diagnostics.torn
         yield thread
+
+
+def _mark_guesses(task: Task) -> Task:
+    """Where a turn's own times are a guess, so are those of all its work."""
+    if task.root.estimated:
+        for node in task.root.walk():
+            node.estimated = True
+    return task
+
+
+def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
+    builder = SessionBuilder(context, "codex", provider="openai", local_keys=True)
+    streams, diagnostics = stream.Streams(context), context.diagnostics
+    threads = [one for file in files for one in _threads(file, builder, streams, diagnostics)]
+    kept = copies.true_turns(threads, diagnostics)
+    for turn in {turn for thread in threads for turn in thread.turns}.difference(kept):
+        builder.discard(turn.work)
+    family.join(kept, builder)
+    with_rollout = {thread.header.id for thread in threads}
+    return chain(map(_mark_guesses, builder.tasks()), streams.tasks(with_rollout))

@@ -1,0 +1,157 @@
+"""The output of `codex exec --json`."""
+
+import pytest
+
+from otel_bridge.sources import codex
+from tests.sources.reading import jsonl, nodes, read, write
+from tests.sources.rollouts import START, Rollout, tokens, uuid
+from tests.support.data import corpus
+from tests.support.otlp import outline, spans_in, totals, with_role
+from tests.support.run import cli, replayed
+
+THREAD = Rollout().id
+
+
+def item(number, type, step="completed", **fields):
+    return {"type": f"item.{step}", "item": {"id": f"item_{number}", "type": type, **fields}}
+
+
+def command(number, code=0, status="completed", text="make"):
+    fields = {"command": text, "aggregated_output": text, "exit_code": code, "status": status}
+    return item(number, "command_execution", **fields)
+
+
+def stream(*lines, total=(1000, 0, 100), thread=THREAD):
+    end = [{"type": "turn.completed", "usage": tokens(*total)}] if total else []
+    return [{"type": "thread.started", "thread_id": thread}, {"type": "turn.started"}, *lines, *end]
+
+
+def busy_run(text="plain words"):
+    """A run that uses most of the format. `text` is all its content."""
+    child = uuid("child")
+
+    def todo(step, done):
+        return item(
+            1, "todo_list", step, items=[{"text": text, "completed": n < done} for n in (0, 1)]
+        )
+
+    def collab(number, tool, status):
+        states = {child: {"status": status, "message": text}}
+        fields = {"receiver_thread_ids": [child], "agents_states": states, "prompt": text}
+        return item(number, "collab_tool_call", tool=tool, status="completed", **fields)
+
+    return stream(
+        item(0, "reasoning", text=text),
+        todo("started", 0),
+        item(2, "command_execution", "started", command=text, status="in_progress"),
+        command(2, 1, text=text),
+        {"type": "error", "message": f"Reconnecting... 1/5 ({text})"},
+        item(3, "file_change", changes=[{"path": text, "kind": "add"}], status="completed"),
+        todo("updated", 1),
+        item(
+            4, "mcp_tool_call", server="docs", tool="find", error={"message": text}, status="failed"
+        ),
+        item(5, "web_search", query=text),
+        todo("completed", 2),
+        collab(6, "spawn_agent", "pending_init"),
+        collab(7, "wait", "errored"),
+        item(8, "agent_message", text=text),
+    )
+
+
+def test_corpus_totals():
+    """Real streams give the tools and tokens that were counted independently."""
+    spans = replayed(corpus("headless/codex")).spans
+
+    assert totals(spans)[1:] == (5, 6450, 13_536, 81_290, 1123)
+    outcomes = sorted(task.attributes["agentic.outcome"] for task in with_role(spans, "task"))
+    assert outcomes == ["failed"] * 2 + ["success"] * 6
+
+
+def test_tree():
+    """Items become tools, stages and subagents, and a non-zero exit fails whatever its status."""
+    spans = replayed("-", stdin=jsonl(busy_run())).spans
+
+    assert outline(spans) == [
+        "invoke_agent codex",
+        "  stage todo-1",
+        "    execute_tool exec_command ERROR",
+        "    execute_tool apply_patch",
+        "  stage todo-2",
+        "    execute_tool mcp__docs__find ERROR",
+        "    execute_tool web_search",
+        "  execute_tool spawn_agent",
+        "    invoke_agent default ERROR",
+        "  execute_tool wait",
+        "  chat unknown",
+    ]
+    assert [event.name for event in with_role(spans, "task")[0].events] == ["agentic.api_retry"]
+
+
+def test_guesses_are_marked():
+    """A run is dated by its thread's id, and its times and its usage say what they are."""
+    spans = replayed(write("exec.jsonl", stream(command(0)))).spans
+
+    assert min(span.start for span in spans) == START.timestamp() * 10**9
+    assert all(span.attributes["otel_bridge.time.estimated"] for span in spans)
+    assert with_role(spans, "model_call")[0].attributes["otel_bridge.usage.whole_run"]
+
+
+def test_run_that_was_killed():
+    """With no end, a run is unfinished, has no usage, and claims no outcome."""
+    started = item(0, "command_execution", "started", command="make")
+
+    (task,), _ = read(codex, write("exec.jsonl", stream(started, total=None)))
+
+    assert not task.finished
+    assert [(node.outcome, node.incomplete) for node in task.root.walk()] == [("unknown", True)] * 2
+
+
+def test_declined_command():
+    """A command that was not allowed to run has not failed."""
+    tasks, _ = read(codex, write("exec.jsonl", stream(command(0, None, "declined"))))
+
+    assert [tool.outcome for tool in nodes(tasks, "tool_call")] == ["cancelled"]
+
+
+@pytest.mark.parametrize("second", ["make", "ls"])
+def test_resumed_run(second):
+    """Each run has what the thread's total rose by, and a copy or a part of one adds nothing."""
+    first, resumed = stream(command(0)), stream(command(0, text=second), total=(2500, 0, 130))
+    files = resumed, first, first[:-1], resumed
+
+    tasks, _ = read(codex, *(write(f"{n}.jsonl", lines) for n, lines in enumerate(files)))
+
+    assert sorted(task.root.attributes["agentic.tokens.input"] for task in tasks) == [1000, 1500]
+    assert len(nodes(tasks, "tool_call")) == 2
+
+
+def test_resumed_run_through_a_pipe():
+    """Runs of one thread that are piped one by one add up to the thread's total."""
+    for lines in stream(command(0)), stream(command(0, text="ls"), total=(2500, 0, 130)):
+        cli("replay", "-", "--out", "out", stdin=jsonl(lines))
+
+    assert totals(spans_in("out"))[1:] == (2, 2500, 0, 0, 130)
+
+
+def _both_logs():
+    rollout = Rollout().prompt().shell("a").answer()
+    return rollout.write(), write("exec.jsonl", stream(command(0), total=rollout.total))
+
+
+def test_stream_beside_its_rollout():
+    """The stream adds nothing and changes nothing."""
+    rollout, piped = _both_logs()
+
+    assert replayed(rollout, piped).spans == replayed(rollout).spans != []
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_stream_and_rollout_in_separate_runs(order):
+    """A destination keeps the account of a run that it got first."""
+    paths = _both_logs()
+
+    for index in order:
+        cli("replay", paths[index], "--out", "out")
+
+    assert spans_in("out") == replayed(paths[order[0]]).spans != []
