@@ -1,0 +1,144 @@
+import pytest
+
+from otel_bridge.sources.pi import SOURCE
+from tests.sources.agents.logs import AGENTS, events, finished, ids, iso, ms, outcomes, spans_of
+from tests.support.otlp import totals, with_role
+from tests.support.run import replayed
+
+USED = {"input": 10, "cacheRead": 200, "cacheWrite": 30, "output": 4}
+
+
+def header(id="s1", at=0, **more):
+    return {
+        "type": "session",
+        "version": 3,
+        "id": id,
+        "timestamp": iso(at),
+        "cwd": "/w/shop",
+    } | more
+
+
+def entry(at, type="message", **more):
+    return {"type": type, "id": f"{at:08x}", "parentId": None, "timestamp": iso(at)} | more
+
+
+def prompt(at, text="Run the tests", typed=None):
+    return entry(at, message={"role": "user", "content": text, "timestamp": ms(typed or at)})
+
+
+def reply(at, stop="stop", call=None, usage=USED, **more):
+    asked = {"type": "toolCall", "id": call, "name": "bash", "arguments": {"command": "make test"}}
+    content = [asked if call else {"type": "text", "text": "All of the tests pass now."}]
+    about = {"api": "anthropic-messages", "provider": "anthropic", "model": "claude-sonnet-4-5"}
+    message = {"role": "assistant", "content": content, "usage": usage, "stopReason": stop}
+    return entry(at, message=message | about | {"timestamp": ms(at - 1)} | more)
+
+
+def result(at, call, text, error=False):
+    content = [{"type": "text", "text": text}]
+    about = {"role": "toolResult", "toolCallId": call, "content": content, "isError": error}
+    return entry(at, message=about | {"timestamp": ms(at)})
+
+
+FIRST = [prompt(1), reply(3)]
+
+
+def test_sample():
+    """Every branch counts, and the fork's copy of the first prompt does not count again."""
+    spans = replayed(AGENTS / "pi").spans
+
+    assert totals(spans) == (5, 1, 40, 120, 800, 16)
+    assert outcomes(spans, "task") == ["success", "cancelled", "success", "success"]
+
+
+def test_version_1_keeps_its_ids():
+    """Opening such a file rewrites it, with new ids for its entries."""
+    bare = [{k: v for k, v in one.items() if k not in ("id", "parentId")} for one in FIRST]
+
+    before, after = spans_of([header(), *bare]), spans_of([header(), *FIRST])
+
+    assert ids(before) == ids(after)
+    assert len(after) == 2
+
+
+def test_fork_without_its_original():
+    """The copied entries have the ids that they have in the original."""
+    original = spans_of([header(), *FIRST])
+
+    fork = spans_of([header("s2", 9, parentSession="C:\\pi\\2026-06-01T08_s1.jsonl"), *FIRST])
+
+    assert ids(fork) == ids(original) != set()
+
+
+def test_fork_of_a_fork():
+    """What three files hold counts once."""
+    second = [*FIRST, prompt(11), reply(13)]
+    forks = [
+        [header("s2", 10, parentSession="/pi/t_s1.jsonl"), *second],
+        [header("s3", 20, parentSession="/pi/t_s2.jsonl"), *second, prompt(21), reply(23)],
+    ]
+
+    assert totals(spans_of([header(), *FIRST], *forks))[0] == 3
+
+
+def test_sessions_at_the_same_moment():
+    """Unrelated sessions stay apart even if their times and short ids are the same."""
+    assert totals(spans_of([header("s1"), *FIRST], [header("s2"), *FIRST]))[0] == 2
+
+
+def test_retry():
+    """A passing error leaves the task open, and the next response finishes it."""
+    failed = [header(), prompt(1), reply(3, "error", usage={}, errorMessage="529 overloaded")]
+
+    spans = spans_of([*failed, reply(7)])
+
+    assert finished(SOURCE, failed) == [False]
+    assert outcomes(spans, "model_call") == ["api_error", "success"]
+    assert (outcomes(spans, "task"), events(spans)) == (["success"], ["agentic.api_retry"])
+
+
+def test_interrupt():
+    """Its zeros are not counts, and the tool that it asked for never ran."""
+    log = [header(), prompt(1), reply(3, "aborted", "t1", dict.fromkeys(USED, 0))]
+
+    spans = spans_of(log)
+
+    assert finished(SOURCE, log) == [True]
+    assert {span.attributes["agentic.outcome"] for span in spans} == {"cancelled"}
+    assert "gen_ai.usage.input_tokens" not in with_role(spans, "model_call")[0].attributes
+
+
+@pytest.mark.parametrize(
+    ("text", "outcome"),
+    [
+        ("no\n\nCommand exited with code 2", "nonzero_exit"),
+        ("Command timed out after 5 seconds", "timeout"),
+        ("Command aborted", "cancelled"),
+    ],
+)
+def test_commands(text, outcome):
+    """How a command ended stands at the end of its output."""
+    log = [header(), prompt(1), reply(3, "toolUse", "t1"), result(4, "t1", text, error=True)]
+
+    assert outcomes(spans_of(log), "tool_call") == [outcome]
+    assert finished(SOURCE, log) == [False]
+
+
+@pytest.mark.parametrize(("typed", "tasks"), [(4, 1), (60, 2)])
+def test_prompt_during_work(typed, tasks):
+    """What is typed while a tool runs steers the task; a prompt after a crash begins another."""
+    work = [header(), prompt(1), reply(3, "toolUse", "t1"), result(5, "t1", "ok")]
+
+    spans = spans_of([*work, prompt(60, typed=typed), reply(62)])
+
+    assert len(with_role(spans, "task")) == tasks
+
+
+def test_requests_outside_the_conversation():
+    """Newer versions log what compactions and keeping the cache warm have used."""
+    upkeep = [entry(5, "compaction", tokensBefore=244, usage=USED), entry(6, "usage", usage=USED)]
+
+    spans = spans_of([header(), *FIRST, *upkeep])
+
+    assert totals(spans) == (3, 0, 30, 90, 600, 12)
+    assert events(spans) == ["agentic.compaction"]
