@@ -1,0 +1,290 @@
+"""Tells the session builder what OpenCode's messages say."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from otel_bridge.inputs.files import LogFile
+from otel_bridge.model import MILLISECOND, Node, Outcome, Task, Usage
+from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
+from otel_bridge.readers.decoding import part as decoded
+from otel_bridge.readers.source import Context
+from otel_bridge.readers.tool_call import count_lines
+from otel_bridge.sources.opencode.records import (
+    Arguments,
+    Export,
+    Message,
+    Metadata,
+    Part,
+    State,
+    Tokens,
+)
+from otel_bridge.sources.opencode.store import read_sessions
+
+_DECLINED = re.compile(r"(Error: )?(The user (rejected|dismissed)|Tool execution (aborted|interr))")
+_TIMED_OUT = re.compile(r"tool terminated command after exceeding timeout")
+_IDLE: dict[str, Outcome] = {"succeeded": "success", "failed": "failed", "interrupted": "cancelled"}
+_REASONING_APART_SINCE = [1, 3, 16]
+
+
+class _Delegation(NamedTuple):
+    call: ToolCall
+    # The start of the response that made the call. The call's own may be later than its subagent's.
+    asked: int
+    child: str | None
+    description: str | None
+    background: bool
+
+
+def _usage(tokens: Tokens, version: str | None) -> Usage:
+    usage = Usage(tokens.input, tokens.cache.read, tokens.cache.write, tokens.output)
+    if tokens.total:
+        included = tokens.total <= usage.total
+    else:
+        numbers = [int(number) for number in re.findall(r"\d{1,9}", version or "")]
+        # Preview builds are all numbered 0.0.0.
+        included = [0, 0, 0] < numbers[:3] < _REASONING_APART_SINCE
+    if not included or tokens.reasoning > tokens.output:
+        usage.output += tokens.reasoning
+    usage.reasoning = tokens.reasoning
+    return usage
+
+
+def _text(message: Message) -> str:
+    return "\n".join(one.text for one in message.parts if one.type == "text" and not one.synthetic)
+
+
+def _is_refusal(state: State) -> bool:
+    """Declining a tool stops the work, unless the person says what to do instead."""
+    error = state.error if isinstance(state.error, str) else ""
+    return "The user rejected" in error[:40] and "feedback" not in error
+
+
+def _began(part: Part) -> int:
+    return (part.state and part.state.time.start) or part.time.created
+
+
+class _Reader:
+    """Reads one session. Each prompt to a subagent's session is a run of its own."""
+
+    def __init__(self, builder: SessionBuilder, export: Export, context: Context) -> None:
+        self._builder, self._diagnostics, self.session = builder, context.diagnostics, export.info
+        self._last: Message | None = None
+        self.turns: list[Turn] = []
+        self.delegations: list[_Delegation] = []
+        for message in export.messages:
+            time = message.time.created * MILLISECOND
+            if message.role == "user":
+                self._user(message, time)
+            elif message.role == "assistant":
+                self._response(message, time)
+            elif message.role == "compaction":
+                self._compaction(message, time)
+            elif message.role == "idle" and (turn := self._running()):
+                turn.end(time, _IDLE.get(message.outcome, "unknown"), error_type="api_error")
+            else:
+                self._diagnostics.skip("records that describe no work")
+
+    def _running(self) -> Turn | None:
+        return self.turns[-1] if self.turns and not self.turns[-1].sealed else None
+
+    def _begin(self, message: Message, time: int, kind: str = "background") -> Turn:
+        key, session = f"opencode:turn:{message.id}", self.session
+        prompt = _text(message) if kind == "prompt" else None
+        if session.parent:
+            name = message.agent or "subagent"
+            turn = self._builder.subagent(
+                key, time, name, id=session.id, prompt=prompt, version=session.version
+            )
+        else:
+            before = self.turns[-1] if self.turns else None
+            turn = self._builder.turn(
+                key,
+                time,
+                after=before,
+                id=message.id,
+                kind=kind,
+                prompt=prompt,
+                version=session.version,
+                title=session.title,
+            )
+        turn.session, turn.folder = session.parent or session.id, session.directory
+        self.turns.append(turn)
+        return turn
+
+    def _user(self, message: Message, time: int) -> None:
+        turn, last = self._running(), self._last
+        if compaction := next((one for one in message.parts if one.type == "compaction"), None):
+            self._note_compaction(message, time, compaction.auto)
+        elif message.parts and all(one.synthetic for one in message.parts):
+            (turn or self._begin(message, time)).heard(time)
+        elif turn and last and message.time.created < last.time.completed:
+            turn.event("agentic.user_message", time, {"input.value": _text(message)})
+        else:
+            self._begin(message, time, "prompt")
+            if turn and last and not last.time.completed:
+                # The prompt waits for a response that is still running, or one that was killed.
+                turn.finished = False
+            self._last = None
+
+    def _note_compaction(self, message: Message, time: int, auto: bool) -> Turn:
+        turn = self._running() or self._begin(message, time, "background" if auto else "command")
+        trigger = "auto" if auto else "manual"
+        turn.event("agentic.compaction", time, {"agentic.compaction.trigger": trigger})
+        return turn
+
+    def _compaction(self, message: Message, time: int) -> None:
+        running = self._running()
+        turn = self._note_compaction(message, time, message.reason == "auto")
+        if message.tokens:
+            key, usage = f"opencode:response:{message.id}", _usage(message.tokens, None)
+            turn.side_call(key, time, time, message.model_id or "unknown", usage)
+            if not running:
+                turn.end(time)
+
+    def _response(self, message: Message, time: int) -> None:
+        turn, self._last = self._running() or self._begin(message, time), message
+        tools = [part for part in message.parts if part.state]
+        node = self._model_call(turn, message, tools)
+        for part in message.parts:
+            if part.state:
+                self._tool(turn, message, part, part.state)
+            elif part.type == "retry":
+                at = part.time.created * MILLISECOND or time
+                turn.event("agentic.api_retry", at, {"agentic.retry.attempt": part.attempt})
+        end = message.time.completed * MILLISECOND
+        if not node or not end:
+            turn.heard(time)
+        elif message.error:
+            self._error(turn, node, message.error, end)
+        elif any(part.state and _is_refusal(part.state) for part in tools):
+            turn.end(end, "cancelled")
+        elif (
+            bytes(message.summary) == b"true"
+            and turn.node.attributes.get("agentic.task.type") != "command"
+        ):
+            turn.reach(end)
+        # Some providers say "stop" though they asked for tools, and the work then goes on.
+        elif not message.finish or not (tools or message.finish in ("tool-calls", "unknown")):
+            turn.end(end)
+
+    def _model_call(self, turn: Turn, message: Message, tools: list[Part]) -> Node | None:
+        # A message of several steps keeps only the last one's tokens.
+        steps = [part.tokens for part in message.parts if part.tokens]
+        given = steps if len(steps) > 1 else [message.tokens or Tokens()]
+        usage = Usage()
+        for step in (_usage(tokens, self.session.version) for tokens in given):
+            for name in ("uncached", "cache_read", "cache_write", "output", "reasoning"):
+                setattr(usage, name, getattr(usage, name) + getattr(step, name))
+        time = message.time
+        if not time.completed and not usage.total:
+            self._diagnostics.skip("responses that have not ended")
+            return None
+        # A message is completed only when its tools are, so its last tool's start is nearer.
+        end = time.streamed or max(map(_began, tools), default=0) or time.completed
+        node = turn.model_call(
+            f"opencode:response:{message.id}",
+            max(end, time.created) * MILLISECOND,
+            message.model_id,
+            usage if usage.total else None,
+            start=time.created * MILLISECOND,
+            stop=message.finish,
+            text=_text(message),
+            provider=message.provider,
+        )
+        node.estimated = bool(tools) and not time.streamed
+        return node
+
+    def _error(self, turn: Turn, node: Node, error: dict[str, object], time: int) -> None:
+        name = str(error.get("name") or error.get("type"))
+        if "abort" in name.lower():
+            node.outcome = "cancelled"
+            turn.interrupt(time)
+            return
+        details = data if isinstance(data := error.get("data"), dict) else error
+        node.outcome, node.error_type = "failed", "api_error"
+        node.attributes["agentic.error.message"] = str(details.get("message") or name)
+        if type(status := details.get("statusCode")) is int and 100 <= status < 600:
+            node.attributes["http.response.status_code"] = status
+        turn.end(time, "failed", error_type="api_error")
+        if name == "ContextOverflowError":
+            # It compacts the context and goes on.
+            turn.ended = turn.sealed = False
+
+    def _tool(self, turn: Turn, message: Message, part: Part, state: State) -> None:
+        name, id = part.tool or part.name, part.call_id or part.id
+        given = decoded(state.input, Arguments) or Arguments()
+        about = decoded(state.metadata, Metadata) or Metadata()
+        shell, edit = name in ("bash", "shell"), name in ("write", "edit")
+        call = turn.tool_call(
+            f"opencode:tool:{message.id}:{part.id or id}",
+            (_began(part) or message.time.created) * MILLISECOND,
+            name,
+            id=id,
+            arguments=state.input,
+            command=given.command if shell else None,
+            lines_added=count_lines(given.content or given.new_string) if edit else None,
+        )
+        if name == "skill" and given.name:
+            call.node.attributes["agentic.skill.name"] = given.name
+        if name in ("task", "subagent"):
+            asked, child = message.time.created * MILLISECOND, about.session or about.session_2
+            self.delegations.append(
+                _Delegation(call, asked, child, given.description, about.background)
+            )
+            if given.subagent_type:
+                call.node.attributes["agentic.tool.subagent_type"] = given.subagent_type
+        end = (state.time.end or part.time.completed) * MILLISECOND or call.node.start
+        if state.status == "error":
+            error = state.error.get("message") if isinstance(state.error, dict) else state.error
+            text = str(error or "")
+            call.finish(end, "cancelled" if _DECLINED.match(text) else "failed", result=text)
+        elif state.status == "completed":
+            text = state.output or "\n".join(one.text for one in state.content)
+            tail = text[-400:] if shell and not about.exit else ""
+            if about.exit is None and _TIMED_OUT.search(tail):
+                call.finish(end, "failed", result=text, error_type="timeout")
+            elif about.exit is None and "User aborted the command" in tail:
+                call.finish(end, "cancelled", result=text)
+            else:
+                call.finish(end, result=text, exit_code=about.exit if shell else None)
+
+
+def _without_copies(exports: list[Export], context: Context) -> Iterator[Export]:
+    """A fork's copies of messages have new ids, but are older than the session that holds them."""
+    seen: set[tuple[str, int]] = set()
+    for export in exports:
+        session, own = export.info, []
+        forked = "(fork #" in (session.title or "")
+        for message in export.messages:
+            mark = message.role, message.time.created
+            if message.time.created < session.time.created and (forked or mark in seen):
+                context.diagnostics.skip("messages that a fork copied from its original")
+            else:
+                seen.add(mark)
+                own.append(message)
+        yield Export(session, own)
+
+
+def _place(run: Turn, child: str, delegations: list[_Delegation]) -> None:
+    """Put a run under the last call that named its session. A call that broke off names none."""
+    earlier = [one for one in delegations if one.asked <= run.node.start]
+    named = [one for one in earlier if one.child == child]
+    found = named or [one for one in earlier if not one.child and not one.call.node.children]
+    if found and run.attach(found[-1].call):
+        if found[-1].description:
+            run.node.attributes["agentic.dispatch.description"] = found[-1].description
+        if found[-1].background:
+            run.node.attributes["agentic.dispatch.background"] = True
+            run.finished = run.sealed
+
+
+def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
+    builder = SessionBuilder(context, "opencode")
+    exports = _without_copies(read_sessions(files, context.diagnostics), context)
+    readers = {export.info.id: _Reader(builder, export, context) for export in exports}
+    for id, reader in readers.items():
+        if parent := readers.get(reader.session.parent or ""):
+            for run in reader.turns:
+                _place(run, id, parent.delegations)
+    return builder.tasks()

@@ -1,0 +1,119 @@
+"""The fields that are used of OpenCode's sessions, messages and parts, in versions 1 and 2."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Raw, Struct, field
+
+from otel_bridge.readers.decoding import ABSENT, Count
+
+Milliseconds = Annotated[int, Meta(ge=0, le=10**13)]
+
+
+class Time(Struct):
+    created: Milliseconds = 0
+    streamed: Milliseconds = 0
+    completed: Milliseconds = 0
+    start: Milliseconds = 0
+    end: Milliseconds = 0
+
+
+class Cache(Struct):
+    read: Count = 0
+    write: Count = 0
+
+
+class Tokens(Struct):
+    input: Count = 0
+    output: Count = 0
+    reasoning: Count = 0
+    cache: Cache = field(default_factory=Cache)
+    total: Count | None = None
+
+
+class Text(Struct):
+    text: str = ""
+
+
+class State(Struct):
+    status: str = ""
+    input: Raw = ABSENT
+    output: str | None = None
+    content: list[Text] = []
+    error: Any = None
+    metadata: Raw = ABSENT
+    time: Time = field(default_factory=Time)
+
+
+class Part(Struct):
+    type: str
+    id: str = ""
+    text: str = ""
+    synthetic: bool = False
+    auto: bool = False
+    tokens: Tokens | None = None
+    attempt: Count = 0
+    time: Time = field(default_factory=Time)
+    state: State | None = None
+    # Version 2 has `id` and `name` for these.
+    call_id: str = field(default="", name="callID")
+    tool: str = ""
+    name: str = ""
+
+
+class Model(Struct):
+    id: str | None = None
+    provider: str | None = field(default=None, name="providerID")
+
+
+class Message(Struct):
+    id: str = ""
+    role: str = ""
+    time: Time = field(default_factory=Time)
+    agent: str | None = None
+    model_id: str | None = field(default=None, name="modelID")
+    provider: str | None = field(default=None, name="providerID")
+    tokens: Tokens | None = None
+    finish: str | None = None
+    error: dict[str, Any] | None = None
+    # True on the response that summarises the conversation.
+    summary: Raw = ABSENT
+    # An export has each message's own fields under `info`.
+    info: "Message | None" = None
+    parts: list[Part] = []
+    # Version 2 has these for the role, the model and the parts.
+    type: str = ""
+    model: Model | None = None
+    text: str = ""
+    content: list[Part] = []
+    reason: str = ""
+    outcome: str = ""
+
+
+class Session(Struct):
+    id: str
+    parent: str | None = field(default=None, name="parentID")
+    directory: str | None = None
+    title: str | None = None
+    version: str | None = None
+    time: Time = field(default_factory=Time)
+
+
+class Export(Struct):
+    info: Session
+    messages: list[Message] = []
+
+
+class Arguments(Struct):
+    command: str | None = None
+    name: str | None = None
+    subagent_type: str | None = None
+    description: str | None = None
+    content: str | None = None
+    new_string: str | None = field(default=None, name="newString")
+
+
+class Metadata(Struct):
+    exit: int | None = None
+    background: bool = False
+    session: str | None = field(default=None, name="sessionId")
+    session_2: str | None = field(default=None, name="sessionID")
