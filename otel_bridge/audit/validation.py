@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from enum import Enum
 from functools import cache, lru_cache, partial
+from itertools import product
 from numbers import Number
 from os import PathLike
 from typing import Any, NamedTuple
@@ -21,7 +22,12 @@ from otel_bridge.inputs.limits import shortened
 from otel_bridge.inputs.times import parse_time
 
 MISSING = "is missing"
-EMPTY = frozenset(("", "-", "\u2013", "\u2014", "null", "none", "n/a"))
+# What stands for "no value", in every mix of upper and lower case.
+EMPTY = frozenset(
+    "".join(letters)
+    for word in ("", "-", "\u2013", "\u2014", "null", "none", "n/a")
+    for letters in product(*zip(word, word.upper(), strict=True))
+)
 _SYNONYMS = (
     ("success", "successful", "succeeded", "ok", "pass", "passed", "completed", "complete", "done"),
     ("failed", "failure", "fail", "error"),
@@ -155,7 +161,7 @@ def _filled(raw: Mapping[Any, Any]) -> Values:
     return {
         key: value
         for key, value in raw.items()
-        if value is not None and not (type(value) is str and value.strip().lower() in EMPTY)
+        if (value.strip() not in EMPTY if type(value) is str else value is not None)
     }
 
 
@@ -171,8 +177,8 @@ class Schema:
         fields = KINDS[kind]
         self._kind = kind
         self._fields = [
-            (field, _choice(field.choices) if field.type == "word" else _CONVERTERS.get(field.type))
-            for field in fields
+            (f.name, f, _choice(f.choices) if f.type == "word" else _CONVERTERS.get(f.type))
+            for f in fields
         ]
         self._names = {_spelling(field.name): field.name for field in fields}
         for field in fields:
@@ -184,6 +190,7 @@ class Schema:
             for name in (field.name, *field.aliases)
             for dot in re.finditer(r"\.", name)
         }
+        self._spellings = self._groups.union(self._names)
         self._own = frozenset(f.name for f in fields if _spelling(f.name) not in self._groups)
 
     def _gather(self, filled: Values, prefix: str, given: Values, extra: Values) -> None:
@@ -209,9 +216,10 @@ class Schema:
 
     def _known_and_extra(self, raw: Mapping[Any, Any]) -> tuple[Values, Values]:
         filled = _filled(raw)
-        # Most rows use the schema's own names and no others.
-        if self._own.issuperset(filled):
-            return filled, {}
+        # Most rows use the schema's own spelling, with at most some fields that it does not have.
+        unknown = filled.keys() - self._own
+        if self._spellings.isdisjoint(_spelling(str(key)) for key in unknown):
+            return filled, {str(key): filled[key] for key in filled if key in unknown}
         spelled: Values = {}
         extra: Values = {}
         self._gather(filled, "", spelled, extra)
@@ -223,8 +231,7 @@ class Schema:
         values: Values = {}
         faults = []
         read_time = partial(parse_time, diagnostics=diagnostics)
-        for field, convert in self._fields:
-            name = field.name
+        for name, field, convert in self._fields:
             if name not in given:
                 if field.required:
                     faults.append(Fault(name, MISSING))

@@ -185,7 +185,8 @@ class _Splitter:
     def add_audit_rows(self, rows: list[Record]) -> None:
         groups: dict[tuple[str, str], list[Record]] = defaultdict(list)
         for row in rows:
-            groups[row.values.get("trace_id", ""), _project(row)].append(row)
+            get = row.values.get
+            groups[get("trace_id", ""), _project_in(get("workspace_root", ""))].append(row)
         parts = [
             (trace, project, period_of(part), part)
             for (trace, project), group in groups.items()

@@ -5,7 +5,6 @@ validation, which gives the same values for whatever is accepted.
 """
 
 from datetime import datetime
-from itertools import product
 from operator import attrgetter
 from typing import Annotated, Any, Literal
 
@@ -19,13 +18,10 @@ from otel_bridge.inputs.times import YEARS, nanoseconds
 from otel_bridge.sources.swarm.records import Record
 
 _FIELDS = [field for field in KINDS["subagent"] if field not in FRONT_MATTER]
-_EMPTY = {
-    "".join(word) for text in EMPTY for word in product(*zip(text, text.upper(), strict=True))
-}
 # In any zone, these are within the years that validation accepts.
 _YEARS = YEARS[1:-1]
 _COUNT = Annotated[int, Meta(ge=0, le=MAX_NUMBER)]
-_FILLED = Annotated[str, Meta(pattern=rf"^(?!(?i:{'|'.join(EMPTY)})\Z)\S(?:.*\S)?\Z")]
+_FILLED = Annotated[str, Meta(pattern=rf"^(?!(?:{'|'.join(EMPTY)})\Z)\S(?:.*\S)?\Z")]
 
 
 def _declared(field: Field) -> Any:
@@ -57,7 +53,7 @@ def identify(line: bytes) -> tuple[str, float | None] | None:
     try:
         row = _decoder.decode(line)
         texts = _texts(row)
-        if not _EMPTY.isdisjoint(texts) or texts != tuple(map(str.strip, texts)):
+        if not EMPTY.isdisjoint(texts) or texts != tuple(map(str.strip, texts)):
             return None
         if row.created_at is None:
             return row.task_id, None

@@ -26,6 +26,8 @@ from otel_bridge.sources.swarm.records import Record
 _LINE_FEED = ord("\n")
 _SEALED_BYTES = 4096
 _OPEN_FILES = 32
+# Lines that need repair are slow to parse, so this many are kept: about 50 MB of them.
+_HELD_LINES = 100_000
 # Later than any record, in seconds.
 _UNDATED = 2.0**40
 
@@ -51,6 +53,8 @@ class Ledgers:
         self._saved = saved
         self._files: dict[int, tuple[LogFile, FileState]] = {}
         self._streams: dict[int, BinaryIO] = {}
+        # Encoded records, by their line's file and offset.
+        self._held: dict[tuple[int, int], bytes] = {}
         # The rests that were parsed: by file and task, their encoded records.
         self._rests: dict[int, dict[int, list[bytes]]] = {}
         self._rests_of: dict[int, list[int]] = defaultdict(list)
@@ -155,7 +159,10 @@ class Ledgers:
                 for task_id in {record.values["task_id"] for record in parsed}:
                     places[task_id] += pack(own, offset, len(line), False)
                 for record in parsed:
-                    self._note(record.values["task_id"], _seconds(record))
+                    task_id = record.values["task_id"]
+                    starts[task_id] = min(starts[task_id], _seconds(record))
+                if len(parsed) == 1 and len(self._held) < _HELD_LINES:
+                    self._held[own, offset] = records.encode(parsed[0])
                 if len(found.problems) > shown:
                     state.faulty.append((number + 1, offset, len(line)))
             offset += len(line)
@@ -199,10 +206,12 @@ class Ledgers:
         fitting, found = [], list[Record]()
         try:
             for number, offset, length, fits in PLACE.iter_unpack(places):
-                line = self._read(number, offset, length)
                 if fits:
-                    fitting.append(line)
+                    fitting.append(self._read(number, offset, length))
+                elif held := self._held.get((number, offset)):
+                    found.append(records.decode(held))
                 else:
+                    line = self._read(number, offset, length)
                     parsed = records.on_line(self._files[number][0], 0, line, Diagnostics())
                     own = [record for record in parsed if hashed(record.values["task_id"]) == task]
                     # The order of their fields must not show in the spans.
