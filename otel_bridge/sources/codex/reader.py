@@ -112,20 +112,18 @@ def _threads(
     leading, opened = False, 0
     for line, record in _DECODER.numbered(file, diagnostics):
         kind, payload = record.kind, record.payload
-        if kind in stream.KINDS:
-            streams.add(payload)
-            continue
         if kind == "event/itemcompleted" and payload.item:
             payload = payload.item
             kind = f"done/{fold(payload.type or '')}"
         handler = _HANDLERS.get(kind)
-        if kind in _PASSED_OVER:
-            diagnostics.skip(tools.NO_WORK)
-            continue
         if handler is None and kind != "sessionmeta":
-            name = payload.type if "/" in kind else record.type
-            known = name and _TYPE_NAME.fullmatch(name)
-            diagnostics.skip(f"Codex records of type {name if known else 'unknown'}")
+            if kind in stream.KINDS:
+                streams.add(payload)
+            elif kind in _PASSED_OVER:
+                diagnostics.skip(tools.NO_WORK)
+            else:
+                name = _TYPE_NAME.fullmatch((payload.type or "") if "/" in kind else record.type)
+                diagnostics.skip(f"Codex records of type {name[0] if name else 'unknown'}")
             continue
         try:
             time = _time(record, thread, diagnostics)

@@ -61,6 +61,7 @@ class Payload(Struct):
     model: str | None = None
     effort: str | None = None
     collaboration_mode: Any = None
+    approval_policy: Any = None
     thread_settings: Any = None
     # Turns and messages.
     turn_id: str | None = None
@@ -199,17 +200,19 @@ def _lenient(is_read: Callable[[str], bool], found: Object, diagnostics: Diagnos
     return conform(Record, whole | {"ordinal": pick(found, "ordinal")}, diagnostics)
 
 
-def _is_plain(record: Record) -> bool:
-    """Keys in another spelling are passed over, so one of two words must be found if any is due."""
-    payload = record.payload
-    counted = payload.info and payload.info.total_token_usage
-    return bool(counted or payload.call_id or payload.turn_id or payload.type in _ONE_WORD_KEYS)
-
-
 def decoder(is_read: Callable[[str], bool]) -> Decoder[Record]:
     """Records of a kind that `is_read` refuses may come without their fields."""
-    return Decoder(
-        Record,
-        are_plain=lambda records: all(map(_is_plain, records)),
-        lenient=partial(_lenient, is_read),
-    )
+
+    def are_plain(records: list[Record]) -> bool:
+        # Keys in another spelling are passed over, so one of two words must be found if any is due.
+        for record in records:
+            it = record.payload
+            found = (
+                it.call_id or it.turn_id or it.rate_limits or it.cli_version or it.approval_policy
+            )
+            counted = it.info and it.info.total_token_usage
+            if not (found or counted or it.type in _ONE_WORD_KEYS) and is_read(record.kind):
+                return False
+        return True
+
+    return Decoder(Record, are_plain=are_plain, lenient=partial(_lenient, is_read))

@@ -1,5 +1,7 @@
 """The tokens of each response, from running totals that repeat, restart, interleave and lag."""
 
+from operator import sub
+
 from msgspec.structs import astuple
 
 from otel_bridge.model import Usage
@@ -9,7 +11,7 @@ NOTHING = Tokens(0, 0)
 
 
 def minus(total: Tokens, part: Tokens) -> Tokens | None:
-    rest = [whole - some for whole, some in zip(astuple(total), astuple(part), strict=True)]
+    rest = list(map(sub, astuple(total), astuple(part)))
     return Tokens(*rest) if min(rest) >= 0 else None
 
 
@@ -62,7 +64,7 @@ class Meter:
         # A total that equals its last response has restarted, and may well look like an old one.
         if total == previous or (total in self.totals and not (first and total == last)):
             return None
-        rise = minus(total, previous) if previous else None
+        rise = minus(total, previous) if previous and (lost or not last) else None
         last = last or rise or (total if first or not previous else None)
         if last is None:
             return None
