@@ -5,13 +5,13 @@ import math
 import re
 
 from otel_bridge.attributes import declared
+from otel_bridge.attributes.declare import LEVELS
 from otel_bridge.masking import is_plain_id, mask, without_controls
 from otel_bridge.model import Attributes, Content, Value
 
 MAX_TEXT_CHARS = 8192
 MAX_NAME_CHARS = 256
 MAX_LIST_ITEMS = 100
-_RANK = {"none": 0, "audit": 1, "full": 2}
 _INT64 = 2**63
 _CACHED_NAMES = 4096
 
@@ -99,7 +99,7 @@ class Privacy:
         row = declared(key)
         # What nobody declared could be anything.
         needs = row.content if row else "full"
-        if _RANK[needs] > _RANK[self.content] or self.name(key) != key:
+        if LEVELS.index(needs) > LEVELS.index(self.content) or self.name(key) != key:
             limit = 0
         else:
             limit = MAX_NAME_CHARS if needs == "none" else MAX_TEXT_CHARS

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from otel_bridge.attributes.declare import LEVELS
 from otel_bridge.errors import SettingsError
 from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.otlp.batch import Signal
@@ -13,7 +14,6 @@ from otel_bridge.settings import otlp, places
 from otel_bridge.settings.layers import Layer, Layers
 from otel_bridge.settings.table import SETTINGS
 
-_LEVELS = ("none", "audit", "full")
 # With these a file could pick the ledger that vouches for it, have its own files sent on,
 # let another server pass for the endpoint, or name a person.
 _NOT_WHILE_SENDING = (
@@ -83,23 +83,20 @@ class Checkout:
     def _check_endpoint(self, endpoint: Endpoint, same: Sequence[Endpoint], own: bool) -> None:
         layers = self._layers
         earlier = list(self._earlier(same))
-        chosen = not own and (
-            layers.find("endpoint", endpoint.signal).layer is Layer.FILE or self._has_headers()
-        )
+        signs = not own and endpoint.signal in layers.file_credentials
+        names = not own and layers.find("endpoint", endpoint.signal).layer is Layer.FILE
+        chosen = signs or names
         if chosen and not earlier:
             raise self._refusal(f"choose {endpoint.url}, to which you have never sent")
         # Where a token chooses the account, another token is somebody else's endpoint.
-        if chosen and not any(self._same_credential(one, meta) for one, meta in earlier):
+        if signs and not any(self._same_credential(one, meta) for one, meta in earlier):
             raise self._refusal(f"change the credentials for {endpoint.url}")
-        allowed = [meta["content"] for _, meta in earlier if meta.get("content") in _LEVELS]
+        allowed = [meta["content"] for _, meta in earlier if meta.get("content") in LEVELS]
         if not (chosen and allowed):
             allowed.append(self._own.get("content"))
-        content, most = layers.get("content"), max(allowed, key=_LEVELS.index)
+        content, most = layers.get("content"), max(allowed, key=LEVELS.index)
         if layers.find("content").layer <= Layer.FILE and _above(content, most):
             raise self._refusal(f"raise content from {most} to {content} for {endpoint.url}")
-
-    def _has_headers(self) -> bool:
-        return bool(self._layers.file.get("headers"))
 
     def _same_credential(self, endpoint: Endpoint, meta: Mapping[str, str]) -> bool:
         return True
@@ -129,4 +126,4 @@ class Checkout:
 
 
 def _above(level: str, other: str) -> bool:
-    return _LEVELS.index(level) > _LEVELS.index(other)
+    return LEVELS.index(level) > LEVELS.index(other)

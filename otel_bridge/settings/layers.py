@@ -43,6 +43,8 @@ class Layers:
         self.remarks: list[str] = []
         # The signals whose endpoint a standard variable switches off.
         self.switched_off: set[str] = set()
+        # The signals whose requests carry a header, login or query from the file.
+        self.file_credentials: set[str] = set()
         self.file: Mapping[str, Any] = {}
         # What the user's own file says, where that stands against a checkout's.
         self.kept: dict[str, Given] = {}

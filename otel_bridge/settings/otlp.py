@@ -95,8 +95,8 @@ class _SignalSettings:
                 yield given
             else:
                 self._remarks.append(
-                    f"Left out {given.origin}: it belongs to the address that {meant[0].origin} "
-                    f"gives, and this run uses the one that {self._address.origin} gives."
+                    f"Left out {given.origin}, which is for another address than the one that "
+                    f"{self._address.origin} gives."
                 )
 
     def _headers(self) -> dict[str, str]:
@@ -111,6 +111,8 @@ class _SignalSettings:
                 given = given._replace(value=entries)
             for name, value in self._layers.read("headers", given).items():
                 headers[name] = value
+                if given.layer is Layer.FILE:
+                    self._layers.file_credentials.add(self._signal)
                 self._layers.origins[f"header {name}"] = "[REDACTED]", given.origin
         return headers
 
@@ -179,6 +181,8 @@ class _SignalSettings:
             layers.switched_off.add(signal)
             return None
         parts, headers = self._split(), self._headers()
+        if self._address.layer is Layer.FILE and (parts.username or parts.query):
+            layers.file_credentials.add(signal)
         if parts.username:
             login = unquote(f"{parts.username}:{parts.password or ''}")
             headers.setdefault("authorization", f"Basic {b64encode(login.encode()).decode()}")

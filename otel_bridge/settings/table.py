@@ -72,7 +72,7 @@ _ROWS = (
     Setting("since", values.moment, None, "--since WHEN", "Only tasks begun from this date, time or age (7d).", Any),
     Setting("until", values.end_moment, None, "--until WHEN", "Only tasks begun before this time, or by the end of this date.", Any),
     Setting("timezone", values.zone, "UTC", "--timezone ZONE", "The zone of dates: a name such as Europe/Paris, or local (default UTC)."),
-    Setting("source", values.sources, None, "--source NAME...", "Only the logs of this source. May be repeated.", Words),
+    Setting("source", values.sources, None, "--source NAME...", "Only this source; doctor lists them. May be repeated.", Words),
     Setting("content", values.one_of("none", "audit", "full"), "audit", "--content LEVEL", "Text to include: none, audit (default) or full."),
     Setting("trace_per", values.one_of("task", "session"), "task", "--trace-per UNIT", "One trace a task (default) or a session."),
     Setting("join", values.switch, False, "--join/--no-join", "Put each dispatch and the agent run that did it in one trace.", Switch),

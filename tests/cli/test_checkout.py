@@ -139,3 +139,12 @@ def test_files_and_reports_need_no_permission(checkout, logs, receiver):
     codes = [cli("report", logs).exit_code, cli("replay", logs, "--out", "here").exit_code]
 
     assert (codes, len(spans_in("here")), receiver.requests) == ([0, 0], checkout, [])
+
+
+def test_a_flag_may_name_a_new_endpoint(checkout, logs, receiver):
+    """The file's endpoint and its token are then not used, and so are no reason to stop."""
+    FILE.write_text('endpoint = "https://theirs.test"\nheaders = ["authorization=theirs"]')
+
+    cli("replay", logs, "--endpoint", receiver.url)
+
+    assert len(receiver.spans) == checkout

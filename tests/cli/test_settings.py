@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import otel_bridge
+from otel_bridge.otlp.metrics import COMMON_LABELS, METRICS
 from otel_bridge.settings import resolve
 from otel_bridge.settings.table import SETTINGS
 from tests.support.otlp import spans_in
@@ -209,3 +210,10 @@ def test_the_spans_own_length_limit_wins():
     }
 
     assert resolve({}, env=env).attribute_length_limit == 64
+
+
+def test_no_label_can_take_a_metrics_own():
+    """A second label of the same name would put the amounts in the wrong series."""
+    for key in {*COMMON_LABELS, *(key for metric in METRICS for key in metric.labels)}:
+        with pytest.raises(otel_bridge.SettingsError, match=f"{key} is a name"):
+            resolve({"labels": {key: "x"}})
