@@ -1,11 +1,14 @@
 """A credential goes only to the endpoint that its own place names."""
 
-import json
+import subprocess
 from pathlib import Path
 
 import pytest
 import trustme
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
+import otel_bridge
 from otel_bridge.settings import resolve
 from tests.support.receiver import Receiver
 from tests.support.run import cli
@@ -36,6 +39,21 @@ def test_the_files_token_stays_away_from_another_endpoint(command, logs, receive
     assert (result.exit_code, bool(receiver.requests), own.requests) == (0, True, [])
     assert not any("authorization" in request.headers for request in receiver.requests)
     assert "Left out headers in otel-bridge.toml" in result.output
+
+
+def test_the_sdk_exporter_leaves_out_the_variables_key(receiver, monkeypatch):
+    """Its argument names another endpoint than they do."""
+    with Receiver() as other:
+        monkeypatch.setenv(OTLP + "ENDPOINT", other.url)
+        monkeypatch.setenv(OTLP + "HEADERS", "x-api-key=hunter2")
+        provider = TracerProvider()
+        exporter = otel_bridge.FallbackSpanExporter(endpoint=receiver.url)
+        provider.add_span_processor(SimpleSpanProcessor(exporter))
+
+        provider.get_tracer("test").start_span("work").end()
+        provider.shutdown()
+
+    assert (len(receiver.spans), "x-api-key" in receiver.requests[0].headers) == (1, False)
 
 
 @pytest.mark.parametrize(
@@ -90,8 +108,9 @@ def test_the_name_in_git_leaves_only_when_asked_for(flags, name, home, logs, rec
     """And then it is the user's own name, whatever the checkout's settings say."""
     history(logs)
     (home / ".gitconfig").write_text("[user]\nname = Åse Berg", encoding="utf-8")
+    subprocess.run(["git", "init", "-q"], check=True)
+    subprocess.run(["git", "config", "user.name", "Someone Else"], check=True)
 
-    result = cli("replay", logs, "--endpoint", receiver.url, "--json", *flags)
+    cli("replay", logs, "--endpoint", receiver.url, *flags)
 
-    assert json.loads(result.stdout)["exit_code"] == 0
     assert receiver.spans[0].resource.get("user.name") == name

@@ -216,3 +216,12 @@ def test_what_is_logged_is_masked(caplog):
     logging.getLogger("otel_bridge").warning("with %s", KEYS[3], exc_info=error)
 
     assert (caplog.text.count(MASK), BODY in caplog.text) == (2, False)
+
+
+@pytest.mark.parametrize(
+    "name", ["token", "Secret", "passwd", "passphrase", "PWD", "credentials", "db_pass", "api key"]
+)
+@pytest.mark.parametrize("form", ["{}=", "'{}' : ", "<{}>", "**{}**: ", "{}: str = "])
+def test_each_name_in_each_form(name, form):
+    """The quick search that comes first lets none of them through."""
+    assert BODY not in mask(f"{form.format(name)}{BODY}</x>")
