@@ -3,14 +3,15 @@
 import struct
 from collections import Counter
 from hashlib import blake2b
-from typing import Self
+from typing import Any, Self
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field, msgpack
 
 from otel_bridge.diagnostics import Diagnostics
 
 # A line's file, offset and length, and whether it fits the schema exactly.
 PLACE = struct.Struct("<IQI?")
+_BUCKETS = 256
 
 
 def hashed(text: str) -> int:
@@ -51,15 +52,28 @@ class FileState(Struct, array_like=True):
     rest_counts: Counts | None = None
 
 
-class Checkpoint(Struct, array_like=True, tag=1):
-    """Files are under their hashed path, and all else under a hashed task id.
+class TaskState(Struct, array_like=True, gc=False):
+    """What is known of one task id."""
 
-    The tag is the version. A task's values are plain bytes, as those are quick to load and save.
-    """
+    places: bytearray = bytearray()
+    # What building it gave last time, and the tasks that link to it.
+    trace_ids: list[bytes] = []
+    subtasks: set[int] = set()
+
+
+class Checkpoint(Struct, array_like=True, tag=1):
+    """Files are under their hashed path, and tasks under their hashed id. The tag is a version."""
 
     files: dict[int, FileState] = {}
-    places: dict[int, bytearray] = {}
-    # What building the task gave last time.
-    trace_ids: dict[int, bytes] = {}
-    subtasks: dict[int, set[int]] = {}
+    # Tasks are dealt into buckets that stay encoded until needed, so loading costs next to nothing.
+    buckets: dict[int, Raw] = {}
+    # Only for the few tasks that had anything skipped or assumed.
     counts: dict[int, Counts] = {}
+
+    def task(self, number: int) -> TaskState:
+        buckets: dict[int, Any] = self.buckets
+        bucket = buckets.setdefault(number % _BUCKETS, {})
+        if isinstance(bucket, Raw):
+            bucket = buckets[number % _BUCKETS] = msgpack.decode(bucket, type=dict[int, TaskState])
+        state: TaskState = bucket.setdefault(number, TaskState())
+        return state

@@ -169,9 +169,7 @@ class Ledgers:
             number += 1
         state.offset, state.line = offset, number
         for task_id, new in places.items():
-            self._saved.places.setdefault(self._note(task_id, starts[task_id]), bytearray()).extend(
-                new
-            )
+            self._saved.task(self._note(task_id, starts[task_id])).places += new
 
     def _parse_rest(
         self, file: LogFile, state: FileState, form: Form | None, is_new: bool = False
@@ -202,7 +200,7 @@ class Ledgers:
 
     def records(self, task: int) -> list[Record]:
         """A task's records, with their repeats and in no order."""
-        places = self._saved.places.get(task, b"")
+        places = self._saved.task(task).places
         fitting, found = [], list[Record]()
         try:
             for number, offset, length, fits in PLACE.iter_unpack(places):

@@ -17,8 +17,6 @@ from otel_bridge.sources.swarm.ledgers import Ledgers
 from otel_bridge.sources.swarm.records import distinct
 from otel_bridge.sources.swarm.tree import build
 
-_TRACE_ID_BYTES = 16
-
 
 def _episodes(ledgers: Ledgers, task: int, diagnostics: Diagnostics) -> list[Episode]:
     found = distinct(ledgers.records(task), diagnostics)
@@ -48,7 +46,7 @@ def _tasks(ledgers: Ledgers, saved: Checkpoint, context: Context) -> Iterator[Ta
 
     changed = ledgers.changed()
     # A subtask's link names an episode of its parent, so it may change with the parent.
-    linked = {subtask for parent in changed for subtask in saved.subtasks.get(parent, ())}
+    linked = {subtask for parent in changed for subtask in saved.task(parent).subtasks}
     for number in changed + sorted(linked.difference(changed)):
         diagnostics, trace_ids = Diagnostics(), []
         for episode in _episodes(ledgers, number, diagnostics):
@@ -58,13 +56,12 @@ def _tasks(ledgers: Ledgers, saved: Checkpoint, context: Context) -> Iterator[Ta
             if isinstance(parent, str) and parent != attributes["agentic.task.id"]:
                 key = parent_key(parent, episode)
                 task.root.links.append(Link(key, key, "subtask_of"))
-                saved.subtasks.setdefault(hashed(parent), set()).add(number)
+                saved.task(hashed(parent)).subtasks.add(number)
             trace_ids.append(trace_id(episode.key))
             yield task
-        if old := saved.trace_ids.get(number):
-            starts = range(0, len(old), _TRACE_ID_BYTES)
-            context.withdrawn += {old[n : n + _TRACE_ID_BYTES] for n in starts} - set(trace_ids)
-        saved.trace_ids[number] = b"".join(trace_ids)
+        state = saved.task(number)
+        context.withdrawn += set(state.trace_ids).difference(trace_ids)
+        state.trace_ids = trace_ids
         saved.counts.pop(number, None)
         if diagnostics.skipped or diagnostics.remarks:
             saved.counts[number] = Counts.of(diagnostics)
