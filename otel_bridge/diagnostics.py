@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from otel_bridge.masking import mask
+
 # Enough to find the damage; the count stays exact beyond it.
 MAX_PROBLEMS = 100
 _MAX_REASONS = 100
@@ -38,13 +40,13 @@ class Diagnostics:
         """Count something unreadable. The cause must not quote prompts or other content."""
         self.unreadable += 1
         if len(self.problems) < MAX_PROBLEMS:
-            self.problems.append(Problem(file, line, cause))
+            self.problems.append(Problem(file, line, mask(cause)))
 
     def skip(self, reason: str, count: int = 1) -> None:
         """Count records left out on purpose, under a plural phrase: "repeated rows"."""
         # Reasons can name a record type, and a damaged log has any number of those.
-        if reason not in self.skipped and len(self.skipped) >= _MAX_REASONS:
-            reason = "records of other kinds"
+        if count and reason not in self.skipped:
+            reason = mask(reason) if len(self.skipped) < _MAX_REASONS else "records of other kinds"
         if count:
             self.skipped[reason] += count
 

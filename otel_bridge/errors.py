@@ -15,6 +15,14 @@ class LedgerError(BridgeError):
     """Raised when a ledger is damaged, is from a newer version, or cannot be written."""
 
 
+class HistoryError(BridgeError):
+    """Raised when the history is from a newer version, or cannot be written."""
+
+
+class DamagedHistoryError(HistoryError):
+    """Raised when the history cannot be read as it was written."""
+
+
 def internal_error(error: Exception) -> str:
     """Name a fault of ours by its place, as its text could quote a log."""
     from pathlib import Path

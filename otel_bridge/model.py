@@ -1,6 +1,9 @@
 """What agents did, as trees of work. Knows no vendor and no OTLP.
 
 Times are nanoseconds since the Unix epoch. Attribute names are those of the attribute table.
+
+The history stores these structs field by field, in order. So a new field goes last and has a
+default, and no field is ever moved or taken out.
 """
 
 from collections.abc import Iterator
@@ -20,9 +23,11 @@ MILLISECOND: Final = 1_000_000
 SECOND: Final = 1_000_000_000
 # Where work goes when its log has no date at all: 2000-01-01, which nobody takes for real.
 UNDATED: Final = 946_684_800 * SECOND
+# Marks a node that is no call of its own, but holds further tokens of the call above it.
+CORRECTION: Final = "otel_bridge.usage.correction"
 
 
-class Usage(Struct, gc=False):
+class Usage(Struct, gc=False, array_like=True):
     """The tokens of one model call. The first four counts do not overlap."""
 
     uncached: int = 0
@@ -39,6 +44,8 @@ class Usage(Struct, gc=False):
     tier: str = ""
     region: str = ""
     web_searches: int = 0
+    # The log gives only the output of this call.
+    input_unknown: bool = False
 
     @property
     def input(self) -> int:
@@ -49,24 +56,29 @@ class Usage(Struct, gc=False):
         return self.input + self.output
 
 
-class Event(Struct):
+class Event(Struct, array_like=True):
     """An instant on a node. With a `key`, it is exported once however many tasks hold it."""
 
     name: str
     time: int
     attributes: Attributes = {}
     key: str | None = None
+    # Set by `identify`.
+    id: bytes = b""
 
 
-class Link(Struct, frozen=True):
+class Link(Struct, array_like=True):
     """Points at a node by the key of its task's root and its own key."""
 
     task_key: str
     node_key: str
     relation: Literal["retry_of", "subtask_of"]
+    # Set by `identify`.
+    trace_id: bytes = b""
+    span_id: bytes = b""
 
 
-class Node(Struct, eq=False):
+class Node(Struct, eq=False, array_like=True):
     """One piece of work, which becomes one span."""
 
     role: Role
@@ -87,8 +99,9 @@ class Node(Struct, eq=False):
     error_type: str | None = None
     estimated: bool = False
     incomplete: bool = False
-    # Set by translate.prepare.
+    # Set by `identify`.
     id: bytes = b""
+    # Worked out whenever the task is read, so that a corrected price corrects the past.
     cost: float | None = None
 
     @property
@@ -105,7 +118,7 @@ class Node(Struct, eq=False):
                 stack.extend(reversed(node.children))
 
 
-class Task(Struct, eq=False):
+class Task(Struct, eq=False, array_like=True):
     """A tree of work, which becomes one trace."""
 
     root: Node
@@ -128,8 +141,12 @@ class Task(Struct, eq=False):
     # the poorer account, such as a stream beside a transcript, and gives way to the other.
     run: str | None = None
     stand_in: bool = False
-    # Set by translate.prepare.
+    # Set by `identify`.
     trace_id: bytes = b""
+    # The span that the root hangs under, where that is not part of this task.
+    parent_id: bytes = b""
+    # Whose work it is, for a task that was read from another machine's OTLP.
+    resource: dict[str, str] | None = None
 
     @property
     def undated(self) -> bool:

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor
@@ -21,17 +20,19 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def _end_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os._exit(1)
+def _end_with_parent() -> None:
+    from multiprocessing import parent_process
+
+    if parent := parent_process():
+        parent.join()
+        os._exit(1)
 
 
-def _begin(parent: int) -> None:
+def _begin() -> None:
     # The parent hears Ctrl-C and ends us; after kill -9 nobody would.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     # Reading makes millions of small objects and few cycles, so collect less often.
     gc.freeze()
     gc.set_threshold(50_000, 5, 5)
@@ -43,16 +44,26 @@ def can_fork() -> bool:
     return sys.platform == "linux" and len(list(Path("/proc/self/task").glob("*"))) == 1
 
 
+def chunks(things: Iterable[T], weight: Callable[[T], float]) -> Iterator[list[T]]:
+    """Gather things into jobs that each weigh about 1."""
+    job: list[T] = []
+    total = 0.0
+    for thing in things:
+        job.append(thing)
+        total += weight(thing)
+        if total >= 1:
+            yield job
+            job, total = [], 0.0
+    if job:
+        yield job
+
+
 class Workers:
     """Runs jobs in this process until `start` is called."""
 
     def __init__(self, jobs: int) -> None:
         self._jobs = jobs
         self._pool: ProcessPoolExecutor | None = None
-
-    @property
-    def started(self) -> bool:
-        return self._pool is not None
 
     def start(self) -> None:
         if self._pool or self._jobs < 2:
@@ -62,7 +73,7 @@ class Workers:
 
         context = multiprocessing.get_context("fork" if can_fork() else "spawn")
         try:
-            self._pool = ProcessPoolExecutor(self._jobs, context, _begin, (os.getpid(),))
+            self._pool = ProcessPoolExecutor(self._jobs, context, _begin)
             # The first job is what forks, and it must come before the senders' threads.
             self._pool.submit(int)
         except (OSError, NotImplementedError):
@@ -70,10 +81,7 @@ class Workers:
             self._pool, self._jobs = None, 1
 
     def map(self, work: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
-        """Like `map`, with few enough results waiting that memory stays flat.
-
-        Making the jobs may call `start`; those made after it go to the workers.
-        """
+        """Like `map`, with few enough results waiting that memory stays flat."""
         waiting: deque[Future[R]] = deque()
         try:
             for job in jobs:
@@ -91,3 +99,4 @@ class Workers:
     def close(self) -> None:
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
+            self._pool = None

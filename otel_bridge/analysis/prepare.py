@@ -1,29 +1,14 @@
-"""Makes a task from any source sound: ids, nested times, cost, roll-ups and privacy.
+"""What is worked out from a task each time that it is read: nested times, cost and totals.
 
 Spans, metrics, logs and reports all start from prepared tasks, which is why they agree.
 """
 
-from operator import attrgetter
+from otel_bridge.analysis.prices import PriceList
+from otel_bridge.analysis.providers import provider_name
+from otel_bridge.model import MILLISECOND, Node, Task
 
-from otel_bridge import ids
-from otel_bridge.analysis.cost import cost
-from otel_bridge.model import MILLISECOND, SECOND, Node, Task
-from otel_bridge.privacy import Privacy, project_name
-
-_TIME = attrgetter("time")
 _ROLLED_UP = ("session", "task", "stage", "dispatch")
-# A damaged duration can point far outside what OTLP's unsigned times hold.
-_LATEST = 9_000_000_000 * SECOND
-
-
-def identify(task: Task) -> list[Node]:
-    """Give the task and its nodes their ids, and return the nodes, parents first."""
-    task.trace_id = ids.trace_id(task.root.key)
-    nodes = list(task.root.walk())
-    span_id = ids.span_id
-    for node in nodes:
-        node.id = span_id(node.key)
-    return nodes
+_PROVIDER = "gen_ai.provider.name"
 
 
 def _fit(node: Node) -> None:
@@ -58,46 +43,34 @@ def _roll_up(node: Node, below: dict[Node, tuple[int, int, float | None]]) -> No
     if counted:
         below[node] = tokens_in, tokens_out, dollars
         if node.role in _ROLLED_UP:
-            node.attributes["agentic.tokens.input"] = tokens_in
+            if tokens_in or not all(n.usage.input_unknown for n in node.walk() if n.usage):
+                node.attributes["agentic.tokens.input"] = tokens_in
             node.attributes["agentic.tokens.output"] = tokens_out
             if dollars is not None:
                 node.attributes["agentic.cost.total_usd"] = round(dollars, 8)
 
 
-def _describe(task: Task, node: Node) -> None:
-    attributes = node.attributes
-    attributes["otel_bridge.source"] = task.source
-    if task.folder:
-        attributes.setdefault("agentic.project", project_name(task.folder))
-        attributes["agentic.project.path"] = task.folder
-    if task.undated:
-        node.estimated = attributes["otel_bridge.time.unknown"] = True
+def _price(call: Node, prices: PriceList) -> None:
+    logged = call.attributes.get(_PROVIDER)
+    provider = provider_name(call.name, logged if isinstance(logged, str) else None)
+    if provider and logged:
+        call.attributes[_PROVIDER] = provider
+    if call.usage:
+        call.cost = prices.cost(call.name, call.usage, call.end, provider)
 
 
-def prepare(task: Task, nodes: list[Node], privacy: Privacy) -> None:
-    """Finish a task in place. `nodes` is what `identify` returned."""
+def prepare(task: Task, prices: PriceList) -> list[Node]:
+    """Finish a task in place, and return its nodes, parents first."""
+    nodes = list(task.root.walk())
     below: dict[Node, tuple[int, int, float | None]] = {}
     for node in reversed(nodes):
-        if not 0 < node.start <= node.end < _LATEST:
-            node.start = min(max(node.start, 1), _LATEST)
-            node.end = min(max(node.end, node.start), _LATEST)
         if node.children:
             _fit(node)
             _roll_up(node, below)
-        if node.usage:
-            node.cost = cost(node.name, node.usage, node.end)
-        if node.role == "task" or node is task.root:
-            _describe(task, node)
-        node.name = privacy.name(node.name)
-        node.attributes = privacy.attributes(node.attributes)
-        if node.outcome == "failed":
-            node.error_type = privacy.name(node.error_type or "_OTHER")
-        if node.events:
-            node.events.sort(key=_TIME)
-            for event in node.events:
-                if not 0 < event.time < _LATEST:
-                    event.time = min(max(event.time, 1), _LATEST)
-                event.attributes = privacy.attributes(event.attributes)
-    task.service = privacy.name(task.service)
-    task.session = task.session and privacy.name(task.session)
-    task.folder = None
+        if node.role == "model_call":
+            _price(node, prices)
+    if task.undated:
+        for node in nodes:
+            if node.role == "task" or node is task.root:
+                node.estimated = node.attributes["otel_bridge.time.unknown"] = True
+    return nodes

@@ -18,7 +18,7 @@ def _waiting(quiet: bool) -> Callable[[], None]:
     def waiting() -> None:
         nonlocal told
         if not told:
-            warn("Waiting for another run to the same destination to finish.")
+            warn("Waiting for another run to finish.")
         told = True
 
     return waiting
@@ -26,15 +26,13 @@ def _waiting(quiet: bool) -> Callable[[], None]:
 
 def _replay(paths: list[str], flags: Mapping[str, Any]) -> int:
     from otel_bridge.cli.summaries import show
-    from otel_bridge.ingest.walk import given_files
-    from otel_bridge.pipeline.outlets import Controls
-    from otel_bridge.pipeline.replay import Pass, default_roots
+    from otel_bridge.pipeline.controls import Controls
+    from otel_bridge.pipeline.replay import replay
     from otel_bridge.settings import resolve
 
     settings, quiet = resolve(flags), flags["quiet"]
-    with given_files(paths) as roots, progress_bar(not quiet) as progress:
-        one = Pass(settings, Controls(progress, _waiting(quiet)), linger=True)
-        summary = one.run(roots or default_roots(settings))
+    with progress_bar(not quiet) as progress:
+        summary = replay(paths or None, settings, Controls(progress, _waiting(quiet)))
     show(summary, settings.ui_url, flags["as_json"], quiet)
     return summary.exit_code
 
@@ -103,7 +101,7 @@ def send(
     """
     from otel_bridge.cli.summaries import show
     from otel_bridge.ingest.walk import given_files
-    from otel_bridge.pipeline.outlets import Controls
+    from otel_bridge.pipeline.controls import Controls
     from otel_bridge.pipeline.send import send as send_files
     from otel_bridge.settings import resolve
 

@@ -11,18 +11,12 @@ from otel_bridge.cli.terminal import explained, say
 SAMPLE = Path(__file__).parents[1] / "demo/sample"
 
 
+@o.takes("endpoint protocol headers zero_egress retry_for content ui_url")
 def demo(
     context: typer.Context,
     out: Annotated[
         str, typer.Option("--out", metavar="DIR", help="Where to put the traces and the report.")
     ] = "otel-bridge-demo",
-    endpoint: o.Endpoint = None,
-    protocol: o.Protocol = None,
-    headers: o.Headers = None,
-    zero_egress: o.ZeroEgress = None,
-    retry_for: o.RetryFor = None,
-    content: o.Content = None,
-    ui_url: o.UiUrl = None,
     as_json: o.Json = False,
     quiet: o.Quiet = False,
 ) -> None:
@@ -35,16 +29,17 @@ def demo(
       otel-bridge demo
       otel-bridge demo --endpoint http://localhost:4318 --ui-url http://localhost:16686
     """
+    from contextlib import closing
     from dataclasses import replace
     from tempfile import TemporaryDirectory
 
     from otel_bridge.cli.summaries import show
-    from otel_bridge.diagnostics import Diagnostics
-    from otel_bridge.export.files import private_folder
+    from otel_bridge.files import write_private
     from otel_bridge.inputs.files import LogFile
-    from otel_bridge.pipeline.outlets import Controls
-    from otel_bridge.pipeline.replay import Pass
-    from otel_bridge.pipeline.tasks import find_groups, prepared_tasks
+    from otel_bridge.pipeline.controls import Controls
+    from otel_bridge.pipeline.replay import Replay
+    from otel_bridge.pipeline.tasks import prepared_tasks
+    from otel_bridge.pipeline.workspace import Workspace
     from otel_bridge.reports import page
     from otel_bridge.settings import Selection, resolve
     from otel_bridge.settings.values import expanded
@@ -62,13 +57,11 @@ def demo(
             state_dir=scratch,
             fallback_dir=scratch,
         )
-        summary = Pass(settings, Controls(), linger=False).run(roots)
-        tasks = prepared_tasks(find_groups(roots, settings, Diagnostics()), settings, Diagnostics())
-        lines = b"".join(path.read_bytes() for path in sorted(scratch.glob("out/*.jsonl")))
-        private_folder(folder)
-        for path, data in ((traces, lines), (report, page(tasks).encode())):
-            path.touch(0o600)
-            path.write_bytes(data)
+        with closing(Workspace(roots, settings, Controls(), write_cache=False)) as work:
+            summary = Replay(work).run()
+            drawn = work.run(lambda history: page(prepared_tasks(work, history)))
+        write_private(traces, b"".join(p.read_bytes() for p in sorted(scratch.glob("out/*.jsonl"))))
+        write_private(report, drawn.encode())
     summary.deliveries[-1].destination = str(traces)
     for delivery in summary.deliveries:
         # The fallback went with the ledgers; the file has the same spans.

@@ -1,6 +1,5 @@
 """The doctor command."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,40 +7,6 @@ import typer
 
 from otel_bridge.cli import options as o
 from otel_bridge.cli.terminal import explained, say, say_json
-
-
-def _examine(paths: list[str], flags: Mapping[str, Any]) -> dict[str, Any]:
-    from otel_bridge.diagnostics import Diagnostics
-    from otel_bridge.export.fallback import backlogs
-    from otel_bridge.ingest.walk import given_files, usual_places
-    from otel_bridge.pipeline.doctor import probe
-    from otel_bridge.pipeline.tasks import find_groups
-    from otel_bridge.settings import resolve
-
-    settings, diagnostics = resolve(flags), Diagnostics()
-    files: Counter[str] = Counter()
-    sizes: Counter[str] = Counter()
-    with given_files(paths) as roots:
-        for group in find_groups(roots, settings, diagnostics):
-            files[group.source] += len(group.files)
-            sizes[group.source] += group.size
-    endpoints = [settings.endpoints[s] for s in settings.signals if s in settings.endpoints]
-    return {
-        "places": paths or list(map(str, usual_places(settings.selection.sources))),
-        "logs": {name: {"files": files[name], "bytes": sizes[name]} for name in files},
-        "problems": list(map(str, diagnostics.problems)),
-        "settings": {
-            name.replace("_", "-"): {"value": value, "from": origin}
-            for name, (value, origin) in sorted(settings.origins.items())
-        },
-        "backlog": [
-            {"folder": str(backlog.folder), "files": backlog.files, "bytes": backlog.size}
-            for backlog in backlogs(settings.fallback_dir)
-        ],
-        "endpoints": [probe(endpoint)._asdict() for endpoint in endpoints],
-        "out": settings.out and str(settings.out),
-        "remarks": sorted(set(settings.remarks)),
-    }
 
 
 def _amount(entry: Mapping[str, Any]) -> str:
@@ -55,11 +20,17 @@ def _lines(found: Mapping[str, Any]) -> Iterator[str]:
         yield "  none found"
     yield from (f"  looked in     {place}" for place in found["places"])
     yield from (f"  {problem}" for problem in found["problems"])
+    if found["unpriced_models"]:
+        yield "Prices"
+        yield f"  None is known for {', '.join(found['unpriced_models'])}. Add to the config file:"
+        yield from (f"    {line}".rstrip() for line in found["prices_to_paste"].splitlines())
     yield "Settings"
     for name, entry in found["settings"].items():
         yield f"  {name:<22}{entry['value']}  ({entry['from']})"
     yield "Backlog"
-    yield from (f"  {_amount(entry)} in {entry['folder']}" for entry in found["backlog"])
+    for entry in found["backlog"]:
+        refused = " (refused, and set aside)" * entry["refused"]
+        yield f"  {_amount(entry)} in {entry['folder']}{refused}"
     if not found["backlog"]:
         yield "  empty"
     yield "Destination"
@@ -69,23 +40,22 @@ def _lines(found: Mapping[str, Any]) -> Iterator[str]:
         yield from (f"    {advice}" for advice in entry["advice"])
     if found["out"]:
         yield f"  files in {found['out']}"
+    service = found["service"]
+    state = "running" if service["running"] else "installed, but not running"
+    yield "Service"
+    yield f"  {state} ({service['path']})" if service["installed"] else "  not installed"
+    yield f"  last delivered {found['last_delivered'] or 'never'}"
+    yield f"  this machine is {found['machine']} in health metrics"
     yield from found["remarks"]
 
 
+@o.takes(
+    "endpoint protocol headers out zero_egress fallback_dir source content signals history",
+    "state_dir config",
+)
 def doctor(
     context: typer.Context,
     paths: o.Paths = None,
-    endpoint: o.Endpoint = None,
-    protocol: o.Protocol = None,
-    headers: o.Headers = None,
-    out: o.Out = None,
-    zero_egress: o.ZeroEgress = None,
-    fallback_dir: o.FallbackDir = None,
-    source: o.Source = None,
-    content: o.Content = None,
-    signals: o.Signals = None,
-    state_dir: o.StateDir = None,
-    config: o.Config = None,
     as_json: o.Json = False,
 ) -> None:
     """Show the logs, settings and backlog, and test the endpoint.
@@ -96,8 +66,11 @@ def doctor(
     Example:
       otel-bridge doctor --endpoint http://localhost:4318
     """
+    from otel_bridge.pipeline.checkup import examine
+    from otel_bridge.settings import resolve
+
     with explained():
-        found = _examine(paths or [], context.params)
+        found = examine(paths or None, resolve(context.params))
     if as_json:
         say_json(found)
     else:

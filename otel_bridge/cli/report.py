@@ -4,24 +4,27 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 from typer import Argument, Option
 
 from otel_bridge.cli import options as o
 from otel_bridge.cli.terminal import explained, problem_lines, say_json, warn
-from otel_bridge.errors import BridgeError, SettingsError
+from otel_bridge.errors import SettingsError
 
 if TYPE_CHECKING:
-    from otel_bridge.inputs.files import LogFile
+    from otel_bridge.history.store import History
     from otel_bridge.model import Task
+    from otel_bridge.pipeline.workspace import Workspace
     from otel_bridge.reports.kinds import Built
     from otel_bridge.reports.skill_files import SkillFiles
 
+T = TypeVar("T")
+_READING = "since until source content strict history state_dir jobs config"
 _FORMATS = ("text", "markdown", "html", "json")
 _SUFFIXES = {".md": "markdown", ".html": "html", ".htm": "html", ".json": "json"}
 
@@ -49,41 +52,30 @@ Id = Annotated[str, Argument(metavar="ID", help="A trace id, the start of one, o
 class _Logs:
     """One command's reading of the logs."""
 
-    def __init__(self, flags: Mapping[str, Any]) -> None:
+    def __init__(self, work: "Workspace") -> None:
         from otel_bridge.diagnostics import Diagnostics
-        from otel_bridge.settings import resolve
 
-        self.settings = resolve({**flags, "zero_egress": True})
+        self._work, self.settings = work, work.settings
         self.diagnostics = Diagnostics()
-        self.roots: Sequence[LogFile] = ()
 
-    def tasks(self) -> Iterator["Task"]:
-        """Raises BridgeError at the end if there was nothing to read."""
-        from otel_bridge.ingest.reading import OUTSIDE_DATES
-        from otel_bridge.pipeline.tasks import find_groups, prepared_tasks
+    def ask(self, question: Callable[[Iterator["Task"]], T]) -> T:
+        """Bring the history up to date, and put a question to its tasks."""
+        from otel_bridge.pipeline.tasks import prepared_tasks, update
 
-        groups = find_groups(self.roots, self.settings, self.diagnostics)
-        found = False
-        for task in prepared_tasks(groups, self.settings, self.diagnostics):
-            found = True
-            yield task
-        # Sound logs with no task, or none between the dates, are an empty answer and no fault.
-        found |= OUTSIDE_DATES in self.diagnostics.skipped
-        if not found and (not groups or self.diagnostics.unreadable):
-            raise BridgeError(
-                "no readable logs were found; otel-bridge doctor shows where it looks"
-            )
+        def answer(history: "History") -> T:
+            update(self._work, history, self.diagnostics)
+            return question(prepared_tasks(self._work, history))
+
+        return self._work.run(answer)
 
     def skill_files(self, named: list[str]) -> "SkillFiles":
+        from otel_bridge import sources
         from otel_bridge.diagnostics import Diagnostics
-        from otel_bridge.ingest.walk import walk
-        from otel_bridge.inputs.files import LogFile
+        from otel_bridge.ingest.walk import resolved, walk
         from otel_bridge.reports.skill_files import read
 
-        def files(names: Sequence[str]) -> list[LogFile]:
-            return [LogFile(os.path.realpath(name), name) for name in names]
-
-        roots = [*files(named), *self.roots, *files([".claude/skills", ".claude/agents"])]
+        usual = (f for name in sources.names() for f in sources.source(name).skill_folders)
+        roots = [*map(resolved, named), *(self._work.named or ()), *map(resolved, usual)]
         # Paths that cannot be read are reported when the logs are.
         return read((found.file for found in walk(roots, Diagnostics())), self.diagnostics)
 
@@ -91,10 +83,8 @@ class _Logs:
         from otel_bridge.reports.words import counted
 
         remarks = sorted(self.diagnostics.remarks)
-        if self.diagnostics.unreadable:
-            remarks.append(
-                f"Left out: {counted(self.diagnostics.unreadable, 'unreadable records')}."
-            )
+        if unreadable := self.diagnostics.unreadable:
+            remarks.append(f"Left out: {counted(unreadable, 'unreadable records')}.")
         if self.settings.selection.content == "none":
             remarks.append("Decisions, reasons and other text are withheld by --content none.")
         return remarks
@@ -104,17 +94,20 @@ class _Logs:
 def _reading(paths: list[str] | None, flags: Mapping[str, Any]) -> Iterator[_Logs]:
     """Whatever happens inside, unreadable records are named and the exit code says how it went."""
     from otel_bridge.errors import INTERNAL_ERROR
-    from otel_bridge.ingest.walk import given_files
+    from otel_bridge.pipeline.controls import Controls
+    from otel_bridge.pipeline.workspace import workspace
+    from otel_bridge.settings import resolve
 
-    logs = _Logs(flags)
-    diagnostics = logs.diagnostics
-    try:
-        with given_files(paths or []) as logs.roots:
+    settings = resolve({**flags, "zero_egress": True})
+    with workspace(paths or None, settings, Controls()) as work:
+        logs = _Logs(work)
+        diagnostics = logs.diagnostics
+        try:
             yield logs
-    finally:
-        warn(*problem_lines(diagnostics.problems, diagnostics.unreadable))
-    crashed = any(problem.cause.startswith(INTERNAL_ERROR) for problem in diagnostics.problems)
-    if crashed or (logs.settings.strict and diagnostics.unreadable):
+        finally:
+            warn(*work.warnings, *problem_lines(diagnostics.problems, diagnostics.unreadable))
+    crashed = any(INTERNAL_ERROR in problem.cause for problem in diagnostics.problems)
+    if crashed or (settings.strict and diagnostics.unreadable):
         raise typer.Exit(1)
 
 
@@ -154,18 +147,7 @@ def _target(output: str | None) -> Path | None:
     return path
 
 
-def _write_private(path: Path, text: str) -> None:
-    """Write a file that only its owner can read, even if it was there before."""
-    from otel_bridge.export.files import private_folder
-
-    private_folder(path.parent)
-    with open(path, "wb", opener=lambda name, how: os.open(name, how, 0o600)) as file:
-        # Not a device or a pipe, whose mode is not ours to change.
-        if path.is_file():
-            path.chmod(0o600)
-        file.write(text.encode())
-
-
+@o.takes(_READING)
 def report(
     context: typer.Context,
     paths: o.Paths = None,
@@ -173,12 +155,6 @@ def report(
     form: Format = None,
     output: Output = None,
     skills: Skills = None,
-    since: o.Since = None,
-    until: o.Until = None,
-    source: o.Source = None,
-    content: o.Content = None,
-    strict: o.Strict = None,
-    config: o.Config = None,
     as_json: o.Json = False,
 ) -> None:
     """Report on the logs, with no server.
@@ -188,6 +164,7 @@ def report(
       otel-bridge report --since 7d
       otel-bridge report --kind usage --format html -o usage.html
     """
+    from otel_bridge.files import write_private
     from otel_bridge.reports import slo
     from otel_bridge.reports.kinds import KINDS, Context, build
     from otel_bridge.reports.skill_files import SkillFiles
@@ -203,11 +180,12 @@ def report(
                 slo.check(targets)
             files = logs.skill_files(skills or []) if kind == "skills" else SkillFiles()
             as_of = selection.until and selection.until - 1
-            built = build(kind, logs.tasks(), Context(targets, files, as_of, selection.since))
+            about = Context(targets, files, as_of, selection.since)
+            built = logs.ask(lambda tasks: build(kind, tasks, about))
             built.report.remarks += logs.remarks()
             text = _rendered(built, form)
             if target:
-                _write_private(target, text)
+                write_private(target, text.encode())
                 warn(f"Wrote {target}")
             else:
                 # A document is UTF-8 whatever the terminal is.
@@ -218,19 +196,14 @@ def _words(given: list[str] | None) -> frozenset[str]:
     return frozenset(word.strip().casefold() for item in given or () for word in item.split(","))
 
 
+@o.takes(_READING)
 def query(
     context: typer.Context,
     paths: o.Paths = None,
-    since: o.Since = None,
-    until: o.Until = None,
     types: Types = None,
     agents: Agents = None,
     outcomes: Outcomes = None,
     by: By = None,
-    source: o.Source = None,
-    content: o.Content = None,
-    strict: o.Strict = None,
-    config: o.Config = None,
     as_json: o.Json = False,
 ) -> None:
     """List or total tasks by date, type, agent and outcome.
@@ -251,7 +224,7 @@ def query(
             _choice("--outcome", outcome, queries.OUTCOMES)
         wanted = queries.Filter(_words(types), _words(agents), _words(outcomes))
         with _reading(paths, context.params) as logs:
-            answer = queries.query(logs.tasks(), wanted, by)
+            answer = logs.ask(lambda tasks: queries.query(tasks, wanted, by))
             answer.remarks += logs.remarks()
             if as_json:
                 say_json(answer.to_dict())
@@ -259,16 +232,11 @@ def query(
                 typer.echo(text.render(answer, most=None), nl=False)
 
 
+@o.takes(_READING)
 def show(
     context: typer.Context,
     wanted: Id,
     paths: o.Paths = None,
-    since: o.Since = None,
-    until: o.Until = None,
-    source: o.Source = None,
-    content: o.Content = None,
-    strict: o.Strict = None,
-    config: o.Config = None,
     as_json: o.Json = False,
 ) -> None:
     """Draw one trace as a waterfall, with its critical path.
@@ -285,7 +253,7 @@ def show(
         if not wanted.strip():
             raise SettingsError("ID is empty; otel-bridge query lists the ids")
         with _reading(paths, context.params) as logs:
-            task = find(logs.tasks(), wanted.strip())
+            task = logs.ask(lambda tasks: find(tasks, wanted.strip()))
             if as_json:
                 say_json(trace.as_dict(task))
                 return

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from otel_bridge.cli.terminal import problem_lines, say, say_json, warn
-from otel_bridge.export.outlets import Delivery
-from otel_bridge.otlp.batch import UNITS
+from otel_bridge.export.exporter import Delivery
+from otel_bridge.otlp.signals import UNITS
 from otel_bridge.pipeline.summary import Example, Summary
 from otel_bridge.reports.words import counted
 
@@ -35,6 +35,8 @@ def _delivery(delivery: Delivery, dry_run: bool) -> tuple[str, str]:
     ):
         if number:
             parts.append(f"{number:,} {words}")
+    if delivery.refused_files:
+        parts.append(f"{counted(delivery.refused_files, 'files')} of refused data set aside")
     return "Sent" if "://" in delivery.destination else "Wrote", "; ".join(parts)
 
 
@@ -45,7 +47,9 @@ def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "Traces", f"{summary.traces:,} with {counted(summary.spans, 'spans')} ({calls})"
     if summary.first_time and summary.last_time:
         yield "Dates", f"{summary.first_time[:10]} to {summary.last_time[:10]} (UTC)"
-    if not summary.model_calls:
+    if not (tokens.input or tokens.output):
+        if summary.model_calls:
+            yield "Tokens", "not recorded"
         return
     parts = f"{tokens.uncached_input:,} uncached, {tokens.cache_write:,} cache write"
     parts += f", {tokens.cache_read:,} cache read"
@@ -57,10 +61,8 @@ def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
         + (f" (a lower bound in {low})" if summary.lower_bound_calls else ""),
     )
     unpriced = ", ".join(summary.unpriced_models)
-    yield (
-        "Cost",
-        f"${summary.cost_usd:,.2f} estimated" + (unpriced and f"; no price for {unpriced}"),
-    )
+    cost = f"${summary.cost_usd:,.2f} estimated" if summary.cost_usd or not unpriced else "unknown"
+    yield "Cost", cost + (unpriced and f"; no price for {unpriced}")
 
 
 def _rows(summary: Summary, ui_url: str | None) -> Iterator[tuple[str, str]]:
@@ -87,7 +89,12 @@ def _rows(summary: Summary, ui_url: str | None) -> Iterator[tuple[str, str]]:
             yield "" if index else title, line
 
 
+def plain_remarks(summary: Summary) -> list[str]:
+    return [remark for remark in summary.remarks if remark not in summary.warnings]
+
+
 def troubles(summary: Summary) -> Iterator[str]:
+    yield from summary.warnings
     yield from problem_lines(summary.problems, summary.unreadable)
     for delivery in summary.deliveries:
         yield from delivery.messages
@@ -97,7 +104,10 @@ def show(summary: Summary, ui_url: str | None, as_json: bool, quiet: bool) -> No
     if as_json:
         say_json(summary.to_dict())
     elif not quiet:
-        say(*(f"{title:<11}{text}" for title, text in _rows(summary, ui_url)), *summary.remarks)
+        say(
+            *(f"{title:<11}{text}" for title, text in _rows(summary, ui_url)),
+            *plain_remarks(summary),
+        )
         sent = any(d.delivered and "://" in d.destination for d in summary.deliveries)
         if sent and summary.first_time:
             say(
@@ -106,7 +116,7 @@ def show(summary: Summary, ui_url: str | None, as_json: bool, quiet: bool) -> No
             )
     warn(*troubles(summary))
     if summary.exit_code and (quiet or as_json):
-        warn(*summary.remarks)
+        warn(*plain_remarks(summary))
 
 
 def one_line(summary: Summary) -> str:

@@ -6,13 +6,13 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from otel_bridge.cli.summaries import one_line, troubles
+from otel_bridge.cli.summaries import one_line, plain_remarks, troubles
 from otel_bridge.cli.terminal import say, say_json, warn
 from otel_bridge.errors import BridgeError, SettingsError
-from otel_bridge.ingest.walk import given_files
-from otel_bridge.pipeline.outlets import Controls
+from otel_bridge.pipeline.controls import Controls
 from otel_bridge.pipeline.summary import Summary
 from otel_bridge.pipeline.watch import follow
+from otel_bridge.pipeline.workspace import workspace
 from otel_bridge.settings import Settings, resolve
 
 _ENDINGS = (signal.SIGINT, signal.SIGTERM)
@@ -35,8 +35,8 @@ def _passes(paths: list[str], settings: Settings) -> Iterator[Summary]:
     for number in _ENDINGS:
         signal.signal(number, end)
     try:
-        with given_files(paths) as roots:
-            yield from follow(roots, settings, Controls(waiting=waiting, stop=stop))
+        with workspace(paths or None, settings, Controls(waiting=waiting, stop=stop)) as work:
+            yield from follow(work)
     except BridgeError:
         # A service manager signals the workers too, whose death is then no fault.
         if not stop.wait(0.2):
@@ -63,5 +63,5 @@ def keep_watch(paths: list[str], flags: Mapping[str, Any]) -> int:
         elif not flags["quiet"]:
             say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {one_line(summary)}")
             if not count:
-                say(*summary.remarks, "Watching. Ctrl-C stops.")
+                say(*plain_remarks(summary), "Watching. Ctrl-C stops.")
     return int(failed)

@@ -9,7 +9,7 @@ from hashlib import sha256
 from typing import Literal, TypeAlias
 from urllib.parse import unquote, urlsplit
 
-from otel_bridge.otlp.batch import Encoding, Signal
+from otel_bridge.otlp.signals import Encoding, Signal
 
 Protocol: TypeAlias = Literal["http/protobuf", "grpc", "http/json"]
 
@@ -32,6 +32,8 @@ class Endpoint:
     certificate: str | None = None
     client_certificate: str | None = None
     client_key: str | None = None
+    # Set where another login has sent to this address before.
+    tenant: str = field(default="", repr=False)
 
     @property
     def encoding(self) -> Encoding:
@@ -43,18 +45,31 @@ class Endpoint:
         parts = urlsplit(self.url)
         port = parts.port or (443 if parts.scheme == "https" else 80)
         tenants = [self.headers.get(header, "") for header in _TENANT_HEADERS]
+        tenants += [self.tenant] if self.tenant else []
         identity = "\n".join((self.signal, f"{parts.hostname}:{port}{parts.path}", *tenants))
         host = re.sub(r"[^\w.-]", "_", parts.hostname or "")[:60]
         return f"{host}-{port}-{self.signal}-{sha256(identity.encode()).hexdigest()[:12]}"
+
+    @property
+    def login(self) -> tuple[str, str]:
+        """The user name and password of Basic authentication, where that is used."""
+        scheme, _, encoded = self.headers.get("authorization", "").partition(" ")
+        with suppress(ValueError):
+            if scheme.lower() == "basic":
+                return b64decode(encoded).decode().partition(":")[::2]
+        return "", ""
+
+    @property
+    def credential(self) -> str:
+        """Tells one set of headers from another, and is too short to give a password away."""
+        return sha256(repr((sorted(self.headers.items()), self.query)).encode()).hexdigest()[:6]
 
     def scrub(self, words: str) -> str:
         """A server's words, fit to print. Some servers repeat the credential that they refuse."""
         values = [*self.headers.values(), *(p.partition("=")[2] for p in self.query.split("&"))]
         secrets = {part for value in values for part in (value, *value.split()[1:])}
         secrets |= {unquote(secret) for secret in secrets}
-        if (login := self.headers.get("authorization", "")).startswith("Basic "):
-            with suppress(ValueError):
-                secrets.add(b64decode(login[6:]).decode().partition(":")[2])
+        secrets.add(self.login[1])
         for secret in sorted(secrets, key=len, reverse=True):
             if len(secret) >= 4:
                 words = words.replace(secret, "[REDACTED]")

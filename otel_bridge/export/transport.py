@@ -3,8 +3,6 @@
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
-from otel_bridge.export.endpoint import Endpoint
-
 
 class Verdict(Enum):
     ACCEPTED = auto()
@@ -35,17 +33,6 @@ class Transport(Protocol):
         """Never raises, and may be called from several threads."""
 
     def close(self) -> None: ...
-
-
-def connect(endpoint: Endpoint) -> Transport:
-    """Network libraries load only here, so a run that stays local never touches them."""
-    if endpoint.protocol == "grpc":
-        from otel_bridge.export.grpc import GrpcTransport
-
-        return GrpcTransport(endpoint)
-    from otel_bridge.export.http import HttpTransport
-
-    return HttpTransport(endpoint)
 
 
 def accepted(response: bytes) -> Reply:

@@ -1,100 +1,159 @@
-"""The tasks of one group of files, as the settings select and shape them."""
+"""Reads one log into tasks that are ready to be stored. Workers run this."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
 
-from otel_bridge.diagnostics import Diagnostics
+from otel_bridge import ids, sources
+from otel_bridge.attributes.declare import LEVELS
+from otel_bridge.diagnostics import Problem
 from otel_bridge.errors import internal_error
-from otel_bridge.ingest.discovery import Group
-from otel_bridge.inputs.files import LogFile
-from otel_bridge.model import Node, Task
-from otel_bridge.readers.source import Context
-from otel_bridge.settings import Selection
-from otel_bridge.sources import source
+from otel_bridge.history.catalog import Found, Member
+from otel_bridge.history.logs import Reading
+from otel_bridge.history.merging import COPIES, without
+from otel_bridge.history.redaction import privacy_at, redact
+from otel_bridge.history.trees import Packed, pack, unpack
+from otel_bridge.ingest.extents import measure
+from otel_bridge.model import SECOND, Content, Task
+from otel_bridge.readers.source import Context, StaleCheckpointError
 
-OUTSIDE_DATES = "tasks outside --since and --until"
-
-
-@dataclass(slots=True)
-class Reading:
-    """How the reading of one group went."""
-
-    diagnostics: Diagnostics = field(default_factory=Diagnostics)
-    tasks: int = 0
-    # The dates left some tasks out.
-    narrowed: bool = False
-    crashed: bool = False
-
-    def crash(self, group: Group, error: Exception) -> None:
-        """A fault of ours in one group must not cost the user all the others."""
-        self.crashed = True
-        cause = f"{internal_error(error)}; the rest of this log was not read"
-        self.diagnostics.bad(group.files[0].name, 0, cause)
+# How long a task that has given its final answer waits for hooks, which may add to it.
+CLOSING_TIME = 5 * SECOND
 
 
-def companions(groups: Iterable[Group]) -> tuple[Group, ...]:
-    """The logs that say more about a transcript's tasks."""
-    return tuple(group for group in groups if source(group.source).annotates)
+class Options(NamedTuple):
+    content: Content
+    now: int
+    settle: int
+    signature: int
+    imported: bool = False
 
 
-def _by_session(tasks: Iterable[Task]) -> Iterator[Task]:
-    sessions: dict[str, Task] = {}
-    for task in tasks:
-        if not task.session:
-            yield task
-            continue
-        whole = sessions.get(task.session)
-        if whole is None:
-            key = f"session:{task.source}:{task.session}"
-            root = Node("session", key, "session", task.root.start, task.root.start, "unknown")
-            # No log says that a session is over for good, so only --settle finishes one.
-            whole = sessions[task.session] = Task(root, task.source, task.service, 0)
-            whole.folder, whole.session, whole.workflow = task.folder, task.session, task.workflow
-        whole.root.children.append(task.root)
-        whole.root.start = min(whole.root.start, task.root.start)
-        whole.root.end = max(whole.root.end, task.root.end)
-        whole.last_seen = max(whole.last_seen, task.last_seen)
-    yield from sessions.values()
+class Log(NamedTuple):
+    """Files that are read together."""
+
+    source: str
+    members: list[Member]
+    # Some files that were read with these before are no longer among them.
+    lost_files: bool
+    checkpoint: bytes | None
+    # By source, the files that say more about this log's tasks.
+    companions: tuple[tuple[str, tuple[Found, ...]], ...]
+
+    @property
+    def size(self) -> int:
+        return sum(member.found.size for member in self.members)
 
 
-class Reader:
-    def __init__(self, selection: Selection, companions: Sequence[Group]) -> None:
-        self._selection, self._companions = selection, companions
+def due(finished: bool, closing: bool, last_seen: int, settle: int) -> int:
+    """When a task may be sent, if its log stays as it is. 0 for at once."""
+    wait = (min(settle, CLOSING_TIME) if closing else 0) if finished else settle
+    return wait and last_seen + wait
 
-    @cached_property
-    def _annotators(self) -> list[Callable[[Task], None]]:
-        # Faults in these files are reported when they are read as groups of their own.
-        context = Context(full_content=self._selection.content == "full")
-        files: dict[str, list[LogFile]] = {}
-        for group in self._companions:
-            files.setdefault(group.source, []).extend(group.files)
-        return [
-            make(own, context) for name, own in files.items() if (make := source(name).annotator)
-        ]
 
-    def _annotated(self, task: Task) -> Task:
-        for annotate in self._annotators:
+@lru_cache(maxsize=4)
+def _annotator(name: str, files: tuple[Found, ...], full: bool) -> Callable[[Task], None] | None:
+    # Faults in these files are reported when they are read as logs of their own.
+    make = sources.source(name).annotator
+    return make and make([found.file for found in files], Context(full_content=full))
+
+
+def _packed(log: Log, context: Context, options: Options) -> Iterator[Packed]:
+    privacy = privacy_at(options.content)
+    changed = min(max(member.found.changed for member in log.members), options.now)
+    annotators = [_annotator(*companion, context.full_content) for companion in log.companions]
+    for task in sources.source(log.source).read([m.found.file for m in log.members], context):
+        for annotate in filter(None, annotators):
             annotate(task)
-        return task
+        # A clock that is missing, or runs ahead, cannot say how long the log has been silent.
+        if not 0 < task.last_seen <= options.now + CLOSING_TIME:
+            task.last_seen, task.closing = changed, False
+        nodes = ids.identify(task)
+        if len({node.id for node in nodes}) < len(nodes):
+            nodes, repeated = without(task, ())
+            context.diagnostics.skip(COPIES, repeated)
+        if nodes:
+            redact(task, nodes, privacy)
+            packed = pack(task, nodes)
+            if sources.is_plugin(log.source):
+                # A node of the wrong shape must fail now, and not each time that it is read.
+                unpack(packed.tree)
+            yield packed
 
-    def _all(self, group: Group, reading: Reading) -> Iterator[Task]:
-        try:
-            context = Context(reading.diagnostics, self._selection.content == "full")
-            tasks = source(group.source).read(group.files, context)
-            if self._companions and group.source == "claude-code":
-                tasks = map(self._annotated, tasks)
-            yield from _by_session(tasks) if self._selection.trace_per == "session" else tasks
-        except Exception as error:
-            reading.crash(group, error)
 
-    def tasks(self, group: Group, reading: Reading) -> Iterator[Task]:
-        selection = self._selection
-        for task in self._all(group, reading):
-            reading.tasks += 1
-            start = task.root.start
-            if start < (selection.since or start) or start >= (selection.until or start + 1):
-                reading.narrowed = True
-                reading.diagnostics.skip(OUTSIDE_DATES)
-            else:
-                yield task
+def _fill(reading: Reading, log: Log, resume: bytes | None, options: Options) -> Reading:
+    context = Context(full_content=options.content == "full", resume=resume)
+    reading = replace(reading, tasks=[], diagnostics=context.diagnostics)
+    try:
+        for packed in _packed(log, context, options):
+            reading.tasks.append(packed)
+    except Exception as error:
+        if resume:
+            raise StaleCheckpointError from error
+        # A fault in reading one log must not cost the user all the others.
+        what = internal_error(error)
+        if sources.is_plugin(log.source):
+            what = f"the plug-in {log.source} failed with an {what}"
+        name = log.members[0].found.file.name
+        context.diagnostics.bad(name, 0, f"{what}; the rest of this log was not read")
+        reading.crashed = True
+    else:
+        reading.checkpoint = context.checkpoint
+        reading.withdrawn = context.withdrawn if resume else None
+    return reading
+
+
+def _placed(problem: Problem, members: Sequence[Member]) -> Problem:
+    """Name a problem's file by its id. A reader may have added the name of a table."""
+    named = (m.found for m in members if problem.file.startswith(m.found.file.name))
+    found = max(named, key=lambda found: len(found.file.name), default=None)
+    rest = problem.file.removeprefix(found.file.name) if found else ""
+    return replace(problem, file=f"{(found or members[0].found).id} {rest}")
+
+
+def _conclude(reading: Reading, log: Log, options: Options) -> Reading:
+    diagnostics = reading.diagnostics
+    dues = (due(t.finished, t.closing, t.last_seen, options.settle) for t in reading.tasks)
+    # From a checkpoint, half a line may be all that is new.
+    changed = max(member.found.changed for member in log.members)
+    last = max(dues, default=0 if reading.withdrawn is None else changed + options.settle)
+    if diagnostics.torn and last > options.now:
+        # A cut-off line is damage only once nobody is writing any more.
+        reading.recheck = last
+    else:
+        diagnostics.count_torn_lines()
+    failed = any(not problem.line for problem in diagnostics.problems)
+    if reading.crashed or (diagnostics.unreadable and not (reading.tasks or log.checkpoint)):
+        reading.recheck = 0
+    reading.covers_earlier &= not failed
+    diagnostics.problems = [_placed(problem, log.members) for problem in diagnostics.problems]
+    return reading
+
+
+def read_log(log: Log, options: Options) -> Reading:
+    measured = [measure(member.found, member.extent) for member in log.members]
+    grew = not log.lost_files and all(intact for _, intact in measured)
+    start = min(filter(None, (member.label.start for member in log.members)), default=0)
+    empty = Reading(
+        files={
+            member.found.id: (member.found.stamp, extent)
+            for member, (extent, _) in zip(log.members, measured, strict=True)
+        },
+        earlier=sorted({member.log for member in log.members if member.log}),
+        rank=bytes((options.imported, sources.names().index(log.source))) + start.to_bytes(8),
+        content=LEVELS.index(options.content),
+        imported=options.imported,
+        signature=options.signature,
+        covers_earlier=grew,
+        lost_files=log.lost_files,
+    )
+    if log.checkpoint and (grew or sources.source(log.source).tracks_files):
+        with suppress(StaleCheckpointError):
+            return _conclude(_fill(empty, log, log.checkpoint, options), log, options)
+    return _conclude(_fill(empty, log, None, options), log, options)
+
+
+def read_logs(options: Options, logs: Sequence[Log]) -> list[Reading]:
+    return [read_log(log, options) for log in logs]

@@ -5,57 +5,62 @@ import shutil
 import stat
 import sys
 import tempfile
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from hashlib import blake2b
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
-from otel_bridge._version import __version__
+from otel_bridge import sources
 from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.history.catalog import Found
+from otel_bridge.ids import fingerprint
 from otel_bridge.inputs.files import LogFile, describe
-from otel_bridge.sources import source
 
-# Tool output that Claude Code keeps in tool-results can look like any log, and is none.
-SKIPPED_FOLDERS = frozenset(
-    (".git", "node_modules", ".venv", "__pycache__", "tool-results", ".otel-bridge")
-)
+_SKIPPED = (".git", "node_modules", ".venv", "__pycache__", ".otel-bridge", ".lock")
 _COPY = "otel-bridge-piped-"
 _DATABASES = (".db", ".sqlite", ".sqlite3")
+_LONG_PATH = "\\\\?\\"
 
 
-class Found(NamedTuple):
-    file: LogFile
-    size: int
-    # Changes whenever the file does, or the program that reads it.
-    stamp: int
-    # The user named this very file, so they should hear if it is no log.
-    named: bool
+def skipped_names() -> frozenset[str]:
+    """Folders and files that are never looked into."""
+    of_sources = (sources.source(name).skipped_folders for name in sources.names())
+    return frozenset(chain(_SKIPPED, *of_sources))
 
 
-def number(text: str) -> int:
-    """A 64-bit hash, by which the ledger knows a path without holding it."""
-    return int.from_bytes(blake2b(os.fsencode(text), digest_size=8).digest(), signed=True)
-
-
-def _found(file: LogFile, status: os.stat_result, named: bool) -> Found:
-    state = (
-        f"{__version__} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
-    )
+def _found(file: LogFile, status: os.stat_result, named: bool, signature: str) -> Found:
+    size, changed, inode = status.st_size, status.st_mtime_ns, status.st_ino
+    state = f"{signature} {size} {changed} {status.st_ctime_ns} {inode}"
     if file.path.endswith(_DATABASES):
         # New rows of a database in WAL mode change only the file beside it.
         with suppress(OSError):
-            log = Path(f"{file.path}-wal").stat()
-            state += f" {log.st_size} {log.st_mtime_ns}" if log.st_size else ""
-    return Found(file, status.st_size, number(state), named)
+            if (log := Path(f"{file.path}-wal").stat()).st_size:
+                state += f" {log.st_size} {log.st_mtime_ns}"
+                changed = max(changed, log.st_mtime_ns)
+    if changed > time.time_ns():
+        # Whoever wrote it set its time ahead, but this one is the system's own.
+        changed = status.st_ctime_ns
+    key, stamp = fingerprint(file.path), fingerprint(state)
+    return Found(key, file, size, changed, inode % 2**63, stamp, named)
 
 
-def usual_places(sources: Iterable[str]) -> list[Path]:
+def resolved(name: str | os.PathLike[str]) -> LogFile:
+    """A path without links, in the form that lets Windows reach past 260 characters below it."""
+    path = os.path.realpath(name)
+    if sys.platform == "win32" and not path.startswith(_LONG_PATH):
+        path = _LONG_PATH + (f"UNC{path[1:]}" if path.startswith("\\\\") else path)
+    return LogFile(path, os.fspath(name))
+
+
+def usual_places(names: Iterable[str]) -> list[Path]:
     home, cwd = Path.home(), Path.cwd()
-    places = (
-        place for name in sources for place in source(name).usual_places(home, cwd, os.environ)
-    )
-    return list(dict.fromkeys(places))
+    places = (sources.source(name).usual_places(home, cwd, os.environ) for name in names)
+    return list(dict.fromkeys(chain.from_iterable(places)))
+
+
+def usual_roots(names: Iterable[str]) -> list[LogFile]:
+    return [resolved(place) for place in usual_places(names) if os.access(place, os.F_OK)]
 
 
 def is_piped(file: LogFile) -> bool:
@@ -71,7 +76,7 @@ def given_files(paths: Sequence[str | os.PathLike[str]]) -> Iterator[list[LogFil
         for name in (os.fspath(path) for path in paths):
             path = Path(name)
             if name != "-" and not (os.access(name, os.R_OK) and path.is_fifo()):
-                files.append(LogFile(os.path.realpath(name), name))
+                files.append(resolved(name))
                 continue
             with tempfile.NamedTemporaryFile(prefix=_COPY, delete=False) as copy:
                 copies.append(Path(copy.name))
@@ -87,11 +92,20 @@ def given_files(paths: Sequence[str | os.PathLike[str]]) -> Iterator[list[LogFil
             path.unlink(missing_ok=True)
 
 
+def _is_gone(file: LogFile) -> bool:
+    """Whether a listed file was deleted since, or is a link to nothing, and not out of reach."""
+    path = Path(file.path)
+    with suppress(OSError), os.scandir(path.parent) as entries:
+        return all(entry.is_symlink() for entry in entries if entry.name == path.name)
+    return True
+
+
 def walk(
     roots: Sequence[LogFile], diagnostics: Diagnostics, excluded: Iterable[Path] = ()
 ) -> Iterator[Found]:
     """Yield each regular file once, however many paths and links lead to it."""
-    ours = {os.path.realpath(path) for path in excluded} - {root.path for root in roots}
+    ours = {resolved(path).path for path in excluded} - {root.path for root in roots}
+    skipped, signature = skipped_names(), str(fingerprint(sources.signature()))
     seen: set[int] = set()
     stack = [(root, True) for root in reversed(roots)]
     while stack:
@@ -103,17 +117,15 @@ def walk(
                 continue
             seen.add(identity)
             if stat.S_ISREG(status.st_mode):
-                yield _found(file, status, named)
+                yield _found(file, status, named, signature)
             elif stat.S_ISDIR(status.st_mode):
                 inside, shown = file.path + os.sep, file.name.rstrip(os.sep) + os.sep
-                for name in sorted(os.listdir(file.path), reverse=True):  # noqa: PTH208
-                    if name not in SKIPPED_FOLDERS and name != ".lock":
-                        path = inside + name
-                        stack.append(
-                            (LogFile(path, path if shown == inside else shown + name), False)
-                        )
+                names = sorted(os.listdir(file.path), reverse=True)  # noqa: PTH208
+                stack += [
+                    (LogFile(inside + n, shown + n), False) for n in names if n not in skipped
+                ]
             else:
                 diagnostics.skip("files that are not logs")
         except OSError as error:
-            if named or not isinstance(error, FileNotFoundError):
+            if named or not (isinstance(error, FileNotFoundError) and _is_gone(file)):
                 diagnostics.bad(file.name, 0, f"cannot be read: {describe(error)}")

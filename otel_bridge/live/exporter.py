@@ -10,24 +10,27 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Literal
 
+import msgspec
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import LedgerError
-from otel_bridge.export.courier import Courier
+from otel_bridge.export.client import REFUSALS, RetryingClient
+from otel_bridge.export.draining import drain
 from otel_bridge.export.endpoint import Endpoint
-from otel_bridge.export.fallback import Fallback
-from otel_bridge.export.files import write_file
 from otel_bridge.export.ledger import Ledger
-from otel_bridge.export.outlets import EndpointOutlet
-from otel_bridge.export.stored import drain
+from otel_bridge.export.sending import Destination, by_reply
+from otel_bridge.export.spool import Spool
+from otel_bridge.export.tenants import with_tenant
 from otel_bridge.export.transport import Verdict
-from otel_bridge.otlp.batch import Batch, Encoding, Envelope, Item
-from otel_bridge.otlp.convert import to_json
+from otel_bridge.otlp.batch import Batch, Item
+from otel_bridge.otlp.protobuf import as_object
+from otel_bridge.otlp.signals import Encoding, Envelope
 from otel_bridge.settings import Settings, resolve
 
+_json = msgspec.json.encode
 _log = logging.getLogger("otel_bridge")
 
 # The longest that export() waits for a reply. The batch processor's queue fills meanwhile.
@@ -55,13 +58,11 @@ def _items(spans: Sequence[ReadableSpan], encoding: Encoding) -> Iterator[Item]:
         bare = type(resource)(resource=resource.resource, schema_url=resource.schema_url)
         for scope in resource.scope_spans:
             inner = type(scope)(scope=scope.scope, schema_url=scope.schema_url)
-            envelope = Envelope(
-                to_json("traces", 0, bare.SerializeToString()),
-                to_json("traces", 1, inner.SerializeToString()),
-            )
-            records = [span.SerializeToString() for span in scope.spans]
+            envelope = Envelope(_json(as_object(bare)), _json(as_object(inner)))
             if encoding == "json":
-                records = [to_json("traces", 2, record) for record in records]
+                records = [_json(as_object(span)) for span in scope.spans]
+            else:
+                records = [type(scope)(spans=[span]).SerializeToString() for span in scope.spans]
             yield Item(envelope, records, (), b"", paired=False)
 
 
@@ -80,14 +81,15 @@ class _Sender:
     """The thread that talks to the endpoint, so that no export has to wait for it."""
 
     def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
-        self._endpoint, self._settings = endpoint, settings
-        self._fallback = Fallback(settings.fallback_dir, endpoint)
-        self._courier = Courier(endpoint, 0, threading.Event())
+        self._endpoint, self._settings = with_tenant(endpoint, settings.state_dir), settings
+        self._spool = Spool(settings.fallback_dir, self._endpoint.name, settings.fallback_limit)
+        self.stop = threading.Event()
+        self._client = RetryingClient(self._endpoint, 0, self.stop)
+        self._retry_at = 0.0
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         # Held while a request or a drain is under way, when new spans go to disk instead.
         self._free = threading.Lock()
         self._finishing = threading.Lock()
-        self.stop = threading.Event()
         self._down = self._hanging = False
         self.process = os.getpid()
         threading.Thread(target=self._run, name="otel-bridge-exporter", daemon=True).start()
@@ -128,7 +130,7 @@ class _Sender:
             pause = min(pause * 2, _LONGEST_RETRY) if self._down and not job else _FIRST_RETRY
             if job:
                 self._finish(job)
-        self._courier.close()
+        self._client.close()
 
     def _finish(self, job: _Job) -> None:
         with self._finishing:
@@ -141,7 +143,7 @@ class _Sender:
 
     def _store(self, batch: Batch, aside: bool = False) -> Path | None:
         try:
-            return (self._fallback.set_aside if aside else self._fallback.keep)(batch)
+            return self._spool.store(batch, aside)
         except OSError as error:
             _log.error("%d spans could be neither sent nor stored: %s", batch.records, error)
             return None
@@ -149,13 +151,13 @@ class _Sender:
     def _send(self, batch: Batch) -> tuple[bool, bool]:
         """Whether every span is safe, and whether a spare copy of the batch can go."""
         url, taken, stored = self._endpoint.url, True, True
-        for part, reply in self._courier.carry(batch):
-            if reply.verdict in (Verdict.REFUSED, Verdict.FAILED, Verdict.TOO_LARGE):
+        for part, reply in by_reply(self._client.send(batch)):
+            if reply.verdict in REFUSALS:
                 _log.warning("%s refused spans, which are set aside: %s", url, reply.words)
                 stored &= self._store(part, aside=True) is not None
                 taken = False
             elif reply.verdict is not Verdict.ACCEPTED:
-                _log.warning("%s: %s. Keeping spans in %s", url, reply.words, self._fallback.folder)
+                _log.warning("%s: %s. Keeping spans in %s", url, reply.words, self._spool.folder)
                 self._down = True
                 stored &= self._store(part) is not None
             elif reply.rejected:
@@ -176,20 +178,21 @@ class _Sender:
             return Ledger(None)
 
     def _drain(self) -> None:
-        if not self._fallback.waiting():
-            self._down, self._courier.halted = False, None
+        retrying = monotonic() >= self._retry_at and self._spool.set_aside()
+        if self._client.halted:
+            self._client.close()
+            self._client = RetryingClient(self._endpoint, 0, self.stop)
+        if not self._spool.waiting() and not retrying:
+            self._down = False
         elif self._free.acquire(blocking=False):
             try:
-                outlet = EndpointOutlet(
-                    self._endpoint, self._fallback, self._ledger(), 0, self.stop
-                )
-                with closing(outlet):
-                    drain(outlet, Diagnostics())
-                self._down, self._courier.halted = outlet.courier.halted is not None, None
-                if outlet.delivery.rejected:
-                    _log.warning("%s", " ".join(outlet.delivery.messages))
-            except _BusyError:
-                pass
+                with suppress(_BusyError), closing(self._ledger()) as ledger:
+                    destination = Destination(self._client, ledger, self._spool)
+                    drain(destination, Diagnostics(), patient=True)
+                    self._down = self._client.halted is not None
+                    self._retry_at = monotonic() + _LONGEST_RETRY
+                    if destination.delivery.rejected:
+                        _log.warning("%s", " ".join(destination.delivery.messages))
             finally:
                 self._free.release()
 
@@ -214,6 +217,9 @@ class FallbackSpanExporter(SpanExporter):
     ) -> None:
         self._settings = resolve(dict(locals()), files_too=False)
         self._endpoint = self._settings.endpoints.get("traces")
+        self._files = Spool(self._settings.fallback_dir, "", self._settings.fallback_limit)
+        for remark in self._settings.remarks:
+            _log.warning("%s", remark)
         self._closed = False
         self._sender = _Sender(self._endpoint, self._settings) if self._endpoint else None
 
@@ -234,7 +240,7 @@ class FallbackSpanExporter(SpanExporter):
             safe &= sender.export(batch)
         elif batch.records:
             try:
-                write_file(self._settings.fallback_dir, "traces", batch.lines())
+                self._files.store(batch)
             except OSError as error:
                 _log.error("%d spans could not be stored: %s", batch.records, error)
                 safe = False

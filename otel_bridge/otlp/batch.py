@@ -1,33 +1,12 @@
 """Encoded spans, metrics and log records, and the requests they are joined into."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import chain, groupby
-from typing import Final, Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from otel_bridge.wire import field
-
-Signal: TypeAlias = Literal["traces", "metrics", "logs"]
-Encoding: TypeAlias = Literal["json", "protobuf"]
-
-SIGNALS: Final[tuple[Signal, ...]] = ("traces", "metrics", "logs")
-# The three levels of a request in OTLP JSON.
-KEYS: Final = {
-    "traces": ("resourceSpans", "scopeSpans", "spans"),
-    "metrics": ("resourceMetrics", "scopeMetrics", "metrics"),
-    "logs": ("resourceLogs", "scopeLogs", "logRecords"),
-}
-UNITS: Final = {"traces": "spans", "metrics": "metrics", "logs": "log records"}
-SCOPE = "otel-bridge"
-# Below the 1 MiB line of the Collector's file receiver, and so below every server's default limit.
-MAX_BYTES = 1_000_000
-
-
-class Envelope(NamedTuple):
-    """The JSON objects around a record, less their lists: its resource and its scope."""
-
-    resource: bytes
-    scope: bytes
+from otel_bridge.otlp.signals import KEYS, Encoding, Envelope
+from otel_bridge.otlp.signals import SIGNALS as SIGNALS
+from otel_bridge.otlp.signals import Signal as Signal
 
 
 class Item(NamedTuple):
@@ -42,6 +21,8 @@ class Item(NamedTuple):
     ids: Sequence[int]
     owner: bytes
     paired: bool = True
+    # The tokens that its model calls carry, as the ledger keeps them.
+    usage: bytes = b""
 
     @classmethod
     def of_ids(cls, ids: Sequence[int], owner: bytes) -> "Item":
@@ -61,21 +42,9 @@ class Item(NamedTuple):
         )
 
 
-def ledger_id(digest: bytes) -> int:
-    """Eight bytes as SQLite's signed integer."""
-    return int.from_bytes(digest, signed=True)
-
-
 def _opened(holder: bytes, key: str) -> bytes:
     """A JSON object reopened, up to the start of a list under `key`."""
     return b'%b%b"%b":[' % (holder[:-1], b"," if len(holder) > 2 else b"", key.encode())
-
-
-@lru_cache(maxsize=256)
-def _protobuf_envelope(signal: Signal, envelope: Envelope) -> tuple[bytes, bytes]:
-    from otel_bridge.otlp.convert import to_protobuf
-
-    return to_protobuf(signal, 0, envelope.resource), to_protobuf(signal, 1, envelope.scope)
 
 
 class Batch(NamedTuple):
@@ -95,7 +64,9 @@ class Batch(NamedTuple):
     def body(self, ending: bytes = b"") -> bytes:
         """The export request."""
         if self.encoding == "protobuf":
-            return b"".join([self._protobuf_group(*group) for group in self._groups()])
+            from otel_bridge.otlp import protobuf
+
+            return protobuf.request(self.signal, self._groups())
         outer, middle, inner = KEYS[self.signal]
         parts = [_opened(b"{}", outer)]
         for envelope, records in self._groups():
@@ -105,11 +76,6 @@ class Batch(NamedTuple):
             listed[::2] = records
             parts += b"," if len(parts) > 1 else b"", opening, *listed, b"]}]}"
         return b"".join([*parts, b"]}", ending])
-
-    def _protobuf_group(self, envelope: Envelope, records: list[bytes]) -> bytes:
-        resource, scope = _protobuf_envelope(self.signal, envelope)
-        listed = b"".join([field(2, record) for record in records])
-        return field(1, resource + field(2, scope + listed))
 
     def halves(self) -> tuple["Batch", "Batch"]:
         """Two batches with half the records each. There must be at least two."""
@@ -126,10 +92,10 @@ class Batch(NamedTuple):
     def lines(self) -> Iterator[bytes]:
         """The batch as lines of an OTLP file."""
         if self.encoding == "protobuf":
-            from otel_bridge.otlp.convert import to_json
+            from otel_bridge.otlp.protobuf import to_json
 
             items = [
-                item._replace(records=[to_json(self.signal, 2, data) for data in item.records])
+                item._replace(records=[to_json(self.signal, data) for data in item.records])
                 for item in self.items
             ]
             yield from Batch(self.signal, "json", items).lines()

@@ -1,10 +1,19 @@
 """How a node shows as a span: its name and the attributes that follow from its fields."""
 
-from otel_bridge.model import Attributes, Node
+from functools import lru_cache
 
-COST = "agentic.cost.usd"
-LOWER_BOUND = "otel_bridge.usage.lower_bound"
+from otel_bridge.model import Attributes, Node, Task
 
+# Fields of Usage that are attributes only where they have a value.
+USAGE_DETAILS = (
+    ("cache_write_1h", "agentic.usage.cache_creation_1h.input_tokens"),
+    ("reasoning", "gen_ai.usage.reasoning.output_tokens"),
+    ("tier", "agentic.usage.service_tier"),
+    ("region", "agentic.usage.region"),
+    ("web_searches", "agentic.usage.web_searches"),
+    ("whole_run", "otel_bridge.usage.whole_run"),
+    ("lower_bound", "otel_bridge.usage.lower_bound"),
+)
 _PREFIX_AND_KEY = {
     "task": ("invoke_agent", "gen_ai.agent.name"),
     "workflow": ("invoke_workflow", "gen_ai.workflow.name"),
@@ -22,8 +31,9 @@ def span_name(role: str, name: str, workflow: bool = False) -> str:
     return f"{_PREFIX_AND_KEY['workflow' if workflow and role == 'task' else role][0]} {name}"
 
 
+@lru_cache(maxsize=1024)
 def role_attributes(role: str, name: str, workflow: bool = False) -> Attributes:
-    """The attributes that every span of this role and name has."""
+    """The attributes that every span of this role and name has. Do not change the result."""
     attributes: Attributes = {"agentic.span.role": role}
     prefix = role
     if role != "session":
@@ -50,26 +60,29 @@ def state_attributes(node: Node) -> Attributes:
 
 def usage_attributes(node: Node) -> Attributes:
     """The attributes for a model call's tokens and cost."""
-    attributes: Attributes = {}
-    if usage := node.usage:
+    if not (usage := node.usage):
+        return {}
+    attributes: Attributes = {"gen_ai.usage.output_tokens": usage.output}
+    if not usage.input_unknown:
         attributes["gen_ai.usage.input_tokens"] = usage.input
         attributes["gen_ai.usage.cache_read.input_tokens"] = usage.cache_read
+        # The conventions have renamed this one, and backends know one name or the other.
         attributes["gen_ai.usage.cache_creation.input_tokens"] = usage.cache_write
-        attributes["gen_ai.usage.output_tokens"] = usage.output
-        if usage.cache_write_1h:
-            attributes["agentic.usage.cache_creation_1h.input_tokens"] = usage.cache_write_1h
-        if usage.reasoning:
-            attributes["gen_ai.usage.reasoning.output_tokens"] = usage.reasoning
-        if usage.tier:
-            attributes["agentic.usage.service_tier"] = usage.tier
-        if usage.region:
-            attributes["agentic.usage.region"] = usage.region
-        if usage.web_searches:
-            attributes["agentic.usage.web_searches"] = usage.web_searches
-        if usage.whole_run:
-            attributes["otel_bridge.usage.whole_run"] = True
-        if usage.lower_bound:
-            attributes[LOWER_BOUND] = True
-        if node.cost is not None:
-            attributes[COST] = node.cost
+        attributes["gen_ai.usage.cache_write.input_tokens"] = usage.cache_write
+    for field, name in USAGE_DETAILS:
+        if value := getattr(usage, field):
+            attributes[name] = value
+    if node.cost is not None:
+        attributes["agentic.cost.usd"] = node.cost
+    return attributes
+
+
+def span_attributes(task: Task, node: Node) -> Attributes:
+    """All attributes of the span for a node of a prepared task."""
+    role = role_attributes(node.role, node.name, task.workflow)
+    attributes = {**node.attributes, **role, **state_attributes(node)}
+    if task.session:
+        attributes["session.id"] = attributes["gen_ai.conversation.id"] = task.session
+    if node.usage:
+        attributes |= usage_attributes(node)
     return attributes

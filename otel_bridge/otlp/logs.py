@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from otel_bridge.model import Attributes, Event, Node, Task
-from otel_bridge.otlp.encoding import key_values
+from otel_bridge.otlp.values import key_values
 
 _INFO = 9, "INFO"
 _WARN = 13, "WARN"
@@ -48,7 +48,7 @@ def _record(task: Task, node: Node, event: Event) -> dict[str, Any]:
     kind = _KINDS[event.name]
     # Loki does not read a record's eventName, so the name is an attribute too.
     attributes: Attributes = {"event.name": event.name, "otel_bridge.source": task.source}
-    for name in ("agentic.project", "agentic.task.id"):
+    for name in ("agentic.project", "agentic.task.id", "vcs.repository.name"):
         if name in task.root.attributes:
             attributes[name] = task.root.attributes[name]
     attributes |= event.attributes

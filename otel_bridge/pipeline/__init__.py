@@ -1,1 +1,1 @@
-"""Wires sources, translation and delivery together."""
+"""Wires ingest, the history, export and reports into what the commands do."""

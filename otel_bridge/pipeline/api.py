@@ -7,12 +7,11 @@ from datetime import date, datetime
 from os import PathLike
 from typing import Literal, TypeAlias
 
-from otel_bridge.ingest.walk import given_files
 from otel_bridge.model import Content
-from otel_bridge.pipeline.outlets import Controls as Controls
-from otel_bridge.pipeline.replay import Pass, default_roots
+from otel_bridge.pipeline.controls import Controls as Controls
+from otel_bridge.pipeline.replay import replay as run
 from otel_bridge.pipeline.summary import Summary
-from otel_bridge.settings import Settings, resolve, values
+from otel_bridge.settings import resolve, values
 from otel_bridge.workers import can_fork
 
 StrPath: TypeAlias = str | PathLike[str]
@@ -66,9 +65,3 @@ def replay(
         return run(None, settings, Controls())
     listed = [paths] if isinstance(paths, str | PathLike) else paths
     return run(values.paths(os.fspath(path) for path in listed), settings, Controls())
-
-
-def run(paths: Sequence[str] | None, settings: Settings, controls: Controls) -> Summary:
-    with given_files(paths or []) as roots:
-        one = Pass(settings, controls, linger=True)
-        return one.run(default_roots(settings) if paths is None else roots)

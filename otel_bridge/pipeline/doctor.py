@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from otel_bridge.export.client import connect
 from otel_bridge.export.endpoint import Endpoint
-from otel_bridge.export.transport import Reply, Verdict, connect
+from otel_bridge.export.transport import Reply, Verdict
 
 _PROBE_SECONDS = 3.0
 

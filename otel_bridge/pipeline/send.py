@@ -1,19 +1,21 @@
 """Ships OTLP files, or the fallback, to an endpoint."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import ExitStack, closing
 
 from otel_bridge.errors import SettingsError
-from otel_bridge.export.fallback import REFUSED, backlogs
-from otel_bridge.export.files import UNFINISHED
-from otel_bridge.export.outlets import EndpointOutlet
-from otel_bridge.export.stored import drain, forward, requests
-from otel_bridge.ingest.walk import Found, is_piped, walk
+from otel_bridge.export.draining import drain, kept_files
+from otel_bridge.export.segments import UNFINISHED
+from otel_bridge.export.sending import Destination, EndpointExporter
+from otel_bridge.export.spool import REFUSED, backlogs
+from otel_bridge.export.stored import Forwarder, requests
+from otel_bridge.history.catalog import Found
+from otel_bridge.ingest.walk import is_piped, walk
 from otel_bridge.inputs.files import READ_ERRORS, LogFile
 from otel_bridge.inputs.head import Head
-from otel_bridge.otlp.batch import SIGNALS
-from otel_bridge.pipeline.outlets import Controls, opened
-from otel_bridge.pipeline.summary import Summary, Tally
+from otel_bridge.pipeline.controls import Controls
+from otel_bridge.pipeline.destinations import Destinations
+from otel_bridge.pipeline.summary import Summary, SummaryBuilder
 from otel_bridge.settings import Settings
 
 
@@ -29,29 +31,43 @@ def _is_otlp(found: Found) -> bool:
     return not name.endswith(UNFINISHED) and b'"resource' in head[:200]
 
 
-def _send_files(roots: Sequence[LogFile], outlets: list[EndpointOutlet], tally: Tally) -> bool:
-    diagnostics, readable = tally.diagnostics, False
-    by_signal = {outlet.signal: outlet for outlet in outlets}
-    piped = any(map(is_piped, roots))
-    for outlet in outlets:
-        outlet.keeps = outlet.sets_aside = piped
+def _send_files(
+    roots: Sequence[LogFile], exporters: list[EndpointExporter], builder: SummaryBuilder
+) -> bool:
+    """Returns whether any of it was readable."""
+    diagnostics, readable, piped = builder.diagnostics, False, any(map(is_piped, roots))
+    forwarders = {exporter.signal: Forwarder(exporter, diagnostics) for exporter in exporters}
     for found in walk(roots, diagnostics):
         if not _is_otlp(found):
             diagnostics.skip("files that are not OTLP")
             continue
-        tally.summary.files += 1
+        builder.summary.files += 1
         for line, signal, request in requests(found.file, diagnostics):
             faults = diagnostics.unreadable
-            if signal not in by_signal:
+            if signal not in forwarders:
                 diagnostics.bad(found.file.name, line, f"no endpoint is set for {signal}")
-            elif piped or not by_signal[signal].courier.halted or by_signal[signal].unsupported:
-                forward(by_signal[signal], request, found.file.name, line, diagnostics)
+            elif piped or not forwarders[signal].exporter.delivery.unreachable:
+                forwarders[signal].forward(request, found.file.name, line)
             readable |= diagnostics.unreadable == faults
-    for outlet in outlets:
-        outlet.flush()
-        if outlet.delivery.unreachable and not piped:
-            outlet.delivery.say("The files are as they were. Send them again for the rest.")
-    return readable or any(outlet.delivery.delivered for outlet in outlets)
+    for exporter in exporters:
+        exporter.flush()
+        if exporter.delivery.unreachable and not piped:
+            exporter.delivery.say("The files are as they were. Send them again for the rest.")
+    return readable or any(exporter.delivery.delivered for exporter in exporters)
+
+
+def _send_fallback(opened: list[Destination], settings: Settings, builder: SummaryBuilder) -> None:
+    for destination in opened:
+        destination.spool.adopt(destination.endpoint.signal)
+        builder.summary.files += len(kept_files(destination))
+        drain(destination, builder.diagnostics)
+    own = {folder for one in opened for folder in (one.spool.folder, one.spool.refused)}
+    for backlog in backlogs(settings.fallback_dir):
+        if backlog.folder not in own:
+            kind = "Refused by" if backlog.folder.name == REFUSED else "Kept for"
+            builder.diagnostics.remark(
+                f"{kind} another endpoint, and sent only when named: {backlog}"
+            )
 
 
 def send(roots: Sequence[LogFile], settings: Settings, controls: Controls) -> Summary:
@@ -60,26 +76,25 @@ def send(roots: Sequence[LogFile], settings: Settings, controls: Controls) -> Su
         raise SettingsError("zero egress is on, so nothing may be sent from here")
     if not settings.endpoints:
         raise SettingsError("send needs --endpoint, or OTEL_EXPORTER_OTLP_ENDPOINT")
-    tally = Tally()
-    tally.diagnostics.remarks.update(settings.remarks)
-    readable = True
-    with opened(replace(settings, signals=SIGNALS, out=None), controls) as ways_out:
-        outlets = [outlet for outlet in ways_out if isinstance(outlet, EndpointOutlet)]
+    builder, destinations, readable = SummaryBuilder(), Destinations(controls), True
+    with ExitStack() as stack:
+        opened = [
+            stack.enter_context(destinations.endpoint(endpoint, settings))
+            for endpoint in settings.endpoints.values()
+        ]
         if roots:
-            readable = _send_files(roots, outlets, tally)
-        for outlet in () if roots else outlets:
-            outlet.fallback.adopt(outlet.signal)
-            tally.summary.files += len(outlet.waiting())
-            drain(outlet, tally.diagnostics)
-    own = {outlet.fallback.folder for outlet in outlets}
-    for backlog in () if roots else backlogs(settings.fallback_dir):
-        if backlog.folder not in own:
-            kind = (
-                "Refused before" if backlog.folder.name == REFUSED else "Kept for another endpoint"
-            )
-            tally.diagnostics.remark(f"{kind}, and sent only when named: {backlog}")
+            piped = any(map(is_piped, roots))
+            exporters = [EndpointExporter(one, "all" if piped else "nothing") for one in opened]
+            for exporter in exporters:
+                stack.enter_context(closing(exporter))
+            # Senders that are waiting to retry would keep an interrupted run from ending.
+            stack.callback(controls.stop.set)
+            readable = _send_files(roots, exporters, builder)
+        else:
+            _send_fallback(opened, settings, builder)
     if not readable:
-        tally.diagnostics.remark("No readable OTLP files were found.")
-    deliveries = [o.delivery for o in outlets if o.delivery.delivered or o.delivery.messages]
-    tally.summary.spans = sum(d.delivered for d in deliveries if d.signal == "traces")
-    return tally.finish(deliveries, settings.strict, not readable)
+        builder.diagnostics.remark("No readable OTLP files were found.")
+    deliveries = [one.delivery for one in opened if one.delivery.delivered or one.delivery.messages]
+    builder.summary.spans = sum(d.delivered for d in deliveries if d.signal == "traces")
+    warnings = [*settings.remarks, *destinations.warnings]
+    return builder.finish(deliveries, warnings, settings.strict, not readable)

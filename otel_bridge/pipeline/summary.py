@@ -5,11 +5,12 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from otel_bridge.diagnostics import Diagnostics, Problem
-from otel_bridge.export.outlets import Delivery
+from otel_bridge.export.exporter import Delivery
 from otel_bridge.inputs.times import to_datetime
-from otel_bridge.model import SECOND, Node, Task
+from otel_bridge.model import CORRECTION, SECOND, Node, Task
 from otel_bridge.otlp.conventions import span_name
 
+OUTSIDE_DATES = "tasks outside --since and --until"
 _EXAMPLES = 3
 _MAX_UNPRICED = 50
 
@@ -29,7 +30,7 @@ class Example:
     errors: int
 
 
-class Figures(NamedTuple):
+class Totals(NamedTuple):
     """What the new spans of one task add to a summary."""
 
     trace_id: bytes
@@ -49,7 +50,7 @@ class Figures(NamedTuple):
     unpriced: set[str]
 
     @classmethod
-    def of(cls, task: Task, nodes: Sequence[Node]) -> "Figures":
+    def of(cls, task: Task, nodes: Sequence[Node]) -> "Totals":
         root = task.root
         roles = [node.role for node in nodes]
         usages = [node.usage for node in nodes if node.usage]
@@ -62,7 +63,7 @@ class Figures(NamedTuple):
             task.undated,
             root.outcome == "failed",
             len(nodes),
-            roles.count("model_call"),
+            roles.count("model_call") - sum([CORRECTION in node.attributes for node in nodes]),
             roles.count("tool_call"),
             [node.outcome for node in nodes].count("failed"),
             tuple(map(sum, zip((0, 0, 0, 0), *counts, strict=True))),
@@ -114,64 +115,69 @@ class Summary:
     slowest: list[Example] = field(default_factory=list)
     failed: list[Example] = field(default_factory=list)
     deliveries: list[Delivery] = field(default_factory=list)
+    # The remarks that someone should act on.
+    warnings: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         """The form that --json prints."""
         return asdict(self)
 
 
-class Tally:
+class SummaryBuilder:
     """Builds a summary as a run goes."""
 
-    def __init__(self) -> None:
-        self.summary, self.diagnostics = Summary(), Diagnostics()
-        self._slowest: list[Figures] = []
-        self._failed: list[Figures] = []
+    def __init__(self, dry_run: bool = False) -> None:
+        self.summary, self.diagnostics = Summary(dry_run=dry_run), Diagnostics()
+        self._slowest: list[Totals] = []
+        self._failed: list[Totals] = []
         self._unpriced: set[str] = set()
         self._times: tuple[int, ...] = ()
 
-    def add(self, figures: Figures | None) -> None:
+    def add(self, totals: Totals | None) -> None:
         summary, tokens = self.summary, self.summary.tokens
-        if figures is None:
+        if totals is None:
             summary.already_sent += 1
             return
         summary.traces += 1
-        summary.spans += figures.spans
-        summary.model_calls += figures.model_calls
-        summary.tool_calls += figures.tool_calls
-        summary.lower_bound_calls += figures.lower_bounds
-        summary.cost_usd += figures.cost
-        uncached, written, read, output = figures.tokens
+        summary.spans += totals.spans
+        summary.model_calls += totals.model_calls
+        summary.tool_calls += totals.tool_calls
+        summary.lower_bound_calls += totals.lower_bounds
+        summary.cost_usd += totals.cost
+        uncached, written, read, output = totals.tokens
         tokens.input += uncached + written + read
         tokens.uncached_input += uncached
         tokens.cache_write += written
         tokens.cache_read += read
         tokens.output += output
-        self._unpriced |= figures.unpriced
-        if figures.undated:
+        self._unpriced |= totals.unpriced
+        if totals.undated:
             self.diagnostics.remark(
                 "Tasks whose logs have no date at all are placed at 2000-01-01."
             )
         else:
-            self._times = min((figures.start, *self._times)), max((figures.end, *self._times))
-        self._slowest = sorted([*self._slowest, figures], key=lambda f: f.start - f.end)[:_EXAMPLES]
-        if figures.errors:
-            worst = sorted([*self._failed, figures], key=lambda f: (not f.failed, -f.errors))
+            self._times = min((totals.start, *self._times)), max((totals.end, *self._times))
+        self._slowest = sorted([*self._slowest, totals], key=lambda f: f.start - f.end)[:_EXAMPLES]
+        if totals.errors:
+            worst = sorted([*self._failed, totals], key=lambda f: (not f.failed, -f.errors))
             self._failed = worst[:_EXAMPLES]
 
-    def finish(self, deliveries: list[Delivery], strict: bool, failed: bool) -> Summary:
+    def finish(
+        self, deliveries: list[Delivery], warnings: Sequence[str], strict: bool, failed: bool
+    ) -> Summary:
         summary, diagnostics = self.summary, self.diagnostics
         summary.cost_usd = round(summary.cost_usd, 6)
         summary.unpriced_models = sorted(self._unpriced)[:_MAX_UNPRICED]
         if self._times:
             summary.first_time, summary.last_time = map(_iso, self._times)
-        summary.slowest = [figures.example() for figures in self._slowest]
-        summary.failed = [figures.example() for figures in self._failed]
+        summary.slowest = [totals.example() for totals in self._slowest]
+        summary.failed = [totals.example() for totals in self._failed]
         summary.unreadable, summary.problems = diagnostics.unreadable, diagnostics.problems
         summary.skipped = dict(
             sorted(diagnostics.skipped.items(), key=lambda pair: (-pair[1], pair[0]))
         )
-        summary.remarks = sorted(diagnostics.remarks)
+        summary.warnings = list(dict.fromkeys(warnings))
+        summary.remarks = sorted(diagnostics.remarks.union(warnings))
         summary.deliveries = deliveries
         if failed or (strict and diagnostics.unreadable) or any(d.failed for d in deliveries):
             summary.exit_code = 1

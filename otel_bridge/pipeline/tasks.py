@@ -1,51 +1,44 @@
-"""The tasks that a replay would send, for reports: prepared alike, and each call counted once."""
+"""The tasks that a report is about: the same that a replay would send, and running ones too."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator
 
-from otel_bridge.analysis.prepare import identify, prepare
+from otel_bridge.analysis.prepare import prepare
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.export.ledger import Ledger, State
-from otel_bridge.ingest.discovery import Group, grouped, label
-from otel_bridge.ingest.reading import Reader, Reading, companions
-from otel_bridge.ingest.walk import walk
-from otel_bridge.inputs.files import LogFile
+from otel_bridge.errors import BridgeError
+from otel_bridge.history.sessions import as_session
+from otel_bridge.history.store import History
 from otel_bridge.model import Task
-from otel_bridge.otlp.batch import Item, ledger_id
-from otel_bridge.pipeline.claims import Claims, narrow
-from otel_bridge.pipeline.replay import default_roots, own_folders
-from otel_bridge.privacy import Privacy
-from otel_bridge.settings import Settings
+from otel_bridge.pipeline.workspace import Workspace, scope_of
 
 
-def find_groups(
-    roots: Sequence[LogFile], settings: Settings, diagnostics: Diagnostics
-) -> list[Group]:
-    """The logs under `roots`; with none, those in the usual places."""
-    files = walk(roots or default_roots(settings), diagnostics, own_folders(settings))
-    labelled = ((found, label(found.file)) for found in files)
-    return grouped(labelled, settings.selection.sources, diagnostics)
+class NoLogsError(BridgeError):
+    """Raised when there is neither a readable log nor a task in the history."""
 
 
-def prepared_tasks(
-    groups: Sequence[Group], settings: Settings, diagnostics: Diagnostics
-) -> Iterator[Task]:
-    """Yield every task, running ones too. Nothing is stored and no ledger is consulted."""
-    reader = Reader(settings.selection, companions(groups))
-    privacy = Privacy(settings.selection.content)
-    with closing(Ledger(None)) as seen:
-        for group in groups:
-            reading = Reading()
-            for task in reader.tasks(group, reading):
-                nodes = identify(task)
-                owners = seen.owners(Claims.of(nodes).ids)
-                if ledger_id(task.root.id) in owners:
-                    diagnostics.skip("copies of tasks already read")
-                elif nodes := narrow(task, owners, diagnostics):
-                    taken = [Item.of_ids(Claims.of(nodes).ids, task.trace_id)]
-                    seen.take(taken)
-                    seen.record(taken, State.DELIVERED)
-                    prepare(task, nodes, privacy)
-                    yield task
-            reading.diagnostics.count_torn_lines()
-            diagnostics.merge(reading.diagnostics)
+def update(work: Workspace, history: History, diagnostics: Diagnostics) -> None:
+    """Ingest, and note what could not be read in all logs that are there, changed or not."""
+    names = work.settings.selection.sources
+    diagnostics.merge(work.ingest(history).diagnostics)
+    diagnostics.merge(history.logs.diagnostics(names, after=0, faults_too=True))
+    if not history.count() and (diagnostics.unreadable or not history.logs.any_readable(names)):
+        raise NoLogsError("no readable logs were found; otel-bridge doctor shows where it looks")
+
+
+def prepared_tasks(work: Workspace, history: History) -> Iterator[Task]:
+    selection, scope = work.settings.selection, scope_of(work.settings, imported=True)
+    sessions = set()
+    with history.db.transaction("DEFERRED"):
+        for entry in history.entries(scope):
+            if selection.trace_per == "task" or not entry.session:
+                if not scope.holds(entry.start):
+                    continue
+                task = history.stored(entry).task(selection.content)
+            else:
+                known = (entry.source, entry.session) in sessions
+                sessions.add((entry.source, entry.session))
+                if known or not scope.holds(entry.start):
+                    continue
+                entries = history.of_session(scope, entry.source, entry.session)
+                task = as_session([history.stored(e).task(selection.content) for e in entries])
+            prepare(task, work.prices)
+            yield task

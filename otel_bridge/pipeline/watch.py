@@ -1,24 +1,30 @@
 """Replays, then follows the logs with one more pass whenever something may be ready."""
 
 import os
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from otel_bridge.ingest.walk import SKIPPED_FOLDERS, usual_places
-from otel_bridge.inputs.files import LogFile
+from otel_bridge.ingest.walk import skipped_names, usual_places
 from otel_bridge.model import SECOND
-from otel_bridge.pipeline.outlets import REST, Controls
-from otel_bridge.pipeline.replay import Pass, default_roots, own_folders
+from otel_bridge.pipeline.controls import Controls
+from otel_bridge.pipeline.destinations import REST
+from otel_bridge.pipeline.health import HealthReporter
+from otel_bridge.pipeline.replay import Replay
 from otel_bridge.pipeline.summary import Summary
+from otel_bridge.pipeline.workspace import Workspace, own_folders
 from otel_bridge.settings import Settings
+from otel_bridge.workers import Workers
 
 _TICK = 0.5
 # Network file systems report no changes, so now and then everything is looked at anyway.
 _RESCAN_AFTER = 60.0
 _LONGEST_PAUSE = 5.0
+# macOS reports no append to a file that its writer keeps open, so the newest files are polled.
+_POLLS = sys.platform == "darwin"
 
 
 def _state(places: Sequence[Path]) -> list[tuple[object, ...]]:
@@ -42,10 +48,12 @@ def _changes(places: Sequence[Path], settings: Settings, controls: Controls) -> 
         if not any(place.is_relative_to(path.resolve()) for place in places)
     )
 
+    skipped = skipped_names()
+
     def wanted(_: object, path: str) -> bool:
         # Reading a database touches its -shm file, which would set off the next pass.
         own = f"{path}{os.sep}".startswith(ours) or path.endswith("-shm")
-        return not own and SKIPPED_FOLDERS.isdisjoint(Path(path).parts[-3:])
+        return not own and skipped.isdisjoint(Path(path).parts[-3:])
 
     polling: bool | None = None
     while not controls.stop.is_set():
@@ -80,30 +88,44 @@ def _changes(places: Sequence[Path], settings: Settings, controls: Controls) -> 
             controls.stop.wait(_TICK)
 
 
-def follow(roots: Sequence[LogFile], settings: Settings, controls: Controls) -> Iterator[Summary]:
-    """Yield the summary of each pass until `controls.stop` is set."""
-    places = [Path(root.path) for root in roots] or usual_places(settings.selection.sources)
-    changes = _changes(places, settings, controls)
+def follow(work: Workspace) -> Iterator[Summary]:
+    """Yield the summary of each pass until the workspace's controls say to stop."""
+    controls, named = work.controls, [Path(root.path) for root in work.named or ()]
+    changes = _changes(
+        named or usual_places(work.settings.selection.sources), work.settings, controls
+    )
+    replay, health = Replay(work, repeats=True), HealthReporter(work)
     retry_after = REST
     while True:
         began = time.monotonic()
-        one = Pass(settings, controls, linger=False)
-        summary = one.run(roots or default_roots(settings))
+        summary = replay.run()
         took = time.monotonic() - began
         yield summary
 
-        settings = replace(_without_unsupported(settings, summary), resend=False, jobs=1)
-        down = any(d.unreachable or d.lost for d in summary.deliveries)
+        health.report(summary)
+        # Later passes have little to do, and idle workers would only hold memory.
+        work.workers.close()
+        work.workers = Workers(1)
+        work.settings = replace(_without_unsupported(work.settings, summary), resend=False)
+        down = any(d.unreachable or d.lost or d.refused_files for d in summary.deliveries)
         wake = time.monotonic() + (retry_after if down else _RESCAN_AFTER)
         retry_after = min(retry_after * 2, _RESCAN_AFTER) if down else REST
-        # A huge, busy session is read whole each time, so leave the machine most of its time.
+        polled = [(Path(found.file.path), found.size) for found in work.newest if _POLLS]
+        # Where a busy log has to be read whole each time, leave the machine most of its time.
         controls.stop.wait(min(2 * took, _LONGEST_PAUSE) if not down else _TICK)
         for changed in changes:
-            due = one.due is not None and controls.clock() >= one.due + SECOND // 10
-            if changed or due or time.monotonic() >= wake:
+            due = replay.due is not None and controls.clock() >= replay.due + SECOND // 10
+            if changed or due or time.monotonic() >= wake or _grew(polled):
                 break
-        if controls.stop.is_set() or not settings.signals:
+        if controls.stop.is_set() or (summary.deliveries and not work.settings.signals):
             return
+
+
+def _grew(files: Sequence[tuple[Path, int]]) -> bool:
+    try:
+        return any(path.stat().st_size != size for path, size in files)
+    except OSError:
+        return True
 
 
 def _without_unsupported(settings: Settings, summary: Summary) -> Settings:

@@ -2,19 +2,19 @@ import json
 
 import pytest
 
-from otel_bridge.export import courier, outlets
+from otel_bridge.export import client, exporter
 from tests.support.run import cli
 
 
 @pytest.fixture(autouse=True)
 def short_backoff(monkeypatch):
-    monkeypatch.setattr(courier, "_FIRST_WAIT", 0.01)
+    monkeypatch.setattr(client, "_FIRST_WAIT", 0.01)
 
 
 @pytest.fixture
 def small_batches(monkeypatch):
     """A few spans a request, so that a small log makes many."""
-    monkeypatch.setattr(outlets, "MAX_BYTES", 3000)
+    monkeypatch.setattr(exporter, "MAX_BYTES", 3000)
 
 
 @pytest.fixture

@@ -12,8 +12,9 @@ from collections import Counter
 import pytest
 
 import otel_bridge
-from otel_bridge.export import courier, outlets
-from otel_bridge.pipeline import replay as replay_module
+from otel_bridge.export import client, exporter, folder, sending
+from otel_bridge.ingest import ingest
+from otel_bridge.pipeline import exporting
 from tests.support.otlp import spans_in
 from tests.support.receiver import Answer, Receiver
 from tests.support.run import replayed
@@ -31,8 +32,8 @@ def run(environment, disk, timeout, options):
     """One replay with small batches. Where files reach `disk` bytes, writing fails."""
     os.environ.clear()
     os.environ.update(environment, OTEL_EXPORTER_OTLP_TIMEOUT=str(int(timeout * 1000)))
-    outlets.MAX_BYTES, outlets._SEGMENT_BYTES, courier._FIRST_WAIT = 5000, 12_000, 0.005
-    replay_module._WORTH_WORKERS = replay_module._JOB_BYTES = 0
+    exporter.MAX_BYTES, folder._SEGMENT_BYTES, client._FIRST_WAIT = 5000, 12_000, 0.005
+    ingest.WORTH_WORKERS = ingest.JOB_BYTES = exporting.WORTH_WORKERS = exporting.JOB_SPANS = 1
     if disk:
         resource.setrlimit(resource.RLIMIT_FSIZE, (disk, disk))
     try:
@@ -113,4 +114,4 @@ def test_promise_holds(logs, tmp_path, seed):
         repeated = [
             r for r in weather.acknowledged if any(last_sent[s.id] is not r for s in r.spans)
         ]
-        assert len(repeated) <= (outlets.IN_FLIGHT if code in (1, -signal.SIGKILL) else 0)
+        assert len(repeated) <= (sending.IN_FLIGHT if code in (1, -signal.SIGKILL) else 0)

@@ -141,9 +141,9 @@ def test_refused_credential(logs, replay, receiver, status):
 
 
 @pytest.mark.usefixtures("small_batches")
-@pytest.mark.parametrize("status", [400, 500])
+@pytest.mark.parametrize("status", [400, 422])
 def test_refused_batch_blocks_nothing(logs, replay, receiver, fallback, status):
-    """It is set aside, the others go through, and the next run is clean."""
+    """What the server calls wrong is set aside for good, and the others go through."""
     expected = history(logs)
     receiver.script = [Answer(status, b"no")]
 

@@ -7,9 +7,9 @@ from itertools import accumulate
 
 import pytest
 
-from otel_bridge.inputs.files import LogFile
-from otel_bridge.pipeline.outlets import Controls
-from otel_bridge.pipeline.replay import Pass
+from otel_bridge.pipeline.controls import Controls
+from otel_bridge.pipeline.replay import Replay
+from otel_bridge.pipeline.workspace import workspace
 from otel_bridge.settings import resolve
 from tests.support.data import corpus
 from tests.support.otlp import spans_in
@@ -37,7 +37,8 @@ def written_in_order(folder):
 def replay_at(seconds, folder, out, settle):
     settings = resolve({"out": out, "settle": settle, "jobs": 1})
     controls = Controls(clock=lambda: int(seconds * 10**9))
-    Pass(settings, controls, linger=False).run([LogFile(str(folder), str(folder))])
+    with workspace([folder], settings, controls) as work:
+        Replay(work, repeats=True).run()
 
 
 def feed(source, folder, out, chance, settle):

@@ -5,9 +5,9 @@ from html.parser import HTMLParser
 import pytest
 from markdown_it import MarkdownIt
 
-from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.ingest.walk import given_files
-from otel_bridge.pipeline.tasks import find_groups, prepared_tasks
+from otel_bridge.pipeline.controls import Controls
+from otel_bridge.pipeline.tasks import prepared_tasks
+from otel_bridge.pipeline.workspace import workspace
 from otel_bridge.reports import page
 from otel_bridge.reports.formats import charts, html, markdown, text
 from otel_bridge.reports.formats.trace import Screen, drawn
@@ -195,9 +195,10 @@ def test_the_page_draws_the_top_tasks():
 
 def test_a_hundred_copies_of_the_real_logs():
     """The page counts them all, stays small, and says what it left out."""
-    settings, notes = resolve({"zero_egress": True, "content": "full"}), Diagnostics()
-    with given_files([corpus("")]) as roots:
-        tasks = list(prepared_tasks(find_groups(roots, settings, notes), settings, notes))
+    settings = resolve({"zero_egress": True, "content": "full"})
+    with workspace([corpus("")], settings, Controls()) as work:
+        work.run(work.ingest)
+        tasks = work.run(lambda history: list(prepared_tasks(work, history)))
 
     def copies():
         for number in range(100):

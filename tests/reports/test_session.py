@@ -1,6 +1,4 @@
-from otel_bridge.analysis.prepare import identify, prepare
 from otel_bridge.model import SECOND, UNDATED, Event, Task
-from otel_bridge.privacy import Privacy
 from otel_bridge.reports.kinds import KINDS
 from tests.reports.work import (
     MONDAY,
@@ -16,6 +14,7 @@ from tests.reports.work import (
     task,
     tool,
 )
+from tests.support import tasks as support
 
 
 def _history():
@@ -158,7 +157,7 @@ def test_what_is_not_logged_is_never_zero():
     root = node("task", "note", 0, 0, outcome="unknown")
     root.estimated = True
     bare = Task(root, "harness", "harness", root.end, workflow=True)
-    prepare(bare, identify(bare), Privacy("audit"))
+    support.prepared(bare, "audit")
 
     results = {kind: report(kind, bare) for kind in KINDS}
 

@@ -2,10 +2,9 @@
 
 from itertools import count
 
-from otel_bridge.analysis.prepare import identify, prepare
 from otel_bridge.model import SECOND, Event, Node, Task, Usage
-from otel_bridge.privacy import Privacy
 from otel_bridge.reports.kinds import Context, build
+from tests.support import tasks as support
 
 # Monday 2026-05-18, 00:00 UTC.
 MONDAY = 1_779_062_400
@@ -57,7 +56,7 @@ def chat(start, end, model=SONNET, **tokens):
 
 def prepared(root, source="claude-code", content="audit"):
     made = Task(root, source, source, root.end, workflow=source in ("swarm", "factory"))
-    prepare(made, identify(made), Privacy(content))
+    support.prepared(made, content)
     return made
 
 

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import msgspec
 
-from otel_bridge.analysis.prepare import identify, prepare
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.head import Head
-from otel_bridge.privacy import Privacy
 from otel_bridge.readers.source import Context
+from tests.support import tasks as support
 
 
 def jsonl(records):
@@ -32,7 +31,7 @@ def read(source, *paths):
     context = Context(full_content=True)
     tasks = list(source.read([LogFile(str(path), str(path)) for path in paths], context))
     for task in tasks:
-        prepare(task, identify(task), Privacy("full"))
+        support.prepared(task, "full")
     return tasks, context.diagnostics
 
 

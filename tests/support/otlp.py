@@ -5,10 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from otel_bridge.attributes import SECTIONS, declared
+from otel_bridge.attributes import declared, declared_event
 
 _TYPES = {"string": str, "int": int, "double": float, "boolean": bool, "string[]": list}
-_EVENTS = {event.name for section in SECTIONS for event in section.EVENTS}
 
 
 def value(any_value):
@@ -99,7 +98,11 @@ def totals(spans):
         return sum(span.attributes.get(f"gen_ai.usage.{name}", 0) for span in spans)
 
     write, read = total("cache_creation.input_tokens"), total("cache_read.input_tokens")
-    calls, tools = len(with_role(spans, "model_call")), len(with_role(spans, "tool_call"))
+    corrections = sum("otel_bridge.usage.correction" in span.attributes for span in spans)
+    calls, tools = (
+        len(with_role(spans, "model_call")) - corrections,
+        len(with_role(spans, "tool_call")),
+    )
     return calls, tools, total("input_tokens") - write - read, write, read, total("output_tokens")
 
 
@@ -140,5 +143,5 @@ def assert_sound(spans):
             assert not any(name.startswith("gen_ai.usage.") for name in span.attributes)
         assert_declared(span.attributes)
         for event in span.events:
-            assert event.name in _EVENTS, f"{event.name} is not in the event table"
+            assert declared_event(event.name), f"{event.name} is not in the event table"
             assert_declared(event.attributes)

@@ -1,7 +1,6 @@
-from otel_bridge.analysis.prepare import identify, prepare
 from otel_bridge.model import SECOND, Event, Node, Task
 from otel_bridge.otlp.logs import records
-from otel_bridge.privacy import Privacy
+from tests.support import tasks as support
 from tests.support.otlp import attributes
 
 MAY = 1_779_000_000 * SECOND
@@ -25,9 +24,7 @@ def prepared(content="audit"):
         Event("gen_ai.evaluation.result", MAY + 4, score),
     ]
     task = Task(root, "swarm", "swarm", MAY, folder="/home/dev/shop")
-    nodes = identify(task)
-    prepare(task, nodes, Privacy(content))
-    return task, nodes
+    return task, list(support.prepared(task, content).root.walk())
 
 
 def test_four_kinds_of_event_become_lines_in_order():

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from otel_bridge.attributes import SECTIONS, TABLE
-from otel_bridge.pipeline import replay as replay_module
+from otel_bridge.ingest import ingest
+from otel_bridge.pipeline import exporting
 from tests.support.data import ROOT, SAMPLES
 from tests.support.otlp import outline, requests_in, spans_in, with_role
 from tests.support.run import cli, replayed
@@ -30,8 +31,9 @@ def test_workers_and_paths_change_nothing(logs, monkeypatch, jobs):
     partial_copy.turn().save(logs)
     every = ("--signals", "traces,metrics,logs")
     alone = replayed(logs, "--jobs", 1, *every)
-    monkeypatch.setattr(replay_module, "_WORTH_WORKERS", 0)
-    monkeypatch.setattr(replay_module, "_JOB_BYTES", 0)
+    for module, job in ((ingest, "JOB_BYTES"), (exporting, "JOB_SPANS")):
+        monkeypatch.setattr(module, "WORTH_WORKERS", 1)
+        monkeypatch.setattr(module, job, 1)
 
     shared = replayed(logs, "--jobs", jobs, *every)
     moved = replayed(logs.rename(logs.with_name("moved")), *every)
@@ -90,6 +92,8 @@ def test_tasks_that_end_together_get_points_apart(logs):
         for metric in group["scopeMetrics"][0]["metrics"]
         if metric["name"] == "agentic.tasks"
         for point in metric["gauge"]["dataPoints"]
+        # The zeros that close a series may land on one another.
+        if point["asInt"] != "0"
     ]
 
     assert len(set(points)) == len(points) == 400

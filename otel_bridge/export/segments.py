@@ -6,43 +6,27 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from otel_bridge.otlp.batch import Signal
+from otel_bridge.files import create_private, rename_durably
+from otel_bridge.otlp.signals import Signal
 
 UNFINISHED = ".part"
 
 
-def private_folder(folder: Path) -> None:
-    """Make a folder, and any missing above it, for its owner only."""
-    for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
-        missing.mkdir(mode=0o700, exist_ok=True)
-
-
 def publish(unfinished: Path) -> Path:
     """Give a file that is safely on disk its real name."""
-    path = unfinished.rename(
-        unfinished.with_name(unfinished.name[1:].removesuffix(UNFINISHED) + ".jsonl")
-    )
-    # Without this a power cut could undo the rename. Windows cannot open a folder.
-    with suppress(OSError):
-        descriptor = os.open(unfinished.parent, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-    return path
+    name = unfinished.name[1:].removesuffix(UNFINISHED) + ".jsonl"
+    return rename_durably(unfinished, unfinished.with_name(name))
 
 
 class Segment:
     """A file being written, under a hidden name that no reader picks up."""
 
     def __init__(self, folder: Path, signal: Signal) -> None:
-        private_folder(folder)
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
         moment = time.strftime("%Y%m%dT%H%M%S", time.gmtime(seconds))
         name = f".{signal}-{moment}-{nanoseconds:09}-{os.urandom(3).hex()}{UNFINISHED}"
         self.path = folder / name
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
-        self._stream = os.fdopen(os.open(self.path, flags, 0o600), "wb")
+        self._stream = create_private(self.path)
         self.size = 0
 
     def write(self, lines: Iterable[bytes]) -> None:

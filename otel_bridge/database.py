@@ -1,0 +1,151 @@
+"""What the ledger and the history need of SQLite."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from otel_bridge.files import create_private
+
+
+class NewerFormatError(sqlite3.DatabaseError):
+    """Raised for a database in a format that this version does not know."""
+
+
+def is_damage(error: Exception) -> bool:
+    """Whether the file itself is at fault, and not the disk, a lock or a permission."""
+    if isinstance(error, sqlite3.OperationalError):
+        return str(error).startswith(("no such table", "no such column", "unsupported file"))
+    return isinstance(error, sqlite3.DatabaseError)
+
+
+def listed(values: Sequence[int]) -> str:
+    """Any number of values as one parameter, for `json_each`."""
+    return msgspec.json.encode(values).decode()
+
+
+def connect(path: Path | str) -> sqlite3.Connection:
+    """With the path "", a database that is deleted when it is closed or its process dies."""
+    return sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
+
+
+def create(path: Path, schema: str) -> None:
+    """Make a database unless there is one. It appears whole, so an empty file is damage."""
+    if path.exists():
+        return
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        create_private(draft).close()
+        with closing(connect(draft)) as connection:
+            connection.executescript(f"BEGIN; {schema}; COMMIT; PRAGMA journal_mode = WAL")
+        try:
+            # Unlike a rename, this cannot replace what another run has just made.
+            os.link(draft, path)
+        except OSError:
+            if not path.exists():
+                draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def check_format(connection: sqlite3.Connection, newest: int) -> None:
+    version = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version > newest:
+        raise NewerFormatError(f"its format is {version}, and this version reads {newest}")
+    if not version:
+        raise sqlite3.DatabaseError("it is empty")
+
+
+def connect_alone(path: Path, waiting: Callable[[], None]) -> sqlite3.Connection:
+    """Wait until no other run has the file open. The system frees it when a run is killed."""
+    with suppress(FileExistsError):
+        create_private(path).close()
+    while True:
+        connection = connect(path)
+        try:
+            connection.executescript(
+                "PRAGMA busy_timeout = 0; PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT"
+            )
+        except sqlite3.Error as error:
+            connection.close()
+            if not getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+                raise
+            waiting()
+            # Uneven, so that two runs that met do not keep meeting.
+            time.sleep(0.02 + os.urandom(1)[0] / 2000)
+        else:
+            return connection
+
+
+def set_aside(path: Path, name: str) -> Path:
+    """Rename a database, with the files that belong to it."""
+    aside = path.with_name(name)
+    for suffix in ("-wal", "-shm", ""):
+        with suppress(FileNotFoundError):
+            Path(f"{path}{suffix}").replace(f"{aside}{suffix}")
+    return aside
+
+
+class Database:
+    """A connection that threads may share, whose errors come out as `explain` words them."""
+
+    def __init__(
+        self, connection: sqlite3.Connection, explain: Callable[[Exception], Exception]
+    ) -> None:
+        self._connection, self._explain = connection, explain
+        self._lock = threading.RLock()
+
+    def query(self, sql: str, *values: object) -> list[Any]:
+        try:
+            with self._lock:
+                return self._connection.execute(sql, values).fetchall()
+        except sqlite3.Error as error:
+            raise self._explain(error) from error
+
+    def rows(self, sql: str, *values: object) -> Iterator[Any]:
+        """Like `query`, for more rows than memory should hold."""
+        try:
+            yield from self._connection.execute(sql, values)
+        except sqlite3.Error as error:
+            raise self._explain(error) from error
+
+    def value(self, sql: str, *values: object) -> Any:
+        """The first value of the first row, or None."""
+        return next((row[0] for row in self.query(sql, *values)), None)
+
+    def write(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        try:
+            with self._lock:
+                self._connection.executemany(sql, rows)
+        except sqlite3.Error as error:
+            raise self._explain(error) from error
+
+    @contextmanager
+    def transaction(self, kind: str = "IMMEDIATE") -> Iterator[None]:
+        """A DEFERRED one that only reads sees one state throughout, and keeps nobody waiting."""
+        with self._lock:
+            if self._connection.in_transaction:
+                yield
+                return
+            self.query(f"BEGIN {kind}")
+            try:
+                yield
+                self.query("COMMIT")
+            finally:
+                with suppress(sqlite3.Error):
+                    self._connection.rollback()
+
+    def get(self, key: str) -> Any:
+        return self.value("SELECT value FROM meta WHERE key = ?", key)
+
+    def put(self, key: str, value: object) -> None:
+        self.query("REPLACE INTO meta VALUES (?, ?)", key, value)
+
+    def close(self) -> None:
+        self._connection.close()

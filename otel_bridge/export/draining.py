@@ -1,0 +1,153 @@
+"""Sends what waits in the fallback, and finds out what has been lost from it."""
+
+import shutil
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+
+from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.export.ledger import Spooled
+from otel_bridge.export.sending import MAX_TRIES, Destination, EndpointExporter, tries_after
+from otel_bridge.files import private_folder
+from otel_bridge.inputs.files import LogFile
+
+_FILES_A_FLUSH = 16
+_FIRST_WAIT = 5.0
+
+
+def kept_files(destination: Destination) -> list[Path]:
+    """The files kept for an endpoint, also by runs with another --fallback-dir."""
+    own = destination.spool.folder.resolve()
+    others = {folder.resolve() for folder in destination.ledger.kept_in} - {own}
+    return sorted(path for f in others for path in f.glob("*.jsonl")) + destination.spool.waiting()
+
+
+class _Drain:
+    def __init__(
+        self, exporter: EndpointExporter, known: Mapping[str, Spooled], diagnostics: Diagnostics
+    ) -> None:
+        # It loads protobuf, which a run with nothing waiting can do without.
+        from otel_bridge.export import stored
+
+        self._requests, self._forwarder = stored.requests, stored.Forwarder(exporter, diagnostics)
+        self._exporter, self._known, self._diagnostics = exporter, known, diagnostics
+        self._destination, self._client = exporter.destination, exporter.destination.client
+
+    def _forward(self, path: Path) -> bool:
+        """Returns whether the file is as it was written."""
+        diagnostics, wanted = self._diagnostics, self._exporter.signal
+        faults = diagnostics.unreadable
+        for line, signal, request in self._requests(LogFile(str(path), str(path)), diagnostics):
+            if signal == wanted:
+                self._forwarder.forward(request, str(path), line)
+            else:
+                diagnostics.bad(str(path), line, f"{signal} in a folder of {wanted}")
+        known = self._known.get(path.name)
+        if known and diagnostics.unreadable == faults and path.stat().st_size != known.size:
+            diagnostics.bad(str(path), 0, "it is not as long as when it was written")
+        return diagnostics.unreadable == faults
+
+    def _goes_on(self) -> bool:
+        return not (self._client.halted or self._client.stop.is_set())
+
+    def _finish(self, path: Path, whole: bool) -> None:
+        destination = self._destination
+        destination.ledger.release(path.name, delivered=whole)
+        if whole:
+            path.unlink(missing_ok=True)
+            return
+        private_folder(destination.spool.refused)
+        shutil.move(path, destination.spool.refused / path.name)
+        destination.ledger.note_tried(Spooled(path.name, 0, MAX_TRIES))
+        destination.delivery.failed = True
+
+    def kept(self, waiting: list[Path]) -> bool:
+        """A file goes once all of it is delivered or set aside. Returns whether all were whole."""
+        sound = True
+        while waiting and self._goes_on():
+            # One file finds out whether the endpoint is back, before more are parsed.
+            paths = waiting[: _FILES_A_FLUSH if self._client.proven else 1]
+            whole = [self._forward(path) for path in paths]
+            self._exporter.flush()
+            if self._client.halted or self._destination.delivery.lost:
+                break
+            for path, intact in zip(paths, whole, strict=True):
+                self._finish(path, intact)
+            sound &= all(whole)
+            del waiting[: len(paths)]
+        while waiting and self._destination.delivery.unsupported:
+            self._finish(waiting.pop(), whole=False)
+            sound = False
+        return sound
+
+    def refused(self, paths: list[Path]) -> None:
+        for path in paths:
+            if not self._goes_on():
+                return
+            self._exporter.refusal = None
+            whole = self._forward(path)
+            self._exporter.flush()
+            if refusal := self._exporter.refusal:
+                file = self._known.get(path.name) or Spooled(path.name, path.stat().st_size, 1)
+                tries = tries_after(refusal, file.tries)
+                self._destination.ledger.note_tried(file._replace(tries=tries, tried=time.time()))
+            elif not self._client.halted:
+                self._finish(path, whole)
+
+
+def _is_due(file: Spooled | None, patient: bool) -> bool:
+    if file is None:
+        return True
+    rested = not patient or time.time() >= file.tried + _FIRST_WAIT * 4 ** (file.tries - 1)
+    return file.tries < MAX_TRIES and rested
+
+
+def drain(destination: Destination, diagnostics: Diagnostics, patient: bool = False) -> None:
+    """A caller that comes back every few seconds is `patient` with what was refused."""
+    ledger, delivery = destination.ledger, destination.delivery
+    destination.spool.tidy()
+    known, before = ledger.spooled(), delivery.delivered
+    waiting, refused = kept_files(destination), destination.spool.set_aside()
+    owed, sound = False, bool(waiting)
+    for name in known.keys() - {path.name for path in waiting + refused}:
+        # To delete what the server will never take is to give it up.
+        owed |= ledger.release(name, delivered=known[name].tries >= MAX_TRIES)
+    if waiting:
+        with closing(EndpointExporter(destination, stores="refused")) as exporter:
+            sound = _Drain(exporter, known, diagnostics).kept(waiting)
+    if due := [path for path in refused if _is_due(known.get(path.name), patient)]:
+        with closing(EndpointExporter(destination, stores="nothing")) as exporter:
+            _Drain(exporter, known, diagnostics).refused(due)
+    if waiting:
+        delivery.unreachable |= destination.client.halted is not None
+        delivery.say(f"Earlier data still wait in {waiting[0].parent}")
+    elif ledger.kept_in:
+        # Spans were recorded one by one as they went, so any that were not are gone.
+        gone = ledger.close_backlog(delivered=sound and delivery.signal != "traces")
+        owed |= gone and not sound
+    if owed:
+        diagnostics.remark(
+            f"Some of what was kept in {destination.spool.folder} is gone. "
+            "A replay sends it again from the history or the logs."
+        )
+    delivery.drained += delivery.delivered - before
+
+
+def name_refused(destination: Destination) -> None:
+    """Say what is still set aside, and what will become of it."""
+    paths, delivery = destination.spool.set_aside(), destination.delivery
+    delivery.refused_files = len(paths)
+    if paths:
+        known = destination.ledger.spooled()
+        again = sum(_is_due(known.get(path.name), patient=False) for path in paths)
+        tried = "Later runs try" if again == len(paths) else f"Later runs try {again:,} of"
+        delivery.messages.append(
+            f"{len(paths):,} refused or damaged file{'s are' if len(paths) > 1 else ' is'} set "
+            f"aside in {destination.spool.refused}. "
+            + (
+                f"{tried} them again."
+                if again
+                else "Name that folder to otel-bridge send, or delete it."
+            )
+        )

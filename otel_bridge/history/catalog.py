@@ -1,0 +1,194 @@
+"""The files that a history has seen, so that an unchanged one is not even opened."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from otel_bridge import ids
+from otel_bridge.database import Database, listed
+from otel_bridge.inputs.files import LogFile
+
+NOT_A_LOG = ""
+
+
+class Found(NamedTuple):
+    """A file as it is on disk now."""
+
+    id: int
+    file: LogFile
+    size: int
+    changed: int
+    inode: int
+    # Changes whenever the file does, or the program that reads it.
+    stamp: int
+    # The user named this very file, so they should hear if it is no log.
+    named: bool
+
+
+class Labelled(NamedTuple):
+    """A source's label for a file, with its keys hashed and end to end."""
+
+    source: str
+    keys: bytes = b""
+    start: int = 0
+
+
+class Extent(msgspec.Struct, array_like=True):
+    """How much of a file was read, and enough to tell later whether it has only grown since."""
+
+    size: int
+    changed: int
+    inode: int
+    # None for a file that is not written by appending.
+    digest: bytes | None
+
+
+class Member(NamedTuple):
+    """A file of a log, and what the history knows of it."""
+
+    found: Found
+    label: Labelled
+    log: int | None
+    extent: Extent | None
+
+
+# The id, stamp and label of a file, and whether it was read through, and without a fault.
+Known = tuple[int, int, str, bytes, int, int, int]
+
+_FOUND = "found.id, place, name, size, changed, inode, found.stamp, named"
+_PRESENT = "found CROSS JOIN files ON files.id = found.id"
+_extent = msgspec.msgpack.Decoder(Extent).decode
+
+
+def _found(row: Sequence[object]) -> Found:
+    key, path, name, *rest = row
+    file = LogFile(os.fsdecode(path), os.fsdecode(name or path))  # type: ignore[arg-type]
+    return Found(key, file, *rest)  # type: ignore[arg-type]
+
+
+class Catalog:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        # Paths stay out of the history itself, and a heavy user has too many for memory.
+        db.query(
+            "CREATE TEMP TABLE found (id INTEGER PRIMARY KEY, place, name, size, changed, inode, "
+            "stamp, named)"
+        )
+
+    def look_at(self, files: Iterable[Found]) -> None:
+        """Take these for the files that there are now."""
+        rows = (
+            (key, os.fsencode(path), None if name == path else os.fsencode(name), *rest)
+            for key, (path, name), *rest in files
+        )
+        with self._db.transaction("DEFERRED"):
+            self._db.query("DELETE FROM found")
+            self._db.write("REPLACE INTO found VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def _files(self, keys: Sequence[int]) -> list[Found]:
+        sql = f"SELECT {_FOUND} FROM json_each(?) CROSS JOIN found ON found.id = value"
+        return [_found(row) for row in self._db.query(sql, listed(keys))]
+
+    def unlabelled(self) -> tuple[int, int, Iterator[list[Found]]]:
+        """How many files are new or changed, their size, and the files in batches."""
+        rows = self._db.query(
+            "SELECT found.id, size FROM found LEFT JOIN files ON files.id = found.id "
+            "WHERE files.stamp IS NOT found.stamp ORDER BY place"
+        )
+        keys = [key for key, _ in rows]
+        batches = (self._files(keys[at : at + 100]) for at in range(0, len(keys), 100))
+        return len(keys), sum(size for _, size in rows), batches
+
+    def label(self, labelled: Sequence[tuple[int, int, Labelled]]) -> None:
+        """Note each file's label, given with its id and stamp."""
+        sql = "SELECT files.id, keys FROM json_each(?) CROSS JOIN files ON files.id = value"
+        before = self._db.query(sql, listed([file for file, _, _ in labelled]))
+        self._db.write(
+            "DELETE FROM file_keys WHERE key = ? AND file = ?",
+            [(key, file) for file, keys in before for key in ids.numbers(keys)],
+        )
+        self._db.write(
+            "INSERT INTO files (id, stamp, source, keys, start) VALUES (?1, ?2, ?3, ?4, ?5) "
+            "ON CONFLICT DO UPDATE SET stamp = ?2, source = ?3, keys = ?4, start = ?5",
+            [(file, stamp, *label) for file, stamp, label in labelled],
+        )
+        self._db.write(
+            "INSERT OR IGNORE INTO file_keys VALUES (?, ?)",
+            [(key, file) for file, _, label in labelled for key in ids.numbers(label.keys)],
+        )
+
+    def by_source(self) -> dict[str, tuple[int, int]]:
+        """How many files each source has, and their size."""
+        sql = f"SELECT source, count(*), sum(size) FROM {_PRESENT} WHERE files.stamp = found.stamp"
+        return {name: (count, size) for name, count, size in self._db.query(f"{sql} GROUP BY 1")}
+
+    def newest(self) -> list[Found]:
+        sql = f"SELECT {_FOUND} FROM found ORDER BY changed DESC LIMIT 50"
+        return [_found(row) for row in self._db.query(sql)]
+
+    def of_source(self, source: str) -> Iterator[Found]:
+        sql = f"SELECT {_FOUND} FROM {_PRESENT} WHERE source = ? AND files.stamp = found.stamp"
+        return map(_found, self._db.rows(f"{sql} ORDER BY place", source))
+
+    def unread(self, source: str, content: int, now: int) -> tuple[list[int], int]:
+        """The files of a source whose logs must be read, and their size."""
+        rows = self._db.query(
+            f"SELECT found.id, size FROM {_PRESENT} LEFT JOIN logs ON logs.id = log "
+            "WHERE source = ? AND files.stamp = found.stamp "
+            "AND (done IS NOT found.stamp OR content < ? OR recheck <= ?) ORDER BY place",
+            *(source, content, now),
+        )
+        return [key for key, _ in rows], sum(size for _, size in rows)
+
+    def log_of(self, file: int) -> list[Member]:
+        """The files that share a key with this one, directly or through others, in path order."""
+        members: dict[int, Member] = {}
+        keys: set[int] = set()
+        wanted = [file]
+        while wanted:
+            rows = self._db.query(
+                f"SELECT {_FOUND}, source, keys, start, log, extent FROM json_each(?) "
+                f"CROSS JOIN found ON found.id = value CROSS JOIN files ON files.id = value",
+                listed(wanted),
+            )
+            for *found, source, held, start, log, extent in rows:
+                label = Labelled(source, held, start)
+                members[found[0]] = Member(_found(found), label, log, extent and _extent(extent))
+            new = {key for row in rows for key in ids.numbers(row[-4])} - keys
+            keys |= new
+            sql = (
+                "SELECT DISTINCT file FROM json_each(?) CROSS JOIN file_keys ON file_keys.key=value"
+            )
+            wanted = [key for (key,) in self._db.query(sql, listed([*new])) if key not in members]
+        return sorted(members.values(), key=lambda member: member.found.file)
+
+    def files_in(self, logs: Iterable[int]) -> set[int]:
+        """The files that these logs had when they were read."""
+        sql = "SELECT files.id FROM json_each(?) CROSS JOIN files ON log = value"
+        return {key for (key,) in self._db.query(sql, listed([*logs]))}
+
+    def name(self, file: int) -> str | None:
+        return next((found.file.name for found in self._files([file])), None)
+
+    def known(self, unfinished: Iterable[int]) -> list[Known]:
+        """All files, to `restore` in another history. Those of the given logs count as unread."""
+        return self._db.query(
+            "SELECT files.id, stamp, source, keys, start, done IS stamp AND recheck IS NULL AND "
+            "coalesce(log, 0) NOT IN (SELECT value FROM json_each(?)), clean IS 1 "
+            "FROM files LEFT JOIN logs ON logs.id = log",
+            listed([*unfinished]),
+        )
+
+    def restore(self, known: Sequence[Known]) -> None:
+        """Pass over the files that were read through, though their tasks are not here."""
+        with self._db.transaction():
+            self._db.query("UPDATE files SET done = NULL WHERE log IS NULL")
+            here = {key for (key,) in self._db.query("SELECT id FROM files WHERE log NOT NULL")}
+            known = [row for row in known if row[0] not in here]
+            self.label([(row[0], row[1], Labelled(*row[2:5])) for row in known])
+            self._db.write(
+                "UPDATE files SET done = stamp, clean = ? WHERE id = ?",
+                [(clean, file) for file, *_, done, clean in known if done],
+            )

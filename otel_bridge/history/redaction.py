@@ -1,0 +1,66 @@
+"""Makes a task fit to be stored or to leave: no more text than a content level allows."""
+
+from functools import cache
+from operator import attrgetter
+
+from otel_bridge.attributes import event_leaves
+from otel_bridge.model import SECOND, Attributes, Node, Task
+from otel_bridge.privacy import MAX_NAME_CHARS, Privacy, project_name
+
+_TIME = attrgetter("time")
+# A damaged duration can point far outside what OTLP's unsigned times hold.
+_LATEST = 9_000_000_000 * SECOND
+_TRUNCATED = "otel_bridge.truncated"
+
+
+# One for each level, as it remembers the names that it has masked.
+privacy_at = cache(Privacy)
+
+
+def _clamped(time: int) -> int:
+    return min(max(int(time), 1), _LATEST)
+
+
+def _describe(task: Task, node: Node) -> None:
+    node.attributes["otel_bridge.source"] = task.source
+    if task.folder:
+        node.attributes.setdefault("agentic.project", project_name(task.folder))
+        node.attributes["agentic.project.path"] = task.folder
+
+
+def _allowed(attributes: Attributes, privacy: Privacy) -> Attributes:
+    kept = privacy.attributes(attributes)
+    # The text that was cut at a higher level may be gone altogether at this one.
+    if _TRUNCATED in attributes and all(len(str(v)) < MAX_NAME_CHARS for v in kept.values()):
+        del kept[_TRUNCATED]
+    return kept
+
+
+def redact(task: Task, nodes: list[Node], privacy: Privacy) -> None:
+    """Change an identified task in place. Doing so again at a lower level takes more out."""
+    for node in nodes:
+        if not 0 < node.start <= node.end < _LATEST:
+            node.start = _clamped(node.start)
+            node.end = max(_clamped(node.end), node.start)
+        if node.role == "task" or node is task.root:
+            _describe(task, node)
+        # Keys may quote the log, and the ids that were made from them are enough from here on.
+        node.key = ""
+        node.name = privacy.name(node.name)
+        node.attributes = _allowed(node.attributes, privacy)
+        failed = node.outcome == "failed"
+        node.error_type = privacy.name(node.error_type or "_OTHER") if failed else None
+        for link in node.links:
+            link.task_key = link.node_key = ""
+        if node.events:
+            leaving = (e for e in node.events if event_leaves(e.name, privacy.content))
+            node.events = sorted(leaving, key=_TIME)
+            for event in node.events:
+                event.time = _clamped(event.time)
+                event.key = event.key and event.id.hex()
+                event.attributes = _allowed(event.attributes, privacy)
+    task.service = privacy.name(task.service)
+    task.session = task.session and privacy.name(task.session)
+    task.run = task.run and privacy.name(task.run)
+    task.last_seen = _clamped(task.last_seen)
+    task.folder = None

@@ -1,0 +1,53 @@
+"""The history's tables. It may be the only copy left, so a change needs a new, migrated format."""
+
+FORMAT = 1
+
+_TASK_COLUMNS = """
+    trace_id BLOB NOT NULL, source TEXT NOT NULL, session TEXT, project TEXT,
+    start INTEGER NOT NULL, end INTEGER NOT NULL, last_seen INTEGER NOT NULL,
+    finished INTEGER NOT NULL, closing INTEGER NOT NULL, run TEXT, stand_in INTEGER NOT NULL,
+    ids BLOB, tree BLOB
+"""
+
+SCHEMA = f"""
+CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
+-- seq counts the changes, so that whoever reads the history can ask for what is new to them.
+INSERT INTO meta VALUES ('id', randomblob(8)), ('seq', 0);
+
+-- Each file that was seen, known by a hash of its path. It is unread while done is not its stamp.
+CREATE TABLE files (
+    id INTEGER PRIMARY KEY, stamp INTEGER NOT NULL, source TEXT NOT NULL, keys BLOB NOT NULL,
+    start INTEGER NOT NULL, done INTEGER, clean INTEGER, log INTEGER, extent BLOB
+);
+CREATE INDEX files_by_log ON files (log);
+CREATE TABLE file_keys (key INTEGER, file INTEGER, PRIMARY KEY (key, file)) WITHOUT ROWID;
+
+-- Files that were read together. recheck is when to read them again even if they are unchanged.
+CREATE TABLE logs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, seq INTEGER NOT NULL, signature INTEGER NOT NULL,
+    content INTEGER NOT NULL, recheck INTEGER, tasks INTEGER NOT NULL, diagnostics BLOB NOT NULL,
+    checkpoint BLOB
+);
+
+-- What one log says of one task. It is outlived once the log no longer says all of that. Of
+-- versions that hold the same call, the one with the lowest rank owns it.
+CREATE TABLE versions (
+    id INTEGER PRIMARY KEY, log INTEGER NOT NULL, rank BLOB NOT NULL, digest BLOB NOT NULL,
+    content INTEGER NOT NULL, imported INTEGER NOT NULL, outlived INTEGER NOT NULL, {_TASK_COLUMNS}
+);
+CREATE INDEX versions_by_log ON versions (log, trace_id);
+CREATE INDEX versions_by_trace ON versions (trace_id);
+CREATE INDEX versions_by_run ON versions (run) WHERE run NOT NULL;
+CREATE TABLE holders (span INTEGER, version INTEGER, PRIMARY KEY (span, version)) WITHOUT ROWID;
+
+-- The versions of a task joined, less what other tasks own. Nearly always that is just its one
+-- version, and then ids and tree are NULL here.
+CREATE TABLE tasks (
+    id INTEGER PRIMARY KEY, seq INTEGER NOT NULL, version INTEGER NOT NULL,
+    content INTEGER NOT NULL, imported INTEGER NOT NULL, {_TASK_COLUMNS}, UNIQUE (trace_id)
+);
+CREATE INDEX tasks_by_seq ON tasks (seq);
+CREATE INDEX tasks_by_session ON tasks (session);
+
+PRAGMA user_version = {FORMAT}
+"""

@@ -1,0 +1,170 @@
+"""Opens a history, and reads tasks from it."""
+
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from otel_bridge import database
+from otel_bridge.attributes.declare import LEVELS
+from otel_bridge.errors import DamagedHistoryError, HistoryError
+from otel_bridge.history.catalog import Catalog
+from otel_bridge.history.logs import Logs
+from otel_bridge.history.redaction import privacy_at, redact
+from otel_bridge.history.schema import FORMAT, SCHEMA
+from otel_bridge.history.trees import unpack
+from otel_bridge.model import Content, Task
+
+NAME = "history.sqlite"
+
+
+class Entry(NamedTuple):
+    """A task in the history, without its tree."""
+
+    id: int
+    trace_id: bytes
+    source: str
+    session: str | None
+    start: int
+    last_seen: int
+    finished: bool
+    closing: bool
+    run: str | None
+    stand_in: bool
+
+
+class Stored(NamedTuple):
+    """A task's tree, still packed, so that it is cheap to hand to a worker."""
+
+    content: int
+    ids: bytes
+    tree: bytes
+
+    def task(self, content: Content) -> Task:
+        task = unpack(self.tree)
+        if self.content > LEVELS.index(content):
+            redact(task, list(task.root.walk()), privacy_at(content))
+        return task
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """Which tasks are wanted. With no `sources`, those of any, installed or not."""
+
+    sources: tuple[str, ...] | None = None
+    since: int | None = None
+    until: int | None = None
+    imported: bool = True
+
+    def holds(self, start: int) -> bool:
+        return (self.since or start) <= start < (self.until or start + 1)
+
+    def covers(self, other: "Scope") -> bool:
+        sources = self.sources is None or (
+            other.sources is not None and set(other.sources) <= set(self.sources)
+        )
+        since = (self.since or 0) <= (other.since or 0)
+        until = not self.until or 0 < (other.until or 0) <= self.until
+        return sources and since and until and self.imported >= other.imported
+
+
+def _explained(path: Path | None, error: Exception) -> HistoryError:
+    if isinstance(error, database.NewerFormatError):
+        return HistoryError(f"the history {path} is from a newer otel-bridge ({error})")
+    if path and database.is_damage(error):
+        return DamagedHistoryError(str(error))
+    place = f"the history {path}" if path else "to the temporary folder"
+    return HistoryError(f"cannot write {place}: {getattr(error, 'strerror', error)}")
+
+
+class History:
+    """With no path it is temporary, and starts empty or as a copy of another."""
+
+    def __init__(self, path: Path | None, copy_of: Path | None = None) -> None:
+        self.path = path
+        connection = None
+        try:
+            if path:
+                database.create(path, SCHEMA)
+            connection = database.connect(path or "")
+            if copy_of:
+                with closing(database.connect(copy_of)) as original:
+                    original.backup(connection)
+                connection.execute("UPDATE meta SET value = randomblob(8) WHERE key = 'id'")
+            elif not path:
+                connection.executescript(SCHEMA)
+            database.check_format(connection, FORMAT)
+            # Once the logs are deleted, nothing could make up for a commit that was lost.
+            connection.execute(f"PRAGMA synchronous = {'FULL' if path else 'OFF'}")
+            connection.execute("PRAGMA cache_size = -6000")
+        except (sqlite3.Error, OSError) as error:
+            if connection:
+                connection.close()
+            raise _explained(path or copy_of, error) from error
+        self.db = database.Database(connection, partial(_explained, path))
+        self.catalog = Catalog(self.db)
+        self.logs = Logs(self.db, self.catalog)
+
+    @property
+    def id(self) -> bytes:
+        """Tells this history from one that was started in its place."""
+        return bytes(self.db.get("id"))
+
+    @property
+    def seq(self) -> int:
+        """Grows with each change."""
+        return int(self.db.get("seq"))
+
+    def next_seq(self) -> int:
+        return int(
+            self.db.value("UPDATE meta SET value = value + 1 WHERE key = 'seq' RETURNING value")
+        )
+
+    @contextmanager
+    def writing(self, waiting: Callable[[], None]) -> Iterator[None]:
+        """Commands that add to a history take turns, so each log is read by one of them."""
+        if self.path is None:
+            yield
+            return
+        try:
+            lock = database.connect_alone(self.path.with_suffix(".lock"), waiting)
+        except (sqlite3.Error, OSError) as error:
+            raise HistoryError(f"cannot lock the history {self.path}: {error}") from error
+        with closing(lock):
+            yield
+
+    def count(self, after: int = 0) -> int:
+        """How many tasks there are, or how many changed after a seq."""
+        return int(self.db.value("SELECT count(*) FROM tasks WHERE seq > ?", after))
+
+    def entries(self, scope: Scope, where: str = "1", *values: object) -> Iterator[Entry]:
+        """The tasks of the scope's sources, oldest first. Its dates are left to the caller."""
+        if scope.sources is not None:
+            where = f"({where}) AND source IN ({', '.join('?' * len(scope.sources))})"
+        sql = f"SELECT {', '.join(Entry._fields)} FROM tasks WHERE ({where}) AND imported <= ?"
+        values = *values, *(scope.sources or ()), scope.imported
+        return map(Entry._make, self.db.rows(f"{sql} ORDER BY start, trace_id", *values))
+
+    def changed(self, scope: Scope, after: int, also: Sequence[bytes] = ()) -> Iterator[Entry]:
+        """The tasks that changed after a seq, and those of some traces."""
+        sql = "SELECT id FROM tasks WHERE trace_id = ?"
+        named = [key for trace in also for (key,) in self.db.query(sql, trace)]
+        where = "id IN (SELECT id FROM tasks WHERE seq > ? UNION SELECT value FROM json_each(?))"
+        return self.entries(scope, where, after, database.listed(named))
+
+    def of_session(self, scope: Scope, source: str, session: str) -> list[Entry]:
+        return list(self.entries(scope, "session = ? AND source = ?", session, source))
+
+    def stored(self, entry: Entry) -> Stored:
+        (row,) = self.db.query(
+            "SELECT t.content, coalesce(t.ids, v.ids), coalesce(t.tree, v.tree) FROM tasks AS t "
+            "LEFT JOIN versions AS v ON v.id = version WHERE t.id = ?",
+            entry.id,
+        )
+        return Stored(*row)
+
+    def close(self) -> None:
+        self.db.close()

@@ -1,0 +1,152 @@
+"""Brings a history up to date with the files that there are now."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+
+from otel_bridge import sources
+from otel_bridge.attributes.declare import LEVELS
+from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.history.catalog import NOT_A_LOG, Found, Member
+from otel_bridge.history.logs import Reading
+from otel_bridge.history.store import History
+from otel_bridge.history.trees import Packed
+from otel_bridge.ingest.labels import label_files
+from otel_bridge.ingest.reading import Log, Options, read_log, read_logs
+from otel_bridge.model import SECOND
+from otel_bridge.workers import Workers, chunks
+
+# Below this many bytes, starting workers costs more than it saves.
+WORTH_WORKERS = 8 * 2**20
+JOB_BYTES = 2 * 2**20
+_JOB_LOGS = 100
+# Span ids are random, so each commit rewrites most of their index. It is put off for this long.
+_COMMIT_BYTES = 2**28
+# How far before or after its task a record of a companion log may lie.
+_COMPANION_REACH = 1800 * SECOND
+
+
+@dataclass(slots=True)
+class Ingested:
+    """How an ingest went. What its logs had to say for themselves is in the history."""
+
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
+    files: int = 0
+    read_files: int = 0
+    crashed: bool = False
+
+
+class Ingest:
+    def __init__(
+        self,
+        history: History,
+        options: Options,
+        workers: Workers,
+        progress: Callable[[int, int], None],
+        stopped: Callable[[], bool],
+    ) -> None:
+        self._history, self._catalog, self._options = history, history.catalog, options
+        self._workers, self._progress, self._stopped = workers, progress, stopped
+        self.result = Ingested()
+        self._read_bytes = self._total_bytes = 0
+
+    def label(self, files: Iterable[Found], wanted: Sequence[str]) -> list[str]:
+        """Tell what each file is, and return those of the wanted sources that have any."""
+        diagnostics = self.result.diagnostics
+        self._catalog.look_at(files)
+        count, size, batches = self._catalog.unlabelled()
+        if size >= WORTH_WORKERS and count > 1:
+            self._workers.start()
+        if count:
+            with self._history.db.transaction():
+                for labelled, found in self._workers.map(label_files, batches):
+                    self._catalog.label(labelled)
+                    diagnostics.merge(found)
+        present = self._catalog.by_source()
+        for name, (count, _) in present.items():
+            if name in wanted:
+                self.result.files += count
+            elif name != NOT_A_LOG:
+                diagnostics.skip("files of sources left out by --source", count)
+        for other in self._catalog.of_source(NOT_A_LOG) if NOT_A_LOG in present else ():
+            if other.named and other.size:
+                diagnostics.bad(other.file.name, 0, "not in any log format that otel-bridge reads")
+            else:
+                diagnostics.skip("files that are not logs" if other.size else "empty files")
+        return [name for name in wanted if name in present]
+
+    def read(self, names: Sequence[str]) -> None:
+        """Read what has changed in the logs of these sources."""
+        companions = [name for name in names if sources.source(name).annotates]
+        for name in companions:
+            changed = self._read([name], ())
+            if changed and (annotated := sources.source(name).annotates):
+                start, end = min(changed) - _COMPANION_REACH, max(changed) + _COMPANION_REACH
+                self._history.logs.doubt(annotated, start, end)
+        self._read([name for name in names if name not in companions], companions)
+
+    def _read(self, names: Sequence[str], companions: Sequence[str]) -> list[int]:
+        """Returns the earliest and latest time of the tasks that changed, if any did."""
+        content, now = LEVELS.index(self._options.content), self._options.now
+        unread = {name: self._catalog.unread(name, content, now) for name in names}
+        size = sum(size for _, size in unread.values())
+        self._total_bytes += size
+        logs = chain.from_iterable(
+            self._logs(name, files, companions) for name, (files, _) in unread.items() if files
+        )
+        asked: deque[Log] = deque()
+
+        def jobs() -> Iterator[list[Log]]:
+            for job in chunks(logs, lambda log: max(log.size / JOB_BYTES, 1 / _JOB_LOGS)):
+                if self._stopped():
+                    return
+                asked.extend(job)
+                yield job
+
+        if size >= WORTH_WORKERS and sum(len(files) for files, _ in unread.values()) > 1:
+            self._workers.start()
+        results = self._workers.map(partial(read_logs, self._options), jobs())
+        readings = chain.from_iterable(results)
+        times: list[int] = []
+        for first in readings:
+            with self._history.db.transaction():
+                seq, limit = self._history.next_seq(), self._read_bytes + _COMMIT_BYTES
+                for reading in chain([first], readings):
+                    for packed in self._store(asked.popleft(), reading, seq):
+                        times = [min([packed.start, *times]), max([packed.end, *times])]
+                    if self._read_bytes >= limit:
+                        break
+        return times
+
+    def _logs(self, name: str, files: list[int], companions: Sequence[str]) -> Iterator[Log]:
+        beside = tuple(
+            (companion, tuple(self._catalog.of_source(companion)))
+            for companion in companions
+            if sources.source(companion).annotates == name
+        )
+        unread = set(files)
+        for file in files:
+            if file in unread:
+                members = self._catalog.log_of(file)
+                unread.difference_update(member.found.id for member in members)
+                yield self._log(name, members)._replace(companions=beside)
+
+    def _log(self, name: str, members: list[Member]) -> Log:
+        earlier = {member.log for member in members if member.log}
+        before = self._catalog.files_in(earlier) if earlier else set()
+        lost_files = not before <= {member.found.id for member in members}
+        saved = self._history.logs.checkpoint(*earlier) if len(earlier) == 1 else None
+        wanted = self._options.signature, LEVELS.index(self._options.content)
+        state = saved.state if saved and saved[:2] == wanted else None
+        return Log(name, members, lost_files, state, ())
+
+    def _store(self, log: Log, reading: Reading, seq: int) -> list[Packed]:
+        if self._history.logs.reaches_back(reading):
+            reading = read_log(log._replace(checkpoint=None), self._options)
+        self.result.read_files += len(log.members)
+        self.result.crashed |= reading.crashed
+        self._read_bytes += log.size
+        self._progress(min(self._read_bytes, self._total_bytes), self._total_bytes)
+        return self._history.logs.add(reading, seq)

@@ -1,0 +1,59 @@
+"""How much of a history a destination has, so that a run looks only at what changed since.
+
+A bookmark only saves work. Without one, every task is checked against the ledger.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import msgspec
+
+from otel_bridge.export.ledger import BOOKMARK, Ledger
+from otel_bridge.history.catalog import Known
+from otel_bridge.history.store import History, Scope
+
+
+class Bookmark(msgspec.Struct):
+    """The destination has all tasks of the scope up to `seq`, but for those that were held back."""
+
+    scope: Scope
+    trace_per: str
+    history: bytes = b""
+    seq: int = 0
+    held: list[bytes] = []
+    # A temporary history starts empty, and this tells it which files it need not read.
+    files: list[Known] = []
+
+
+def _key(history: History) -> str:
+    return BOOKMARK if history.path else f"{BOOKMARK} for named paths"
+
+
+def _load(ledger: Ledger, history: History, blank: Bookmark) -> Bookmark:
+    with suppress(TypeError, msgspec.DecodeError):
+        mark = msgspec.msgpack.decode(ledger.get(_key(history)), type=Bookmark)
+        if mark.trace_per == blank.trace_per and mark.scope.covers(blank.scope):
+            same = mark.history == history.id and mark.seq <= history.seq
+            return mark if same else msgspec.structs.replace(blank, files=mark.files)
+    return blank
+
+
+def resume(ledgers: Sequence[Ledger], history: History, blank: Bookmark, strict: bool) -> Bookmark:
+    """The point up to which all these destinations have the history."""
+    marks = [_load(ledger, history, blank) for ledger in ledgers] or [blank]
+    if not history.path and not all(mark.history for mark in marks):
+        # Under --strict a file with a fault is read again, so that it fails every run.
+        done = [{f[:2] for f in mark.files if f[5] and f[6] >= strict} for mark in marks]
+        by_all = set.intersection(*done)
+        history.catalog.restore([(*f[:5], f[:2] in by_all, f[6]) for f in marks[0].files])
+    held = sorted({trace for mark in marks for trace in mark.held})
+    return Bookmark(blank.scope, blank.trace_per, history.id, min(m.seq for m in marks), held)
+
+
+def save(ledgers: Sequence[Ledger], history: History, mark: Bookmark) -> None:
+    if not history.path:
+        mark.files = history.catalog.known(unfinished=history.logs.holding(mark.held))
+    data = msgspec.msgpack.encode(mark)
+    for ledger in ledgers:
+        if ledger.get(_key(history)) != data:
+            ledger.put(_key(history), data)

@@ -1,0 +1,110 @@
+"""Opens the destinations that the settings ask for, each with its ledger."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from time import monotonic
+
+from otel_bridge.export.client import RetryingClient
+from otel_bridge.export.draining import name_refused
+from otel_bridge.export.endpoint import Endpoint
+from otel_bridge.export.exporter import Delivery, Exporter
+from otel_bridge.export.folder import FolderExporter
+from otel_bridge.export.ledger import Ledger
+from otel_bridge.export.sending import Destination, EndpointExporter
+from otel_bridge.export.spool import Spool
+from otel_bridge.export.tenants import with_tenant
+from otel_bridge.export.transport import Reply
+from otel_bridge.otlp.signals import Signal
+from otel_bridge.pipeline.controls import Controls
+from otel_bridge.settings import Settings
+
+# The least time, in seconds, that watch leaves between tries of an endpoint that is down.
+REST = 5.0
+FOLDER_STATE = ".otel-bridge"
+
+
+class Destinations:
+    """May be opened again and again, and then leaves alone an endpoint that was just down."""
+
+    def __init__(self, controls: Controls) -> None:
+        self._controls = controls
+        # By name: until when to leave each alone, and why.
+        self._resting: dict[str, tuple[float, Reply]] = {}
+        self.warnings: list[str] = []
+
+    def _ledger(self, path: Path, settings: Settings) -> Ledger:
+        waiting = self._controls.waiting
+        return Ledger(path, resend=settings.resend, scratch=settings.dry_run, waiting=waiting)
+
+    @contextmanager
+    def endpoint(self, endpoint: Endpoint, settings: Settings) -> Iterator[Destination]:
+        endpoint = with_tenant(endpoint, settings.state_dir, claim=not settings.dry_run)
+        until, earlier = self._resting.pop(endpoint.name, (0.0, None))
+        halted = earlier if monotonic() < until else None
+        # An endpoint that was down last time gets one try, as the next is not far off.
+        retry_for = 0 if earlier else settings.retry_for
+        spool = Spool(settings.fallback_dir, endpoint.name, settings.fallback_limit)
+        with (
+            closing(self._ledger(settings.ledger_path(endpoint), settings)) as ledger,
+            closing(RetryingClient(endpoint, retry_for, self._controls.stop, halted)) as client,
+        ):
+            destination = Destination(client, ledger, spool)
+            yield destination
+            name_refused(destination)
+            self._note_credential(destination, settings)
+        if reply := client.halted:
+            rest = until if halted else monotonic() + max(reply.wait or 0, REST)
+            self._resting[endpoint.name] = rest, reply
+
+    def _note_credential(self, destination: Destination, settings: Settings) -> None:
+        """A new token may be the old one renewed, or the key to another project."""
+        ledger, endpoint = destination.ledger, destination.endpoint
+        before = ledger.get("credential")
+        if before == endpoint.credential or destination.client.halted:
+            return
+        if not (settings.resend or ledger.is_new) and (before or endpoint.login[0]):
+            change = "has changed since the last run" if before else "may have changed"
+            self.warnings.append(
+                f"The credential for {endpoint.url} {change}. What was sent before is not sent "
+                "again; if this one leads to another project, --resend sends everything to it."
+            )
+        if destination.delivery.delivered or not ledger.is_new:
+            ledger.put("credential", endpoint.credential)
+
+    def _folder(self, folder: Path, signal: Signal, settings: Settings) -> Ledger:
+        path = folder / FOLDER_STATE / f"ledger-{signal}.sqlite"
+        if not (path.exists() or settings.resend) and any(folder.glob(f"{signal}-*T*.jsonl")):
+            self.warnings.append(
+                f"{folder} has OTLP files but no ledger ({path}), so it gets everything again."
+            )
+        return self._ledger(path, settings)
+
+    @contextmanager
+    def exporters(self, settings: Settings) -> Iterator[list[Exporter]]:
+        """Ledgers are always taken in this order, so two runs cannot each wait for the other."""
+        exporters: list[Exporter] = []
+        self.warnings = []
+        with ExitStack() as stack:
+            for signal in settings.signals:
+                if endpoint := settings.endpoints.get(signal):
+                    to = stack.enter_context(self.endpoint(endpoint, settings))
+                    if settings.dry_run:
+                        exporters.append(Exporter(signal, "json", to.ledger, to.delivery))
+                    else:
+                        exporters.append(stack.enter_context(closing(EndpointExporter(to))))
+            for signal in settings.signals:
+                if out := settings.out:
+                    ledger = stack.enter_context(closing(self._folder(out, signal, settings)))
+                    if settings.dry_run:
+                        exporters.append(
+                            Exporter(signal, "json", ledger, Delivery(signal, str(out)))
+                        )
+                    else:
+                        exporters.append(FolderExporter(signal, out, ledger))
+            try:
+                yield exporters
+            except BaseException:
+                # Senders that are waiting to retry would keep the run from ending.
+                self._controls.stop.set()
+                raise

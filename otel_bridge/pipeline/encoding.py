@@ -1,0 +1,162 @@
+"""Turns stored tasks into the records that each destination has not got. Workers run this."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+
+from otel_bridge import ids
+from otel_bridge.analysis.prepare import prepare
+from otel_bridge.analysis.prices import PriceList
+from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.export.ledger import Sent
+from otel_bridge.history.sessions import as_session
+from otel_bridge.history.store import Stored
+from otel_bridge.model import SECOND, Content, Node, Task
+from otel_bridge.otlp import spans
+from otel_bridge.otlp.batch import Item
+from otel_bridge.otlp.signals import SCOPE, Encoding, Envelope, Signal
+from otel_bridge.otlp.values import key_values
+from otel_bridge.pipeline.summary import Totals
+from otel_bridge.pipeline.unsent import account_id, add_corrections, new_nodes, usage_of
+from otel_bridge.settings import Settings
+
+# Prometheus and Loki refuse a whole request over one record that is further in the future.
+_FURTHEST_AHEAD = 300 * SECOND
+_json = msgspec.json.encode
+
+
+class Trace(NamedTuple):
+    """One task, or all tasks of a session, and what each destination has of it."""
+
+    tasks: list[Stored]
+    is_session: bool
+    sent: list[Sent]
+
+
+class Encoded(NamedTuple):
+    # Of the destination that gets the most. None when no destination gets anything.
+    totals: Totals | None
+    # For each destination.
+    items: list[list[Item]]
+
+
+@lru_cache(maxsize=256)
+def envelope_for(resource: tuple[tuple[str, str], ...]) -> Envelope:
+    # Nothing of this run, machine or version: backends merge only identical spans.
+    attributes = {"attributes": key_values(dict(resource))}
+    return Envelope(_json({"resource": attributes}), _json({"scope": {"name": SCOPE}}))
+
+
+def point_labels(settings: Settings) -> dict[str, str]:
+    return {**settings.labels, **({"user": settings.user} if settings.user else {})}
+
+
+def json_records(
+    signal: Signal, encoding: Encoding, records: list[dict[str, object]]
+) -> list[bytes]:
+    if encoding == "json" or not records:
+        return [_json(record) for record in records]
+    from otel_bridge.otlp.protobuf import from_json
+
+    return [from_json(signal, record) for record in records]
+
+
+class _Piece(NamedTuple):
+    task: Task
+    nodes: list[Node]
+
+
+@dataclass(frozen=True, slots=True)
+class Encoder:
+    """Called with some traces, it gives what to export of each."""
+
+    destinations: tuple[tuple[Signal, Encoding], ...]
+    content: Content
+    prices: PriceList
+    resource: Mapping[str, str]
+    # For each metric point.
+    labels: Mapping[str, str]
+    parent: tuple[bytes, bytes] | None
+    length_limit: int | None
+    now: int
+
+    def __call__(self, traces: Sequence[Trace]) -> tuple[list[Encoded], Diagnostics]:
+        diagnostics = Diagnostics()
+        return [self._encode(trace, diagnostics) for trace in traces], diagnostics
+
+    def _task(self, trace: Trace) -> Task:
+        tasks = [stored.task(self.content) for stored in trace.tasks]
+        task = as_session(tasks) if trace.is_session else tasks[0]
+        if self.parent:
+            task.trace_id, task.parent_id = self.parent
+            for link in (link for node in task.root.walk() for link in node.links):
+                link.trace_id = task.trace_id
+        return task
+
+    def _corrections(self, trace: Trace, sent: Sent) -> Iterator[_Piece]:
+        task = self._task(trace)
+        for owner, nodes in add_corrections(prepare(task, self.prices), sent, self.prices).items():
+            yield _Piece(msgspec.structs.replace(task, trace_id=owner), nodes)
+
+    def _unsent(
+        self, trace: Trace, sent: Sent, diagnostics: Diagnostics
+    ) -> tuple[list[_Piece], list[Item]]:
+        task = self._task(trace)
+        nodes, late = new_nodes(task, sent, diagnostics)
+        pieces = [_Piece(task, nodes)] if nodes else []
+        if nodes:
+            prepare(task, self.prices)
+        if sent.usage:
+            pieces += self._corrections(trace, sent)
+        return pieces, [Item.of_ids(late, task.trace_id)] if late else []
+
+    def _encode(self, trace: Trace, diagnostics: Diagnostics) -> Encoded:
+        totals, items = [], []
+        for index, (signal, encoding) in enumerate(self.destinations):
+            sent = trace.sent[index]
+            if not index or sent != trace.sent[index - 1]:
+                pieces, late = self._unsent(trace, sent, Diagnostics() if index else diagnostics)
+                if pieces:
+                    totals.append(Totals.of(pieces[0].task, [n for p in pieces for n in p.nodes]))
+            items.append(
+                late
+                + [i for piece in pieces for i in self._items(signal, encoding, piece, diagnostics)]
+            )
+        return Encoded(max(totals, key=lambda one: one.spans, default=None), items)
+
+    def _items(
+        self, signal: Signal, encoding: Encoding, piece: _Piece, diagnostics: Diagnostics
+    ) -> list[Item]:
+        task, nodes = piece
+        resource = self.resource if task.resource is None else task.resource
+        envelope = envelope_for((("service.name", task.service), *resource.items()))
+        held, trace, usage = ids.numbers(ids.held_by(nodes)), task.trace_id, usage_of(nodes)
+        held += (account_id(task.run, task.stand_in),) if task.run else ()
+        if signal != "traces":
+            records = json_records(signal, encoding, self._records(signal, piece, diagnostics))
+            return [Item(envelope, records, held, trace, paired=False, usage=usage)]
+        encode = spans.as_json
+        if encoding == "protobuf":
+            from otel_bridge.otlp.protobuf import as_protobuf as encode
+        made = spans.spans(task, nodes, self.length_limit)
+        records = [spans.encoded(span, encode, diagnostics) for span in made]
+        item = Item(envelope, records, held[: len(nodes)], trace, usage=usage)
+        # Events are noted first: after a crash between the two, their spans bring them along.
+        return [Item.of_ids(held[len(nodes) :], trace), item] if held[len(nodes) :] else [item]
+
+    def _records(
+        self, signal: Signal, piece: _Piece, diagnostics: Diagnostics
+    ) -> list[dict[str, object]]:
+        from otel_bridge.otlp import logs, metrics
+
+        task, nodes = piece
+        if task.undated or task.root.end > self.now + _FURTHEST_AHEAD:
+            diagnostics.skip(f"tasks with no date or a future one, from the {signal}")
+            return []
+        if signal == "logs":
+            return logs.records(task, nodes)
+        theirs = task.resource and {"user": task.resource.get("user.name", "")}
+        return metrics.measure(task, nodes, self.labels if task.resource is None else theirs or {})

@@ -1,0 +1,112 @@
+"""Gives each destination the finished tasks of a history that it has not got."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from otel_bridge import ids
+from otel_bridge.export.exporter import Exporter
+from otel_bridge.history.sessions import session_key
+from otel_bridge.history.store import Entry, History
+from otel_bridge.ingest.reading import due
+from otel_bridge.model import SECOND
+from otel_bridge.pipeline.bookmarks import Bookmark
+from otel_bridge.pipeline.encoding import Encoder, Trace, point_labels
+from otel_bridge.pipeline.summary import OUTSIDE_DATES, SummaryBuilder
+from otel_bridge.pipeline.unsent import account_id
+from otel_bridge.pipeline.workspace import Workspace
+from otel_bridge.workers import chunks
+
+# Below this many changed tasks, starting workers costs more than it saves.
+WORTH_WORKERS = 200
+JOB_SPANS = 600
+
+
+class Candidate(NamedTuple):
+    """The tasks of one trace, and when it may be sent."""
+
+    entries: list[Entry]
+    is_session: bool
+    due: int
+
+
+def candidates(history: History, mark: Bookmark, settle: int) -> Iterator[Candidate]:
+    """The traces that changed after a bookmark, or that were held back at it."""
+    sessions = set()
+    for entry in history.changed(mark.scope, mark.seq, mark.held):
+        if mark.trace_per == "task" or not entry.session:
+            yield Candidate(
+                [entry], False, due(entry.finished, entry.closing, entry.last_seen, settle)
+            )
+        elif (entry.source, entry.session) not in sessions:
+            sessions.add((entry.source, entry.session))
+            entries = history.of_session(mark.scope, entry.source, entry.session)
+            # No log says that a session is over for good, so only --settle finishes one.
+            last_seen = max(entry.last_seen for entry in entries)
+            yield Candidate(entries, True, due(False, False, last_seen, settle))
+
+
+def _trace(history: History, candidate: Candidate, exporters: Sequence[Exporter]) -> Trace:
+    tasks, first = [history.stored(entry) for entry in candidate.entries], candidate.entries[0]
+    root = ids.span_id(session_key(first.source, first.session)) if candidate.is_session else b""
+    held = ids.numbers(b"".join([root, *(stored.ids for stored in tasks)]))
+    held += (account_id(first.run, not first.stand_in),) if first.run else ()
+    return Trace(tasks, candidate.is_session, [one.ledger.sent(held) for one in exporters])
+
+
+def _encoder(work: Workspace, exporters: Sequence[Exporter], now: int) -> Encoder:
+    settings = work.settings
+    return Encoder(
+        tuple((exporter.signal, exporter.encoding) for exporter in exporters),
+        settings.selection.content,
+        work.prices,
+        settings.resource,
+        point_labels(settings),
+        settings.parent,
+        settings.attribute_length_limit,
+        now,
+    )
+
+
+def export(
+    work: Workspace,
+    history: History,
+    mark: Bookmark,
+    exporters: Sequence[Exporter],
+    builder: SummaryBuilder,
+) -> tuple[Bookmark, int | None]:
+    """Returns the new bookmark, and when the first task that was held back will be due."""
+    now, settle = work.controls.clock(), int(work.settings.settle * SECOND)
+    held: list[Candidate] = []
+
+    def ready() -> Iterator[Trace]:
+        for number, candidate in enumerate(candidates(history, mark, settle)):
+            if work.controls.stop.is_set():
+                return
+            if not number:
+                for exporter in exporters:
+                    exporter.ledger.fold()
+            if not mark.scope.holds(candidate.entries[0].start):
+                builder.diagnostics.skip(OUTSIDE_DATES)
+            elif candidate.due > now:
+                held.append(candidate)
+            else:
+                yield _trace(history, candidate, exporters)
+
+    # Another command may be adding to the history, and must not move a call from task to task.
+    with history.db.transaction("DEFERRED"):
+        seq = history.seq
+        if history.count(after=mark.seq) >= WORTH_WORKERS:
+            work.workers.start()
+        jobs = chunks(ready(), lambda trace: sum(len(t.ids) for t in trace.tasks) / 8 / JOB_SPANS)
+        for encoded, diagnostics in work.workers.map(_encoder(work, exporters, now), jobs):
+            builder.diagnostics.merge(diagnostics)
+            for totals, items in encoded:
+                builder.add(totals)
+                for exporter, own in zip(exporters, items, strict=True):
+                    exporter.add(own)
+    for exporter in exporters:
+        exporter.flush()
+    builder.summary.held_back = len(held)
+    traces = [entry.trace_id for candidate in held for entry in candidate.entries]
+    first_due = min((candidate.due for candidate in held), default=None)
+    return Bookmark(mark.scope, mark.trace_per, mark.history, seq, traces), first_due

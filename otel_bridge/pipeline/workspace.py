@@ -1,0 +1,123 @@
+"""The logs that a command works on, and the history that it works from."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from os import PathLike
+from pathlib import Path
+from typing import TypeVar
+
+from otel_bridge import database, ids, sources
+from otel_bridge.analysis.prices import PriceList
+from otel_bridge.errors import DamagedHistoryError, HistoryError
+from otel_bridge.history.catalog import Found
+from otel_bridge.history.store import NAME, History, Scope
+from otel_bridge.ingest.ingest import Ingest, Ingested
+from otel_bridge.ingest.reading import Options
+from otel_bridge.ingest.walk import given_files, usual_roots, walk
+from otel_bridge.inputs.files import LogFile
+from otel_bridge.model import SECOND
+from otel_bridge.pipeline.controls import Controls
+from otel_bridge.settings import Settings
+from otel_bridge.workers import Workers
+
+T = TypeVar("T")
+Paths = Sequence[str | PathLike[str]] | None
+
+
+def own_folders(settings: Settings) -> list[Path]:
+    return [path for path in (settings.out, settings.state_dir, settings.fallback_dir) if path]
+
+
+def scope_of(settings: Settings, imported: bool) -> Scope:
+    chosen = settings.selection
+    every = chosen.sources == sources.names()
+    return Scope(None if every else chosen.sources, chosen.since, chosen.until, imported)
+
+
+class Workspace:
+    """The usual places go into the user's lasting history, and named paths into a temporary one."""
+
+    def __init__(
+        self,
+        named: list[LogFile] | None,
+        settings: Settings,
+        controls: Controls,
+        write_cache: bool = True,
+    ) -> None:
+        self.named, self.settings, self.controls = named, settings, controls
+        self._path = settings.state_dir / NAME if named is None and settings.history else None
+        self._temporary: History | None = None
+        self.prices = PriceList(settings.prices, write_cache=write_cache and not settings.dry_run)
+        self.workers = Workers(settings.jobs)
+        # The files that changed last, as the latest ingest found them.
+        self.newest: list[Found] = []
+        self.warnings = [*settings.remarks, *sources.failures()]
+
+    @property
+    def roots(self) -> list[LogFile]:
+        return usual_roots(self.settings.selection.sources) if self.named is None else self.named
+
+    def _copy(self) -> History:
+        """A temporary history, with as much of the lasting one as can be read."""
+        with suppress(HistoryError, OSError):
+            if self._path and self._path.exists():
+                return History(None, copy_of=self._path)
+        return History(None)
+
+    def _set_aside(self, path: Path, error: DamagedHistoryError) -> None:
+        name = f"{path.stem}-damaged-{time.strftime('%Y%m%dT%H%M%S')}-{time.time_ns() % 10**6}"
+        try:
+            aside = database.set_aside(path, name + path.suffix)
+        except OSError as cause:
+            raise HistoryError(f"the history {path} is damaged, and cannot be moved") from cause
+        self.warnings.append(
+            f"The history was damaged ({error}), and is set aside as {aside}. A new one starts "
+            "from the logs that are still there."
+        )
+
+    def run(self, action: Callable[[History], T]) -> T:
+        """If the lasting history fails, the action is begun again on one that works."""
+        if self._path and not self._temporary and not self.settings.dry_run:
+            try:
+                try:
+                    with closing(History(self._path)) as history:
+                        return action(history)
+                except DamagedHistoryError as error:
+                    self._set_aside(self._path, error)
+                with closing(History(self._path)) as history:
+                    return action(history)
+            except HistoryError as error:
+                self.warnings.append(f"What this run reads is not kept, because {error}.")
+        self._temporary = self._temporary or self._copy()
+        return action(self._temporary)
+
+    def ingest(self, history: History, imported: bool = False) -> Ingested:
+        settings, controls = self.settings, self.controls
+        options = Options(
+            settings.selection.content,
+            controls.clock(),
+            int(settings.settle * SECOND),
+            ids.fingerprint(sources.signature()),
+            imported,
+        )
+        ingest = Ingest(history, options, self.workers, controls.progress, controls.stop.is_set)
+        files = walk(self.roots, ingest.result.diagnostics, own_folders(settings))
+        with history.writing(controls.waiting):
+            present = ingest.label(files, settings.selection.sources)
+            ingest.read(present)
+        self.newest = history.catalog.newest()
+        return ingest.result
+
+    def close(self) -> None:
+        self.workers.close()
+        if self._temporary:
+            self._temporary.close()
+
+
+@contextmanager
+def workspace(paths: Paths, settings: Settings, controls: Controls) -> Iterator[Workspace]:
+    """With `paths` None, for the usual places."""
+    with ExitStack() as stack:
+        named = None if paths is None else stack.enter_context(given_files(paths))
+        yield stack.enter_context(closing(Workspace(named, settings, controls)))
