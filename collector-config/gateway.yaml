@@ -1,13 +1,13 @@
-# A team's front door: TLS, a token for each sender, and a queue on disk.
+# A team's front door: TLS, a token for each sender, a queue on disk, and an archive.
 #
 #   LISTEN_HOST=0.0.0.0 otelcol-contrib --config gateway.yaml
 #
-# Replicas share nothing: give each its own STATE_DIR and put any load balancer in front.
+# Replicas share nothing: give each its own STATE_DIR and ARCHIVE_DIR, behind any load balancer.
 # To take the queue off the replicas' disks, use kafka-gateway.yaml and kafka-consumer.yaml.
 
 extensions:
   bearertokenauth:
-    filename: ${env:TOKENS_FILE:-./tokens}  # one token a line
+    filename: ${env:TOKENS_FILE:-./tokens}  # one NAME:SECRET a line, and no comment lines
   file_storage:
     directory: ${env:STATE_DIR:-./collector-state}
     create_directory: true
@@ -20,18 +20,46 @@ receivers:
       grpc:
         endpoint: ${env:LISTEN_HOST:-127.0.0.1}:${env:GRPC_PORT:-4317}
         auth: {authenticator: bearertokenauth}
+        include_metadata: true
         tls: &tls
           cert_file: ${env:TLS_CERT:-./gateway.crt}
           key_file: ${env:TLS_KEY:-./gateway.key}
       http:
         endpoint: ${env:LISTEN_HOST:-127.0.0.1}:${env:HTTP_PORT:-4318}
         auth: {authenticator: bearertokenauth}
+        include_metadata: true
         tls: *tls
 
 processors:
   memory_limiter:
     check_interval: 1s
     limit_mib: 2048
+  # The token decides whose work this is, whatever the sender claims. The authenticator has checked
+  # the whole token, name included. A token with no name gives no user.
+  transform/sender:
+    error_mode: propagate
+    trace_statements:
+      - &resource
+        context: resource
+        statements:
+          - >-
+            set(resource.cache,
+            ExtractPatterns(otelcol.client.metadata["authorization"][0], "^Bearer (?P<user>[^:]+):"))
+          - delete_matching_keys(resource.attributes, "^user([._]name)?$$")
+          - set(resource.attributes["user.name"], resource.cache["user"]) where resource.cache["user"] != nil
+      - statements:
+          - delete_matching_keys(span.attributes, "^user([._]name)?$$")
+    metric_statements:
+      - *resource
+      - statements:
+          - delete_matching_keys(datapoint.attributes, "^user([._]name)?$$")
+          - >-
+            set(datapoint.attributes["user"], resource.attributes["user.name"])
+            where resource.attributes["user.name"] != nil
+    log_statements:
+      - *resource
+      - statements:
+          - delete_matching_keys(log.attributes, "^user([._]name)?$$")
 
 exporters:
   otlp_http/traces:  # Jaeger or Tempo
@@ -51,21 +79,27 @@ exporters:
     endpoint: ${env:LOKI_URL:-http://127.0.0.1:3100}/otlp
     sending_queue: *queue
     retry_on_failure: *forever
+  file/archive:  # for `otel-bridge query` and `report`
+    path: ${env:ARCHIVE_DIR:-./archive}/traces.jsonl
+    create_directory: true
+    directory_permissions: "0700"
+    # With rotation each request is written at once, and a restart appends instead of emptying.
+    rotation: {max_megabytes: 100, max_backups: 0}  # 0 keeps every file
 
 service:
   extensions: [bearertokenauth, file_storage]
   pipelines:
     traces:
       receivers: [otlp]
-      processors: [memory_limiter]
-      exporters: [otlp_http/traces]
+      processors: [memory_limiter, transform/sender]
+      exporters: [otlp_http/traces, file/archive]
     metrics:
       receivers: [otlp]
-      processors: [memory_limiter]
+      processors: [memory_limiter, transform/sender]
       exporters: [otlp_http/prometheus]
     logs:
       receivers: [otlp]
-      processors: [memory_limiter]
+      processors: [memory_limiter, transform/sender]
       exporters: [otlp_http/loki]
   telemetry:
     metrics: {level: none}  # frees port 8888

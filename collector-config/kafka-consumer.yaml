@@ -24,12 +24,18 @@ exporters:
     endpoint: ${env:LOKI_URL:-http://127.0.0.1:3100}/otlp
     sending_queue: {enabled: false}
     retry_on_failure: *forever
+  file/archive:  # for `otel-bridge query` and `report`
+    path: ${env:ARCHIVE_DIR:-./archive}/traces.jsonl
+    create_directory: true
+    directory_permissions: "0700"
+    # With rotation each request is written at once, and a restart appends instead of emptying.
+    rotation: {max_megabytes: 100, max_backups: 0}  # 0 keeps every file
 
 service:
   pipelines:
     traces:
       receivers: [kafka]
-      exporters: [otlp_http/traces]
+      exporters: [otlp_http/traces, file/archive]
     metrics:
       receivers: [kafka]
       exporters: [otlp_http/prometheus]

@@ -5,7 +5,7 @@
 
 extensions:
   bearertokenauth:
-    filename: ${env:TOKENS_FILE:-./tokens}  # one token a line
+    filename: ${env:TOKENS_FILE:-./tokens}  # one NAME:SECRET a line, and no comment lines
 
 receivers:
   otlp:
@@ -13,18 +13,46 @@ receivers:
       grpc:
         endpoint: ${env:LISTEN_HOST:-127.0.0.1}:${env:GRPC_PORT:-4317}
         auth: {authenticator: bearertokenauth}
+        include_metadata: true
         tls: &tls
           cert_file: ${env:TLS_CERT:-./gateway.crt}
           key_file: ${env:TLS_KEY:-./gateway.key}
       http:
         endpoint: ${env:LISTEN_HOST:-127.0.0.1}:${env:HTTP_PORT:-4318}
         auth: {authenticator: bearertokenauth}
+        include_metadata: true
         tls: *tls
 
 processors:
   memory_limiter:
     check_interval: 1s
     limit_mib: 2048
+  # The token decides whose work this is, whatever the sender claims. The authenticator has checked
+  # the whole token, name included. A token with no name gives no user.
+  transform/sender:
+    error_mode: propagate
+    trace_statements:
+      - &resource
+        context: resource
+        statements:
+          - >-
+            set(resource.cache,
+            ExtractPatterns(otelcol.client.metadata["authorization"][0], "^Bearer (?P<user>[^:]+):"))
+          - delete_matching_keys(resource.attributes, "^user([._]name)?$$")
+          - set(resource.attributes["user.name"], resource.cache["user"]) where resource.cache["user"] != nil
+      - statements:
+          - delete_matching_keys(span.attributes, "^user([._]name)?$$")
+    metric_statements:
+      - *resource
+      - statements:
+          - delete_matching_keys(datapoint.attributes, "^user([._]name)?$$")
+          - >-
+            set(datapoint.attributes["user"], resource.attributes["user.name"])
+            where resource.attributes["user.name"] != nil
+    log_statements:
+      - *resource
+      - statements:
+          - delete_matching_keys(log.attributes, "^user([._]name)?$$")
 
 exporters:
   kafka:
@@ -43,15 +71,15 @@ service:
   pipelines:
     traces:
       receivers: [otlp]
-      processors: [memory_limiter]
+      processors: [memory_limiter, transform/sender]
       exporters: [kafka]
     metrics:
       receivers: [otlp]
-      processors: [memory_limiter]
+      processors: [memory_limiter, transform/sender]
       exporters: [kafka]
     logs:
       receivers: [otlp]
-      processors: [memory_limiter]
+      processors: [memory_limiter, transform/sender]
       exporters: [kafka]
   telemetry:
     metrics: {level: none}  # frees port 8888

@@ -35,8 +35,12 @@ limits_config:
   shard_streams:
     time_sharding_enabled: true  # or a line an hour behind its stream's newest is refused
 
-querier:
-  query_ingesters_within: 0s  # or old lines stay hidden until they are flushed
+ingester:
+  # Lines with an old date are found only once they are flushed, by default after 30 idle minutes.
+  # As one process Loki ignores query_ingesters_within, which would otherwise show them sooner.
+  chunk_idle_period: 30s
+  wal:
+    disk_full_threshold: 0.99  # by default every push is refused once the disk is 90% full
 
 analytics:
   reporting_enabled: false

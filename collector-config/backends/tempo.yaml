@@ -16,7 +16,9 @@ live_store:
   wal:
     # By default an old span is filed under today, and a search of its real date finds nothing.
     ingestion_time_range_slack: 17520h
-  max_block_duration: 1m  # old dates are searched only in flushed blocks
+  # By default a block whose last span is 20 minutes old is deleted, at start-up too, even if it
+  # was never flushed. Every block of a backfill is that old. The price is a second copy on disk.
+  complete_block_timeout: 17520h
 
 # Retention counts from a block's last span, so the default of 14 days deletes a backfill.
 backend_scheduler:

@@ -14,6 +14,7 @@ class LogSink(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.records: list[LogRecord] = []
+        self.resources: list[dict[str, str]] = []
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -25,6 +26,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(404)
             return
         for resource in ExportLogsServiceRequest.FromString(gzip.decompress(body)).resource_logs:
+            attributes = resource.resource.attributes
+            self.server.resources.append({a.key: a.value.string_value for a in attributes})
             for scope in resource.scope_logs:
                 self.server.records.extend(scope.log_records)
         self.send_response(204)

@@ -1,5 +1,6 @@
 import subprocess
 import time
+from datetime import UTC, datetime
 
 import pytest
 import trustme
@@ -17,6 +18,7 @@ from tests.upgrade.support import (
     assert_arrive,
     assert_sums,
     replay,
+    write_ledger,
 )
 
 COLLECTOR_CONFIGS = sorted(set(CONFIGS.glob("*.yaml")) - set(CONFIGS.glob("compose.*")))
@@ -53,7 +55,9 @@ def credentials(tmp_path, monkeypatch):
     files = {name: tmp_path / name for name in ("TLS_CERT", "TLS_KEY", "TOKENS_FILE")}
     certificate.cert_chain_pems[0].write_to_path(files["TLS_CERT"])
     certificate.private_key_pem.write_to_path(files["TLS_KEY"])
-    files["TOKENS_FILE"].write_text("first-token\nsecond-token\n")
+    files["TOKENS_FILE"].write_text(
+        "first-token\nsecond-token\nu1:secret-1\nu.2@example.com:secret:2\n"
+    )
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_CERTIFICATE", str(tmp_path / "ca.pem"))
     return files
@@ -168,7 +172,7 @@ def test_air_gap_waits_for_a_copy_and_resumes_after_a_restart(
 
 @pytest.mark.parametrize("config", ["gateway.yaml", "kafka-gateway.yaml"])
 @pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
-@pytest.mark.parametrize("token", ["wrong-token", None])
+@pytest.mark.parametrize("token", ["wrong-token", "u1:secret:2", None])
 def test_gateway_refuses_a_wrong_token(start_collector, credentials, config, protocol, token):
     """The bridge fails and says why."""
     gateway = start_collector(config, **credentials)
@@ -196,15 +200,52 @@ def test_gateway_keeps_its_queue_over_a_crash(
     assert_sample_arrives()
 
 
+@pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
+@pytest.mark.parametrize(
+    ("token", "user"), [("u.2@example.com:secret:2", "u.2@example.com"), ("first-token", None)]
+)
+def test_token_decides_the_user(
+    start_collector, credentials, backends, prometheus, log_sink, protocol, token, user
+):
+    """The name that the sender gives reaches no span, point or log record."""
+    gateway = start_collector("gateway.yaml", **credentials, **backends)
+
+    replay(SWARM, *ALL_SIGNALS, "--user", "u1", *to(gateway, token, protocol))
+
+    assert_sums(prometheus, "agentic_dispatches", "user", {user or "": 5})
+    archive = gateway.folder / "archive"
+    assert {span.resource.get("user.name") for span in spans_in(archive)} == {user}
+    assert {each.get("user.name") for each in eventually(lambda: log_sink.resources)} == {user}
+    assert "secret" not in (archive / "traces.jsonl").read_text() + gateway.log()
+
+
+def test_archive_outlives_a_crash(start_collector, credentials, tmp_path):
+    """It holds every acknowledged span, from before and after, for its owner only."""
+    gateway = start_collector("gateway.yaml", **credentials)
+    logs = [write_ledger(tmp_path, name, datetime.now(UTC), ["completed"]) for name in "ab"]
+
+    for log in logs:
+        replay(log, "--settle", 0, *to(gateway, "u1:secret-1"))
+        gateway.kill()
+        gateway.start()
+
+    archive = gateway.folder / "archive"
+    projects = [span.attributes.get("agentic.project") for span in spans_in(archive)]
+    assert sorted(filter(None, projects)) == ["a", "b"]
+    assert archive.stat().st_mode & 0o077 == 0
+
+
 def test_replicas_share_the_work_through_kafka(
     start_collector, credentials, kafka, backends, assert_sample_arrives
 ):
     """Two gateways take the signals, and a consumer that starts after they are gone delivers."""
     for signals in ("traces", "metrics,logs"):
         gateway = start_collector("kafka-gateway.yaml", KAFKA_BROKER=kafka.broker, **credentials)
-        replay(SWARM, "--signals", signals, *to(gateway, "first-token"))
+        replay(SWARM, "--signals", signals, *to(gateway, "u1:secret-1"))
         gateway.kill()
 
-    start_collector("kafka-consumer.yaml", KAFKA_BROKER=kafka.broker, **backends)
+    consumer = start_collector("kafka-consumer.yaml", KAFKA_BROKER=kafka.broker, **backends)
 
     assert_sample_arrives()
+    archived = eventually(lambda: spans_in(consumer.folder / "archive"))
+    assert {span.resource["user.name"] for span in archived} == {"u1"}
