@@ -30,6 +30,8 @@ _DECOMPRESSORS: dict[bytes, Callable[[io.BufferedReader], io.BufferedIOBase]] = 
 # What a byte that is not UTF-8 means in Windows-1252. Libraries that guess an encoding choose one
 # for a whole line, and so garble the good characters beside one stray byte.
 _WINDOWS = dict(enumerate(bytes(range(128, 256)).decode("cp1252", "replace"), 0xDC80))
+# A character that is missing from the table takes many times as long.
+_WINDOWS |= {code: chr(code) for code in range(128)}
 
 
 class LogFile(NamedTuple):
@@ -100,7 +102,10 @@ def lines(file: LogFile, diagnostics: Diagnostics) -> Iterator[tuple[int, bytes]
 
 def decode(line: bytes) -> str:
     """Text from UTF-8. Other bytes are read in the Windows code page that editors save in."""
-    return line.decode("utf-8", "surrogateescape").translate(_WINDOWS)
+    try:
+        return line.decode()
+    except UnicodeDecodeError:
+        return line.decode("utf-8", "surrogateescape").translate(_WINDOWS)
 
 
 def text_lines(file: LogFile, diagnostics: Diagnostics) -> Iterator[tuple[int, str]]:
