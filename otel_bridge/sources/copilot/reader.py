@@ -1,0 +1,332 @@
+"""Tells the session builder what Copilot's events say."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import ClassVar
+
+from msgspec.structs import replace
+
+from otel_bridge.diagnostics import COPIES
+from otel_bridge.inputs.files import LogFile
+from otel_bridge.model import MILLISECOND, Attributes, Node, Outcome, Task, Usage
+from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
+from otel_bridge.readers.decoding import ABSENT, Decoder, nanoseconds, part
+from otel_bridge.readers.source import Context
+from otel_bridge.readers.tool_call import count_lines
+from otel_bridge.sources.copilot.events import Arguments, Data, Event, Metrics, Place, Request
+
+_EXIT = re.compile(r"<[^<>]*(?:exited|completed) with exit code (-?\d{1,10})>\s*\Z")
+_SHELLS = ("bash", "powershell", "read_bash", "write_bash", "read_powershell", "write_powershell")
+_COUNTS = ("uncached", "cache_read", "cache_write", "output", "reasoning")
+
+
+def _requests(metrics: dict[str, Metrics]) -> int:
+    return sum(one.requests.count for one in metrics.values() if one.requests)
+
+
+def _growth(now: Usage, before: Usage) -> Usage:
+    return replace(now, **{n: max(getattr(now, n) - getattr(before, n), 0) for n in _COUNTS})
+
+
+class _Session:
+    def __init__(self, builder: SessionBuilder, context: Context) -> None:
+        self._builder, self._diagnostics = builder, context.diagnostics
+        self._about, self._place = Data(), Place()
+        self._title: str | None = None
+        self._interaction: str | None = None
+        self._autopilot = False
+        # By agent id, which is None for the main agent.
+        self._turns: dict[str | None, Turn] = {}
+        self._models: dict[str | None, str] = {}
+        self._steps: dict[str | None, int] = {}
+        self._responses: dict[Turn, Node] = {}
+        self._calls: dict[str, ToolCall] = {}
+        self._declined: set[str] = set()
+        # The model calls since the program last started, and the totals that it last gave.
+        self._run: list[Node] = []
+        self._totals: dict[str, Metrics] = {}
+        # The event that is being read.
+        self._id, self._time = "", 0
+        self._agent: str | None = None
+
+    def take(self, event: Event, data: Data) -> None:
+        self._id, self._time = event.id, nanoseconds(event.timestamp) or 0
+        self._agent = event.agent_id or data.parent_tool_call_id
+        if model := data.selected_model or data.new_model or data.chosen_model:
+            self._models[self._agent] = "" if model == "auto" else model
+        self._title = data.title or self._title
+        if event.type == "session.context_changed":
+            self._place = part(event.data, Place) or self._place
+        elif handle := self.HANDLERS[event.type]:
+            handle(self, data)
+
+    def _begin(self, kind: str, prompt: str | None = None) -> Turn:
+        place = self._place
+        host = place.repository_host or "github.com"
+        self._turns[None] = turn = self._builder.turn(
+            f"copilot:turn:{self._id}",
+            self._time,
+            after=self._turns.get(None),
+            id=self._id,
+            kind=kind,
+            prompt=prompt,
+            session=self._about.session_id,
+            folder=place.cwd,
+            branch=place.branch,
+            repository=place.repository and f"https://{host}/{place.repository}",
+            version=self._about.copilot_version,
+            title=self._title,
+        )
+        return turn
+
+    def _running(self) -> Turn | None:
+        turn = self._turns.get(self._agent)
+        return turn if turn and (self._agent or not turn.sealed) else None
+
+    def _working(self) -> Turn:
+        """The turn that runs, or a new one for work that no prompt began."""
+        if turn := self._running():
+            return turn
+        return self._subagent(Data()) if self._agent else self._begin("background")
+
+    def _start(self, data: Data) -> None:
+        self._place, self._run = data.context or self._place, []
+        if data.session_id:
+            self._about = data
+        self._stop()
+
+    def _stop(self) -> None:
+        """The program has ended, so nothing that it left open will be heard of again."""
+        for turn in self._turns.values():
+            turn.sealed = turn.finished = True
+
+    def _prompt(self, data: Data) -> None:
+        turn, text = self._running(), data.content or ""
+        automatic = data.source not in (None, "user") or data.is_autopilot_continuation
+        same = data.interaction_id and data.interaction_id == self._interaction
+        if self._agent:
+            turn = self._working()
+            turn.node.attributes.setdefault("input.value", text)
+        elif turn and not automatic and (same or data.delivery == "steering"):
+            turn.event("agentic.user_message", self._time, {"input.value": text})
+        elif not (turn and automatic):
+            self._autopilot, self._interaction = data.agent_mode == "autopilot", data.interaction_id
+            turn = self._begin("background" if automatic else "prompt", text)
+        turn.heard(self._time)
+
+    def _step_start(self, data: Data) -> None:
+        # It begins no task, as a prompt that was waiting is logged just after it.
+        if turn := self._running():
+            turn.heard(self._time)
+        self._steps[self._agent] = self._time
+
+    def _step_end(self, data: Data) -> None:
+        turn = self._running()
+        # On autopilot the agent is prompted again until it says that the task is complete.
+        if turn and turn.answered and not (turn.open_calls or self._autopilot or self._agent):
+            turn.end(self._time)
+
+    def _response(self, data: Data) -> None:
+        turn = self._working()
+        start = self._steps.pop(self._agent, None)
+        if start and not turn.node.children:
+            turn.node.start = min(turn.node.start, start)
+        # One response is logged in pieces where the model stopped to think.
+        earlier = self._responses.get(turn) if data.chunk_index else None
+        counted = data.output_tokens is not None
+        node = self._responses[turn] = turn.model_call(
+            earlier.key if earlier else f"copilot:response:{self._id}",
+            self._time,
+            data.model or self._models.get(self._agent),
+            Usage(output=data.output_tokens or 0, input_unknown=True) if counted else None,
+            start=start,
+            id=data.api_call_id,
+            text=data.content,
+        )
+        self._run += [] if earlier else [node]
+        for request in data.tool_requests:
+            self._call(turn, request, request.name)
+
+    def _call(self, turn: Turn, request: Request, name: str | None) -> None:
+        given = part(request.arguments, Arguments) or Arguments()
+        written = given.file_text or given.new_str
+        call = self._calls[request.tool_call_id] = turn.tool_call(
+            f"copilot:tool:{self._id}:{request.tool_call_id}",
+            self._time,
+            name,
+            id=request.tool_call_id,
+            arguments=request.arguments,
+            command=given.command if name in _SHELLS else None,
+            lines_added=count_lines(written) if written else None,
+        )
+        if name == "skill" and given.skill:
+            call.node.attributes["agentic.skill.name"] = given.skill
+        if name == "task" and given.agent_type:
+            call.node.attributes["agentic.tool.subagent_type"] = given.agent_type
+        if request.mcp_server_name:
+            call.mcp(request.mcp_server_name, request.mcp_tool_name)
+
+    def _tool_start(self, data: Data) -> None:
+        # Earlier versions log a subagent's tools without the responses that asked for them.
+        if data.tool_call_id not in self._calls:
+            self._call(self._working(), data, data.tool_name)
+        elif data.mcp_server_name:
+            self._calls[data.tool_call_id].mcp(data.mcp_server_name, data.mcp_tool_name)
+
+    def _permission(self, data: Data) -> None:
+        if data.result and data.result.kind in ("denied-interactively-by-user", "cancelled"):
+            self._declined.add(data.tool_call_id)
+
+    def _tool_end(self, data: Data) -> None:
+        call = self._calls.get(data.tool_call_id)
+        if data.is_user_requested or not call:
+            user = "commands that the user ran" if data.is_user_requested else None
+            self._diagnostics.skip(user or "tool results whose call is not in the log")
+            return
+        # In some versions only this event names the model.
+        if data.model and (node := self._responses.get(call.turn)) and node.name == "unknown":
+            node.name = self._models[self._agent] = data.model
+        error = data.error if isinstance(data.error, dict) else {"message": data.error}
+        text = (data.result and data.result.content) or str(error.get("message") or "")
+        code = _EXIT.search(text[-200:]) if call.node.name in _SHELLS else None
+        outcome: Outcome = "success" if data.success else "failed"
+        if data.tool_call_id in self._declined or error.get("code") == "rejected":
+            outcome = "cancelled"
+        call.finish(self._time, outcome, result=text, exit_code=int(code[1]) if code else None)
+
+    def _subagent(self, data: Data) -> Turn:
+        agent = self._agent or data.tool_call_id
+        call = self._calls.get(data.tool_call_id or agent)
+        run = self._turns[agent] = self._builder.subagent(
+            f"copilot:agent:{self._id}",
+            self._time,
+            data.agent_name or "subagent",
+            id=agent,
+            session=self._about.session_id,
+            folder=self._place.cwd,
+        )
+        self._models[agent] = data.model or ""
+        # One that runs in the background outlives its call, and keeps the task open.
+        run.finished = False
+        if parent := call or self._turns.get(None):
+            run.attach(parent)
+        return run
+
+    def _subagent_end(self, data: Data) -> None:
+        if run := self._turns.get(self._agent or data.tool_call_id):
+            outcome: Outcome = "failed" if data.error else "success"
+            run.end(
+                self._time, "cancelled" if data.cancelled else outcome, error_type="agent_error"
+            )
+            run.finished = True
+            if isinstance(run.parent, ToolCall) and not run.parent.open:
+                run.node.attributes["agentic.dispatch.background"] = True
+
+    def _complete(self, data: Data) -> None:
+        if turn := self._running():
+            self._autopilot, turn.answered = False, True
+
+    def _abort(self, data: Data) -> None:
+        if turn := self._running():
+            for call in turn.tools:
+                if call.open:
+                    call.finish(self._time, "cancelled")
+                    for run in self._turns.values():
+                        run.finished = True if run.parent is call else run.finished
+            turn.interrupt(self._time)
+
+    def _error(self, data: Data) -> None:
+        if turn := self._running():
+            about: Attributes = {"agentic.error.message": data.message or ""}
+            if data.status_code:
+                about["http.response.status_code"] = data.status_code
+            turn.event("agentic.api_error", self._time, about)
+            turn.end(self._time, "failed", error_type=data.error_type or "api_error")
+        else:
+            self._diagnostics.skip("errors outside any task")
+
+    def _compaction(self, data: Data) -> None:
+        """A request of its own, which the closing totals leave out."""
+        running, used, end = self._running(), data.compaction_tokens_used, self._time
+        if not (used or data.success):
+            self._diagnostics.skip("compactions that failed")
+            return
+        start = end - int(min(max(used.duration if used else 0, 0), 10**8) * MILLISECOND)
+        self._time = start
+        turn = running or self._begin("command" if data.trigger == "manual" else "background")
+        about: Attributes = {"agentic.compaction.trigger": data.trigger} if data.trigger else {}
+        if data.pre_compaction_tokens is not None:
+            about["agentic.compaction.pre_tokens"] = data.pre_compaction_tokens
+        turn.event("agentic.compaction", end, about)
+        model = (used and used.model) or self._models.get(self._agent) or "unknown"
+        node = turn.side_call(
+            f"copilot:response:{self._id}", start, end, model, used.usage() if used else None
+        )
+        node.estimated = start == end
+        if not running:
+            turn.end(end)
+
+    def _shutdown(self, data: Data) -> None:
+        """The only record of input tokens: totals for each model."""
+        totals, calls = data.model_metrics, self._run
+        # After a resume, newer versions go on from their last totals and older ones start anew.
+        now, before = _requests(totals), _requests(self._totals)
+        goes_on = not now or abs(now - before - len(calls)) <= abs(now - len(calls))
+        for model, metrics in totals.items():
+            if not metrics.usage:
+                continue
+            earlier = self._totals.get(model, Metrics()).usage if goes_on else None
+            total = _growth(metrics.usage.usage(), earlier.usage() if earlier else Usage())
+            own = [node for node in calls if node.name == model]
+            if not own and (unnamed := [node for node in calls if node.name == "unknown"]):
+                own = unnamed if len(totals) == 1 else unnamed[-1:]
+                own[-1].name = model
+            if total.total:
+                turn = self._turns.get(None) or self._begin("background")
+                turn.run_usage(f"copilot:usage:{self._id}:{model}", self._time, model, total, own)
+        for usage in (node.usage for node in calls if node.usage and node.usage.whole_run):
+            usage.input_unknown = False
+        self._totals, self._run = totals or self._totals, []
+        self._stop()
+
+    HANDLERS: ClassVar[dict[str, Callable[["_Session", Data], object] | None]] = {
+        "session.start": _start,
+        "session.resume": _start,
+        "session.context_changed": None,
+        "session.model_change": None,
+        "session.auto_mode_resolved": None,
+        "session.title_changed": None,
+        "user.message": _prompt,
+        "assistant.turn_start": _step_start,
+        "assistant.message": _response,
+        "assistant.turn_end": _step_end,
+        "tool.execution_start": _tool_start,
+        "permission.completed": _permission,
+        "tool.execution_complete": _tool_end,
+        "subagent.started": _subagent,
+        "subagent.completed": _subagent_end,
+        "subagent.failed": _subagent_end,
+        "session.task_complete": _complete,
+        "abort": _abort,
+        "session.error": _error,
+        "session.compaction_complete": _compaction,
+        "session.shutdown": _shutdown,
+    }
+
+
+def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
+    builder, diagnostics = SessionBuilder(context, "copilot"), context.diagnostics
+    session, events, details = _Session(builder, context), Decoder(Event), Decoder(Data)
+    seen: set[str] = set()
+    for file in files:
+        for line, event in events.numbered(file, diagnostics):
+            if event.id in seen:
+                diagnostics.skip(COPIES)
+            elif event.type not in session.HANDLERS:
+                diagnostics.skip("records that describe no work")
+            else:
+                seen.add(event.id)
+                given = b"{}" if event.data is ABSENT else bytes(event.data)
+                if data := details.one(given, file.name, line, diagnostics):
+                    session.take(event, data)
+    return builder.tasks()

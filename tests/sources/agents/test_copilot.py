@@ -1,0 +1,184 @@
+from pathlib import Path
+
+import pytest
+
+from otel_bridge.sources.copilot import SOURCE
+from tests.sources.agents.logs import AGENTS, events, finished, ids, iso, outcomes, spans_of
+from tests.sources.reading import write
+from tests.support.otlp import outline, spans_in, totals, with_role
+from tests.support.run import cli, replayed
+
+
+def event(at, type, agent=None, **data):
+    envelope = {"type": type, "data": data, "id": f"{type}-{at}", "timestamp": iso(at)}
+    return envelope | {"parentId": None} | ({"agentId": agent} if agent else {})
+
+
+def start(at=0, session="s1"):
+    place = {"cwd": "/w/shop", "branch": "main", "repository": "acme/shop"}
+    return event(at, "session.start", sessionId=session, copilotVersion="1.0.77", context=place)
+
+
+def prompt(at, agent=None, **more):
+    return event(at, "user.message", agent, content="Run all of the tests again", **more)
+
+
+def step(at, *tools, agent=None, **more):
+    """A response with ten output tokens, and its tools, each given as a name and a result."""
+    asked = [
+        {"toolCallId": f"t{at}", "name": name, "arguments": {"command": "make test"}}
+        for name, _ in tools
+    ]
+    data = {"model": "gpt-5-mini", "outputTokens": 10, "toolRequests": asked} | more
+    return [
+        event(at, "assistant.turn_start", agent),
+        event(at + 1, "assistant.message", agent, **data),
+        *(
+            event(at + 2, "tool.execution_complete", agent, toolCallId=f"t{at}", **r)
+            for _, r in tools
+        ),
+        event(at + 2, "assistant.turn_end", agent),
+    ]
+
+
+def shutdown(at, calls, model="gpt-5-mini"):
+    used = {"inputTokens": 100, "cacheReadTokens": 60, "cacheWriteTokens": 5, "outputTokens": 10}
+    metrics = {"requests": {"count": calls}, "usage": {k: v * calls for k, v in used.items()}}
+    return event(at, "session.shutdown", modelMetrics={model: metrics})
+
+
+FIRST = [start(), prompt(1), *step(2)]
+
+
+def test_sample():
+    """The closing totals include the subagent, whose brief is not a task."""
+    spans = replayed(AGENTS / "copilot").spans
+
+    assert totals(spans) == (5, 2, 175, 25, 300, 50)
+    assert outline(spans)[2:7] == [
+        "  execute_tool bash ERROR",
+        "  chat gpt-5-mini",
+        "  execute_tool task",
+        "    invoke_agent explore",
+        "      chat gpt-5-mini",
+    ]
+    assert sum("otel_bridge.usage.whole_run" in span.attributes for span in spans) == 1
+
+
+@pytest.mark.parametrize("reported", [3, 2], ids=["running totals", "totals of each run"])
+def test_resume(reported):
+    """Whichever way a version counts after a resume, three calls add up to three."""
+    second = [event(10, "session.resume"), prompt(11), *step(12), prompt(15), *step(16)]
+
+    spans = spans_of([*FIRST, shutdown(9, 1), *second, shutdown(20, reported)])
+
+    assert totals(spans) == (3, 0, 105, 15, 180, 30)
+
+
+def test_shutdown_after_the_task_was_sent():
+    """The input tokens still arrive, once, and are marked."""
+    for log in (FIRST, [*FIRST, shutdown(9, 1)], [*FIRST, shutdown(9, 1)]):
+        cli("replay", write("events.jsonl", log), "--out", "out", "--settle", "0")
+
+    spans = spans_in(Path("out"))
+    assert totals(spans)[2:] == (35, 5, 60, 10)
+    (late,) = (span for span in spans if "gen_ai.usage.input_tokens" in span.attributes)
+    assert late.attributes["otel_bridge.usage.whole_run"]
+
+
+def test_no_shutdown():
+    """The input is then not recorded, which is not the same as none."""
+    (call,) = with_role(spans_of(FIRST), "model_call")
+
+    assert call.attributes["gen_ai.usage.output_tokens"] == 10
+    assert "gen_ai.usage.input_tokens" not in call.attributes
+
+
+def test_older_version():
+    """Responses with no model and no tokens get both from the closing record."""
+    log = [start(), prompt(1), *step(2, model=None, outputTokens=None), shutdown(9, 1)]
+
+    spans = spans_of(log)
+
+    assert (outline(spans)[1], totals(spans)) == ("  chat gpt-5-mini", (1, 0, 35, 5, 60, 10))
+
+
+def test_compaction_and_rewind():
+    """The closing totals leave out a compaction and a rewound call, and both still count."""
+    used = {"inputTokens": 50, "outputTokens": 7, "model": "gpt-5-mini", "duration": 900}
+    compaction = event(6, "session.compaction_complete", compactionTokensUsed=used)
+
+    spans = spans_of([*FIRST, compaction, prompt(7), *step(8), shutdown(12, 1)])
+
+    assert totals(spans) == (3, 0, 85, 5, 60, 27)
+
+
+def test_response_in_pieces():
+    """Its pieces are one call."""
+    opening, first, closing = step(2, chunkIndex=0, outputTokens=None)
+    second = step(2.5, chunkIndex=1)[1]
+
+    assert totals(spans_of([start(), prompt(1), opening, first, second, closing]))[::5] == (1, 10)
+
+
+def test_fork():
+    """A second session that opens with the same events adds only its own."""
+    before = spans_of([*FIRST, shutdown(9, 1)])
+
+    after = spans_of([*FIRST, shutdown(9, 1)], [start(0, "s2"), *FIRST[1:], prompt(11), *step(12)])
+
+    assert totals(after) == (2, 0, 35, 5, 60, 20)
+    assert ids(before) < ids(after)
+
+
+@pytest.mark.parametrize(
+    ("name", "result", "outcome"),
+    [
+        ("bash", {"result": {"content": "no\n<exited with exit code 2>"}}, "nonzero_exit"),
+        ("view", {"result": {"content": "<exited with exit code 2>"}}, "success"),
+        ("bash", {"success": False, "error": {"code": "rejected"}}, "cancelled"),
+        ("edit", {"success": False, "error": {"message": "No match"}}, "tool_error"),
+    ],
+)
+def test_tools(name, result, outcome):
+    """A command's exit code outweighs its status, and declining is no failure."""
+    assert outcomes(spans_of([start(), prompt(1), *step(2, (name, result))]), "tool_call") == [
+        outcome
+    ]
+
+
+@pytest.mark.parametrize(
+    ("work", "done", "outcome"),
+    [
+        (step(2), True, "success"),
+        (step(2, ("bash", {})), False, "unknown"),
+        ([*step(2, ("bash", {}))[:2], event(5, "abort")], True, "cancelled"),
+        ([event(5, "session.error", errorType="rate_limit")], True, "rate_limit"),
+        ([step(2)[0], event(5, "session.shutdown")], True, "unknown"),
+    ],
+)
+def test_endings(work, done, outcome):
+    """A task is finished by a last reply, an interrupt, an error or the program's end."""
+    assert finished(SOURCE, [start(), prompt(1), *work]) == [done]
+    assert outcomes(spans_of([start(), prompt(1), *work]), "task") == [outcome]
+
+
+def test_messages_that_begin_no_task():
+    """Steering, a skill's text and autopilot's own prompts belong to the task that runs."""
+    more = [prompt(5, delivery="steering"), prompt(6, source="skill-review")]
+    log = [start(), prompt(1, agentMode="autopilot"), *step(2), *more]
+    log += [prompt(7, isAutopilotContinuation=True), *step(8)]
+    ending = [event(11, "session.task_complete"), event(12, "assistant.turn_end")]
+
+    assert (finished(SOURCE, log), finished(SOURCE, log + ending)) == ([False], [True])
+    assert events(spans_of(log)) == ["agentic.user_message"]
+
+
+def test_background_subagent():
+    """Its task is not finished until it is."""
+    asked = step(2, ("task", {}))
+    began = event(3.5, "subagent.started", "a1", toolCallId="t2", agentName="explore")
+    log = [start(), prompt(1), *asked[:2], began, *asked[2:], *step(5), *step(8, agent="a1")]
+    ended = event(11, "subagent.completed", "a1", toolCallId="t2")
+
+    assert (finished(SOURCE, log), finished(SOURCE, [*log, ended])) == ([False], [True])
