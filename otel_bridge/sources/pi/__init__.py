@@ -47,5 +47,5 @@ SOURCE = Source(
     usual_places=usual_places,
     recognise=recognise,
     read=read,
-    records=("tools", "api_retries"),
+    records=("tools", "subagents", "api_retries"),
 )

@@ -3,16 +3,15 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from msgspec import Raw, Struct
-
 from otel_bridge.diagnostics import COPIES
 from otel_bridge.inputs.files import LogFile
-from otel_bridge.model import MILLISECOND, Attributes, Task, Usage
+from otel_bridge.model import MILLISECOND, Attributes, Task
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
-from otel_bridge.readers.decoding import ABSENT, Count, Decoder, Timestamp, nanoseconds, part
+from otel_bridge.readers.decoding import Decoder, nanoseconds, part
 from otel_bridge.readers.source import Context
 from otel_bridge.readers.tool_call import count_lines
 from otel_bridge.sources.pi import session_of
+from otel_bridge.sources.pi.entries import Block, Edit, Entry, Message, Run, Runs, text_of, usage_of
 
 _EXIT = re.compile(r"Command exited with code (-?\d{1,10})\s*\Z")
 _TIMED_OUT = re.compile(r"Command timed out after \S+ seconds\s*\Z")
@@ -28,77 +27,8 @@ _SETTINGS = frozenset(
 )
 
 
-class _Usage(Struct, rename="camel"):
-    input: Count = 0
-    cache_read: Count = 0
-    cache_write: Count = 0
-    cache_write1h: Count = 0
-    output: Count = 0
-    reasoning: Count = 0
-
-
-class _Block(Struct):
-    type: str = ""
-    text: str = ""
-    id: str = ""
-    name: str = ""
-    arguments: Raw = ABSENT
-
-
-class _Message(Struct, rename="camel"):
-    role: str
-    # In milliseconds: when a prompt was typed, or when a request began.
-    timestamp: float = 0
-    content: str | list[_Block] = ""
-    provider: str | None = None
-    model: str | None = None
-    response_id: str | None = None
-    usage: _Usage | None = None
-    stop_reason: str | None = None
-    error_message: str | None = None
-    tool_call_id: str = ""
-    is_error: bool = False
-
-
-class _Entry(Struct, rename="camel"):
-    type: str
-    timestamp: Timestamp
-    id: str | None = None
-    message: _Message | None = None
-    cwd: str | None = None
-    parent_session: str | None = None
-    branched_from: str | None = None
-    name: str | None = None
-    provider: str | None = None
-    model: str | None = None
-    model_id: str | None = None
-    usage: _Usage | None = None
-    tokens_before: Count = 0
-
-
-class _Edit(Struct, rename="camel"):
-    command: str | None = None
-    content: str | None = None
-    new_text: str | None = None
-    edits: list["_Edit"] = []
-
-
-def _usage(used: _Usage | None) -> Usage | None:
-    """None for all zeros, which pi writes when the provider never said what a call used."""
-    if not used or used == _Usage():
-        return None
-    counts = used.input, used.cache_read, used.cache_write, used.output
-    return Usage(*counts, cache_write_1h=used.cache_write1h, reasoning=used.reasoning)
-
-
-def _text(message: _Message) -> str:
-    if isinstance(message.content, str):
-        return message.content
-    return "\n".join(block.text for block in message.content if block.type == "text")
-
-
 class _Session:
-    def __init__(self, builder: SessionBuilder, context: Context, header: _Entry) -> None:
+    def __init__(self, builder: SessionBuilder, context: Context, header: Entry) -> None:
         self._builder, self._diagnostics, self.header = builder, context.diagnostics, header
         self._model, self._provider = header.model_id, header.provider
         self._title: str | None = None
@@ -108,7 +38,7 @@ class _Session:
         self._failures = 0
         self._compactions: list[tuple[int, Attributes]] = []
 
-    def take(self, entry: _Entry, key: str, time: int) -> None:
+    def take(self, entry: Entry, key: str, time: int) -> None:
         message = entry.message
         kind = message.role if message else entry.type
         if message and kind == "user":
@@ -146,19 +76,19 @@ class _Session:
 
     def _working(self, key: str, time: int) -> Turn:
         """The turn that runs, or a new one for work that an extension or pi itself began."""
-        if self._turn and not self._turn.sealed:
+        if self._turn and (self._turn.parent or not self._turn.sealed):
             return self._turn
         return self._begin(key, time, "background")
 
-    def _prompt(self, message: _Message, key: str, time: int) -> None:
+    def _prompt(self, message: Message, key: str, time: int) -> None:
         turn = self._turn
         if turn and not turn.answered and 0 < message.timestamp * MILLISECOND < turn.cursor:
-            turn.event("agentic.user_message", time, {"input.value": _text(message)})
+            turn.event("agentic.user_message", time, {"input.value": text_of(message)})
             turn.heard(time)
         else:
-            self._begin(key, time, "prompt", _text(message))
+            self._begin(key, time, "prompt", text_of(message))
 
-    def _response(self, message: _Message, key: str, time: int) -> None:
+    def _response(self, message: Message, key: str, time: int) -> None:
         start = int(message.timestamp * MILLISECOND) if 0 < message.timestamp < time else None
         turn, stop = self._working(key, min(start or time, time)), message.stop_reason
         self._model, self._provider = message.model, message.provider
@@ -171,11 +101,11 @@ class _Session:
             f"pi:response:{key}",
             time,
             message.model,
-            _usage(message.usage),
+            usage_of(message.usage),
             start=start,
             id=message.response_id,
             stop=stop,
-            text=_text(message),
+            text=text_of(message),
             provider=message.provider,
         )
         blocks = [] if isinstance(message.content, str) else message.content
@@ -201,9 +131,9 @@ class _Session:
         if _PASSING.search(cause):
             turn.ended = turn.sealed = False
 
-    def _call(self, turn: Turn, block: _Block, key: str, time: int) -> ToolCall:
+    def _call(self, turn: Turn, block: Block, key: str, time: int) -> ToolCall:
         known = block.name in ("bash", "powershell", "edit", "write")
-        given = (part(block.arguments, _Edit) if known else None) or _Edit()
+        given = (part(block.arguments, Edit) if known else None) or Edit()
         texts = [text for edit in (given, *given.edits) if (text := edit.content or edit.new_text)]
         call = self._calls[block.id] = turn.tool_call(
             key,
@@ -216,8 +146,8 @@ class _Session:
         )
         return call
 
-    def _result(self, message: _Message, key: str, time: int) -> None:
-        call, text = self._calls.pop(message.tool_call_id, None), _text(message)
+    def _result(self, message: Message, key: str, time: int) -> None:
+        call, text = self._calls.pop(message.tool_call_id, None), text_of(message)
         if not call:
             self._diagnostics.skip("tool results whose call is not in the log")
             return
@@ -233,16 +163,39 @@ class _Session:
                 exit_code=int(code[1]) if code else None,
                 error_type="timeout" if _TIMED_OUT.search(text[-60:]) else None,
             )
-        if usage := _usage(message.usage):
+        details = part(message.details, Runs) if message.tool_name == "subagent" else None
+        runs = details.results if details else []
+        for index, run in enumerate(runs):
+            if run.messages and not run.session_file:
+                self._subagent(run, f"{key}:{index}", call)
+        if not runs and (usage := usage_of(message.usage)):
             # What the tool itself asked of a model, in any number of requests.
             usage.whole_run = True
             call.turn.side_call(f"pi:response:{key}", call.node.start, time, "unknown", usage)
 
-    def _upkeep(self, entry: _Entry, key: str, time: int) -> None:
+    def _subagent(self, run: Run, key: str, call: ToolCall) -> None:
+        first, last = call.node.start, call.node.end
+        times = [min(max(int(one.timestamp * MILLISECOND), first), last) for one in run.messages]
+        inner = _Session(self._builder, call.turn.context, self.header)
+        inner._turn = self._builder.subagent(
+            f"pi:agent:{key}", times[0], run.agent, prompt=run.task
+        )
+        inner._turn.attach(call)
+        # A response's end is not kept here, so the next message's time stands for it.
+        steps = zip(run.messages, times, [*times[1:], last], strict=True)
+        for index, (message, time, following) in enumerate(steps):
+            if message.role == "assistant":
+                inner._response(message, f"{key}:{index}", following)
+            elif message.role == "toolResult":
+                inner._result(message, f"{key}:{index}", time)
+        for node in inner._turn.node.walk():
+            node.estimated = True
+
+    def _upkeep(self, entry: Entry, key: str, time: int) -> None:
         """A compaction, or another request that is no step of the conversation."""
         if entry.type == "compaction":
             self._compactions.append((time, {"agentic.compaction.pre_tokens": entry.tokens_before}))
-        if usage := _usage(entry.usage):
+        if usage := usage_of(entry.usage):
             before = self._turn
             turn = self._working(key, time)
             model = entry.model or self._model or "unknown"
@@ -260,7 +213,7 @@ class _Session:
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    builder, decoder = SessionBuilder(context, "pi"), Decoder(_Entry)
+    builder, decoder = SessionBuilder(context, "pi"), Decoder(Entry)
     logs = [(list(decoder.records(file, context.diagnostics)), file) for file in files]
     headed = [(_header(entries, file), entries) for entries, file in logs if entries]
     # Oldest first, so that an original comes before its forks.
@@ -286,6 +239,6 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     return builder.tasks()
 
 
-def _header(entries: list[_Entry], file: LogFile) -> _Entry:
-    stand_in = _Entry("session", entries[0].timestamp, session_of(file.path))
+def _header(entries: list[Entry], file: LogFile) -> Entry:
+    stand_in = Entry("session", entries[0].timestamp, session_of(file.path))
     return next((entry for entry in entries if entry.type == "session"), stand_in)

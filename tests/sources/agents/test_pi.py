@@ -2,7 +2,7 @@ import pytest
 
 from otel_bridge.sources.pi import SOURCE
 from tests.sources.agents.logs import AGENTS, events, finished, ids, iso, ms, outcomes, spans_of
-from tests.support.otlp import totals, with_role
+from tests.support.otlp import outline, totals, with_role
 from tests.support.run import replayed
 
 USED = {"input": 10, "cacheRead": 200, "cacheWrite": 30, "output": 4}
@@ -142,3 +142,19 @@ def test_requests_outside_the_conversation():
 
     assert totals(spans) == (3, 0, 30, 90, 600, 12)
     assert events(spans) == ["agentic.compaction"]
+
+
+def test_subagent_extension():
+    """Its runs are logged only inside its tool's result, unless they have a session file."""
+    work = [
+        one["message"]
+        for one in (prompt(4), reply(6, "toolUse", "t2"), result(7, "t2", "ok"), reply(9))
+    ]
+    runs = [{"agent": "scout", "messages": work}, {"messages": work, "sessionFile": "/pi/s2.jsonl"}]
+    returned = result(10, "t1", "Found it")
+    returned["message"] |= {"toolName": "subagent", "details": {"results": runs}}
+
+    spans = spans_of([header(), prompt(1), reply(3, "toolUse", "t1"), returned])
+
+    assert totals(spans) == (3, 2, 30, 90, 600, 12)
+    assert "    invoke_agent scout" in outline(spans)
