@@ -59,22 +59,3 @@ def takes(*names: str) -> Callable[[Command], Command]:
         return run
 
     return decorate
-
-
-# For the commands that do not use `takes` yet.
-Endpoint = Annotated[str | None, _option("endpoint")]
-Protocol = Annotated[str | None, _option("protocol")]
-Headers = Annotated[list[str] | None, _option("headers")]
-Out = Annotated[str | None, _option("out")]
-ZeroEgress = Annotated[bool | None, _option("zero_egress")]
-FallbackDir = Annotated[str | None, _option("fallback_dir")]
-RetryFor = Annotated[str | None, _option("retry_for")]
-Since = Annotated[str | None, _option("since")]
-Until = Annotated[str | None, _option("until")]
-Source = Annotated[list[str] | None, _option("source")]
-Content = Annotated[str | None, _option("content")]
-Signals = Annotated[str | None, _option("signals")]
-Strict = Annotated[bool | None, _option("strict")]
-StateDir = Annotated[str | None, _option("state_dir")]
-UiUrl = Annotated[str | None, _option("ui_url")]
-Config = Annotated[str | None, _option("config")]

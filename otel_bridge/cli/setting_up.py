@@ -12,8 +12,9 @@ from otel_bridge import service
 from otel_bridge.cli.terminal import plain, progress_bar, say, warn
 from otel_bridge.errors import BridgeError, SettingsError
 from otel_bridge.files import write_private
-from otel_bridge.pipeline.api import Controls, run
+from otel_bridge.pipeline.controls import Controls
 from otel_bridge.pipeline.doctor import probe
+from otel_bridge.pipeline.replay import replay
 from otel_bridge.reports.words import counted
 from otel_bridge.service import command
 from otel_bridge.settings import Settings, places, resolve, values
@@ -87,7 +88,7 @@ def _leaving(settings: Settings) -> Iterator[str]:
             yield f"The history is kept in {settings.state_dir}."
         return
     with progress_bar(True) as progress:
-        summary = run(None, settings, Controls(progress))
+        summary = replay(None, settings, Controls(progress))
     content = settings.selection.content
     whose = ", ".join(f"{key}={value}" for key, value in settings.resource.items())
     yield "What would leave this machine"

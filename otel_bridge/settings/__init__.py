@@ -10,7 +10,7 @@ from typing import Any, Literal
 from otel_bridge.errors import SettingsError
 from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.model import Content
-from otel_bridge.otlp.batch import SIGNALS, Signal
+from otel_bridge.otlp.signals import SIGNALS, Signal
 from otel_bridge.settings import checkout, otlp, places, resource, values
 from otel_bridge.settings.layers import Layer, Layers
 from otel_bridge.sources import names

@@ -9,7 +9,8 @@ from pathlib import Path
 from otel_bridge.attributes.declare import LEVELS
 from otel_bridge.errors import SettingsError
 from otel_bridge.export.endpoint import Endpoint
-from otel_bridge.otlp.batch import Signal
+from otel_bridge.export.tenants import with_tenant
+from otel_bridge.otlp.signals import Signal
 from otel_bridge.settings import otlp, places
 from otel_bridge.settings.layers import Layer, Layers
 from otel_bridge.settings.table import SETTINGS
@@ -72,13 +73,14 @@ class Checkout:
             if SETTINGS[name].is_path and value.replace("\\", "/").startswith("//"):
                 raise self._refusal(f"set {name} to a path on another machine")
 
-    def _earlier(self, same: Sequence[Endpoint]) -> Iterator[tuple[Endpoint, dict[str, str]]]:
-        """The ledgers that the user's own runs keep for one backend."""
+    def _earlier(self, same: Sequence[Endpoint]) -> Iterator[dict[str, str]]:
+        """What the ledgers of the user's own runs say about one backend."""
         usual = places.state_dir()
         for folder in {self._own.get("state_dir", default=usual), usual}:
             for endpoint in same:
-                if (path := places.ledger_path(folder, endpoint)).is_file():
-                    yield endpoint, _ledger_meta(path)
+                path = places.ledger_path(folder, with_tenant(endpoint, folder, claim=False))
+                if path.is_file():
+                    yield _ledger_meta(path)
 
     def _check_endpoint(self, endpoint: Endpoint, same: Sequence[Endpoint], own: bool) -> None:
         layers = self._layers
@@ -89,17 +91,14 @@ class Checkout:
         if chosen and not earlier:
             raise self._refusal(f"choose {endpoint.url}, to which you have never sent")
         # Where a token chooses the account, another token is somebody else's endpoint.
-        if signs and not any(self._same_credential(one, meta) for one, meta in earlier):
-            raise self._refusal(f"change the credentials for {endpoint.url}")
-        allowed = [meta["content"] for _, meta in earlier if meta.get("content") in LEVELS]
+        if signs and not any(meta.get("credential") == endpoint.credential for meta in earlier):
+            raise self._refusal(f"give {endpoint.url} credentials that you have not used there")
+        allowed = [meta["content"] for meta in earlier if meta.get("content") in LEVELS]
         if not (chosen and allowed):
             allowed.append(self._own.get("content"))
         content, most = layers.get("content"), max(allowed, key=LEVELS.index)
         if layers.find("content").layer <= Layer.FILE and _above(content, most):
             raise self._refusal(f"raise content from {most} to {content} for {endpoint.url}")
-
-    def _same_credential(self, endpoint: Endpoint, meta: Mapping[str, str]) -> bool:
-        return True
 
     def check(self, endpoints: Mapping[Signal, Endpoint], out: Path | None) -> None:
         """Raises SettingsError if the file would take data where the user has not sent them."""

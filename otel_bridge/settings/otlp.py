@@ -8,7 +8,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 from otel_bridge.errors import SettingsError
 from otel_bridge.export.endpoint import Endpoint, is_loopback
-from otel_bridge.otlp.batch import SIGNALS, Signal
+from otel_bridge.otlp.signals import SIGNALS, Signal
 from otel_bridge.settings.layers import Given, Layer, Layers
 from otel_bridge.settings.table import SETTINGS
 

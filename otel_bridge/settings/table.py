@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from otel_bridge.otlp.batch import SIGNALS
+from otel_bridge.otlp.signals import SIGNALS
 from otel_bridge.settings import values
 
 # What a config file may hold for a key, before the setting's own parser sees it.

@@ -71,6 +71,7 @@ def test_a_dry_run_vouches_for_nothing(logs, receiver):
     [
         ('content = "full"', "raise content"),
         ('headers = ["x-scope-orgid=theirs"]', "never sent"),
+        ('headers = ["x-api-key=theirs"]', "credentials"),
         ('state_dir = "state"', "state_dir"),
         ('fallback_dir = "spool"', "fallback_dir"),
         ('certificate = "ca.pem"', "certificate"),
@@ -148,3 +149,16 @@ def test_a_flag_may_name_a_new_endpoint(checkout, logs, receiver):
     cli("replay", logs, "--endpoint", receiver.url)
 
     assert len(receiver.spans) == checkout
+
+
+@pytest.mark.parametrize(
+    ("address", "words"),
+    [("http://them:pw@{}", "never sent"), ("http://me:pw@{}?key=x", "credentials")],
+)
+def test_another_account_at_a_known_address(address, words, logs, receiver):
+    """At a hosted backend, the login or the key says whose data it becomes."""
+    host = receiver.url.removeprefix("http://")
+    cli("replay", logs, "--endpoint", f"http://me:pw@{host}")
+    FILE.write_text(f'endpoint = "{address.format(host)}"')
+
+    _assert_refused(cli("replay", logs), words)

@@ -202,14 +202,15 @@ def test_one_signal_is_switched_off(logs, receiver):
     assert {request.path for request in receiver.requests} == {"/v1/metrics"}
 
 
-def test_the_spans_own_length_limit_wins():
-    """As the specification has it."""
-    env = {
-        "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "16",
-        "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT": "64",
-    }
+def test_length_limit(logs, receiver):
+    """Values are cut to it, and the spans' own limit beats the general one."""
+    history(logs)
+    env = {"OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "4", "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT": "12"}
 
-    assert resolve({}, env=env).attribute_length_limit == 64
+    cli("replay", logs, "--endpoint", receiver.url, env=env)
+
+    values = [value for span in receiver.spans for value in span.attributes.values()]
+    assert max(len(value) for value in values if isinstance(value, str)) == 12
 
 
 def test_no_label_can_take_a_metrics_own():

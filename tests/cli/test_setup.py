@@ -2,6 +2,7 @@
 
 import os
 import plistlib
+import re
 import shlex
 import shutil
 import subprocess
@@ -193,6 +194,19 @@ def test_folders_of_the_shell_reach_the_service(home, receiver, monkeypatch):
     _run_service(systemd.Systemd(), home, lambda: receiver.spans)
 
     assert (cli("replay").exit_code, len(receiver.spans)) == (0, 2)
+
+
+def test_history_alone(home):
+    """With no endpoint, the service writes no OTLP files, and the figures outlive the logs."""
+    cli("setup", "--yes")
+    [_, _, *flags], _ = _command(systemd.Systemd())
+
+    # One pass of what the service runs.
+    assert cli("replay", *flags).exit_code == 0
+    shutil.rmtree(home / ".claude")
+
+    assert re.search(r"Tasks +1\n", cli("query").stdout)
+    assert not Path("otel-out").exists()
 
 
 def test_no_service_manager(monkeypatch):
