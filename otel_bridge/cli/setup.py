@@ -25,7 +25,7 @@ def setup(
     no_service: Annotated[bool, Option("--no-service", help="Only write the config.")] = False,
     remove: Annotated[bool, Option("--remove", help="Stop and remove the service.")] = False,
 ) -> None:
-    """Write your config file, and start a service that sends from now on.
+    """Write your config file and start the service.
 
     It asks for what the flags do not give. With no endpoint, it sets up the local history alone.
 
