@@ -13,6 +13,7 @@ from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import LogFile, decode, lines
 from otel_bridge.inputs.limits import (
     MAX_CONTAINERS,
+    MAX_KEYS,
     MAX_LINE_BYTES,
     MAX_NESTING,
     MAX_VALUES,
@@ -63,6 +64,8 @@ def _repaired(value: Any, depth: int = 0) -> Any:
     if depth > MAX_NESTING:
         raise _too_deep()
     if isinstance(value, dict):
+        if len(value) > MAX_KEYS:
+            raise LimitError(f"an object has over {MAX_KEYS:,} keys")
         return {repair(key): _repaired(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
         return [_repaired(item, depth + 1) for item in value]
@@ -273,7 +276,7 @@ def typed_records(
 
 def _shallow_object(line: bytes) -> Object:
     record = _decode_object(line)
-    if line.count(b"{") + line.count(b"[") > MAX_NESTING:
+    if len(line) > MAX_CONTAINERS or line.count(b"{") + line.count(b"[") > MAX_NESTING:
         _repaired(record)
     return record
 

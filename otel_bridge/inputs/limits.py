@@ -9,7 +9,9 @@ MAX_LINE_BYTES = 32 * 2**20
 MAX_NESTING = 200
 # Decoded, a value takes about fifty bytes, however few it takes in the file.
 MAX_VALUES = 1_000_000
-MAX_CONTAINERS = 200_000
+MAX_CONTAINERS = 150_000
+# In one object. Each key is folded and looked at, which costs far more than a value.
+MAX_KEYS = 50_000
 # Markdown, tables and YAML are parsed in Python, which is a hundred times slower.
 MAX_TEXT_LINE_BYTES = 2**18
 MAX_DOCUMENT_CHARS = 2**20
