@@ -49,5 +49,11 @@ CREATE TABLE tasks (
 CREATE INDEX tasks_by_seq ON tasks (seq);
 CREATE INDEX tasks_by_session ON tasks (session);
 
+-- What was forgotten, as hashes only: the ids of its spans, events and traces, and what was asked.
+CREATE TABLE forgotten_ids (id INTEGER PRIMARY KEY);
+CREATE TABLE forgotten (
+    since INTEGER NOT NULL, until INTEGER NOT NULL, project INTEGER, session INTEGER
+);
+
 PRAGMA user_version = {FORMAT}
 """
