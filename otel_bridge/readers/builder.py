@@ -18,6 +18,7 @@ from typing import Literal
 
 from otel_bridge.diagnostics import COPIES
 from otel_bridge.model import Node, Task
+from otel_bridge.readers.checkpoints import Checkpoints
 from otel_bridge.readers.source import Context
 from otel_bridge.readers.turn import Calls, ToolCall, Turn
 
@@ -37,6 +38,7 @@ class SessionBuilder:
         unfinished_calls: Literal["until_turn_ends", "instant"] = "until_turn_ends",
         local_keys: bool = False,
         clock: bool = True,
+        checkpoints: Checkpoints | None = None,
     ) -> None:
         """`service` is the program that did the work, if that is not the source's name.
 
@@ -45,11 +47,12 @@ class SessionBuilder:
         With `local_keys`, a call's key need only be unique within its turn, whose own key is put
         before it. Such calls are found through their turn, and not through the builder.
         `clock` is False for a log with no times of its own, and marks them all as guesses.
+        `checkpoints` is for a reader that takes its records from there, to read only new bytes.
         """
         self._context, self._source, self._service = context, source, service or source
         self._provider, self._local_keys = provider, local_keys
         self._stretch = unfinished_calls == "until_turn_ends"
-        self._clock = clock
+        self._clock, self._checkpoints = clock, checkpoints
         self._all: dict[Turn, None] = {}
         self._links: dict[str, str] = {}
         # Turns and subagents, and their calls, by the keys that they were made with.
@@ -129,6 +132,8 @@ class SessionBuilder:
             node.attributes["input.value"] = prompt
         if node.key:
             self.turns[node.key] = turn
+        if self._checkpoints:
+            turn.part = self._checkpoints.part
         self._all[turn] = None
         return turn
 
@@ -157,6 +162,8 @@ class SessionBuilder:
         for turn in self._all:
             turn.follow_call()
             trees.get(turn.top, []).append(turn)
+        if self._checkpoints:
+            self._checkpoints.save(trees)
         tasks = [self._task(top, turns) for top, turns in trees.items()]
         # Letting go of each task once it is taken keeps a huge log's memory from growing further.
         for held in (trees, self._all, self.turns, self.calls.tools, self.calls.models):

@@ -1,4 +1,4 @@
-"""Typed records from JSON Lines: in blocks while a file is clean, else line by line.
+"""Typed records from JSON Lines: in blocks where a file is clean, else line by line.
 
     class Record(msgspec.Struct, rename="camel"):
         type: str
@@ -11,17 +11,18 @@
 Declare only the fields that are used: the others are skipped without being decoded.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import cache, partial
-from itertools import chain, islice
-from typing import Annotated, Any, Generic, TypeVar
+from itertools import chain
+from typing import IO, Annotated, Any, Generic, TypeVar
 
 import msgspec
 
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.inputs.files import MAX_LINE_BYTES, READ_ERRORS, LogFile, lines, open_utf8
-from otel_bridge.inputs.jsonl import Lines, Object, parse_typed
+from otel_bridge.inputs.files import READ_ERRORS, LogFile, describe, lines, open_utf8
+from otel_bridge.inputs.jsonl import Object, parse_typed
+from otel_bridge.inputs.limits import MAX_LINE_BYTES, TOO_LONG, check_json
 from otel_bridge.readers.lenient import conform
 
 T = TypeVar("T")
@@ -77,7 +78,9 @@ class Decoder(Generic[T]):
             raise ValueError
         return record
 
-    def parse(self, name: str, source: Lines, diagnostics: Diagnostics) -> Iterator[tuple[int, T]]:
+    def parse(
+        self, name: str, source: Iterator[tuple[int, bytes]], diagnostics: Diagnostics
+    ) -> Iterator[tuple[int, T]]:
         """The numbered records in numbered lines."""
         return parse_typed(
             name, source, diagnostics, self.decode, lambda found: self._lenient(found, diagnostics)
@@ -94,28 +97,85 @@ class Decoder(Generic[T]):
 
     def records(self, file: LogFile, diagnostics: Diagnostics) -> Iterator[T]:
         """A file's records, in order."""
-        return chain.from_iterable(self._blocks(file, diagnostics))
+        return chain.from_iterable(block for _, block in self.blocks(file, diagnostics, Position()))
 
-    def _blocks(self, file: LogFile, diagnostics: Diagnostics) -> Iterator[Iterable[T]]:
-        done = 0
+    def blocks(
+        self, file: LogFile, diagnostics: Diagnostics, start: "Position"
+    ) -> Iterator[tuple[int | None, list[T]]]:
+        """Lists of records from `start` on, each with its offset if reading can begin there."""
         try:
-            for block in self._clean_blocks(file):
-                done += len(block)
-                yield block
-        except (ValueError, RecursionError, *READ_ERRORS):
-            # Line by line, the file gives the same records up to here, and can name what is wrong.
-            yield (record for _, record in islice(self.numbered(file, diagnostics), done, None))
+            with open_utf8(file.path) as stream:
+                if stream.seekable():
+                    stream.seek(start.offset)
+                    yield from self._blocks(file.name, stream, diagnostics, start)
+                    return
+        except READ_ERRORS as error:
+            diagnostics.bad(file.name, 0, f"cannot be read: {describe(error)}")
+            return
+        yield from ((None, [record]) for _, record in self.numbered(file, diagnostics))
 
-    def _clean_blocks(self, file: LogFile) -> Iterator[list[T]]:
-        """Decode many lines a call. Raises at the first block that needs a closer look."""
-        with open_utf8(file.path) as stream:
-            while block := stream.read(_BLOCK_BYTES):
+    def _blocks(
+        self, name: str, stream: IO[bytes], diagnostics: Diagnostics, count: "Position"
+    ) -> Iterator[tuple[int | None, list[T]]]:
+        offset = count.offset
+        while block := stream.read(_BLOCK_BYTES):
+            try:
                 # The line that the block cuts is decoded apart, which saves copying all the rest.
                 whole = block.rfind(b"\n") + 1
                 found = self._exact.decode_lines(memoryview(block)[:whole])
                 if whole < len(block):
-                    rest = stream.readline(MAX_LINE_BYTES - _BLOCK_BYTES)
-                    found += self._exact.decode_lines(block[whole:] + rest)
+                    last = block[whole:] + stream.readline(MAX_LINE_BYTES - _BLOCK_BYTES)
+                    check_json(last)
+                    found += self._exact.decode_lines(last)
                 if not self._are_plain(found):
                     raise ValueError
-                yield found
+            except (ValueError, RecursionError):
+                end = stream.tell()
+                count.move(stream, offset)
+                yield from self._line_by_line(name, stream, diagnostics, count, end)
+            else:
+                yield offset, found
+            offset = stream.tell()
+
+    def _line_by_line(
+        self, name: str, stream: IO[bytes], diagnostics: Diagnostics, count: "Position", end: int
+    ) -> Iterator[tuple[int | None, list[T]]]:
+        """Read on to the first clean line past `end`. Pretty-printed JSON never has one."""
+        line, clean = b"", False
+
+        def exact(data: bytes) -> T:
+            nonlocal clean
+            record, clean = self.decode(data), data is line
+            return record
+
+        def source() -> Iterator[tuple[int, bytes]]:
+            nonlocal line, clean
+            while not (clean and count.offset >= end) and (line := stream.readline(MAX_LINE_BYTES)):
+                clean, count.number = False, count.number + 1
+                if len(line) == MAX_LINE_BYTES and not line.endswith(b"\n"):
+                    diagnostics.bad(name, count.number, TOO_LONG)
+                    while line and not line.endswith(b"\n"):
+                        line = stream.readline(_BLOCK_BYTES)
+                else:
+                    yield count.number, line
+                count.offset = stream.tell()
+
+        lenient = self._lenient
+        for _, record in parse_typed(
+            name, source(), diagnostics, exact, lambda found: lenient(found, diagnostics)
+        ):
+            yield count.offset if clean else None, [record]
+
+
+class Position(msgspec.Struct):
+    """An offset and the number of lines before it. Counting is slow, so it is done on demand."""
+
+    offset: int = 0
+    number: int = 0
+
+    def move(self, stream: IO[bytes], offset: int) -> None:
+        """Count on to a later offset, and leave the stream there."""
+        stream.seek(self.offset)
+        while block := stream.read(min(_BLOCK_BYTES, offset - stream.tell())):
+            self.number += block.count(b"\n")
+        self.offset = offset

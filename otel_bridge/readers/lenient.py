@@ -1,5 +1,6 @@
 """A typed record from an object that does not fit its type as it stands."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ from otel_bridge.inputs.times import parse_time, to_datetime
 
 T = TypeVar("T")
 _MAX_FAULTS = 5
-_type_info = cache(inspect.type_info)
+_type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 # Which member of a union takes a value of each JSON type.
 _TAKERS: dict[type, tuple[type, ...]] = {
     dict: (inspect.StructType, inspect.DictType),
@@ -66,7 +67,8 @@ class _Reading:
                 raise ValueError("is out of range")
             return number
         if isinstance(kind, inspect.StrType):
-            if isinstance(value, dict | list):
+            # A whole number can be an id, but a fraction has lost its digits as written.
+            if isinstance(value, dict | list | float):
                 raise ValueError("is not text")
             return str(value)
         if isinstance(kind, inspect.BoolType):
@@ -89,7 +91,8 @@ class _Reading:
     def _struct(self, kind: inspect.StructType, value: Any, path: str) -> Any:
         if not isinstance(value, dict):
             raise ValueError("is not an object")
-        given, values = {fold(key): item for key, item in value.items()}, {}
+        exact, values = kind.cls.__struct_encode_fields__, {}
+        given = {fold(key): item for key, item in value.items() if key not in exact}
         for field in kind.fields:
             name = field.encode_name
             item = value[name] if name in value else given.get(fold(name))

@@ -66,6 +66,8 @@ class Turn(Struct, eq=False):
     judged: bool = False
     parent: "ToolCall | Turn | None" = None
     tools: list[ToolCall] = []
+    # The part of the log that it began in, for checkpoints.
+    part: int | str = 0
     _above: "Turn | None" = None
 
     def __post_init__(self) -> None:

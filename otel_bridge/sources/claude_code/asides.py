@@ -1,103 +1,123 @@
 """The records beside the conversation: progress, attachments, system notes and the queue."""
 
 from otel_bridge.model import Event
+from otel_bridge.readers.builder import Turn
+from otel_bridge.readers.decoding import part
+from otel_bridge.readers.source import StaleCheckpointError
 from otel_bridge.sources.claude_code import events
-from otel_bridge.sources.claude_code.records import Detail, Record, part, text_of
-from otel_bridge.sources.claude_code.threads import Thread
-from otel_bridge.sources.claude_code.tools import Tools
+from otel_bridge.sources.claude_code.speakers import tagged
 from otel_bridge.sources.claude_code.turns import Turns
+from otel_bridge.sources.claude_format.records import Detail, Record, text_of
+from otel_bridge.sources.claude_format.tools import Tools
 
 _HOOKS = frozenset(
     f"hook_{kind}"
     for kind in ("progress", "success", "cancelled", "blocking_error", "non_blocking_error")
 )
+# The attributes of these events that are content.
+TEXTS = ("agentic.hook.command", "input.value")
 _MESSAGE = "agentic.user_message"
 
 
-def _system(record: Record, thread: Thread | None, time: int) -> list[Event]:
+def _system(record: Record, hooks_due: bool, time: int) -> list[Event]:
     if record.subtype == "api_error":
         return [events.api_retry(record, time)]
     if record.subtype in ("compact_boundary", "microcompact_boundary"):
         return [events.compaction(record, time)]
     if record.subtype == "stop_hook_summary":
-        return events.stop_hooks(record, time) if thread and not thread.stop_hooks_seen else []
+        return events.stop_hooks(record, time) if hooks_due else []
     return [event] if (event := events.old_hook(record, time)) else []
 
 
 class Asides:
-    def __init__(self, tools: Tools, turns: Turns) -> None:
-        self._tools, self._turns = tools, turns
-        self._queue: list[tuple[int, str]] = []
-        self._dequeued: set[tuple[int, str]] = set()
-        self._delivered: list[Event] = []
+    def __init__(self, tools: Tools, turns: Turns, full_content: bool) -> None:
+        self._tools, self._turns, self._full = tools, turns, full_content
+        # None stands for a message that was queued before the checkpoint.
+        self.queue: list[tuple[int, str] | None] = []
+        self._dequeued: set[tuple[Turn, int, str]] = set()
+        self._delivered: dict[Turn | None, list[Event]] = {}
+        # Turns whose Stop hooks have been seen since their last response.
+        self.stopped: set[Turn] = set()
 
     def end_file(self) -> None:
-        self._queue.clear()
+        self.queue.clear()
         self._delivered.clear()
 
     def queued(self, record: Record, time: int) -> None:
         """A message taken off the queue in mid-turn may be logged nowhere else."""
         if record.operation == "enqueue":
-            self._queue.append((time, text_of(record.content)))
-        elif record.operation == "remove" and self._queue:
-            since, text = entry = self._queue.pop(0)
-            turn = self._turns.current
-            typed = text and not text.startswith("<") and entry not in self._dequeued
-            if typed and turn and not turn.sealed:
-                self._dequeued.add(entry)
+            self.queue.append((time, text_of(record.content)))
+        elif record.operation == "remove" and self.queue:
+            if (entry := self.queue.pop(0)) is None:
+                raise StaleCheckpointError
+            (since, text), turn = entry, self._turns.current
+            typed = text and not text.startswith("<")
+            if typed and turn and not turn.sealed and (turn, since, text) not in self._dequeued:
+                self._dequeued.add((turn, since, text))
                 turn.node.events.append(Event(_MESSAGE, since, {"input.value": text}))
-                self._delivered = [*self._delivered[-9:], turn.node.events[-1]]
+                self._delivered[turn] = [*self._delivered.get(turn, [])[-9:], turn.node.events[-1]]
         else:
-            del self._queue[: 1 if record.operation == "dequeue" else None]
+            del self.queue[: 1 if record.operation == "dequeue" else None]
 
-    def take(self, record: Record, thread: Thread | None, time: int) -> bool:
-        """Take in a record of `thread`; False if it says nothing of use."""
+    def take(self, record: Record, turn: Turn | None, time: int) -> bool:
+        """Take in a record of `turn`; False if it says nothing of use."""
         detail = record.data or record.attachment
         if detail is None:
-            if record.subtype == "turn_duration" and thread:
-                thread.sealed = thread.answered = True
+            if record.subtype == "turn_duration" and turn:
+                turn.sealed = turn.answered = True
                 return True
-            found = _system(record, thread, time)
+            found = _system(record, turn is not None and turn not in self.stopped, time)
         elif detail.type in _HOOKS:
             found = [events.hook(detail, time)]
         elif detail.type == "queued_command":
             found = self._command(detail, time)
-        elif detail.type in ("plan_mode", "plan_mode_exit") and thread is self._turns.current:
+        elif detail.type in ("plan_mode", "plan_mode_exit") and turn is self._turns.current:
             self._tools.planning = detail.type == "plan_mode"
-            if thread and not thread.ended and not thread.sealed:
-                key = record.uuid or f"{thread.node.key}:{time}"
-                thread.stages.plan_mode(self._tools.planning, key, min(time, thread.cursor))
+            if turn and not turn.ended and not turn.sealed:
+                key = record.uuid or f"{turn.node.key}:{time}"
+                turn.stages.plan_mode(self._tools.planning, key, min(time, turn.cursor))
             return True
         else:
             return False
         for event in found:
-            self._place(event, record, thread)
+            self._place(event, record, turn)
         return bool(found) or detail is not None
+
+    def notified(self, text: str, time: int) -> Turn | None:
+        """Close the background work that a notification names, and return its turn."""
+        find = self._tools.find
+        call = find(tagged(text, "tool-use-id")) or find(f"task:{tagged(text, 'task-id')}")
+        status = (tagged(text, "status") or "completed").lower()
+        return call.turn if call and call.background_done(time, status) else None
 
     def _command(self, detail: Detail, time: int) -> list[Event]:
         text = text_of(part(detail.prompt, object))
         if detail.command_mode == "task-notification" or text.startswith("<task-notification>"):
-            self._tools.notified(text, time)
+            self.notified(text, time)
             return []
-        for event in self._delivered:
+        delivered = self._delivered.get(self._turns.current, [])
+        for event in delivered:
             if event.attributes["input.value"] == text:
                 # Its queue record made an event already.
-                self._delivered.remove(event)
+                delivered.remove(event)
                 event.time = time
                 return []
         return [Event(_MESSAGE, time, {"input.value": text})]
 
-    def _place(self, event: Event, record: Record, thread: Thread | None) -> None:
-        call = self._tools.calls.get(record.tool_id or record.parent_tool_id or "")
+    def _place(self, event: Event, record: Record, turn: Turn | None) -> None:
+        call = self._tools.find(record.tool_id or record.parent_tool_id)
         stop = event.attributes.get("agentic.hook.event") in ("Stop", "SubagentStop")
-        between = thread is self._turns.current and self._turns.cue is not None
+        between = turn is self._turns.current and self._turns.cue is not None
         if call:
             call.node.events.append(event)
-        elif thread and not thread.sealed and (stop or not (thread.ended or between)):
-            thread.node.events.append(event)
-            thread.stop_hooks_seen |= stop
-            thread.last_seen = max(thread.last_seen, event.time)
+        elif turn and not turn.sealed and (stop or not (turn.ended or between)):
+            turn.node.events.append(event)
+            if stop:
+                self.stopped.add(turn)
+            turn.last_seen = max(turn.last_seen, event.time)
             if event.name != "agentic.hook":
-                thread.reach(event.time)
+                turn.reach(event.time)
         else:
+            for name in () if self._full else TEXTS:
+                event.attributes.pop(name, None)
             self._turns.waiting.append(event)

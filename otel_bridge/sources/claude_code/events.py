@@ -2,24 +2,16 @@
 
 import re
 from contextlib import suppress
-from typing import Any
 
-from otel_bridge.inputs.fields import fold, to_integer
+from otel_bridge.inputs.fields import to_integer
 from otel_bridge.model import Attributes, Event
-from otel_bridge.sources.claude_code.records import Detail, Record, text_of
+from otel_bridge.readers.builder import Turn
+from otel_bridge.sources.claude_format.records import Detail, Record, dig, text_of
 
 # Version 1.0 logs a hook as coloured text.
 _OLD_HOOK = re.compile(r"\x1b\[1m((\w+)[^\x1b]{0,200})\x1b\[22m \[(.*?)\] (completed|failed)", re.S)
 _STATUS = re.compile(r"API Error:? \(?(\d{3})\b")
 _WORD = re.compile(r"[\w.-]{1,60}")
-
-
-def dig(value: Any, *path: str) -> Any:
-    """The value under a path of keys in any letter case, or None."""
-    for key in path:
-        items = value.items() if isinstance(value, dict) else ()
-        value = next((item for name, item in items if fold(name) == fold(key)), None)
-    return value
 
 
 def _put_integer(attributes: Attributes, name: str, value: object) -> None:
@@ -28,7 +20,7 @@ def _put_integer(attributes: Attributes, name: str, value: object) -> None:
             attributes[name] = to_integer(value)
 
 
-def _word(*candidates: object) -> str | None:
+def word(*candidates: object) -> str | None:
     """The first value that is a code and not a sentence, as error.type is never content."""
     return next((c for c in candidates if isinstance(c, str) and _WORD.fullmatch(c)), None)
 
@@ -73,7 +65,7 @@ def api_retry(record: Record, time: int) -> Event:
     _put_integer(attributes, "http.response.status_code", dig(error, "status"))
     _put_integer(attributes, "agentic.retry.attempt", record.retry_attempt)
     _put_integer(attributes, "agentic.retry.delay_ms", record.retry_in_ms)
-    if kind := _word(dig(error, "error", "error", "type"), dig(error, "type")):
+    if kind := word(dig(error, "error", "error", "type"), dig(error, "type")):
         attributes["error.type"] = kind
     return Event("agentic.api_retry", time, attributes)
 
@@ -84,15 +76,23 @@ def api_error(record: Record, time: int) -> Event:
     match = _STATUS.match(text)
     status = record.api_error_status or (match and match[1])
     _put_integer(attributes, "http.response.status_code", status)
-    kind = _word(record.error)
+    kind = word(record.error)
     attributes["error.type"] = kind if kind and kind != "unknown" else "api_error"
     return Event("agentic.api_error", time, attributes)
 
 
 def compaction(record: Record, time: int) -> Event:
     attributes: Attributes = {}
-    if trigger := _word(dig(record.compact_metadata, "trigger")):
+    if trigger := word(dig(record.compact_metadata, "trigger")):
         attributes["agentic.compaction.trigger"] = trigger
     before = dig(record.compact_metadata, "preTokens")
     _put_integer(attributes, "agentic.compaction.pre_tokens", before)
     return Event("agentic.compaction", time, attributes)
+
+
+def stop(turn: Turn, event: Event) -> None:
+    """An API error or a person cut the work short. Unlike a logged end, this may be taken back."""
+    kind = event.attributes.get("error.type")
+    turn.node.outcome, turn.node.error_type = ("failed", str(kind)) if kind else ("cancelled", None)
+    turn.answered = turn.ended = True
+    turn.event(event.name, event.time, event.attributes)

@@ -5,25 +5,28 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from io import BytesIO
 from itertools import islice, takewhile
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import Fields
 from otel_bridge.inputs.files import LogFile, lines
 from otel_bridge.inputs.head import Head
-from otel_bridge.inputs.jsonl import parse_typed
 from otel_bridge.inputs.jsonl import records as json_records
+from otel_bridge.readers.decoding import nanoseconds
 from otel_bridge.readers.source import Label
-from otel_bridge.sources.claude_code.decoding import conform, decode, records
-from otel_bridge.sources.claude_code.records import Record, nanoseconds
+from otel_bridge.sources.claude_code import stream
+from otel_bridge.sources.claude_format.decoding import IDLE_TYPES, READ_TYPES, TALK, TRANSCRIPT
+from otel_bridge.sources.claude_format.records import Record
+from otel_bridge.sources.claude_format.responses import is_unique
 
 _SUFFIXES = re.compile(r"(\.meta)?(\.jsonl?)?(\.gz|\.zst)?$")
 _MARKS = re.compile(rb'"(sessionid|session_id|leafuuid|messageid|uuid|message)"', re.IGNORECASE)
-_OWN_TYPES = ("summary", "file-history-snapshot", "queue-operation", "permission-mode")
+_RESPONSE = re.compile(rb'"id": ?"([\w-]{1,80})", ?"(?:role|container|type": ?"message)"')
+_OWN_TYPES = (IDLE_TYPES | READ_TYPES) - {*TALK, "system", "progress", "attachment", "mode"}
 _SIDECAR_KEYS = ("agentType", "name", "description", "toolUseId")
 _OPENING_RECORDS = 2000
 _OPENING_FAULTS = 50
@@ -32,7 +35,7 @@ _OPENING_FAULTS = 50
 class Opening(NamedTuple):
     """A transcript's first record of conversation."""
 
-    is_transcript: bool = False
+    form: Literal["transcript", "stream"] | None = None
     session: str | None = None
     uuid: str | None = None
     start: int = 0
@@ -45,7 +48,7 @@ class Sidecar(NamedTuple):
     call_id: str | None = None
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=4)
 def _stem(file: LogFile) -> str:
     folder, separator, name = file.path.rpartition(os.sep)
     return folder + separator + _SUFFIXES.sub("", name, count=1)
@@ -68,26 +71,36 @@ def _first_records(file: LogFile, head: bytes) -> Iterator[Record]:
     """The opening that was read already is nearly always enough, and clean."""
     with suppress(ValueError, RecursionError):
         for line in takewhile(lambda line: line.endswith(b"\n"), BytesIO(head)):
-            yield decode(line)
+            yield TRANSCRIPT.decode(line)
     diagnostics = Diagnostics()
     source = takewhile(lambda _: diagnostics.unreadable < _OPENING_FAULTS, lines(file, diagnostics))
-    for _, record in parse_typed(
-        file.name, source, diagnostics, decode, partial(conform, diagnostics=diagnostics)
-    ):
+    for _, record in TRANSCRIPT.parse(file.name, source, diagnostics):
         yield record
 
 
 def opening(file: LogFile, head: bytes = b"") -> Opening:
+    """Other agents have copied these records' fields, so it takes more than those to be sure."""
     found = Opening()
     strangers = 0
     for record in islice(_first_records(file, head), _OPENING_RECORDS):
-        talk = record.type in ("user", "assistant") and record.message is not None
-        # A copied caveat can open unrelated sessions, days after its own time.
-        if talk and not record.is_meta:
-            return Opening(True, record.session_id, record.uuid, nanoseconds(record) or 0)
-        if talk or record.session_id or record.type in _OWN_TYPES:
-            found = Opening(True, record.session_id or found.session)
+        if record.stream_id and not record.session_id:
+            return Opening("stream")
+        message = record.message if record.type in TALK else None
+        talk = message is not None and (message.content, message.usage) != (None, None)
+        marked = record.is_sidechain is not None
+        if message and not talk and not marked and record.type == "assistant":
+            return Opening()
+        if found.uuid or found.start:
+            pass
+        elif talk and not record.is_meta:
+            # A copied caveat can open unrelated sessions, days after its own time.
+            start = nanoseconds(record.timestamp) or 0
+            found = Opening("transcript", record.session_id, record.uuid, start)
+        elif talk or record.type in _OWN_TYPES or (marked and record.session_id and not message):
+            found = Opening("transcript", record.session_id or found.session)
         elif (strangers := strangers + 1) > _OPENING_FAULTS:
+            break
+        if talk and not record.is_meta and (marked or record.type == "assistant"):
             break
     return found
 
@@ -98,12 +111,16 @@ def recognise(head: Head) -> Label | None:
         known = any(key in found for found in head.records for key in _SIDECAR_KEYS)
         return Label((stem,)) if known else None
     first = opening(head.file, head.data) if _MARKS.search(head.data) else Opening()
-    if not first.is_transcript:
-        return None
+    if first.form != "transcript":
+        return stream.recognise(head) if first.form else None
     # A file can alternate between two session ids, so its place counts as well as its records.
     session_folder = stem.partition(f"{os.sep}subagents{os.sep}")[0]
     name = stem.rpartition(os.sep)[2]
     keys = {stem, session_folder, first.session, first.uuid, name if len(name) == 36 else None}
+    if b'"requestId"' not in head.data and (match := _RESPONSE.search(head.data)):
+        # A relay's one id for all responses may look unique, and only other sessions show it.
+        response_id = match[1].decode()
+        keys.add(response_id if is_unique(response_id) else None)
     return Label(tuple(sorted(filter(None, keys))), first.start)
 
 
@@ -121,7 +138,11 @@ def originals_first(files: Sequence[LogFile]) -> list[LogFile]:
     openings = {file: opening(file) for file in files}
     starts = Counter(first.uuid for first in openings.values())
     copies = {
-        file: [(r.uuid, nanoseconds(r) or 0) for r in records(file, Diagnostics()) if r.uuid]
+        file: [
+            (r.uuid, nanoseconds(r.timestamp) or 0)
+            for r in TRANSCRIPT.records(file, Diagnostics())
+            if r.uuid
+        ]
         for file, first in openings.items()
         if first.uuid and starts[first.uuid] > 1
     }

@@ -1,4 +1,4 @@
-"""Puts each subagent under the tool call that started it."""
+"""Finds the tool call that started each run of a subagent."""
 
 from bisect import bisect
 from collections import defaultdict
@@ -6,85 +6,90 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import SECOND
+from otel_bridge.readers.builder import SessionBuilder, Turn
+from otel_bridge.readers.checkpoints import Checkpoints
 from otel_bridge.sources.claude_code.layout import Sidecar, workflow_of
-from otel_bridge.sources.claude_code.records import Input
 from otel_bridge.sources.claude_code.subagents import Agent
-from otel_bridge.sources.claude_code.threads import AGENT, Call, Thread
-from otel_bridge.sources.claude_code.tools import AGENT_TOOLS, Tools
+from otel_bridge.sources.claude_format.tools import AGENT_TOOLS, Launch, Tools
 
 _NAMED_BY_ID = {"acompact": "compaction", "aside_question": "side-question"}
 
 
-def _start(call: Call) -> int:
-    return call.node.start
+def _start(launch: Launch) -> int:
+    return launch.call.node.start
+
+
+def _names(launch: Launch) -> Iterator[str]:
+    """Each thing by which a subagent can find this call."""
+    given = launch.input
+    for kind, value in (
+        ("agent", launch.agent_id),
+        ("teammate", launch.teammate),
+        ("run", launch.run_id),
+        ("prompt", not launch.agent_id and (given.prompt or "").strip()),
+        ("wakes", given.resume or given.to or launch.agent_id),
+    ):
+        if value:
+            yield f"{kind}:{value}"
 
 
 class _Index:
-    """Calls by each thing that a subagent can be known by."""
+    def __init__(self, tools: Tools, checkpoints: Checkpoints) -> None:
+        self._tools, self._checkpoints = tools, checkpoints
+        self._by: dict[str, list[Launch]] = defaultdict(list)
+        for launch in sorted(tools.launches.values(), key=_start):
+            checkpoints.enter(launch.call.turn.part)
+            for name in _names(launch):
+                self._by[name].append(launch)
+                checkpoints.define(f"offered {name}")
 
-    def __init__(self, tools: Tools) -> None:
-        self._calls = tools.calls
-        self._by: dict[tuple[str, object], list[Call]] = defaultdict(list)
-        for call in tools.all.values():
-            if call.input is None and call.run_id is None and call.agent_id is None:
-                continue
-            given = call.input or Input()
-            prompt = given.prompt and not call.agent_id and hash(given.prompt.strip())
-            for kind, value in (
-                ("agent", call.agent_id),
-                ("teammate", call.teammate),
-                ("run", call.run_id),
-                ("prompt", prompt),
-                ("wakes", given.resume or given.to or call.agent_id),
-            ):
-                if value:
-                    self._by[kind, value].append(call)
-        for calls in self._by.values():
-            calls.sort(key=_start)
+    def _find(self, kind: str, values: Iterable[str | None]) -> list[Launch]:
+        found: list[Launch] = []
+        for value in filter(None, dict.fromkeys(values)):
+            found += self._by.get(f"{kind}:{value}", ())
+            self._checkpoints.depend(f"offered {kind}:{value}")
+            self._checkpoints.define(f"sought {kind}:{value}")
+        return found
 
-    def _find(self, kind: str, values: Iterable[object]) -> list[Call]:
-        return [call for value in dict.fromkeys(values) for call in self._by.get((kind, value), ())]
-
-    def certain(self, agent: Agent, sidecar: Sidecar) -> Call | None:
+    def certain(self, agent: Agent, sidecar: Sidecar) -> Launch | None:
         workflow = agent.file and workflow_of(agent.file)
         found = next(iter(self._find("agent", agent.ids) or self._find("run", [workflow])), None)
-        named = self._calls.get(sidecar.call_id or "")
+        call = self._tools.find(sidecar.call_id)
+        if call is None:
+            return found
         # The sidecar of an agent that was resumed may name the later call.
-        return (
-            found
-            if not named or (found and found.agent_id and _start(found) < _start(named))
-            else named
-        )
+        named = self._tools.launch(call)
+        return found if found and found.agent_id and _start(found) < _start(named) else named
 
-    def likely(self, run: Thread, sidecar: Sidecar) -> Call | None:
-        same_brief = self._by.get(("prompt", run.brief), [])
-        free = (
-            c for c in same_brief if not c.has_agent and c.node.start <= run.node.start + SECOND
-        )
-        # A call that was declined, or had returned already, did not start this run.
-        running = (
-            c for c in free if c.node.incomplete or c.background or c.node.end >= run.node.start
-        )
-        if call := next(running, None):
-            return call
+    def likely(self, agent: Agent, sidecar: Sidecar) -> Launch | None:
+        start = agent.runs[0].node.start
+        for launch in self._find("prompt", [agent.brief]):
+            call = launch.call
+            # A call that was declined, or had returned already, did not start this run.
+            running = call.open or call.background or call.node.end >= start
+            if running and not launch.has_agent and call.node.start <= start + SECOND:
+                return launch
         named = self._find("teammate", (sidecar.name, sidecar.agent_type))
         return named[0] if len(named) == 1 else None
 
-    def waking(self, agent: Agent, sidecar: Sidecar, run: Thread, before: Call) -> Call | None:
+    def waking(self, agent: Agent, sidecar: Sidecar, run: Turn, before: Launch) -> Launch | None:
         """The later call that gave an agent more work, if that is work of its own."""
-        names = (*agent.ids, sidecar.name, before.teammate)
-        lists = (self._by.get(("wakes", name), []) for name in names)
+        lists = (
+            self._find("wakes", [name]) for name in (*agent.ids, sidecar.name, before.teammate)
+        )
         latest = (
-            calls[n - 1] for calls in lists if (n := bisect(calls, run.node.start, key=_start))
+            found[n - 1] for found in lists if (n := bisect(found, run.node.start, key=_start))
         )
-        call = max(
-            (call for call in latest if _start(call) > _start(before)), key=_start, default=None
+        last = max(
+            (one for one in latest if _start(one) > _start(before)), key=_start, default=None
         )
-        own = call and (call.node.name in AGENT_TOOLS or call.thread is not before.thread)
-        return call if own else None
+        own = last and (
+            last.call.node.name in AGENT_TOOLS or last.call.turn is not before.call.turn
+        )
+        return last if own else None
 
 
-def _absorb(run: Thread, later: Thread) -> None:
+def _absorb(run: Turn, later: Turn) -> None:
     later.stages.apply(later.node)
     run.node.children += later.node.children
     run.node.events += later.node.events
@@ -93,112 +98,78 @@ def _absorb(run: Thread, later: Thread) -> None:
     run.open_background += later.open_background
     run.answered, run.ended = later.answered, later.ended
     run.reach(later.node.end)
+    run.tools += later.tools
+    for call in later.tools:
+        call.turn = run
 
 
-def _name(agent: Agent, sidecar: Sidecar, run: Thread) -> str:
-    call = run.call
-    given = call.node.attributes if call else {}
-    asked = (
-        (call and call.agent_type)
-        or given.get("agentic.tool.subagent_type")
-        or given.get("agentic.skill.name")
-    )
+def _place(run: Turn, launch: Launch | None, agent: Agent, sidecar: Sidecar) -> None:
+    """Name and key a run, under its call or else as a task of its own."""
+    node, asked = run.node, None
+    description = sidecar.description
+    if launch and run.attach(call := launch.call):
+        call_id = call.node.key.removeprefix("claude:tool:")
+        node.key = f"claude:agent:{call_id}:{agent.ids[0] if agent.ids else node.key}"
+        given = call.node.attributes
+        asked = launch.agent_type or given.get("agentic.tool.subagent_type")
+        asked = asked or given.get("agentic.skill.name")
+        description = launch.input.description or description
+        if launch.run_id and call.ending == "failed":
+            # A workflow that fails does not say which of its agents did.
+            call.ending = "completed"
+    else:
+        first = node.children[0].key if node.children else node.key or f"{run.session}:{node.start}"
+        node.key = f"claude:background:{first}"
     special = _NAMED_BY_ID.get(agent.ids[0].partition("-")[0]) if agent.ids else None
-    return str(sidecar.agent_type or asked or run.node.name or special or "subagent")
-
-
-def _attach(run: Thread, call: Call, agent: Agent) -> None:
-    node = run.node
-    node.key = f"claude:agent:{call.id}:{agent.ids[0] if agent.ids else node.key}"
-    call.node.children.append(node)
-    if call.background:
-        node.attributes["agentic.dispatch.background"] = True
-    if call.input and call.input.description:
-        node.attributes["agentic.dispatch.description"] = call.input.description
-    if call.ending in ("killed", "stopped") or call.node.outcome == "cancelled":
-        node.outcome = "cancelled"
-    elif (call.ending == "failed" and not call.run_id) or call.node.outcome == "failed":
-        node.outcome, node.error_type = "failed", node.error_type or "agent_error"
-    # Old versions log no stop reason, but the caller's having the result is proof enough.
-    run.answered |= bool(call.ending) if call.background else not call.node.incomplete
-
-
-def _orphan(run: Thread) -> None:
-    """Make a trace of a run that no prompt accounts for."""
-    node = run.node
-    first = node.children[0].key if node.children else node.key or f"{run.session}:{node.start}"
-    node.role, node.key = "task", f"claude:background:{first}"
-    node.attributes["agentic.task.type"] = "background"
-    node.attributes["agentic.task.id"] = first.rpartition(":")[2]
-    node.name = AGENT if node.name == "subagent" else node.name
-
-
-def _runs(
-    agent: Agent, sidecar: Sidecar, index: _Index, merged: dict[Thread, Thread]
-) -> Iterator[Thread]:
-    run = agent.runs[0]
-    for later in agent.runs[1:]:
-        if run.call and (call := index.waking(agent, sidecar, later, run.call)):
-            yield run
-            run, later.call, call.has_agent = later, call, True
-        else:
-            _absorb(run, later)
-            merged[later] = run
-    yield run
+    node.name = str(sidecar.agent_type or asked or node.name or special or "subagent")
+    if agent.ids:
+        node.attributes["gen_ai.agent.id"] = agent.ids[0]
+    if description:
+        node.attributes["agentic.dispatch.description"] = description
 
 
 def link(
-    agents: list[Agent], tools: Tools, sidecars: Mapping[str, Sidecar], diagnostics: Diagnostics
-) -> dict[Thread, Thread]:
-    """Attach every run, and map each to the turn or orphaned run at the top of its tree."""
-    index = _Index(tools)
-    described = []
-    for agent in agents:
-        if agent.runs:
-            sidecar = next((sidecars[name] for name in agent.ids if name in sidecars), Sidecar())
-            described.append((agent, sidecar))
+    agents: list[Agent],
+    sidecars: Mapping[str, Sidecar],
+    tools: Tools,
+    builder: SessionBuilder,
+    checkpoints: Checkpoints,
+    diagnostics: Diagnostics,
+) -> None:
+    index = _Index(tools, checkpoints)
+    described = {
+        agent: next((sidecars[name] for name in agent.ids if name in sidecars), Sidecar())
+        for agent in agents
+        if agent.runs
+    }
+    starters: dict[Agent, Launch] = {}
     # Certain links go first, so that no guess takes a call that is known to be another agent's.
-    for guess in (False, True):
-        for agent, sidecar in described:
-            run = agent.runs[0]
-            run.call = run.call or (
-                index.likely(run, sidecar) if guess else index.certain(agent, sidecar)
-            )
-            if run.call:
-                run.call.has_agent = True
-
-    merged: dict[Thread, Thread] = {}
-    runs = [(a, s, run) for a, s in described for run in _runs(a, s, index, merged)]
-    tops = _tops([run for _, _, run in runs], merged)
-    for agent, sidecar, run in runs:
-        run.node.name = _name(agent, sidecar, run)
-        if agent.ids:
-            run.node.attributes["gen_ai.agent.id"] = agent.ids[0]
-        if sidecar.description:
-            run.node.attributes["agentic.dispatch.description"] = sidecar.description
-        if run.call:
-            _attach(run, run.call, agent)
-        else:
-            _orphan(run)
-    missing = (c for c in tools.all.values() if c.node.name in AGENT_TOOLS and not c.has_agent)
-    diagnostics.skip(
-        "subagents whose transcript is missing", sum(c.node.outcome == "success" for c in missing)
-    )
-    return tops
-
-
-def _tops(runs: list[Thread], merged: Mapping[Thread, Thread]) -> dict[Thread, Thread]:
-    tops: dict[Thread, Thread] = {}
-    for run in runs:
-        path: dict[Thread, None] = {}
-        thread = run
-        while thread.call and thread not in tops:
-            if thread in path:
-                # Damaged links made a ring, which would hang from no task at all.
-                thread.call = None
-                break
-            path[thread] = None
-            thread = merged.get(thread.call.thread, thread.call.thread)
-        top = tops.get(thread, thread)
-        tops.update(dict.fromkeys((*path, run), top))
-    return tops
+    for find in (index.certain, index.likely):
+        for agent, sidecar in described.items():
+            checkpoints.enter(agent.runs[0].part)
+            if agent not in starters and (found := find(agent, sidecar)):
+                starters[agent], found.has_agent = found, True
+    runs = []
+    for agent, sidecar in described.items():
+        run, launch = agent.runs[0], starters.get(agent)
+        checkpoints.enter(run.part)
+        runs.append((run, launch, agent, sidecar))
+        for later in agent.runs[1:]:
+            if launch and (found := index.waking(agent, sidecar, later, launch)):
+                run, launch, found.has_agent = later, found, True
+                runs.append((run, launch, agent, sidecar))
+            else:
+                _absorb(run, later)
+                builder.discard(later)
+    for placed in runs:
+        _place(*placed)
+    for call, launch in tools.launches.items():
+        checkpoints.enter(call.turn.part)
+        for name in _names(launch):
+            checkpoints.depend(f"sought {name}")
+        if (
+            call.node.name in AGENT_TOOLS
+            and call.node.outcome == "success"
+            and not launch.has_agent
+        ):
+            diagnostics.skip("subagents whose transcript is missing")

@@ -1,32 +1,32 @@
 """Hands each record of a transcript to the turn or subagent run that it belongs to."""
 
+from collections.abc import Iterable, Iterator, Sequence
+from heapq import merge
+
+import msgspec
+
 from otel_bridge.diagnostics import COPIES
 from otel_bridge.inputs.files import LogFile
-from otel_bridge.model import SECOND, UNDATED, Event
-from otel_bridge.readers.source import Context
-from otel_bridge.sources.claude_code import events
-from otel_bridge.sources.claude_code.asides import Asides
-from otel_bridge.sources.claude_code.decoding import records
-from otel_bridge.sources.claude_code.layout import agent_id_of, opening
-from otel_bridge.sources.claude_code.records import (
-    Detail,
-    Message,
-    Record,
-    nanoseconds,
-    part,
-    text_of,
-)
-from otel_bridge.sources.claude_code.responses import Responses
+from otel_bridge.inputs.limits import shortened
+from otel_bridge.model import SECOND, UNDATED, Event, Task
+from otel_bridge.readers.builder import SessionBuilder, Turn
+from otel_bridge.readers.checkpoints import Checkpoints
+from otel_bridge.readers.decoding import nanoseconds, part
+from otel_bridge.readers.source import Context, StaleCheckpointError
+from otel_bridge.sources.claude_code import events, layout, stream
+from otel_bridge.sources.claude_code.asides import TEXTS, Asides
+from otel_bridge.sources.claude_code.linking import link
 from otel_bridge.sources.claude_code.speakers import Speaker, is_interrupt, speaker
 from otel_bridge.sources.claude_code.subagents import Subagents
-from otel_bridge.sources.claude_code.threads import Thread
-from otel_bridge.sources.claude_code.tools import Tools
-from otel_bridge.sources.claude_code.turns import Cue, Turns
+from otel_bridge.sources.claude_code.turns import Cue, Turns, is_over
+from otel_bridge.sources.claude_format.decoding import IDLE_TYPES, READ_TYPES, TRANSCRIPT
+from otel_bridge.sources.claude_format.records import Detail, Message, Record, text_of
+from otel_bridge.sources.claude_format.responses import Responses, id_of, is_unique
+from otel_bridge.sources.claude_format.tools import Tools
 
 _BOOKKEEPING = "transcript records that describe no work"
-_KNOWN_TYPES = (
-    *("summary", "file-history-snapshot", "last-prompt", "ai-title", "custom-title", "mode"),
-    *("atis-latch", "pr-link", "relocated", "worktree-state"),
+_RUNNING_TOTALS = (
+    "Claude Code's cost-state records hold running totals of usage, which are not added."
 )
 # What the client says this long after a final answer is a timed wake-up, and new work.
 _WAKE_UP_AFTER = 5 * SECOND
@@ -37,42 +37,68 @@ _CUE_LASTS = 60 * SECOND
 
 
 class Reader:
-    """Reads the files of one group in file order, main transcripts first."""
+    """Reads transcripts in file order, main ones first."""
 
-    def __init__(self, context: Context, agent_files: set[str]) -> None:
-        diagnostics, full = context.diagnostics, context.full_content
-        self._diagnostics, self._agent_files = diagnostics, agent_files
-        self.tools = Tools(diagnostics, full)
-        self.turns = Turns(self.tools, diagnostics, full)
-        self.subagents = Subagents(full)
-        self._responses = Responses(self.tools, diagnostics, full)
-        self._asides = Asides(self.tools, self.turns)
+    def __init__(self, context: Context, checkpoints: Checkpoints, agent_files: set[str]) -> None:
+        self._diagnostics = context.diagnostics
+        self._checkpoints, self._agent_files = checkpoints, agent_files
+        self._builder = SessionBuilder(
+            context,
+            "claude-code",
+            provider="anthropic",
+            unfinished_calls="instant",
+            checkpoints=checkpoints,
+        )
+        self._tools = Tools(context, checkpoints)
+        self._turns = Turns(self._builder, self._tools, self._diagnostics)
+        self._subagents = Subagents(self._builder, checkpoints)
+        self.responses = Responses(self._tools)
+        self._asides = Asides(self._tools, self._turns, context.full_content)
         self._seen: set[str] = set()
         # Prompts of the main thread, which side questions and forked agents repeat.
         self._typed: set[str] = set()
+        if checkpoints.state:
+            self._tools.planning, queued, self._turns.waiting = msgspec.msgpack.decode(
+                checkpoints.state, type=tuple[bool, int, list[Event]]
+            )
+            self._asides.queue += [None] * queued
 
-    def read(self, file: LogFile) -> None:
-        self.subagents.file = file
-        own_agent = agent_id_of(file)
-        time = 0
-        for record in records(file, self._diagnostics):
+    def _mark(self, time: int) -> None:
+        """Offer a prompt as a checkpoint, with all that carries over from the turn before."""
+        waiting = self._turns.waiting
+        # A checkpoint is stored as it is, and so must hold no content.
+        if not any(name in event.attributes for event in waiting for name in TEXTS):
+            state = self._tools.planning, len(self._asides.queue), waiting
+            self._checkpoints.mark(time, msgspec.msgpack.encode(state))
+
+    def read(self, file: LogFile, records: Iterable[Record]) -> None:
+        self._subagents.file = file
+        own_agent, time = layout.agent_id_of(file), 0
+        for record in records:
             if moment := record.timestamp:
                 time = int(moment.timestamp() * 1e6 + 0.5) * 1000
             elif record.message:
-                time = time or opening(file).start or UNDATED
+                time = time or layout.opening(file).start or UNDATED
                 self._diagnostics.remark("Transcript records with no time took a neighbour's.")
             if own_agent and not record.agent_id and record.is_sidechain is not False:
                 record.agent_id = own_agent
             self._take(record, time)
-        self.turns.end_file(torn=file.name in self._diagnostics.torn)
+        if own_agent and file.name in self._diagnostics.torn and (run := self._subagents.current):
+            run.finished = False
+        self._turns.end_file()
         self._asides.end_file()
+
+    def tasks(self, sidecars: dict[str, layout.Sidecar]) -> Iterator[Task]:
+        agents = self._subagents.agents
+        link(agents, sidecars, self._tools, self._builder, self._checkpoints, self._diagnostics)
+        return self._builder.tasks()
 
     def _take(self, record: Record, time: int) -> None:
         kind, side = record.type, record.is_sidechain
         if side is None:
             side = bool(record.agent_id)
         if side:
-            self.subagents.follow(record)
+            self._subagents.follow(record)
         if kind == "assistant" and record.message:
             self._assistant(record, record.message, side, time)
         elif kind == "user" and record.message:
@@ -83,12 +109,23 @@ class Reader:
         elif kind == "queue-operation":
             self._asides.queued(record, time)
         elif kind == "permission-mode":
-            self.tools.planning = record.permission_mode == "plan"
+            self._tools.planning = record.permission_mode == "plan"
+        elif kind in IDLE_TYPES or kind in READ_TYPES:
+            self._bookkeeping(record)
         else:
-            known = kind in _KNOWN_TYPES
-            self._diagnostics.skip(
-                _BOOKKEEPING if known else f"records of unknown type {kind[:40]}"
-            )
+            self._diagnostics.skip(f"records of unknown type {shortened(kind)}")
+        if self._checkpoints.active:
+            self._checkpoints.mention(record.uuid)
+
+    def _bookkeeping(self, record: Record) -> None:
+        self._diagnostics.skip(_BOOKKEEPING)
+        if record.type == "cost-state":
+            self._diagnostics.remark(_RUNNING_TOTALS)
+        elif turn := self._turns.current:
+            if isinstance(title := record.custom_title or record.ai_title, str):
+                turn.title = title
+            if isinstance(record.pr_url, str):
+                turn.repository = record.pr_url.partition("/pull/")[0]
 
     def _is_new(self, record: Record) -> bool:
         if record.uuid in self._seen:
@@ -98,32 +135,39 @@ class Reader:
             self._seen.add(record.uuid)
         return True
 
-    def _answering(self, record: Record, side: bool, time: int) -> Thread:
-        return self.subagents.run(record, time) if side else self.turns.answering(record, time)
+    def _answering(self, record: Record, side: bool, time: int) -> Turn:
+        return self._subagents.run(record, time) if side else self._turns.answering(record, time)
 
     def _assistant(self, record: Record, message: Message, side: bool, time: int) -> None:
         if record.is_api_error_message:
             if self._is_new(record):
-                event = events.api_error(record, time)
-                kind = str(event.attributes["error.type"])
-                self._answering(record, side, time).stop(event, "failed", kind)
+                events.stop(self._answering(record, side, time), events.api_error(record, time))
             return
         if message.model == "<synthetic>":
             self._diagnostics.skip("messages written by the client, not a model")
             return
-        identity = message.id or record.request_id or record.uuid or f"{record.session_id}:{time}"
-        known = self._responses.by_id.get(identity)
-        if known is None:
-            thread = self._answering(record, side, time)
-            node = self._responses.begin(identity, record, thread, time)
-        else:
-            node, thread = known
-            if side and not self.subagents.owns(thread):
+        identity = id_of(record, message, time)
+        if self._checkpoints.active and (
+            is_unique(identity, record.request_id) or not (message.id and record.uuid)
+        ):
+            self._checkpoints.mention(identity)
+        current = self._subagents.current if side else self._turns.current
+        if known := self.responses.find(identity, record, message, time, current):
+            node, turn = known
+            if side and turn is not current and not self._subagents.owns(turn):
                 self._diagnostics.skip(COPIES)
                 return
-            if not side and thread.node.role == "task":
-                self.turns.copied(thread)
-        self._responses.add_line(node, record, message, thread, time)
+            if not side and turn.node.role == "task":
+                self._turns.copied(turn)
+            self.responses.add(identity, record, message, time, node, turn)
+            return
+        turn = self._answering(record, side, time)
+        node = self.responses.add(identity, record, message, time, None, turn)
+        self._asides.stopped.discard(turn)
+        if turn.run is None:
+            turn.run = stream.run_of(turn, identity)
+            if turn in self._turns.anonymous:
+                turn.rekey(node.key.replace("message", "prompt", 1))
 
     def _user(self, record: Record, message: Message, side: bool, time: int) -> None:
         if isinstance(message.content, list):
@@ -131,8 +175,8 @@ class Reader:
             for block in message.content:
                 if block.type == "tool_result":
                     has_result = True
-                    if self.tools.finish(block, record, time) and not side:
-                        self.turns.cue = None
+                    if self._tools.finish(block, record.tool_use_result, time) and not side:
+                        self._turns.cue = None
             if has_result and (
                 len(message.content) == 1 or not is_interrupt(message.content[-1].text)
             ):
@@ -141,73 +185,76 @@ class Reader:
         kind = speaker(record, text)
         if side and self._is_brief(kind, record):
             if record.uuid not in self._typed:
-                self.subagents.brief(record, text, time)
+                self._subagents.brief(record, text, time)
         elif kind in ("prompt", "command"):
             if record.uuid:
                 self._typed.add(record.uuid)
+                if self._checkpoints.active and kind == "prompt" and record.timestamp:
+                    self._mark(time)
             if kind == "prompt":
-                self.turns.open(record, time, "prompt", text)
+                self._turns.open(record, time, "prompt", text)
             else:
-                self.turns.cue = Cue(record, time, text)
+                self._turns.cue = Cue(record, time, text)
         elif self._is_new(record):
-            owner = self.tools.notified(text, time) if kind == "notification" else None
-            if owner and not side and owner.node.role == "task" and self.turns.idle:
+            owner = self._asides.notified(text, time) if kind == "notification" else None
+            if owner and not side and owner.node.role == "task" and self._turns.idle:
                 # The answer to this belongs to the task that started the background work.
-                self.turns.wake(owner, time)
+                self._turns.wake(owner, time)
             else:
                 self._untyped(kind, record, side, time)
 
     def _is_brief(self, kind: Speaker, record: Record) -> bool:
         """Whether a subagent is being given work. A message that resumes one is marked as meta."""
-        run = self.subagents.current
+        run = self._subagents.current
         resumes = bool(record.is_meta and run and run.ended)
         return kind in ("prompt", "command", "teammate") or (kind == "client" and resumes)
 
-    def _awaiting(self, kind: Speaker, time: int) -> Thread | None:
+    def _awaiting(self, kind: Speaker, time: int) -> Turn | None:
         """The current turn, unless what the client says now is the start of new work."""
-        turn = self.turns.current
-        if turn is None or turn.over:
+        turn = self._turns.current
+        if turn is None or is_over(turn):
             return None
         patience = _WAKE_UP_AFTER if turn.ended else _ABANDONED_AFTER
         return None if kind == "client" and time - turn.last_seen > patience else turn
 
     def _untyped(self, kind: Speaker, record: Record, side: bool, time: int) -> None:
         """Take in a `user` record that no person typed."""
-        thread = self.subagents.current if side else self._awaiting(kind, time)
-        cue = None if side else self.turns.cue
+        turn = self._subagents.current if side else self._awaiting(kind, time)
+        cue = None if side else self._turns.cue
         if cue and time - cue.time > _CUE_LASTS:
-            cue = self.turns.cue = None
-        if kind in ("client", "output") or (kind == "interrupt" and not thread):
+            cue = self._turns.cue = None
+        if kind in ("client", "output") or (kind == "interrupt" and not turn):
             self._diagnostics.skip(_BOOKKEEPING)
         if kind == "output":
             return
-        if thread is None:
+        if turn is None:
             if not side and kind != "interrupt" and not (cue and cue.command):
-                self.turns.cue = Cue(record, time)
+                self._turns.cue = Cue(record, time)
         elif kind == "interrupt":
-            thread.stop(Event("agentic.interrupt", time), "cancelled")
-            thread.sealed = True
+            events.stop(turn, Event("agentic.interrupt", time))
+            turn.sealed = True
         elif kind != "client":
             if kind == "teammate":
-                thread.node.events.append(Event("agentic.agent_message", time))
-            thread.wake(time)
+                turn.node.events.append(Event("agentic.agent_message", time))
+            turn.heard(time)
             if not side:
-                self.turns.cue = None
+                self._turns.cue = None
         elif not cue:
-            thread.cursor = max(thread.cursor, time)
+            turn.cursor = max(turn.cursor, time)
 
     def _aside(self, record: Record, side: bool, time: int) -> bool:
         if record.data and record.data.type == "agent_progress":
             return self._embedded(record, record.data, time)
         return self._asides.take(
-            record, self.subagents.current if side else self.turns.current, time
+            record, self._subagents.current if side else self._turns.current, time
         )
 
     def _embedded(self, record: Record, detail: Detail, time: int) -> bool:
         """Progress records repeat a subagent's messages, which matters when its file is gone."""
         agent_id = detail.agent_id or record.parent_tool_id
-        if call := self.tools.calls.get(record.parent_tool_id or ""):
-            call.agent_id = call.agent_id or agent_id
+        if call := self._tools.find(record.parent_tool_id):
+            launch = self._tools.launch(call)
+            launch.agent_id = launch.agent_id or agent_id
         if not agent_id or agent_id in self._agent_files:
             return False
         inner = part(detail.message, Record)
@@ -215,5 +262,46 @@ class Reader:
             return False
         inner.is_sidechain = True
         inner.agent_id, inner.session_id, inner.cwd = agent_id, record.session_id, record.cwd
-        self._take(inner, nanoseconds(inner) or time)
+        self._take(inner, nanoseconds(inner.timestamp) or time)
         return True
+
+
+def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
+    checkpoints = Checkpoints(files, context)
+    agent_ids = {file: layout.agent_id_of(file) for file in files}
+    agent_files = {id for file, id in agent_ids.items() if id and not layout.is_sidecar(file)}
+    reader = Reader(context, checkpoints, agent_files)
+    sidecars: dict[str, layout.Sidecar] = {}
+    main: list[LogFile] = []
+    side: list[LogFile] = []
+    streams: list[LogFile] = []
+    for file, agent_id in agent_ids.items():
+        if file in checkpoints.done:
+            continue
+        if layout.is_sidecar(file):
+            checkpoints.enter(agent_id or "", file)
+            checkpoints.mention(agent_id)
+            sidecars[agent_id or ""] = layout.read_sidecar(file, context.diagnostics)
+        elif layout.opening(file).form == "stream":
+            streams.append(file)
+        else:
+            (side if agent_id else main).append(file)
+    if context.resume and (streams or main != [checkpoints.main]):
+        raise StaleCheckpointError
+    # A stream is compared with all of its transcript.
+    checkpoints.active &= not streams
+    main = layout.originals_first(main)
+    for file in main[:-1]:
+        checkpoints.enter(0, file)
+        reader.read(file, TRANSCRIPT.records(file, context.diagnostics))
+    for file in main[-1:]:
+        reader.read(file, checkpoints.main_records(file, TRANSCRIPT))
+    for file in layout.originals_first(side):
+        checkpoints.enter(agent_ids[file] or "", file)
+        checkpoints.mention(agent_ids[file])
+        reader.read(file, TRANSCRIPT.records(file, context.diagnostics))
+    tasks = reader.tasks(sidecars)
+    if not streams:
+        return tasks
+    stand_ins = stream.read(streams, context, reader.responses.ids)
+    return merge(tasks, stand_ins, key=lambda task: task.root.start)

@@ -3,8 +3,7 @@
 import re
 from typing import Literal, TypeAlias
 
-from otel_bridge.sources.claude_code.events import dig
-from otel_bridge.sources.claude_code.records import Record
+from otel_bridge.sources.claude_format.records import Record, dig
 
 Speaker: TypeAlias = Literal[
     "prompt", "command", "client", "feedback", "output", "interrupt", "notification", "teammate"

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from otel_bridge.inputs.files import LogFile
-from otel_bridge.model import Node
-from otel_bridge.sources.claude_code.records import Record, text_of
+from otel_bridge.readers.builder import SessionBuilder, Turn
+from otel_bridge.readers.checkpoints import Checkpoints
 from otel_bridge.sources.claude_code.speakers import speaker
-from otel_bridge.sources.claude_code.threads import Thread
+from otel_bridge.sources.claude_format.records import Record, text_of
 
 
 @dataclass(slots=True, eq=False)
@@ -15,30 +15,32 @@ class Agent:
 
     ids: list[str]
     file: LogFile | None
-    runs: list[Thread] = field(default_factory=list)
+    runs: list[Turn] = field(default_factory=list)
+    # Its opening text, to match with its call, and the ids of all the records that gave it work.
+    brief: str | None = None
+    briefs: set[str] = field(default_factory=set)
 
 
 class Subagents:
-    def __init__(self, full_content: bool) -> None:
-        self._full = full_content
+    def __init__(self, builder: SessionBuilder, checkpoints: Checkpoints) -> None:
+        self._builder, self._checkpoints = builder, checkpoints
         self.file: LogFile | None = None
         self.agents: list[Agent] = []
         self._agent: Agent | None = None
         self._by_id: dict[str, Agent] = {}
         self._by_record: dict[str, Agent] = {}
-        self._briefs: set[tuple[Agent | None, str]] = set()
-        self._owners: dict[Thread, Agent] = {}
 
     @property
-    def current(self) -> Thread | None:
+    def current(self) -> Turn | None:
         return self._agent.runs[-1] if self._agent and self._agent.runs else None
 
-    def owns(self, thread: Thread) -> bool:
-        return self._owners.get(thread) is self._agent
+    def owns(self, run: Turn) -> bool:
+        return self._agent is not None and run in self._agent.runs
 
     def follow(self, record: Record) -> None:
         """Turn to the agent that wrote this record."""
         agent_id = record.agent_id
+        self._checkpoints.mention(agent_id)
         if agent_id in self._by_id:
             self._agent = self._by_id[agent_id or ""]
             return
@@ -54,6 +56,9 @@ class Subagents:
         if agent is None and not agent_id and record.parent_uuid:
             # In version 1.0 parallel agents share the file, and only this chain parts them.
             agent = self._by_record.get(record.parent_uuid, self._agent)
+            self._checkpoints.mention(record.parent_uuid)
+            if record.parent_uuid not in self._by_record:
+                self._checkpoints.refuse()
         if agent is None:
             agent = Agent([], self.file)
             self.agents.append(agent)
@@ -64,26 +69,32 @@ class Subagents:
             self._by_record[record.uuid] = agent
         self._agent = agent
 
-    def _begin(self, record: Record, time: int) -> Thread:
+    def _begin(self, record: Record, time: int, brief: str | None = None) -> Turn:
         assert self._agent
         # Its key and name depend on its call, which may not have been read yet.
-        thread = Thread.begin(Node("dispatch", "", "", time, time), record)
-        self._agent.runs.append(thread)
-        self._owners[thread] = self._agent
-        return thread
+        run = self._builder.subagent(
+            None,
+            time,
+            "warmup" if brief == "Warmup" else "",
+            prompt=brief,
+            session=record.session_id,
+            folder=record.cwd,
+            branch=record.git_branch,
+            version=record.version,
+        )
+        self._agent.runs.append(run)
+        return run
 
-    def run(self, record: Record, time: int) -> Thread:
+    def run(self, record: Record, time: int) -> Turn:
         return self.current or self._begin(record, time)
 
     def brief(self, record: Record, text: str, time: int) -> None:
         """Start a run with the text that the agent was given."""
-        if (self._agent, record.uuid) in self._briefs:
+        assert self._agent
+        if record.uuid in self._agent.briefs:
             return
         if record.uuid:
-            self._briefs.add((self._agent, record.uuid))
-        thread = self._begin(record, time)
-        thread.brief = hash(text.strip())
-        thread.node.key = record.uuid or ""
-        thread.node.name = "warmup" if text == "Warmup" else ""
-        if self._full:
-            thread.node.attributes["input.value"] = text
+            self._agent.briefs.add(record.uuid)
+        if not self._agent.runs and text != "Warmup":
+            self._agent.brief = text.strip()
+        self._begin(record, time, text).node.key = record.uuid or ""

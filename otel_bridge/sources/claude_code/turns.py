@@ -6,12 +6,12 @@ or waits for another turn, unless the turn was still expecting it.
 
 from typing import NamedTuple
 
-from otel_bridge.diagnostics import COPIES, Diagnostics
-from otel_bridge.model import Event, Node
-from otel_bridge.sources.claude_code.records import Record
+from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.model import Event
+from otel_bridge.readers.builder import SessionBuilder, Turn
 from otel_bridge.sources.claude_code.speakers import tagged
-from otel_bridge.sources.claude_code.threads import AGENT, Thread
-from otel_bridge.sources.claude_code.tools import Tools
+from otel_bridge.sources.claude_format.records import Record
+from otel_bridge.sources.claude_format.tools import Tools
 
 
 class Cue(NamedTuple):
@@ -22,64 +22,72 @@ class Cue(NamedTuple):
     command: str = ""
 
 
+def is_over(turn: Turn) -> bool:
+    return turn.sealed and not turn.open_background and not turn.open_calls
+
+
 class Turns:
-    def __init__(self, tools: Tools, diagnostics: Diagnostics, full_content: bool) -> None:
-        self._tools, self._diagnostics, self._full = tools, diagnostics, full_content
-        self.all: dict[str, Thread] = {}
-        self.current: Thread | None = None
+    def __init__(self, builder: SessionBuilder, tools: Tools, diagnostics: Diagnostics) -> None:
+        self._builder, self._tools, self._diagnostics = builder, tools, diagnostics
+        self.current: Turn | None = None
         self.cue: Cue | None = None
         # Events between turns, which go to the next one.
         self.waiting: list[Event] = []
+        # Turns whose prompt has no id, and that will be known by their first response.
+        self.anonymous: set[Turn] = set()
 
-    def end_file(self, torn: bool) -> None:
-        if self.current and torn:
-            self.current.ended = self.current.sealed = False
+    def end_file(self) -> None:
         self._diagnostics.skip("hook and compaction records outside any task", len(self.waiting))
         self.current, self.cue, self.waiting = None, None, []
         self._tools.planning = False
 
-    def _switch(self, turn: Thread) -> None:
-        if self.current and self.current is not turn:
-            self.current.sealed = True
-        self.current, self.cue = turn, None
-
-    def open(self, record: Record, time: int, kind: str, text: str = "") -> Thread:
+    def open(self, record: Record, time: int, kind: str, text: str = "") -> Turn:
         identity = record.uuid or f"{record.session_id}:{time}"
         if not record.uuid and not record.timestamp:
-            identity += f":{len(self.all)}"
-        turn = self.all.get(identity)
-        if turn is None:
-            node = Node("task", f"claude:prompt:{identity}", AGENT, time, time, "success")
-            node.attributes = {"agentic.task.id": identity, "agentic.task.type": kind}
+            identity += f":{len(self._builder.turns)}"
+        key = f"claude:prompt:{identity}"
+        new = key not in self._builder.turns
+        turn = self._builder.turn(
+            key,
+            time,
+            after=self.current,
+            id=identity,
+            kind=kind,
+            prompt=text,
+            session=record.session_id,
+            folder=record.cwd,
+            branch=record.git_branch,
+            version=record.version,
+        )
+        if new:
             if kind == "command":
-                node.attributes["agentic.command.name"] = tagged(text, "command-name") or "!"
-            if self._full and text:
-                node.attributes["input.value"] = text
-            node.estimated = record.timestamp is None
-            node.events, self.waiting = self.waiting, []
-            turn = self.all[identity] = Thread.begin(node, record)
-            turn.anonymous = not record.uuid
+                turn.node.attributes["agentic.command.name"] = tagged(text, "command-name") or "!"
+            turn.node.estimated = record.timestamp is None
+            turn.node.events, self.waiting = self.waiting, []
+            if not record.uuid:
+                self.anonymous.add(turn)
             if record.permission_mode:
                 self._tools.planning = record.permission_mode == "plan"
-            turn.stages.plan_mode(self._tools.planning, node.key, time)
-        else:
-            self._diagnostics.skip(COPIES)
-        self._switch(turn)
+            turn.stages.plan_mode(self._tools.planning, key, time)
+        self._follow(turn)
         return turn
 
-    def answering(self, record: Record, time: int) -> Thread:
+    def _follow(self, turn: Turn) -> None:
+        self.current, self.cue, turn.passed = turn, None, False
+
+    def answering(self, record: Record, time: int) -> Turn:
         """The turn that a new response belongs to."""
         if cue := self.cue:
             kind = "command" if cue.command else "background"
             return self.open(cue.record, cue.time, kind, cue.command)
-        if self.current is None or self.current.over:
+        if self.current is None or is_over(self.current):
             return self.open(record, time, "background")
         return self.current
 
-    def copied(self, turn: Thread) -> None:
+    def copied(self, turn: Turn) -> None:
         """Follow a copied response, so that what the copy adds carries on from it."""
         if turn is not self.current and (self.cue or not self.current):
-            self.current, self.cue = turn, None
+            self._follow(turn)
 
     @property
     def idle(self) -> bool:
@@ -87,6 +95,8 @@ class Turns:
         turn = self.current
         return turn is None or turn.sealed or (turn.answered and not turn.open_calls)
 
-    def wake(self, turn: Thread, time: int) -> None:
-        self._switch(turn)
-        turn.wake(time)
+    def wake(self, turn: Turn, time: int) -> None:
+        if self.current:
+            self.current.sealed = self.current.passed = True
+        self._follow(turn)
+        turn.heard(time)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from otel_bridge.inputs.fields import Fields
 from otel_bridge.inputs.jsonl import repair
+from otel_bridge.inputs.limits import check_json
 from otel_bridge.model import MILLISECOND, UNDATED, Attributes, Node
 from otel_bridge.readers.database import rows
 from otel_bridge.readers.judgements import given, label
@@ -38,6 +39,7 @@ def json_cell(row: Fields, column: str) -> object:
     if text is None or not text.startswith(("[", "{")):
         return text
     try:
+        check_json(text)
         return json.loads(text)
     except (ValueError, RecursionError):
         row.bad(f"{column}: not valid JSON")

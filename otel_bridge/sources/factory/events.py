@@ -10,35 +10,26 @@ import msgspec
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import Fields, fold
 from otel_bridge.inputs.jsonl import parse_records, repair
+from otel_bridge.inputs.limits import check_json, shortened
 from otel_bridge.model import UNDATED, Node
-from otel_bridge.readers.judgements import given
+from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
 from otel_bridge.readers.source import Context
-from otel_bridge.sources.claude_code.records import Block
-from otel_bridge.sources.claude_code.threads import Thread
-from otel_bridge.sources.claude_code.tools import AGENT_TOOLS, Tools
+from otel_bridge.readers.tool_call import as_text
+from otel_bridge.sources.claude_format.tools import AGENT_TOOLS, start_call
 from otel_bridge.sources.factory.agents import AgentRun
-from otel_bridge.sources.factory.runs import NAME
+from otel_bridge.sources.factory.runs import NAME, SERVICE
 
+RUN_ID = "agentic.factory.run_id"
 _RUN_ID = re.compile(r"Factory run ID:[\s*`]{0,8}(run_[0-9a-f]{8})\b", re.I)
 _REVIEWS = {f"{name}.json": name for name in ("review", "test-results", "security-review")}
 _TOOL_EVENTS = ("pretooluse", "posttooluse", "posttoolusefailure")
 
 
 @dataclass(slots=True, eq=False)
-class Turn:
-    """The orchestrator's work up to a Stop."""
-
-    node: Node
-    session: str | None
-    folder: str | None
-    run_id: str | None = None
-
-
-@dataclass(slots=True, eq=False)
 class Agent:
     """One run of a subagent."""
 
-    node: Node
+    run: Turn
     id: str | None
     turn: Turn
     order: int
@@ -47,10 +38,14 @@ class Agent:
     # Older hook payloads have no call ids, so their calls cannot be matched with a transcript's.
     nameless_calls: bool = False
 
+    @property
+    def node(self) -> Node:
+        return self.run.node
+
 
 @dataclass(slots=True, eq=False)
 class Call:
-    node: Node
+    tool: ToolCall
     id: str | None
     turn: Turn
     owner: Agent | None
@@ -60,6 +55,10 @@ class Call:
     # For a call that writes a review: which review, its verdict and its summary.
     review: tuple[str, str, str | None] | None = None
 
+    @property
+    def node(self) -> Node:
+        return self.tool.node
+
 
 def _review(tool_input: Fields) -> tuple[str, str, str | None] | None:
     """The hook leaves the verdict column empty, but sees the reviewer write its report."""
@@ -68,6 +67,7 @@ def _review(tool_input: Fields) -> tuple[str, str, str | None] | None:
     if name is None or not isinstance(content, str):
         return None
     try:
+        check_json(content)
         report = json.loads(content)
     except (ValueError, RecursionError):
         return None
@@ -81,12 +81,8 @@ class Events:
     """Takes the rows of `events` one by one."""
 
     def __init__(self, file: str, context: Context) -> None:
-        self._file, self._diagnostics, self._full = (
-            f"{file}[events]",
-            context.diagnostics,
-            context.full_content,
-        )
-        self._tools = Tools(context.diagnostics, context.full_content)
+        self._file, self._diagnostics = f"{file}[events]", context.diagnostics
+        self.builder = SessionBuilder(context, NAME, service=SERVICE, unfinished_calls="instant")
         self.turns: list[Turn] = []
         self.agents: list[Agent] = []
         self.calls: list[Call] = []
@@ -100,7 +96,7 @@ class Events:
         kind = row.text("event_type") or ""
         folded = fold(kind)
         if folded not in (*_TOOL_EVENTS, "subagentstart", "subagentstop", "stop"):
-            self._diagnostics.skip(f"hook events of unknown type {kind[:40]}")
+            self._diagnostics.skip(f"hook events of unknown type {shortened(kind)}")
             return
         time = row.time("timestamp")
         if time is None:
@@ -128,17 +124,24 @@ class Events:
         return Fields(found[1], self._file, row.line, self._diagnostics) if found else None
 
     def _turn(self, row: Fields, data: Fields, run_id: str | None = None) -> Turn:
+        """The orchestrator's work up to a Stop."""
         session, time = row.text("session_id") or data.text("session_id"), self._time
         turn = self._open_turns.get(session)
         # An interrupted turn has no Stop, but the next run's id shows that it is over.
-        if turn is None or (run_id and turn.run_id and run_id != turn.run_id):
-            node = Node("task", f"factory:turn:{session}:{row.line}:{time}", NAME, time, time)
+        if turn is None or (run_id and run_id != turn.node.attributes.get(RUN_ID, run_id)):
+            turn = self._open_turns[session] = self.builder.turn(
+                f"factory:turn:{session}:{row.line}:{time}",
+                time,
+                id=f"{session or 'event'}-{row.line}",
+                kind="factory_run",
+                session=session,
+            )
             # The hook does not see the prompt that began the turn.
-            node.outcome, node.incomplete, node.estimated = "unknown", True, True
-            node.attributes["agentic.task.id"] = f"{session or 'event'}-{row.line}"
-            turn = self._open_turns[session] = Turn(node, session, None)
+            turn.node.outcome, turn.node.incomplete, turn.node.estimated = "unknown", True, True
             self.turns.append(turn)
-        turn.folder, turn.run_id = turn.folder or data.text("cwd"), turn.run_id or run_id
+        turn.folder = turn.folder or data.text("cwd")
+        if run_id:
+            turn.node.attributes["agentic.task.id"] = turn.node.attributes[RUN_ID] = run_id
         if not _agent_id(row, data) and (name := _agent_type(row, data)):
             turn.node.attributes.setdefault("gen_ai.agent.name", name)
         return turn
@@ -146,10 +149,11 @@ class Events:
     def _stop(self, row: Fields, data: Fields) -> None:
         turn = self._turn(row, data)
         del self._open_turns[turn.session]
-        node = turn.node
-        node.end, node.outcome, node.incomplete = max(self._time, node.start), "success", False
-        if self._full:
-            node.attributes |= given({"output.value": data.text("last_assistant_message")})
+        self._end(turn, data)
+
+    def _end(self, turn: Turn, data: Fields) -> None:
+        turn.end(self._time, reply=data.text("last_assistant_message"))
+        turn.node.incomplete = False
 
     def _agent(self, row: Fields, data: Fields, starts: bool = False) -> Agent:
         session, agent_id = row.text("session_id") or data.text("session_id"), _agent_id(row, data)
@@ -158,25 +162,22 @@ class Events:
         # An agent that is resumed keeps its id, and starts again.
         if agent is None or (agent.stops and (starts or not agent_id)) or (starts and not agent_id):
             key = f"factory:agent:{session}:{agent_id}:{row.line}:{self._time}"
-            node = Node("dispatch", key, name, self._time, self._time, "unknown")
-            node.incomplete, node.estimated = True, not starts
-            node.attributes |= given({"gen_ai.agent.id": agent_id})
-            agent = Agent(node, agent_id, self._turn(row, data), len(self.agents))
+            run = self.builder.subagent(key, self._time, name, id=agent_id)
+            run.node.outcome, run.node.incomplete, run.node.estimated = "unknown", True, not starts
+            run.judged = True
+            agent = Agent(run, agent_id, self._turn(row, data), len(self.agents))
             self._latest_runs[session, agent_id or name] = agent
             self.agents.append(agent)
         elif starts:
             self._diagnostics.skip("repeated rows")
-        agent.node.end = max(agent.node.end, self._time)
+        agent.run.reach(self._time)
         return agent
 
     def _subagent(self, starts: bool, row: Fields, data: Fields) -> Agent:
         agent = self._agent(row, data, starts)
         if not starts:
             agent.stops.append(self._time)
-            agent.node.outcome, agent.node.incomplete = "success", False
-            if self._full:
-                reply = data.text("last_assistant_message")
-                agent.node.attributes |= given({"output.value": reply})
+            self._end(agent.run, data)
         return agent
 
     def _tool(self, kind: str, row: Fields, data: Fields) -> Call:
@@ -206,42 +207,37 @@ class Events:
         run_id = _RUN_ID.search(prompt or "")
         owner = self._agent(row, data) if _agent_id(row, data) else None
         turn = owner.turn if owner else self._turn(row, data, run_id[1] if run_id else None)
-        # The transcript's reader names the attributes, so that a call looks the same from both.
-        holder = Thread(Node("dispatch", "", "", 0, 0), None, None, 0, 0)
+        key = f"factory:tool:{turn.session}:{row.line}:{self._time}"
         arguments = msgspec.Raw(msgspec.json.encode(data.raw("tool_input")))
-        self._tools.start(Block(name=name, input=arguments), call_id or "", holder, self._time)
-        call = Call(holder.node.children[0], call_id, turn, owner, prompt)
+        # With a transcript's key and attributes, a call looks the same from both.
+        key = f"claude:tool:{call_id}" if call_id else key
+        tool, _ = start_call(
+            owner.run if owner else turn, key, self._time, name, call_id, arguments
+        )
+        call = Call(tool, call_id, turn, owner, prompt)
         if call_id:
             self._by_id[call_id] = call
-        else:
-            call.node.key = f"factory:tool:{turn.session}:{row.line}:{self._time}"
-            del call.node.attributes["gen_ai.tool.call.id"]
-            if owner:
-                owner.nameless_calls = True
+        elif owner:
+            owner.nameless_calls = True
         call.review = _review(tool_input) if name == "Write" else None
-        (owner.node if owner else turn.node).children.append(call.node)
         self.calls.append(call)
         return call
 
     def _finish(self, call: Call, worked: bool, data: Fields) -> None:
-        node = call.node
-        node.end, node.incomplete = max(self._time, node.start), False
-        if call.owner:
-            call.owner.node.end = max(call.owner.node.end, node.end)
-        if worked:
-            node.outcome = "success"
-        elif data.boolean("is_interrupt"):
-            node.outcome = "cancelled"
-        else:
-            node.outcome, node.error_type = "failed", "tool_error"
-        if node.name in AGENT_TOOLS:
+        background = False
+        if call.node.name in AGENT_TOOLS:
             response = data.nested("tool_response")
             call.agent_id = response.text("agentId")
-            if response.word("status") == "async_launched":
-                node.attributes["agentic.tool.background"] = True
-        if self._full and (result := data.raw("tool_response") or data.raw("error")):
-            text = result if isinstance(result, str) else msgspec.json.encode(result).decode()
-            node.attributes["gen_ai.tool.call.result"] = text
+            background = response.word("status") == "async_launched"
+        result = data.raw("tool_response") or data.raw("error")
+        call.tool.finish(
+            self._time,
+            "success" if worked else "cancelled" if data.boolean("is_interrupt") else "failed",
+            result=as_text(result) if result else None,
+            background=background,
+        )
+        # The hook has the result as data, whose size is not that of the text the model saw.
+        call.node.attributes.pop("agentic.tool.result_chars", None)
 
 
 def _agent_id(row: Fields, data: Fields) -> str | None:

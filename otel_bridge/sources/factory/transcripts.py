@@ -4,17 +4,16 @@ The database's own sums count a response once for each of its lines, which about
 """
 
 from dataclasses import dataclass, field
-from functools import partial
 from io import BytesIO
 
-from otel_bridge.inputs.jsonl import parse_typed
 from otel_bridge.model import Node
+from otel_bridge.readers.builder import SessionBuilder
+from otel_bridge.readers.decoding import nanoseconds
 from otel_bridge.readers.source import Context
-from otel_bridge.sources.claude_code.decoding import conform, decode
-from otel_bridge.sources.claude_code.records import nanoseconds, text_of
-from otel_bridge.sources.claude_code.responses import Responses
-from otel_bridge.sources.claude_code.threads import Thread
-from otel_bridge.sources.claude_code.tools import Tools
+from otel_bridge.sources.claude_format.decoding import TALK, TRANSCRIPT
+from otel_bridge.sources.claude_format.records import text_of
+from otel_bridge.sources.claude_format.responses import Responses, id_of
+from otel_bridge.sources.claude_format.tools import Tools
 
 
 @dataclass(slots=True)
@@ -34,41 +33,36 @@ class Transcripts:
 
     def __init__(self, context: Context) -> None:
         self._diagnostics = context.diagnostics
-        self._tools = Tools(context.diagnostics, context.full_content)
-        self._responses = Responses(self._tools, context.diagnostics, context.full_content)
+        # It only counts the calls, which are then moved to the agents that the hook saw.
+        self._builder = SessionBuilder(context, "factory", provider="anthropic")
+        self._tools = Tools(context)
+        self._responses = Responses(self._tools)
 
     def read(self, text: str, where: str, stopped: int) -> Transcript:
         """`stopped` is when the agent stopped, which stands in for a missing time."""
-        diagnostics, found = self._diagnostics, Transcript()
-        thread = Thread(Node("dispatch", "", "", stopped, stopped), None, None, stopped, stopped)
+        diagnostics, time = self._diagnostics, stopped
+        run = self._builder.subagent(None, stopped)
+        found = Transcript(run.node.children)
         # The hook stored the whole file, so a cut-off last line will never be completed.
         lines = enumerate(BytesIO(text.encode() + b"\n"), 1)
-        time = stopped
-        for line, record in parse_typed(
-            where, lines, diagnostics, decode, partial(conform, diagnostics=diagnostics)
-        ):
-            time = nanoseconds(record) or time
+        for _, record in TRANSCRIPT.parse(where, lines, diagnostics):
+            time = nanoseconds(record.timestamp) or time
             found.agent_id = found.agent_id or record.agent_id
             message = record.message
-            if record.type not in ("user", "assistant"):
+            if record.type not in TALK or message is None:
                 diagnostics.skip("transcript records that describe no work")
-            elif message is None:
-                diagnostics.bad(where, line, f"the {record.type} record has no message")
             elif record.type == "user":
-                thread.cursor = time
+                run.heard(time)
                 if found.prompt is None:
                     found.prompt, found.start = text_of(message.content), time
                 for block in message.content if isinstance(message.content, list) else ():
                     if block.type == "tool_result":
-                        self._tools.finish(block, record, time)
+                        self._tools.finish(block, record.tool_use_result, time)
             elif message.model == "<synthetic>" or record.is_api_error_message:
                 diagnostics.skip("messages written by the client, not a model")
             else:
                 found.recounted |= message.usage is not None
-                response_id = message.id or record.request_id or record.uuid
-                response_id = response_id or f"{record.session_id}:{time}"
-                node, owner = self._responses.by_id.get(response_id, (None, thread))
-                node = node or self._responses.begin(response_id, record, thread, time)
-                self._responses.add_line(node, record, message, owner, time)
-        found.calls = thread.node.children
+                identity = id_of(record, message, time)
+                known = self._responses.find(identity, record, message, time, run)
+                self._responses.add(identity, record, message, time, *(known or (None, run)))
         return found

@@ -5,11 +5,11 @@ from collections import defaultdict
 
 from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.model import SECOND, Node, Task
+from otel_bridge.readers.builder import Turn
 from otel_bridge.readers.judgements import judge, label, score
-from otel_bridge.sources.claude_code.tools import AGENT_TOOLS
+from otel_bridge.sources.claude_format.tools import AGENT_TOOLS
 from otel_bridge.sources.factory.agents import AgentRun
-from otel_bridge.sources.factory.events import Agent, Call, Events, Turn
-from otel_bridge.sources.factory.runs import NAME, SERVICE
+from otel_bridge.sources.factory.events import RUN_ID, Agent, Call, Events
 
 VERDICT_KEY = "factory:verdict:"
 # One run of the hook writes both the event and the row, with a transcript read in between.
@@ -30,7 +30,7 @@ def match_rows(events: Events, rows: list[AgentRun]) -> list[AgentRun]:
             for stopped, order in near
             if len((agent := events.agents[order]).rows) < len(agent.stops)
             and row.node.name.lower() in (agent.node.name.lower(), "unknown")
-            and row.run_id in (agent.turn.session, agent.turn.run_id, None)
+            and row.run_id in (agent.turn.session, agent.turn.node.attributes.get(RUN_ID), None)
         ]
         if candidates:
             events.agents[min(candidates)[-1]].rows.append(row)
@@ -105,30 +105,26 @@ def _add_row(
 
 def _attach(agent: Agent, call: Call | None) -> None:
     node = agent.node
-    if call is None:
-        agent.turn.node.children.append(node)
+    agent.run.finished = True  # Its turn decides.
+    if call is None or not agent.run.attach(call.tool):
+        agent.run.attach(agent.turn)
         return
     if call.id and agent.id:
         node.key = f"claude:agent:{call.id}:{agent.id}"
-    if "agentic.tool.background" in call.node.attributes:
-        node.attributes["agentic.dispatch.background"] = True
-    elif node.incomplete and not call.node.incomplete:
+    if node.incomplete and not call.node.incomplete and not call.tool.background:
         node.outcome, node.error_type = call.node.outcome, call.node.error_type
         node.end, node.incomplete, node.estimated = max(node.end, call.node.end), False, True
     elif call.node.incomplete:
         call.node.end = max(call.node.end, node.end)
     if node.estimated:
         node.start = min(node.start, call.node.start)
-    call.node.children.append(node)
 
 
 def _add_verdicts(calls: list[Call]) -> None:
     """A reviewer has the verdict of its last report, and a turn the worst of the final ones."""
     final: dict[Turn, dict[str, str]] = defaultdict(dict)
     for call in calls:
-        if call.node.outcome != "success":
-            call.node.attributes.pop("agentic.tool.lines_added", None)
-        elif call.review:
+        if call.review and call.node.outcome == "success":
             name, verdict, summary = call.review
             final[call.turn][name] = verdict
             event = score(
@@ -148,33 +144,19 @@ def _add_verdicts(calls: list[Call]) -> None:
                     judge(turn.node, verdict)
 
 
-def _task(turn: Turn) -> Task:
-    root = turn.node
-    nodes = list(root.walk())
-    root.end = last_seen = max(node.end for node in nodes)
+def _close(turn: Turn) -> None:
+    nodes = list(turn.node.walk())
+    turn.reach(max(node.end for node in nodes))
     for node in nodes:
         node.children.sort(key=lambda child: child.start)
-    root.attributes["agentic.task.type"] = "factory_run"
-    if turn.run_id:
-        root.attributes["agentic.task.id"] = root.attributes["agentic.factory.run_id"] = turn.run_id
     # A background agent can outlive the Stop, and may not even have started by then.
-    busy = any(
+    turn.finished = not any(
         node.incomplete
         if node.role != "tool_call"
         else node.name in AGENT_TOOLS
         and "agentic.tool.background" in node.attributes
         and not node.children
         for node in nodes
-    )
-    return Task(
-        root,
-        NAME,
-        SERVICE,
-        last_seen,
-        finished=not busy,
-        workflow=True,
-        folder=turn.folder,
-        session=turn.session,
     )
 
 
@@ -187,6 +169,12 @@ def turn_tasks(events: Events, diagnostics: Diagnostics) -> list[Task]:
     for agent in reversed(events.agents):
         _attach(agent, starting_calls.get(agent))
     _add_verdicts(events.calls)
-    worked = [turn for turn in events.turns if turn.node.children]
-    diagnostics.skip("factory turns with no tool call", len(events.turns) - len(worked))
-    return [_task(turn) for turn in worked]
+    for turn in events.turns:
+        _close(turn)
+        if not turn.node.children:
+            diagnostics.skip("factory turns with no tool call")
+            events.builder.discard(turn)
+    tasks = list(events.builder.tasks())
+    for task in tasks:
+        task.workflow = True
+    return tasks

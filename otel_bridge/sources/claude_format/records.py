@@ -1,20 +1,20 @@
 """The parts of a transcript record that are read. Everything else is skipped undecoded."""
 
-from datetime import datetime
-from functools import cache
-from typing import Annotated, Any, TypeVar
+from typing import Any
 
-import msgspec
-from msgspec import Meta, Raw, Struct, field
+from msgspec import Raw, Struct, field
 
-T = TypeVar("T")
-Count = Annotated[int, Meta(ge=0, le=10**12)]
-_ABSENT = Raw(b"null")
+from otel_bridge.inputs.fields import fold
+from otel_bridge.readers.decoding import ABSENT, Count, Timestamp
 
 
 class CacheWrites(Struct, gc=False):
     ephemeral_1h_input_tokens: Count | None = None
     ephemeral_5m_input_tokens: Count | None = None
+
+
+class ServerTools(Struct, gc=False):
+    web_search_requests: Count | None = None
 
 
 class Tokens(Struct, gc=False):
@@ -23,6 +23,10 @@ class Tokens(Struct, gc=False):
     cache_read_input_tokens: Count | None = None
     cache_creation_input_tokens: Count | None = None
     cache_creation: CacheWrites | None = None
+    server_tool_use: ServerTools | None = None
+    speed: str | None = None
+    service_tier: str | None = None
+    inference_geo: str | None = None
     iterations: list["Tokens"] | None = None
     type: str | None = None
     model: str | None = None
@@ -37,7 +41,7 @@ class Block(Struct, gc=False):
     text: str | None = None
     id: str | None = None
     name: str | None = None
-    input: Raw = _ABSENT
+    input: Raw = ABSENT
     tool_use_id: str | None = None
     content: str | list[Text | str] | Text | None = None
     is_error: bool | None = None
@@ -61,13 +65,13 @@ class Detail(Struct, gc=False, rename="camel"):
     command_mode: str | None = None
     duration_ms: Any = None
     command: Any = None
-    prompt: Raw = _ABSENT
-    message: Raw = _ABSENT
+    prompt: Raw = ABSENT
+    message: Raw = ABSENT
 
 
 class Record(Struct, gc=False, rename="camel"):
     type: str
-    timestamp: Annotated[datetime, Meta(tz=True)] | None = None
+    timestamp: Timestamp | None = None
     uuid: str | None = None
     parent_uuid: str | None = None
     session_id: str | None = None
@@ -83,13 +87,15 @@ class Record(Struct, gc=False, rename="camel"):
     is_compact_summary: bool | None = None
     is_api_error_message: bool | None = None
     message: Message | None = None
-    tool_use_result: Raw = _ABSENT
+    tool_use_result: Raw = ABSENT
     subtype: str | None = None
     operation: str | None = None
     data: Detail | None = None
     attachment: Detail | None = None
     tool_id: str | None = field(default=None, name="toolUseID")
     parent_tool_id: str | None = field(default=None, name="parentToolUseID")
+    # Only a headless stream spells it so.
+    stream_id: str | None = field(default=None, name="session_id")
     # These are rare and vary in shape, so they are checked where they are used.
     content: Any = None
     error: Any = None
@@ -99,6 +105,9 @@ class Record(Struct, gc=False, rename="camel"):
     retry_in_ms: Any = None
     compact_metadata: Any = None
     hook_infos: Any = None
+    ai_title: Any = None
+    custom_title: Any = None
+    pr_url: Any = None
 
 
 class Edit(Struct, gc=False):
@@ -130,6 +139,10 @@ class Input(Struct, gc=False):
     subject: str | None = None
 
 
+class Shell(Struct, gc=False):
+    command: str | None = None
+
+
 class Result(Struct, gc=False, rename="camel"):
     """The `toolUseResult` of those tools."""
 
@@ -144,19 +157,6 @@ class Result(Struct, gc=False, rename="camel"):
     task: dict[str, Any] | None = None
 
 
-@cache
-def _decoder(kind: type[T]) -> msgspec.json.Decoder[T]:
-    return msgspec.json.Decoder(kind)
-
-
-def part(raw: Raw, kind: type[T]) -> T | None:
-    """Decode a part that was left raw, or give None when it has another shape."""
-    try:
-        return _decoder(kind).decode(raw)  # type: ignore[arg-type,no-any-return]
-    except (ValueError, RecursionError):
-        return None
-
-
 def text_of(content: object) -> str:
     """The text of a string, or of a list of blocks."""
     if isinstance(content, str):
@@ -166,9 +166,9 @@ def text_of(content: object) -> str:
     return "\n".join(text for text in texts if isinstance(text, str))
 
 
-def nanoseconds(record: Record) -> int | None:
-    moment = record.timestamp
-    return round(moment.timestamp() * 1e6) * 1000 if moment else None
-
-
-STRUCTS = (CacheWrites, Tokens, Detail, Record, Result, Edit, Todo, Input, Message, Block)
+def dig(value: Any, *path: str) -> Any:
+    """The value under a path of keys in any letter case, or None."""
+    for key in path:
+        items = value.items() if isinstance(value, dict) else ()
+        value = next((item for name, item in items if fold(name) == fold(key)), None)
+    return value
