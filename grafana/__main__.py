@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from grafana.boards import rendered
+from grafana.render import rendered
 
 folder = Path(__file__).with_name("dashboards")
 folder.mkdir(exist_ok=True)

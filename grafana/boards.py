@@ -1,43 +1,42 @@
-"""The four dashboards."""
+"""The panels of each dashboard."""
 
-import json
+from grafana_foundation_sdk.models.dashboard import Threshold
 
-from grafana_foundation_sdk.builders import dashboard
-from grafana_foundation_sdk.cog.encoder import JSONEncoder
-from grafana_foundation_sdk.models.dashboard import (
-    DashboardLinkType,
-    Threshold,
-    VariableOption,
-    VariableRefresh,
-    VariableSort,
+from grafana.panels import (
+    AGENT_ATTRIBUTES,
+    amounts,
+    clicked,
+    logs,
+    number,
+    ranking,
+    tasks_of,
+    traces,
+    trend,
 )
-
-from grafana.panels import PROMETHEUS, amounts, clicked, logs, number, ranking, traces, trend
-from grafana.queries import RANGE, STEP, duration_quantile, ratio, share, top, total
+from grafana.queries import RANGE, STEP, duration_quantile, latest, ratio, share, top, total
 
 # The same limits as in collector-config/backends/alerts.yaml.
 DISPATCH_SLO = 0.98
 FALLBACK_LIMIT = 0.30
+SILENT_AFTER = "3 * 86400"
 
-_TAG = "otel-bridge"
 _USD = "currencyUSD"
 _SHARE = "percentunit"
 _FAILED = 'outcome="failed"'
 _ENDED = 'outcome=~"success|failed"'
-_ESTIMATE = "An estimate from list prices. Models without a price are left out."
+_ESTIMATE = (
+    "An estimate from list prices and the senders' own. Models without a price are left out."
+)
 
 _TASK = 'span.agentic.span.role="task"'
 _DISPATCH = 'span.agentic.span.role="dispatch"'
-_NAMED_AGENT = (
-    f"(span.gen_ai.agent.name={clicked('agent')} || span.gen_ai.workflow.name={clicked('agent')}"
-    f" || span.agentic.stage.agent={clicked('agent')})"
-)
+_NAMED_AGENT = "(" + " || ".join(f"{name}={clicked('agent')}" for name in AGENT_ATTRIBUTES) + ")"
 _FAILED_TASKS = traces("Failed tasks", f"{_TASK} && status=error")
 _SLOW_TASKS = traces("Tasks over 10 min", f"{_TASK} && duration>10m")
 _COSTLY_TASKS = traces("Tasks over $1", f"{_TASK} && span.agentic.cost.total_usd>1.0")
 _FAILED_DISPATCHES = traces("Failed dispatches", f"{_DISPATCH} && status=error")
 _OF_AGENT = traces("This agent's traces", _NAMED_AGENT)
-_OF_PROJECT = traces("This project's traces", f"span.agentic.project={clicked('project')}")
+_OF_PROJECT = tasks_of("project")
 _OF_MODEL = traces("This model's calls", f"span.gen_ai.request.model={clicked('model')}")
 _OF_TOOL = f"span.gen_ai.tool.name={clicked('tool')}"
 
@@ -246,57 +245,76 @@ def _orchestration() -> list:
     ]
 
 
-def _variable(label: str, where: str) -> dashboard.QueryVariable:
-    # Every span has a duration, so this metric has every source, project and agent.
-    return (
-        dashboard.QueryVariable(label)
-        .label(label.title())
-        .datasource(PROMETHEUS)
-        .query(f"label_values(agentic_duration_seconds{{{where}}}, {label})")
-        .refresh(VariableRefresh.ON_TIME_RANGE_CHANGED)
-        .sort(VariableSort.ALPHABETICAL_ASC)
-        .multi(True)
-        .include_all(True)
-        .all_value(".*")
-        .current(VariableOption(selected=True, text="All", value="$__all"))
-    )
+def _people() -> list:
+    def named(query: str, label: str) -> str:
+        # Work that was sent without the label gets a bar too, so that the bars add up.
+        return f'label_replace({query}, "{label}", "unknown", "{label}", "")'
+
+    def cost(label: str, over: str = RANGE) -> str:
+        return named(total("cost_usd", by=label, over=over), label)
+
+    def per_task(label: str) -> str:
+        return named(ratio(total("cost_usd", by=label), total("tasks", by=label)), label)
+
+    def bars(title: str, query: str, label: str, unit: str = _USD) -> object:
+        return ranking(title, top(query), label, unit, link=tasks_of(label))
+
+    names = {"user": "person", "team": "team", "repo": "repository"}
+    people = "count(" + total("tasks", 'user!=""', by="user") + ")"
+    repositories = "count(" + total("tasks", 'repo!="unknown"', by="repo") + ")"
+    return [
+        number("Cost", total("cost_usd"), _USD, about=_ESTIMATE, link=_COSTLY_TASKS),
+        number("People", people),
+        number("Cost per person", ratio(total("cost_usd", 'user!=""'), people), _USD),
+        number("Repositories", repositories),
+        number("Tasks", total("tasks")),
+        number("Cost with no user", share("cost_usd", 'user=""'), _SHARE),
+        *(bars(f"Cost by {name}", cost(label), label) for label, name in names.items()),
+        amounts("Each person's cost over time", cost("user", STEP), "user", _USD),
+        amounts("Each repository's cost over time", cost("repo", STEP), "repo", _USD),
+        bars("Tasks by person", named(total("tasks", by="user"), "user"), "user", "short"),
+        bars("Cost per task by person", per_task("user"), "user"),
+        bars("Cost per task by repository", per_task("repo"), "repo"),
+    ]
 
 
-def _board(name: str, title: str, panels: list) -> dashboard.Dashboard:
-    others = dashboard.DashboardLink("Dashboards").type(DashboardLinkType.DASHBOARDS).tags([_TAG])
-    board = (
-        dashboard.Dashboard(f"Agents: {title}")
-        .uid(f"agentic-{name}")
-        .tags([_TAG])
-        # Long enough for all of the last calendar quarter, whatever the day.
-        .time("now-6M", "now")
-        .with_variable(_variable("source", ""))
-        .with_variable(_variable("project", 'source=~"$source"'))
-        .with_variable(_variable("agent", 'source=~"$source", project=~"$project"'))
-        .link(others.keep_time(True).include_vars(True))
-    )
-    for link in (_FAILED_TASKS, _SLOW_TASKS, _COSTLY_TASKS, logs("Decisions", "agentic.decision")):
-        board.link(link)
-    for position, panel in enumerate(panels, 1):
-        board.with_panel(panel.id(position))
-    return board
+def _fleet() -> list:
+    def worst(title: str, query: str, unit: str = "short") -> object:
+        return ranking(
+            title, top(f'label_join({query}, "who", " ", "machine", "user")'), "who", unit
+        )
+
+    heard = latest("heartbeat_seconds")
+    counts = {
+        "Unreadable records": latest("unreadable_records"),
+        "Unknown record types": latest("unknown_record_types"),
+        "Models without a price": latest("unpriced_models"),
+    }
+    newest = f"topk by (machine, user) (1, {latest('heartbeat_seconds', 'machine, user, version')})"
+    return [
+        number(
+            "Machines", f"count({heard})", about="Those that reported in the last 30 days."
+        ).span(8),
+        number(
+            "Silent for three days",
+            f"sum(time() - {heard} > bool {SILENT_AFTER})",
+            colors=(Threshold(color="green"), Threshold(1, "red")),
+        ).span(8),
+        number("Waiting to be sent", f"sum({latest('backlog_bytes')})", "bytes").span(8),
+        worst("Time since the last report", f"time() - {heard}", "s"),
+        worst("Time since the last success", f"time() - {latest('last_success_seconds')}", "s"),
+        worst("Backlog", latest("backlog_bytes"), "bytes"),
+        *(worst(title, query) for title, query in counts.items()),
+        ranking("Machines by version", f"count by (version) ({newest})", "version"),
+    ]
 
 
-def _json(board: dashboard.Dashboard) -> str:
-    def without_placement(fields: dict) -> dict:
-        # The SDK has no way to leave this unset, and it tucks every link away in a menu.
-        return {key: value for key, value in fields.items() if value != "inControlsMenu"}
-
-    model = json.loads(JSONEncoder().encode(board.build()), object_hook=without_placement)
-    return json.dumps(model, sort_keys=True, indent=1) + "\n"
-
-
-def rendered() -> dict[str, str]:
-    """Each dashboard's JSON, by file name."""
-    boards = (
-        ("overview", "overview", _overview()),
-        ("cost", "cost and cache", _cost()),
-        ("reliability", "reliability", _reliability()),
-        ("orchestration", "orchestration", _orchestration()),
-    )
-    return {f"{board[0]}.json": _json(_board(*board)) for board in boards}
+LINKS = (_FAILED_TASKS, _SLOW_TASKS, _COSTLY_TASKS, logs("Decisions", "agentic.decision"))
+BOARDS = (
+    ("overview", "Overview", _overview()),
+    ("cost", "Cost and cache", _cost()),
+    ("reliability", "Reliability", _reliability()),
+    ("orchestration", "Orchestration", _orchestration()),
+    ("people", "People and repositories", _people()),
+    ("fleet", "Fleet", _fleet()),
+)

@@ -16,6 +16,18 @@ from grafana_foundation_sdk.models.dashboard import (
 
 PROMETHEUS = common.DataSourceRef(type_val="prometheus", uid="prometheus")
 NEUTRAL = (Threshold(color="blue"),)
+AGENT_ATTRIBUTES = (
+    "span.gen_ai.agent.name",
+    "span.gen_ai.workflow.name",
+    "span.agentic.stage.agent",
+)
+# Where a task's span has what the filters choose.
+_TASK_ATTRIBUTES = {
+    "team": "resource.team",
+    "user": "resource.user.name",
+    "repo": "span.vcs.repository.name",
+    "project": "span.agentic.project",
+}
 
 
 def _explore(title: str, source: str, query: dict[str, str]) -> dashboard.DashboardLink:
@@ -31,18 +43,46 @@ def _explore(title: str, source: str, query: dict[str, str]) -> dashboard.Dashbo
     return link.url(f"/explore?schemaVersion=1&panes={panes}")
 
 
-def traces(title: str, condition: str) -> dashboard.DashboardLink:
-    """A link to the spans in the dashboard's time range that meet a TraceQL condition."""
-    return _explore(title, "tempo", {"queryType": "traceql", "query": f"{{ {condition} }}"})
+def _chosen(name: str) -> str:
+    # The regex format would add backslashes, which the JSON around the query does not allow.
+    return f'"${{{name}:pipe}}"'
+
+
+def traces(title: str, *alternatives: str) -> dashboard.DashboardLink:
+    """A link to the traces that pass the dashboard's filters and have a span as described."""
+
+    def passes(name: str, *attributes: str) -> str:
+        # In TraceQL not even .* matches a missing attribute, so "unknown" and All let anything by.
+        return "(" + " || ".join(f"{a}=~{_chosen(name)}" for a in (*attributes, '"unknown"')) + ")"
+
+    source = f"span.otel_bridge.source=~{_chosen('source')}"
+    task = " && ".join([source, *(passes(*each) for each in _TASK_ATTRIBUTES.items())])
+    agent = f"span.agentic.span.role!=nil && {passes('agent', *AGENT_ATTRIBUTES)}"
+    wanted = " || ".join(f"{{ {condition} }}" for condition in alternatives)
+    query = f"({wanted}) && {{ {task} }} && {{ {agent} }}"
+    return _explore(title, "tempo", {"queryType": "traceql", "query": query})
 
 
 def logs(title: str, event: str) -> dashboard.DashboardLink:
-    return _explore(title, "loki", {"expr": f'{{service_name=~".+"}} | event_name="{event}"'})
+    """A link to log records. They name no agent, so that filter is left out."""
+    filters = "".join(
+        f" | {attribute.partition('.')[2].replace('.', '_')}=~{_chosen(name)}"
+        for name, attribute in (_TASK_ATTRIBUTES | {"source": "span.otel_bridge.source"}).items()
+    )
+    query = f'{{service_name=~".+"}} | event_name="{event}"{filters}'
+    return _explore(title, "loki", {"expr": query})
 
 
 def clicked(label: str) -> str:
     """In a link, the value that a label has on the bar that was clicked."""
     return f'"${{__field.labels.{label}:percentencode}}"'
+
+
+def tasks_of(label: str) -> dashboard.DashboardLink:
+    """A link to the tasks behind the bar that was clicked. Those behind "unknown" lack the name."""
+    attribute = _TASK_ATTRIBUTES[label]
+    unnamed = f'span.agentic.span.role="task" && {attribute}=nil && {clicked(label)}="unknown"'
+    return traces(f"This {label}'s traces", f"{attribute}={clicked(label)}", unnamed)
 
 
 def _panel(panel, title, unit, about, link):

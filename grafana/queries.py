@@ -1,4 +1,4 @@
-"""PromQL for gauges whose every sample is one task's amount."""
+"""PromQL for gauges whose every sample is an amount."""
 
 # One number for the dashboard's whole range.
 RANGE = "[$__range]"
@@ -6,11 +6,17 @@ RANGE = "[$__range]"
 # once. It looks forward because Grafana ends a chart on the last whole step, which hides today.
 STEP = "[$__interval] offset -$__interval"
 
-_VARIABLES = 'source=~"$source", project=~"$project", agent=~"$agent"'
+# The dashboards' filters. Each offers only what those before it leave.
+FILTERS = ("team", "user", "source", "repo", "project", "agent")
+MACHINE_FILTERS = FILTERS[:2]
+
+
+def filtered(labels) -> str:
+    return ", ".join(f'{label}=~"${label}"' for label in labels)
 
 
 def total(metric: str, where: str = "", *, by: str = "", over: str = RANGE) -> str:
-    selector = ", ".join(filter(None, (_VARIABLES, where)))
+    selector = ", ".join(filter(None, (filtered(FILTERS), where)))
     grouping = f" by ({by}) " if by else ""
     return f"sum{grouping}(sum_over_time(agentic_{metric}{{{selector}}}{over}))"
 
@@ -31,3 +37,9 @@ def top(query: str) -> str:
 def duration_quantile(quantile: float, role: str, *, by: str = "", over: str = RANGE) -> str:
     buckets = total("duration_bucket", f'role="{role}"', by=f"le, {by}" if by else "le", over=over)
     return f"histogram_quantile({quantile}, {buckets})"
+
+
+def latest(metric: str, by: str = "machine, user") -> str:
+    """What each machine last said of its health, for as long as the alert remembers it."""
+    selector = f"otel_bridge_watch_{metric}{{{filtered(MACHINE_FILTERS)}}}"
+    return f"max by ({by}) (last_over_time({selector}[30d]))"

@@ -3,13 +3,13 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import wraps
+from functools import cached_property, wraps
 from typing import ParamSpec, TypeVar
 
 from opentelemetry import context, trace
 
 from otel_bridge._version import __version__
-from otel_bridge.analysis.cost import cost
+from otel_bridge.analysis.prices import PriceList
 from otel_bridge.audit.attributes import attributes_of
 from otel_bridge.live.nested import NestedStep, child_variables, innermost, parent_context, scope
 from otel_bridge.live.step import Step, harmless, valid
@@ -21,6 +21,7 @@ from otel_bridge.otlp.conventions import (
     usage_attributes,
 )
 from otel_bridge.privacy import Privacy
+from otel_bridge.settings import resolve
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -51,6 +52,13 @@ class Recorder:
         self._tracer: trace.Tracer = trace.NoOpTracer()
         with harmless():
             self._tracer = trace.get_tracer("otel-bridge", __version__, tracer_provider)
+
+    @cached_property
+    def _prices(self) -> PriceList:
+        """With the config's [prices], as in a replay. Wrong settings leave the list prices."""
+        with harmless():
+            return PriceList(resolve({}, files_too=False).prices)
+        return PriceList()
 
     def task(
         self,
@@ -142,9 +150,9 @@ class Recorder:
                 role_attributes(node.role, name),
                 start_time=start,
             )
-            # The price list is slow to load, so it is left alone where nothing is recorded.
+            # The config and the price list are left alone where nothing is recorded.
             with harmless():
-                node.cost = cost(model, usage, end) if span.is_recording() else None
+                node.cost = self._prices.cost(model, usage, end) if span.is_recording() else None
             span.set_attributes(state_attributes(node))
             span.set_attributes(usage_attributes(node))
             span.end(end)

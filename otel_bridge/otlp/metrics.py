@@ -68,9 +68,7 @@ class _Owner(NamedTuple):
     outcome: str
 
 
-def measure(
-    task: Task, nodes: Sequence[Node], labels: Mapping[str, str] | int, _slot: str = ""
-) -> list[dict[str, Any]]:
+def measure(task: Task, nodes: Sequence[Node], labels: Mapping[str, str]) -> list[dict[str, Any]]:
     """OTLP JSON gauges that total exactly `nodes` of a prepared task, with `labels` on each point.
 
     An undated task gives none: Prometheus would refuse its date, and the whole request with it.
@@ -91,7 +89,7 @@ def measure(
             common = (task.source, owner.project, owner.repo, owner.agent)
             for (metric, own), amount in amounts.items():
                 points.add(metric, common, own, time, amount)
-    return points.gauges(METRICS, COMMON_LABELS, {} if isinstance(labels, int) else labels)
+    return points.gauges(METRICS, COMMON_LABELS, labels)
 
 
 def _label(value: object) -> str:

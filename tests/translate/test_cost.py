@@ -9,7 +9,11 @@ import pytest
 from genai_prices.data import providers
 from hypothesis import given
 from hypothesis import strategies as st
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from otel_bridge import Recorder
 from otel_bridge.analysis import catalog
 from otel_bridge.analysis.prices import PriceList, lines_to_paste
 from otel_bridge.analysis.providers import provider_name
@@ -228,6 +232,21 @@ def test_unknown_model(logs):
 
     assert run.summary["unpriced_models"] == ["home-made-7b"]
     assert "cost" not in run.text
+
+
+def test_config_prices_a_replay_and_a_recorder(logs, tmp_path, monkeypatch):
+    """Both read the same table."""
+    Transcript().user().answer(model="home-made-7b").save(logs)
+    (tmp_path / "otel-bridge.toml").write_text("[prices.home-made-7b]\ninput = 1\noutput = 2")
+    monkeypatch.chdir(tmp_path)
+    provider, spans = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+
+    run = replayed(logs)
+    Recorder(provider).usage("home-made-7b", input_tokens=10**6, output_tokens=10**6)
+
+    assert run.summary["unpriced_models"] == [] and run.summary["cost_usd"] > 0
+    assert spans.get_finished_spans()[0].attributes["agentic.cost.usd"] == 3
 
 
 def price_in_new_processes(count=1):

@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_bridge.analysis.prepare import identify, prepare
 from otel_bridge.model import SECOND, UNDATED, Event, Node, Outcome, Task, Usage
 from otel_bridge.otlp.metrics import COMMON_LABELS, METRICS, measure
-from otel_bridge.privacy import Privacy
+from tests.support import tasks
 from tests.support.data import ROOT
 from tests.support.otlp import attributes
 from tests.upgrade.support import send_gauges
@@ -30,9 +29,7 @@ def event(name, **fields):
 
 def prepared(root, content="audit"):
     task = Task(root, "swarm", "swarm", root.end, folder="/home/dev/shop")
-    nodes = identify(task)
-    prepare(task, nodes, Privacy(content))
-    return task, nodes
+    return tasks.prepared(task, content), list(root.walk())
 
 
 def points(metrics):

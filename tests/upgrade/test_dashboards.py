@@ -1,6 +1,7 @@
 import json
 import math
 import re
+import time
 from collections import Counter
 from datetime import UTC, datetime
 from urllib.parse import parse_qs, urlsplit
@@ -8,11 +9,16 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 import yaml
 
-from grafana.boards import rendered
+from grafana.queries import FILTERS
+from grafana.render import rendered
 from otel_bridge.attributes import SECTIONS, declared
+from otel_bridge.model import SECOND, Node, Task, Usage
+from otel_bridge.otlp import health
+from otel_bridge.otlp.metrics import measure
 from tests.support.data import ROOT, corpus
 from tests.support.run import replayed
-from tests.upgrade.support import CORPUS_TOKENS, SWARM, replay, write_ledger
+from tests.support.tasks import prepared
+from tests.upgrade.support import CORPUS_TOKENS, SWARM, replay, send_gauges, write_ledger
 
 FILES = {path.name: path.read_text() for path in (ROOT / "grafana/dashboards").glob("*.json")}
 BOARDS = [json.loads(text) for text in FILES.values()]
@@ -20,11 +26,12 @@ PANELS = [panel for board in BOARDS for panel in board["panels"]]
 DAY = 86_400
 # The corpus and the samples lie between these two dates.
 START, END = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (2025, 2027))
+NOW = int(time.time())
 
 
 def fill(query, step=DAY, **variables):
     """Put in what Grafana would."""
-    values = {"source": ".*", "project": ".*", "agent": ".*", **variables}
+    values = dict.fromkeys(FILTERS, ".*") | variables
     values |= {"__range": f"{END - START}s", "__interval": f"{step}s"}
     return re.sub(r"\$(\w+)", lambda match: values[match[1]], query)
 
@@ -33,7 +40,7 @@ def run(prometheus, target, step=DAY, **variables):
     """The numbers that a panel's query gives, by the series' label values."""
     query = fill(target["expr"], step, **variables)
     if target["instant"]:
-        found = prometheus.api("query", query=query, time=END)
+        found = prometheus.api("query", query=query, time=NOW if "_watch_" in query else END)
     else:
         found = prometheus.api("query_range", query=query, start=START, end=END, step=step)
     return {
@@ -71,6 +78,21 @@ def send(start_collector, prometheus):
     )
 
 
+def send_task(prometheus, repo, dollars, **labels):
+    start = (END - 100 * DAY) * SECOND
+    key, usage = f"{repo}{labels}", Usage(output=dollars * 40_000)
+    call = Node("model_call", key + "/call", "claude-opus-5", start, start, usage=usage)
+    task = Task(Node("task", key, "lead", start, start, children=[call]), "swarm", "swarm", start)
+    prepared(task)
+    task.root.attributes["vcs.repository.name"] = repo
+    send_gauges(prometheus, measure(task, [task.root, call], labels))
+
+
+def report(prometheus, machine, age, backlog=0, **labels):
+    state = health.Health((NOW - age - 5) * SECOND, backlog)
+    send_gauges(prometheus, health.measure(state, (NOW - age) * SECOND, machine, labels))
+
+
 def test_files_are_what_the_generator_writes():
     """Run `python -m grafana` after changing a dashboard."""
     assert rendered() == FILES
@@ -78,20 +100,23 @@ def test_files_are_what_the_generator_writes():
 
 def test_every_query_returns_data(send, prometheus, tmp_path):
     """Each panel and variable has something to show for the corpus and the swarm samples."""
-    send(corpus("claude-code/projects"), SWARM)
+    send(corpus("claude-code/projects"), SWARM, "--user", "u1", "--label", "team=web")
+    send_task(prometheus, "shop", 1, user="u1")
+    report(prometheus, "m1", 60, user="u1", team="web")
 
     for panel in PANELS:
         for target in panel["targets"]:
             values = [value for series in run(prometheus, target).values() for value in series]
             assert any(map(math.isfinite, values)), panel["title"]
     expected = {"source": "claude-code", "project": "shop", "agent": "senior-dev"}
+    expected |= {"user": "u1", "team": "web", "repo": "shop"}
     for variable in (variable for board in BOARDS for variable in board["templating"]["list"]):
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
         offered = prometheus.api(f"label/{label}/values", **{"match[]": fill(selector)})
         assert expected[variable["name"]] in offered
     # A ratio shows zero for a part that does not exist, which would hide a misspelt name.
     send(write_ledger(tmp_path, "till", datetime(2026, 5, 1, tzinfo=UTC), ["fallback"]))
-    used = set(re.findall(r"agentic_\w+", "".join(FILES.values())))
+    used = set(re.findall(r"agentic_\w+(?={)", "".join(FILES.values())))
     assert used <= set(prometheus.api("label/__name__/values"))
     assert shown(prometheus, "Fallback rate by project") == {"till": 1, "shop": 0}
 
@@ -138,6 +163,31 @@ def test_tasks_that_end_together_all_count(send, prometheus, tmp_path):
     assert shown(prometheus, "Dispatches by agent") == {"senior-dev": 800}
 
 
+def test_task_that_grew_and_is_sent_again_whole(send, prometheus, tmp_path):
+    """A real session is sent as it grows, also in mid-response, and then once more."""
+    whole = max(corpus("claude-code/projects").glob("*/*.jsonl"), key=lambda p: p.stat().st_size)
+    lines = whole.read_bytes().splitlines(keepends=True)
+    log = tmp_path / whole.name
+
+    for end in (*range(7, len(lines), len(lines) // 6), len(lines)):
+        log.write_bytes(b"".join(lines[:end]))
+        send(log, "--settle", 0)
+    send(log, "--settle", 0, "--resend")
+
+    spans = replayed(log).spans
+    roles = Counter(span.role for span in spans)
+    names = ("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens", "agentic.cost.usd")
+    into, out, cost = (sum(span.attributes.get(name, 0) for span in spans) for name in names)
+    assert shown(prometheus, "Tokens") == {"": into + out}
+    assert shown(prometheus, "Cost") == {"": pytest.approx(cost)}
+    for title, role in (
+        ("Tasks", "task"),
+        ("Model calls", "model_call"),
+        ("Tool calls", "tool_call"),
+    ):
+        assert shown(prometheus, title) == {"": roles[role]}
+
+
 def test_orchestration_figures_of_the_sample(send, prometheus):
     """They are those that the sample's ledgers give, and the variables narrow them."""
     send(SWARM)
@@ -151,8 +201,40 @@ def test_orchestration_figures_of_the_sample(send, prometheus):
     assert shown(prometheus, "Serial blockers") == {"conflict": 1}
 
 
+def test_people_and_repositories(prometheus):
+    """The bars add up to the whole, unnamed work included, and each filter narrows them."""
+    send_task(prometheus, "shop", 1, user="u1", team="web")
+    send_task(prometheus, "till", 2, user="u1", team="web")
+    send_task(prometheus, "shop", 4, user="u2", team="data")
+    send_task(prometheus, "", 8)
+
+    assert shown(prometheus, "Cost by person") == {"u1": 3, "u2": 4, "unknown": 8}
+    assert shown(prometheus, "Each person's cost over time") == {"u1": 3, "u2": 4, "unknown": 8}
+    assert shown(prometheus, "Cost by team") == {"web": 3, "data": 4, "unknown": 8}
+    assert shown(prometheus, "Cost by repository") == {"shop": 5, "till": 2, "unknown": 8}
+    assert shown(prometheus, "Cost per person") == {"": 3.5}
+    filters = ({}, {"user": "u2"}, {"team": "web"}, {"repo": "shop"})
+    assert [shown(prometheus, "Cost", **chosen)[""] for chosen in filters] == [15, 4, 3, 5]
+
+
+def test_fleet(prometheus, monkeypatch):
+    """A machine counts once, with its newest report and version."""
+    monkeypatch.setattr(health, "__version__", "1")
+    report(prometheus, "m1", 4 * DAY, backlog=100, user="u1")
+    report(prometheus, "m2", 5 * DAY, backlog=900, user="u2")
+    monkeypatch.setattr(health, "__version__", "2")
+    report(prometheus, "m2", 60, user="u2")
+
+    assert shown(prometheus, "Machines") == {"": 2}
+    assert shown(prometheus, "Machines by version") == {"1": 1, "2": 1}
+    assert shown(prometheus, "Silent for three days") == {"": 1}
+    assert shown(prometheus, "Silent for three days", user="u2") == {"": 0}
+    assert shown(prometheus, "Waiting to be sent") == {"": 100}
+    assert sorted(shown(prometheus, "Time since the last report").values()) == [60, 4 * DAY]
+
+
 def test_links_name_provisioned_sources_and_declared_attributes():
-    """Tempo and Loki are not run, so at least each link must ask for something that is sent."""
+    """Tempo and Loki are not run, but each link carries the filters and asks for what is sent."""
     path = ROOT / "grafana/provisioning/datasources/otel-bridge.yaml"
     sources = {source["uid"] for source in yaml.safe_load(path.read_text())["datasources"]}
     events = {event.name for section in SECTIONS for event in section.EVENTS}
@@ -165,5 +247,7 @@ def test_links_name_provisioned_sources_and_declared_attributes():
         (query,) = pane["queries"]
         text = query.get("query") or query["expr"]
         assert pane["datasource"] in sources
+        carried = set(re.findall(r"\$\{(\w+):pipe", text))
+        assert carried == set(FILTERS) - ({"agent"} if "expr" in query else set())
         assert all(map(declared, re.findall(r"\bspan\.([\w.]+)", text))), text
         assert set(re.findall(r'event[:_]name="([^"]+)"', text)) <= events

@@ -1,0 +1,72 @@
+"""Puts the panels into dashboards, with their filters, and writes those as JSON."""
+
+import json
+
+from grafana_foundation_sdk.builders import dashboard
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models.dashboard import (
+    DashboardLinkType,
+    VariableOption,
+    VariableRefresh,
+    VariableSort,
+)
+
+from grafana.boards import BOARDS, LINKS
+from grafana.panels import PROMETHEUS
+from grafana.queries import FILTERS, MACHINE_FILTERS, filtered
+
+_TAG = "otel-bridge"
+
+
+def _variable(label: str, selector: str) -> dashboard.QueryVariable:
+    return (
+        dashboard.QueryVariable(label)
+        .label(label.title())
+        .datasource(PROMETHEUS)
+        .query(f"label_values({selector}, {label})")
+        .refresh(VariableRefresh.ON_TIME_RANGE_CHANGED)
+        .sort(VariableSort.ALPHABETICAL_ASC)
+        .multi(True)
+        .include_all(True)
+        .all_value(".*")
+        .current(VariableOption(selected=True, text="All", value="$__all"))
+    )
+
+
+def _board(name: str, title: str, panels: list) -> dashboard.Dashboard:
+    others = dashboard.DashboardLink("Dashboards").type(DashboardLinkType.DASHBOARDS).tags([_TAG])
+    board = (
+        dashboard.Dashboard(f"Agents: {title}")
+        .uid(f"agentic-{name}")
+        .tags([_TAG])
+        # Long enough for all of the last calendar quarter, whatever the day.
+        .time("now-6M", "now")
+        .link(others.keep_time(True).include_vars(True))
+    )
+    # Every span has a duration, so that metric has every value of the filters.
+    metric, filters, links = "agentic_duration_seconds", FILTERS, LINKS
+    if name == "fleet":
+        metric, filters, links = "otel_bridge_watch_heartbeat_seconds", MACHINE_FILTERS, ()
+    for index, label in enumerate(filters):
+        board.with_variable(_variable(label, f"{metric}{{{filtered(filters[:index])}}}"))
+    for link in links:
+        board.link(link)
+    for position, panel in enumerate(panels, 1):
+        board.with_panel(panel.id(position))
+    return board
+
+
+def _json(board: dashboard.Dashboard) -> str:
+    def without_placement(fields: dict) -> dict:
+        # The SDK has no way to leave this unset, and it tucks every link away in a menu.
+        return {key: value for key, value in fields.items() if value != "inControlsMenu"}
+
+    model = json.loads(JSONEncoder().encode(board.build()), object_hook=without_placement)
+    # A line for each panel keeps the files short, and a change to one panel to one line.
+    panels = ",\n".join(json.dumps(panel, sort_keys=True) for panel in model.pop("panels"))
+    return f'{json.dumps(model, sort_keys=True)[:-1]}, "panels": [\n{panels}\n]}}\n'
+
+
+def rendered() -> dict[str, str]:
+    """Each dashboard's JSON, by file name."""
+    return {f"{board[0]}.json": _json(_board(*board)) for board in BOARDS}
