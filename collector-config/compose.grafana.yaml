@@ -38,8 +38,7 @@ services:
     ports:
       - 127.0.0.1:9090:9090
     volumes:
-      - ./backends/prometheus.yaml:/etc/prometheus/prometheus.yaml:ro
-      - ./backends/alerts.yaml:/etc/prometheus/alerts.yaml:ro
+      - ./backends:/etc/prometheus:ro
       - prometheus:/prometheus
     restart: unless-stopped
 

@@ -11,4 +11,4 @@ storage:
     retention:
       time: 2y  # the default is 15 days
 
-rule_files: [alerts.yaml]
+rule_files: [alerts.yaml, budget*.yaml]  # a pattern may match nothing
