@@ -1,0 +1,253 @@
+"""Tells the session builder what Qwen Code's records say.
+
+A response is logged twice: as telemetry, which has its duration, and then as a message. Failed
+requests and the work of subagents are logged in the session's file only as telemetry.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from msgspec import Raw
+
+from otel_bridge.diagnostics import COPIES
+from otel_bridge.inputs.files import LogFile
+from otel_bridge.model import MILLISECOND, Node, Outcome, Task
+from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
+from otel_bridge.readers.decoding import Decoder, nanoseconds, part
+from otel_bridge.readers.source import Context
+from otel_bridge.readers.tool_call import as_text, count_lines
+from otel_bridge.sources.qwen.records import Arguments, Payload, Record, Telemetry
+
+_OUTCOMES: dict[str, Outcome] = {"success": "success", "error": "failed", "cancelled": "cancelled"}
+_EXIT = re.compile(r"^Exit Code: (-?\d{1,10})\nSignal: ", re.M)
+# The session, the subagent with a random ending, and the number of its request.
+_SUBAGENT = re.compile(r"[^#]+#(([^#]+?)(?:-[^#-]+)?)#\d+")
+
+
+class _Session:
+    def __init__(self, builder: SessionBuilder, context: Context) -> None:
+        self._builder, self._diagnostics = builder, context.diagnostics
+        self._title: str | None = None
+        self._turn: Turn | None = None
+        # The last response, while only one of its two records has been read, and that one's type.
+        self._half: tuple[Node, str] | None = None
+        self._failures = 0
+        self._compactions: list[tuple[int, int]] = []
+        self._calls: list[tuple[str, ToolCall]] = []
+        self._delegations: list[tuple[ToolCall, Arguments]] = []
+        self._subagents: dict[str, Turn] = {}
+
+    def take(self, record: Record) -> None:
+        time, payload = nanoseconds(record.timestamp) or 0, record.system_payload or Payload()
+        if record.is_sidechain:
+            self._diagnostics.skip("records of subagents whose calls are in their session's log")
+        elif record.type == "user":
+            self._user(record, time)
+        elif record.type == "assistant":
+            self._message(record, time)
+        elif record.type == "tool_result":
+            self._result(record, time)
+        elif payload.ui_event:
+            self._telemetry(record, payload.ui_event, time)
+        elif record.subtype == "chat_compression" and payload.info:
+            self._compactions.append((time, payload.info.original_token_count))
+        else:
+            self._title = payload.custom_title or self._title
+            self._diagnostics.skip("records that describe no work")
+
+    def _begin(self, record: Record, time: int, kind: str, prompt: str | None = None) -> Turn:
+        self._half, self._failures = None, 0
+        self._turn = self._builder.turn(
+            f"qwen:turn:{record.uuid}",
+            time,
+            after=self._turn,
+            id=record.uuid,
+            kind=kind,
+            prompt=prompt,
+            session=record.session_id,
+            folder=record.cwd,
+            branch=record.git_branch,
+            version=record.version,
+            title=self._title,
+        )
+        return self._turn
+
+    def _running(self) -> Turn | None:
+        return self._turn if self._turn and not self._turn.sealed else None
+
+    def _user(self, record: Record, time: int) -> None:
+        turn, text = self._running(), record.message.text
+        if not record.subtype:
+            self._begin(record, time, "prompt", text)
+        elif record.subtype == "cron":
+            self._begin(record, time, "background", text)
+        elif turn and record.subtype == "mid_turn_user_message":
+            turn.event("agentic.user_message", time, {"input.value": text})
+        else:
+            self._diagnostics.skip("messages that are not prompts")
+
+    def _message(self, record: Record, time: int) -> None:
+        usage = record.usage_metadata.usage() if record.usage_metadata else None
+        turn = self._running() or self._begin(record, time, "background")
+        node, kind = self._half or (None, "")
+        paired = node and kind == "system" and (not usage or node.usage in (usage, None))
+        key = node.key if node and paired else f"qwen:response:{record.uuid}"
+        node = turn.model_call(key, time, record.model, usage, text=record.message.text)
+        self._half = None if paired else (node, record.type)
+        while self._compactions:
+            # They count to the work that follows, as the task before may have been sent.
+            at, size = self._compactions.pop(0)
+            turn.event("agentic.compaction", at, {"agentic.compaction.pre_tokens": size})
+        asked = [one.function_call for one in record.message.parts if one.function_call]
+        for index, one in enumerate(asked):
+            key = f"qwen:tool:{record.uuid}:{index}"
+            call = self._call(turn, key, time, one.name, one.args, one.id)
+            self._calls.append((one.id or one.name, call))
+        if not asked:
+            turn.end(time)
+
+    def _call(
+        self, turn: Turn, key: str, time: int, name: str, args: Raw, id: str = ""
+    ) -> ToolCall:
+        given = part(args, Arguments) or Arguments()
+        edit = name in ("write_file", "edit")
+        call = turn.tool_call(
+            key,
+            time,
+            name,
+            id=id,
+            arguments=args,
+            command=given.command if name == "run_shell_command" else None,
+            lines_added=count_lines(given.content or given.new_string) if edit else None,
+        )
+        if name == "skill" and given.skill:
+            call.node.attributes["agentic.skill.name"] = given.skill
+        if name in ("task", "agent"):
+            self._delegations.append((call, given))
+            if given.subagent_type:
+                call.node.attributes["agentic.tool.subagent_type"] = given.subagent_type
+        return call
+
+    def _result(self, record: Record, time: int) -> None:
+        for one in filter(None, (one.function_response for one in record.message.parts)):
+            found = next(
+                (pair for pair in self._calls[::-1] if pair[0] in (one.id, one.name)), None
+            )
+            if not found:
+                self._diagnostics.skip("tool results whose call is not in the log")
+                continue
+            self._calls.remove(found)
+            call, response = found[1], one.response
+            text = as_text(response.get("output", response.get("error", response)))
+            outcome = _OUTCOMES.get(
+                record.tool_call_result.status if record.tool_call_result else ""
+            )
+            if text.startswith("[Operation Cancelled]"):
+                outcome = "cancelled"
+            codes = _EXIT.findall(text) if call.command else []
+            call.finish(
+                time,
+                outcome or ("failed" if "error" in response else "success"),
+                result=text,
+                exit_code=int(codes[-1]) if codes else None,
+            )
+            # Declining or interrupting a tool ends the work, unless a response follows.
+            if outcome == "cancelled" and not call.turn.open_calls:
+                call.turn.end(time, "cancelled")
+                call.turn.ended = call.turn.sealed = False
+
+    def _telemetry(self, record: Record, event: Telemetry, time: int) -> None:
+        start, kind = time - int(event.duration_ms * MILLISECOND), event.name.rpartition(".")[2]
+        agent = _SUBAGENT.fullmatch(event.prompt_id)
+        run = (
+            self._subagent(record, agent[1], event.subagent_name or agent[2], start)
+            if agent
+            else None
+        )
+        if kind in ("api_response", "api_error"):
+            self._request(record, event, run, start, time)
+        elif kind == "tool_call" and run:
+            key, name = f"qwen:tool:{record.uuid}", event.function_name or ""
+            outcome = "cancelled" if event.decision == "reject" else _OUTCOMES.get(event.status)
+            self._call(run, key, start, name, event.function_args).finish(time, outcome)
+        else:
+            self._diagnostics.skip(
+                COPIES if kind == "tool_call" else "records that describe no work"
+            )
+
+    def _request(
+        self, record: Record, event: Telemetry, run: Turn | None, start: int, time: int
+    ) -> None:
+        usage = event.usage()
+        if (
+            not run
+            and self._half
+            and self._half[1] == "assistant"
+            and self._half[0].usage == usage
+            and usage
+        ):
+            self._half = None
+            self._diagnostics.skip(COPIES)
+            return
+        turn = run or self._running() or self._begin(record, start, "background")
+        if self._failures and not run:
+            turn.event("agentic.api_retry", start, {"agentic.retry.attempt": self._failures})
+        key = f"qwen:response:{record.uuid}"
+        node = turn.model_call(key, time, event.model, usage, start=start, id=event.response_id)
+        failed = event.name.endswith("api_error")
+        if not run:
+            self._half = None if failed else (node, record.type)
+            self._failures = self._failures + 1 if failed else 0
+        if not failed:
+            return
+        cause = event.error_message or ""
+        if "abort" in cause.lower():
+            node.outcome = "cancelled"
+            turn.interrupt(time)
+            return
+        node.outcome, node.error_type = "failed", "api_error"
+        node.attributes["agentic.error.message"] = cause
+        if isinstance(event.status_code, int) and 100 <= event.status_code < 600:
+            node.attributes["http.response.status_code"] = event.status_code
+        turn.end(time, "failed", error_type="api_error")
+        # Nothing says whether it will be tried again.
+        turn.ended = turn.sealed = False
+
+    def _subagent(self, record: Record, id: str, name: str, time: int) -> Turn:
+        if known := self._subagents.get(id):
+            return known
+        run = self._subagents[id] = self._builder.subagent(
+            f"qwen:agent:{record.uuid}",
+            time,
+            name,
+            id=id,
+            session=record.session_id,
+            folder=record.cwd,
+        )
+        # No id ties it to its call, so it goes under the first that asked for its kind.
+        for call, given in self._delegations:
+            fits = (given.subagent_type or name).lower() == name.lower()
+            if fits and not call.node.children and (call.open or call.turn is self._turn):
+                run.attach(call)
+                run.node.attributes["input.value"] = given.prompt or ""
+                run.node.attributes["agentic.dispatch.description"] = given.description or ""
+                if not call.open:
+                    # It runs in the background, and its end is not logged.
+                    run.node.attributes["agentic.dispatch.background"] = True
+                    run.finished = False
+                break
+        return run
+
+
+def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
+    builder, decoder = SessionBuilder(context, "qwen"), Decoder(Record)
+    session = _Session(builder, context)
+    seen: set[str] = set()
+    for file in files:
+        for record in decoder.records(file, context.diagnostics):
+            if record.uuid in seen:
+                context.diagnostics.skip(COPIES)
+            else:
+                seen.add(record.uuid)
+                session.take(record)
+    return builder.tasks()
