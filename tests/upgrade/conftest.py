@@ -4,7 +4,7 @@ import trustme
 
 @pytest.fixture
 def credentials(tmp_path, monkeypatch):
-    """A gateway's certificate and tokens, with and without a name. The bridge trusts the certificate."""
+    """A gateway's certificate and tokens, some with names. The bridge trusts the certificate."""
     authority = trustme.CA()
     certificate = authority.issue_cert("127.0.0.1")
     files = {name: tmp_path / name for name in ("TLS_CERT", "TLS_KEY", "TOKENS_FILE")}
