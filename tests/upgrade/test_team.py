@@ -37,7 +37,7 @@ def test_forty_machines(start_collector, credentials, prometheus, tmp_path, monk
     work(OFFLINE)
     work(RESENDING, "--resend")
 
-    assert_sums(prometheus, 'agentic_tokens{type="output", team="web"}', "user", counted)
+    assert_sums(prometheus, 'agentic_tokens{type="output", team="web"}', "user", dict(counted))
     archived = Counter()
     for span in {span.id: span for span in spans_in(gateway.folder / "archive")}.values():
         archived[span.resource["user.name"]] += span.attributes.get("gen_ai.usage.output_tokens", 0)
