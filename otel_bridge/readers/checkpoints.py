@@ -8,10 +8,13 @@ raises StaleCheckpointError, and the whole read that follows saves an earlier ma
 """
 
 import os
+import sys
 from array import array
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
 from itertools import chain
 from operator import length_hint
 from typing import Any, TypeAlias, TypeVar
@@ -47,7 +50,7 @@ class _Saved(msgspec.Struct, forbid_unknown_fields=True):
 
     main: int = 0
     mark: _Mark = msgspec.field(default_factory=_Mark)
-    line: int = 0
+    counted: Position = msgspec.field(default_factory=Position)
     # The sizes of the other files that lie before the mark, and what was noted in all of that.
     sizes: dict[int, int] = {}
     diagnostics: Diagnostics = msgspec.field(default_factory=Diagnostics)
@@ -60,7 +63,7 @@ _decode = msgspec.msgpack.Decoder(_Saved, dec_hook=lambda _, counts: Counter(cou
 
 
 def _hash(name: str) -> int:
-    return int.from_bytes(span_id(name))
+    return int.from_bytes(span_id(name), sys.byteorder)
 
 
 def _size(file: LogFile) -> int:
@@ -100,6 +103,7 @@ class Checkpoints:
         }
         if saved and (self.main is None or len(self.done) < len(self._saved.sizes)):
             raise StaleCheckpointError
+        self._counted = copy(self._saved.counted)
         self._marks = [self._saved.mark]
         self._parts: dict[LogFile, Part] = {}
         self._holders: dict[str, Part] = {}
@@ -114,8 +118,8 @@ class Checkpoints:
         return chain.from_iterable(self._blocks(file, decoder))
 
     def _blocks(self, file: LogFile, decoder: Decoder[T]) -> Iterator[Iterator[T]]:
-        start, skip = Position(self._saved.mark.offset, self._saved.line), self._saved.mark.skip
-        for offset, block in decoder.blocks(file, self._context.diagnostics, start):
+        start, skip = self._saved.mark.offset, self._saved.mark.skip
+        for offset, block in decoder.blocks(file, self._context.diagnostics, start, self._counted):
             rest = iter(block[skip:])
             self._block, skip = (offset, len(block), rest), max(skip - len(block), 0)
             yield rest
@@ -159,8 +163,10 @@ class Checkpoints:
     def mention(self, name: str | None) -> None:
         """All parts that mention this id must be read together."""
         if name and self.active:
-            self.depend(name)
-            self._holders.setdefault(name, self.part)
+            if self._earlier:
+                self.depend(name)
+            if (holder := self._holders.setdefault(name, self.part)) != self.part:
+                self._ties.add((holder, self.part))
 
     def refuse(self) -> None:
         """What was just read depends on all that came before it."""
@@ -203,19 +209,17 @@ class Checkpoints:
         context.withdrawn += [trace for trace in saved.tasks if trace not in traces]
         saved.tasks = [trace for trace, place in traces.items() if place >= cut]
         if self.main and cut:
-            try:
-                self._advance(self.main, cut, places)
-            except READ_ERRORS:
-                return
+            self._advance(self.main, cut, places)
+        if self.main and self._counted != saved.counted:
+            # Lines were counted to name a damaged one, and next time need not be from the start.
+            with suppress(*READ_ERRORS), open_utf8(self.main.path) as stream:
+                saved.counted.move(stream, saved.mark.offset)
         if saved.main:
             context.checkpoint = msgspec.msgpack.encode(saved)
 
     def _advance(self, main: LogFile, cut: int, places: Mapping[Part, int]) -> None:
         saved = self._saved
-        position = Position(saved.mark.offset, saved.line)
-        with open_utf8(main.path) as stream:
-            position.move(stream, self._marks[cut].offset)
-        saved.main, saved.mark, saved.line = self._ids[main], self._marks[cut], position.number
+        saved.main, saved.mark = self._ids[main], self._marks[cut]
         for file, part in self._parts.items():
             if places.get(part, 0) < cut:
                 saved.sizes[self._ids[file]] = self._sizes[file]
@@ -223,6 +227,7 @@ class Checkpoints:
             if places.get(part, 0) < cut:
                 names = {f.name: str(id) for f, id in self._ids.items()} if notes.problems else {}
                 saved.diagnostics.merge(_renamed(notes, names))
-        new = [_hash(name) for name, part in self._holders.items() if places.get(part, 0) < cut]
+        held = self._holders.items()
+        new = array("Q", b"".join([span_id(n) for n, part in held if places.get(part, 0) < cut]))
         if new:
             saved.ids = array("Q", sorted(chain(self._earlier, new))).tobytes()

@@ -97,17 +97,26 @@ class Decoder(Generic[T]):
 
     def records(self, file: LogFile, diagnostics: Diagnostics) -> Iterator[T]:
         """A file's records, in order."""
-        return chain.from_iterable(block for _, block in self.blocks(file, diagnostics, Position()))
+        return chain.from_iterable(block for _, block in self.blocks(file, diagnostics))
 
     def blocks(
-        self, file: LogFile, diagnostics: Diagnostics, start: "Position"
+        self,
+        file: LogFile,
+        diagnostics: Diagnostics,
+        start: int = 0,
+        count: "Position | None" = None,
     ) -> Iterator[tuple[int | None, list[T]]]:
-        """Lists of records from `start` on, each with its offset if reading can begin there."""
+        """Lists of records from `start` on, each with its offset if reading can begin there.
+
+        `count` is a position at or before `start`, and is moved on if a line has to be named.
+        """
         try:
             with open_utf8(file.path) as stream:
                 if stream.seekable():
-                    stream.seek(start.offset)
-                    yield from self._blocks(file.name, stream, diagnostics, start)
+                    stream.seek(start)
+                    yield from self._blocks(
+                        file.name, stream, diagnostics, start, count or Position()
+                    )
                     return
         except READ_ERRORS as error:
             diagnostics.bad(file.name, 0, f"cannot be read: {describe(error)}")
@@ -115,13 +124,12 @@ class Decoder(Generic[T]):
         yield from ((None, [record]) for _, record in self.numbered(file, diagnostics))
 
     def _blocks(
-        self, name: str, stream: IO[bytes], diagnostics: Diagnostics, count: "Position"
+        self, name: str, stream: IO[bytes], diagnostics: Diagnostics, offset: int, count: "Position"
     ) -> Iterator[tuple[int | None, list[T]]]:
-        offset = count.offset
         while block := stream.read(_BLOCK_BYTES):
             try:
                 # The line that the block cuts is decoded apart, which saves copying all the rest.
-                whole = block.rfind(b"\n") + 1
+                whole, last = block.rfind(b"\n") + 1, b""
                 found = self._exact.decode_lines(memoryview(block)[:whole])
                 if whole < len(block):
                     last = block[whole:] + stream.readline(MAX_LINE_BYTES - _BLOCK_BYTES)
@@ -133,9 +141,10 @@ class Decoder(Generic[T]):
                 end = stream.tell()
                 count.move(stream, offset)
                 yield from self._line_by_line(name, stream, diagnostics, count, end)
+                offset = stream.tell()
             else:
                 yield offset, found
-            offset = stream.tell()
+                offset += whole + len(last)
 
     def _line_by_line(
         self, name: str, stream: IO[bytes], diagnostics: Diagnostics, count: "Position", end: int

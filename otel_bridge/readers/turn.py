@@ -103,7 +103,9 @@ class Turn(Struct, eq=False):
                 node.end = time
         else:
             turn, begun = self, start or self.cursor
-            node = Node("model_call", key, model or "unknown", min(begun, time), time)
+            node = Node(
+                "model_call", key, model or "unknown", begun if begun < time else time, time
+            )
             node.estimated = not start
             if provider := provider or self.provider:
                 node.attributes["gen_ai.provider.name"] = provider

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import Fields
-from otel_bridge.inputs.files import LogFile, lines
+from otel_bridge.inputs.files import READ_ERRORS, LogFile, lines, open_utf8
 from otel_bridge.inputs.head import Head
 from otel_bridge.inputs.jsonl import records as json_records
 from otel_bridge.readers.decoding import nanoseconds
@@ -103,6 +103,14 @@ def opening(file: LogFile, head: bytes = b"") -> Opening:
         if talk and not record.is_meta and (marked or record.type == "assistant"):
             break
     return found
+
+
+def is_stream(file: LogFile) -> bool:
+    with suppress(*READ_ERRORS), open_utf8(file.path) as data:
+        # This spares nearly every transcript the decoding of its opening.
+        if b'"sessionId"' in (start := data.peek()) and b'"session_id"' not in start:
+            return False
+    return opening(file).form == "stream"
 
 
 def recognise(head: Head) -> Label | None:

@@ -136,6 +136,8 @@ def link(
     checkpoints: Checkpoints,
     diagnostics: Diagnostics,
 ) -> None:
+    if not agents and not tools.launches:
+        return
     index = _Index(tools, checkpoints)
     described = {
         agent: next((sidecars[name] for name in agent.ids if name in sidecars), Sidecar())

@@ -148,7 +148,7 @@ class Reader:
             return
         identity = id_of(record, message, time)
         if self._checkpoints.active and (
-            is_unique(identity, record.request_id) or not (message.id and record.uuid)
+            not (message.id and record.uuid) or is_unique(identity, record.request_id)
         ):
             self._checkpoints.mention(identity)
         current = self._subagents.current if side else self._turns.current
@@ -282,7 +282,7 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
             checkpoints.enter(agent_id or "", file)
             checkpoints.mention(agent_id)
             sidecars[agent_id or ""] = layout.read_sidecar(file, context.diagnostics)
-        elif layout.opening(file).form == "stream":
+        elif not agent_id and layout.is_stream(file):
             streams.append(file)
         else:
             (side if agent_id else main).append(file)

@@ -236,8 +236,10 @@ class _Streams:
         if (result := lines[-1]).type == "result":
             stretch.add_totals(rise, times[-1])
             stretch.end(result, times[-1])
-        elif turn.node.outcome == "success":
-            turn.answered = False
+        else:
+            # Without its totals it must not keep the transcript from being sent.
+            turn.run = None
+            turn.answered &= turn.node.outcome != "success"
         if not all(line.time for line in lines):
             self.guessed.add(turn.node)
 

@@ -40,7 +40,8 @@ class Subagents:
     def follow(self, record: Record) -> None:
         """Turn to the agent that wrote this record."""
         agent_id = record.agent_id
-        self._checkpoints.mention(agent_id)
+        if self._checkpoints.active:
+            self._checkpoints.mention(agent_id)
         if agent_id in self._by_id:
             self._agent = self._by_id[agent_id or ""]
             return

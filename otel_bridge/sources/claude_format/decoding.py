@@ -21,6 +21,8 @@ IDLE_TYPES = frozenset(
 ) | {"worktree-state", "agent-name", "cost-state"}
 # A record of any other type is searched for usage.
 _PLAIN_TYPES = READ_TYPES | IDLE_TYPES
+_SILENT_TYPES = _PLAIN_TYPES - {*TALK}
+_FIRST_YEAR, _LAST_YEAR = YEARS[0], YEARS[-1]
 
 # Gateways to other models may pass their own names through.
 _ALIASES = {"prompttokens": "input_tokens", "completiontokens": "output_tokens"}
@@ -82,11 +84,12 @@ def _lenient(found: Object, diagnostics: Diagnostics) -> Record:
 
 
 def _are_plain(found: list[Record]) -> bool:
-    return (
-        {record.type for record in found} <= _PLAIN_TYPES
-        and {record.type for record in found if record.message is None}.isdisjoint(TALK)
-        and all(map(YEARS.__contains__, {r.timestamp.year for r in found if r.timestamp}))
-    )
+    for record in found:
+        if record.type not in (_PLAIN_TYPES if record.message else _SILENT_TYPES):
+            return False
+        if (moment := record.timestamp) and not _FIRST_YEAR <= moment.year <= _LAST_YEAR:
+            return False
+    return True
 
 
 TRANSCRIPT = Decoder(Record, are_plain=_are_plain, lenient=_lenient)

@@ -7,7 +7,7 @@ from collections.abc import Container
 from otel_bridge.diagnostics import COPIES
 from otel_bridge.model import Node, Usage
 from otel_bridge.readers.builder import Turn
-from otel_bridge.sources.claude_format.records import Message, Record, Tokens, text_of
+from otel_bridge.sources.claude_format.records import Block, Message, Record, Tokens, text_of
 from otel_bridge.sources.claude_format.tools import Tools
 
 _STOP = "gen_ai.response.finish_reasons"
@@ -63,11 +63,13 @@ class Responses:
         self, response_id: str, record: Record, message: Message, time: int, current: Turn | None
     ) -> tuple[Node, Turn] | None:
         """The response that a line repeats or carries on. `current` is the turn being read."""
-        known = self._lines.get(record.uuid)
-        if known and known[0].attributes["gen_ai.response.id"] == response_id:
-            return known
         known = self._latest.get(response_id)
-        if known is None or (known[1] is current and current.answered):
+        if known is None:
+            return None
+        copied = self._lines.get(record.uuid)
+        if copied and copied[0].attributes["gen_ai.response.id"] == response_id:
+            return copied
+        if known[1] is current and current.answered:
             return known
         # A prompt or a result came in between, which happens within one response too.
         node, turn = known
@@ -95,8 +97,8 @@ class Responses:
         tokens, before = message.usage, node and node.usage
         if node is None:
             key = f"claude:message:{response_id}"
-            if response_id in self._latest or not (
-                is_unique(response_id, record.request_id) or message.id is None
+            if response_id in self._latest or (
+                message.id and not is_unique(response_id, record.request_id)
             ):
                 key += f":{record.uuid or time}"
         elif (
@@ -113,11 +115,14 @@ class Responses:
             # A stream's last event gives the output alone.
             before.output, usage = max(before.output, usage.output), None
         content, stop, text = message.content, message.stop_reason, None
+        uses: tuple[Block, ...] = ()
         spoke = type(content) is str
         if type(content) is list:
             for block in content:
                 if block.type == "text":
                     spoke = True
+                elif block.type == "tool_use" and block.id:
+                    uses += (block,)
         if spoke and turn.context.full_content:
             earlier = node.attributes.get("output.value", "") if node else ""
             text = f"{earlier}\n{text_of(content)}".strip()
@@ -142,10 +147,8 @@ class Responses:
             call.attributes["agentic.skill.name"] = skill
             if "agentic.command.name" in turn.node.attributes:
                 turn.node.attributes.setdefault("agentic.skill.name", skill)
-        if type(content) is list:
-            for block in content:
-                if block.type == "tool_use" and block.id:
-                    self._tools.start(block, block.id, turn, time, key)
+        for block in uses:
+            self._tools.start(block, block.id or "", turn, time, key)
         return call
 
 

@@ -96,7 +96,8 @@ class Tools:
         """Open a call, unless it is a copy."""
         if call_id.startswith("toolu_") or (len(call_id) >= 20 and ":" not in call_id):
             key = f"claude:tool:{call_id}"
-            self._checkpoints.mention(call_id)
+            if self._checkpoints.active:
+                self._checkpoints.mention(call_id)
         else:
             # Ids such as call_0 and functions.Bash:0 are unique only within their response.
             key = f"claude:tool:{response_key.removeprefix('claude:message:')}:{call_id}"
