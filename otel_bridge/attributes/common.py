@@ -81,6 +81,7 @@ ATTRIBUTES = (
     A("agentic.mcp.tool", "string", "The tool's name on that server"),
     A("session.id", "string", "The session"),
     A("vcs.ref.head.name", "string", "The git branch"),
+    A("vcs.repository.name", "string", "The repository that the task worked in"),
     A("error.type", "string", "The class of a failure"),
     A("http.response.status_code", "int", "The status of a failed API request"),
     A("process.exit.code", "int", "A command's exit code"),
