@@ -85,7 +85,7 @@ def _versions(
     parent = histories.get(parent_id or "")
     for turn in thread.turns:
         if (turn.id or "").startswith("external-import-turn-"):
-            diagnostics.skip("turns that Codex imported from another agent")
+            turn.left_out = "turns that Codex imported from another agent"
         elif parent_id is None or not _is_copy(turn, thread, parent):
             if parent_id:
                 dropped = _drop_copied_calls(turn, thread, parent)
@@ -94,7 +94,7 @@ def _versions(
             yield turn
         elif parent or header.role:
             # What a subagent inherits is cut short and filtered, so it cannot stand for the turn.
-            diagnostics.skip(_COPIED_TURNS)
+            turn.left_out = _COPIED_TURNS
         else:
             _redate(turn)
             older = (
@@ -116,13 +116,13 @@ def true_turns(threads: Sequence[Thread], diagnostics: Diagnostics) -> list[Roll
         for turn in _versions(thread, histories, diagnostics):
             rival = best.setdefault(turn.key, turn)
             if rival is not turn:
-                diagnostics.skip(_COPIED_TURNS)
                 if _rank(turn, rival) > _rank(rival, rival):
                     best[turn.key] = turn
-    kept = [
-        turn for turn in best.values() if turn.prompted or turn.node.children or turn.node.events
-    ]
-    diagnostics.skip("Codex turns with no prompt and no work", len(best) - len(kept))
+                (rival if best[turn.key] is turn else turn).left_out = _COPIED_TURNS
+    for turn in best.values():
+        if not (turn.prompted or turn.node.children or turn.node.events):
+            turn.left_out = "Codex turns with no prompt and no work"
+    kept = (turn for turn in best.values() if not turn.left_out)
     return sorted(kept, key=lambda turn: turn.node.start)
 
 

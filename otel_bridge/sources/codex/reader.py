@@ -1,17 +1,18 @@
 """Reads a family of files: rollouts into threads, and streams into runs."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import fold
 from otel_bridge.inputs.files import LogFile
-from otel_bridge.inputs.times import parse_time
 from otel_bridge.model import MILLISECOND, UNDATED, Task
 from otel_bridge.readers.builder import SessionBuilder
+from otel_bridge.readers.checkpoints import Checkpoints
+from otel_bridge.readers.decoding import nanoseconds
 from otel_bridge.readers.source import Context
-from otel_bridge.sources.codex import copies, family, stream, tools
+from otel_bridge.sources.codex import copies, family, resume, stream, tools
 from otel_bridge.sources.codex.header import Header, header_of, time_or_none
 from otel_bridge.sources.codex.labels import unnamed
 from otel_bridge.sources.codex.records import Payload, Record, decoder
@@ -27,7 +28,7 @@ _HANDLERS: dict[str, Callable[[Thread, Payload], None]] = {
     "turncontext": Thread.settings,
     "compacted": Thread.compacted,
     "tokenusagerecord": Thread.usage_record,
-    "event/threadsettingsapplied": Thread.tier,
+    "event/threadsettingsapplied": Thread.applied,
     "event/tokencount": Thread.count,
     "event/taskstarted": Thread.started,
     "event/turnstarted": Thread.started,
@@ -94,23 +95,18 @@ def _is_copied(header: Header, time: int, thread: Thread, leading: bool) -> bool
     return known and time >= thread.header.born
 
 
-def _time(record: Record, thread: Thread | None, diagnostics: Diagnostics) -> int:
-    if record.timestamp is not None:
-        return parse_time(record.timestamp, diagnostics)
-    if record.bare:
-        diagnostics.remark(NO_TIMES)
-        return thread.time + MILLISECOND if thread else UNDATED
-    raise ValueError("is missing")
-
-
 def _threads(
-    file: LogFile, builder: SessionBuilder, streams: stream.Streams, diagnostics: Diagnostics
+    records: Iterable[Record],
+    builder: SessionBuilder,
+    streams: stream.Streams,
+    points: Checkpoints,
+    diagnostics: Diagnostics,
 ) -> Iterator[Thread]:
-    """Yield the file's thread, or several if files were joined, as they are on standard input."""
+    """Yield a file's thread, or several if files were joined, as they are on standard input."""
     streams.begin(None)
     thread: Thread | None = None
     leading, opened = False, 0
-    for line, record in _DECODER.numbered(file, diagnostics):
+    for record in records:
         kind, payload = record.kind, record.payload
         if kind == "event/itemcompleted" and payload.item:
             payload = payload.item
@@ -125,14 +121,13 @@ def _threads(
                 name = _TYPE_NAME.fullmatch((payload.type or "") if "/" in kind else record.type)
                 diagnostics.skip(f"Codex records of type {name[0] if name else 'unknown'}")
             continue
-        try:
-            time = _time(record, thread, diagnostics)
-        except ValueError as error:
-            # Its tokens and its place in the order are still good.
-            diagnostics.bad(file.name, line, f"timestamp: {error}")
-            time = (
-                thread.time if thread else time_or_none(payload.timestamp, diagnostics) or UNDATED
-            )
+        # A record whose time is lost still has its tokens, and its place in the order.
+        time = nanoseconds(record.timestamp) or (
+            thread.time if thread else time_or_none(payload.timestamp, diagnostics) or UNDATED
+        )
+        if record.bare and not record.timestamp:
+            diagnostics.remark(NO_TIMES)
+            time += MILLISECOND if thread else 0
         if handler is None:
             header = header_of(payload, time, diagnostics)
             if thread and header.id == thread.header.id and (leading or time != opened):
@@ -144,15 +139,17 @@ def _threads(
                     yield thread
                 thread, leading, opened = Thread(header, builder, diagnostics), True, time
                 thread.time = thread.copied_until = time
+                resume.restore(thread, points)
             continue
         if thread is None:
             thread = Thread(Header(unnamed(time), time), builder, diagnostics)
         if thread.time <= thread.copied_until < time < thread.copied_until + _BURST_GAP:
             thread.copied_until = time
         thread.time, thread.record, leading = time, record, False
+        if points.active:
+            resume.note(thread, kind, payload, points)
         handler(thread, payload)
     if thread:
-        thread.torn = file.name in diagnostics.torn
         yield thread
 
 
@@ -165,12 +162,28 @@ def _mark_guesses(task: Task) -> Task:
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    builder = SessionBuilder(context, "codex", provider="openai", local_keys=True)
-    streams, diagnostics = stream.Streams(context), context.diagnostics
-    threads = [one for file in files for one in _threads(file, builder, streams, diagnostics)]
+    points, diagnostics = Checkpoints(files, context), context.diagnostics
+    if len(files) > 1:
+        points.refuse()
+        points.active = False
+    builder = SessionBuilder(
+        context, "codex", provider="openai", local_keys=True, checkpoints=points
+    )
+    streams = stream.Streams(context)
+    threads: list[Thread] = []
+    for file in files:
+        records = resume.records(file, _DECODER, points)
+        if found := list(_threads(records, builder, streams, points, diagnostics)):
+            found[-1].torn = file.name in diagnostics.torn
+        threads += found
+    if streams.runs or len(threads) != 1 or not resume.stands_alone(threads[0]):
+        points.refuse()
     kept = copies.true_turns(threads, diagnostics)
-    for turn in {turn for thread in threads for turn in thread.turns}.difference(kept):
-        builder.discard(turn.work)
+    for turn in (turn for thread in threads for turn in thread.turns):
+        if turn.left_out:
+            points.enter(turn.work.part)
+            diagnostics.skip(turn.left_out)
+            builder.discard(turn.work)
     family.join(kept, builder)
     with_rollout = {thread.header.id for thread in threads}
     return chain(map(_mark_guesses, builder.tasks()), streams.tasks(with_rollout))

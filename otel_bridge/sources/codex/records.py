@@ -9,9 +9,10 @@ from msgspec import Meta, Struct
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import MAX_NUMBER, fold
-from otel_bridge.inputs.jsonl import Object
+from otel_bridge.inputs.jsonl import Object, PartlyReadError
 from otel_bridge.inputs.limits import check_json
-from otel_bridge.readers.decoding import Count, Decoder
+from otel_bridge.inputs.times import YEARS
+from otel_bridge.readers.decoding import Count, Decoder, Timestamp
 from otel_bridge.readers.lenient import conform
 from otel_bridge.readers.tool_call import as_text
 from otel_bridge.sources.codex.labels import ENVELOPES
@@ -33,12 +34,12 @@ class Tokens(Struct, frozen=True, gc=False):
     reasoning_output_tokens: Count = 0
 
 
-class Info(Struct):
+class Info(Struct, gc=False):
     total_token_usage: Tokens | None = None
     last_token_usage: Tokens | None = None
 
 
-class Payload(Struct):
+class Payload(Struct, gc=False):
     """The fields of every kind of payload. One shape lets a line be decoded in one pass."""
 
     type: str | None = None
@@ -113,12 +114,12 @@ class Payload(Struct):
     items: Any = None
 
 
-class Record(Struct):
+class Record(Struct, gc=False):
     """One line. The oldest format has no envelope, so its lines are `bare` and have no time."""
 
     type: str
     payload: Payload
-    timestamp: Any = None
+    timestamp: Timestamp | None = None
     ordinal: Count | None = None
     bare: bool = False
 
@@ -192,12 +193,15 @@ def _lenient(is_read: Callable[[str], bool], found: Object, diagnostics: Diagnos
         outer, payload = "stream", found
     elif bare and time is None and fold(outer) not in {"state", *ENVELOPES}:
         outer, payload = "response_item", found
-    record = Record(outer, Payload(pick_text(payload, "type")), time, bare=bare)
+    record = Record(outer, Payload(pick_text(payload, "type")))
     # A kind that is not read may use the same field names for other things.
     if not is_read(record.kind) and (payload is not None or fold(outer) not in ENVELOPES):
         return record
     whole = {"type": outer, "payload": payload, "timestamp": time, "bare": bare}
-    return conform(Record, whole | {"ordinal": pick(found, "ordinal")}, diagnostics)
+    record = conform(Record, whole | {"ordinal": pick(found, "ordinal")}, diagnostics)
+    if not (record.timestamp or bare):
+        raise PartlyReadError("timestamp: is missing", record)
+    return record
 
 
 def decoder(is_read: Callable[[str], bool]) -> Decoder[Record]:
@@ -211,7 +215,9 @@ def decoder(is_read: Callable[[str], bool]) -> Decoder[Record]:
                 it.call_id or it.turn_id or it.rate_limits or it.cli_version or it.approval_policy
             )
             counted = it.info and it.info.total_token_usage
-            if not (found or counted or it.type in _ONE_WORD_KEYS) and is_read(record.kind):
+            dated = record.timestamp and record.timestamp.year in YEARS
+            plain = dated and (found or counted or it.type in _ONE_WORD_KEYS)
+            if not plain and is_read(record.kind):
                 return False
         return True
 

@@ -55,7 +55,7 @@ class Streams:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._builder = SessionBuilder(context, "codex", provider="openai", clock=False)
-        self._threads: dict[str | None, list[_Run]] = defaultdict(list)
+        self.runs: dict[str | None, list[_Run]] = defaultdict(list)
         self._thread: str | None = None
         self._run: _Run | None = None
 
@@ -71,12 +71,12 @@ class Streams:
         else:
             if self._run is None:
                 self._run = _Run()
-                self._threads[self._thread].append(self._run)
+                self.runs[self._thread].append(self._run)
             self._run.lines.append(line)
             self._run = None if kind in _ENDS else self._run
 
     def tasks(self, with_rollout: Container[str]) -> Iterator[Task]:
-        for thread, found in self._threads.items():
+        for thread, found in self.runs.items():
             if thread in with_rollout:
                 self._context.diagnostics.skip("streams of runs whose rollout is there", len(found))
                 continue

@@ -33,6 +33,7 @@ class Thread:
         # The headers that came with copied history, nearest ancestor first.
         self.ancestors: dict[str, Header] = {}
         self.turns: list[RolloutTurn] = []
+        self.turn_count = 0
         self.turn_ids: set[str] = set()
         self.call_ids: set[str] = set()
         self.meter = Meter()
@@ -42,15 +43,15 @@ class Thread:
         # Of the record in hand.
         self.time = header.born
         self.record = Record("", Payload())
-        self._folder = header.folder
-        self._model = "unknown"
-        self._effort: str | None = None
+        self.folder = header.folder
+        self.model = "unknown"
+        self.effort: str | None = None
         self._prompt = ""
-        self._typed: str | None = None
+        self.typed: str | None = None
         self._responses: set[str] = set()
-        self._tier = ""
+        self.tier = ""
         # When the last count was logged, and how many lines had been unreadable by then.
-        self._counted = 0, 0
+        self.counted = 0, 0
         # Newer versions log a response's usage twice, in two kinds of record.
         self._unmatched: Counter[tuple[str, Tokens]] = Counter()
 
@@ -68,19 +69,20 @@ class Thread:
             work = self._builder.subagent(None, self.time, role, provider=provider)
         else:
             work = self._builder.turn(None, self.time, kind="background", provider=provider)
-        work.folder = self._folder
-        turn = RolloutTurn(work, self.header, len(self.turns), self.record.ordinal)
-        turn.timeless, turn.tier = self.record.bare, self._tier
+        work.folder = self.folder
+        turn = RolloutTurn(work, self.header, self.turn_count, self.record.ordinal)
+        turn.timeless, turn.tier = self.record.bare, self.tier
         self.turns.append(turn)
+        self.turn_count += 1
         self._unmatched.clear()
         return turn
 
     def working(self) -> RolloutTurn:
         """The turn that work belongs to. Work outside any gets one, so that none is lost."""
         turn = self.current or self._open()
-        if self._typed is not None and not turn.prompted and not turn.worked:
-            turn.prompt(self._typed)
-        self._typed = None
+        if self.typed is not None and not turn.prompted and not turn.worked:
+            turn.prompt(self.typed)
+        self.typed = None
         return turn
 
     def _named(self, turn_id: str | None) -> RolloutTurn:
@@ -98,38 +100,38 @@ class Thread:
             self.diagnostics.skip("repeated Codex records")
             return
         if self.header.role:
-            self._typed = None  # What came before was said to the parent.
+            self.typed = None  # What came before was said to the parent.
         turn = self._named(payload.turn_id)
         turn.marked = True
         turn.stated_start = time_or_none(payload.started_at, self.diagnostics)
         turn.planning |= pick_word(payload.collaboration_mode_kind) == "plan"
 
     def settings(self, payload: Payload) -> None:
-        self._model, self._effort = payload.model or self._model, payload.effort
-        self._folder = payload.cwd or self._folder
+        self.model, self.effort = payload.model or self.model, payload.effort
+        self.folder = payload.cwd or self.folder
         turn = self.current
         if payload.turn_id and payload.turn_id not in self.turn_ids and not (turn and turn.marked):
             turn = self._named(payload.turn_id)
         if turn and not turn.worked:
-            turn.work.folder = self._folder
+            turn.work.folder = self.folder
             turn.planning |= pick_word(payload.collaboration_mode, "mode") == "plan"
         elif turn:
             # Old versions write their settings before every request.
             turn.work.cursor, turn.response = self.time, None
 
-    def tier(self, payload: Payload) -> None:
+    def applied(self, payload: Payload) -> None:
         tier = pick_word(payload.thread_settings, "service_tier")
-        self._tier = tier if tier not in ("default", "auto") and _CLASS.fullmatch(tier) else ""
+        self.tier = tier if tier not in ("default", "auto") and _CLASS.fullmatch(tier) else ""
         # A turn keeps the settings that it began with.
         if (turn := self.current) and not turn.worked:
-            turn.tier = self._tier
+            turn.tier = self.tier
 
     def _ending(self, payload: Payload) -> RolloutTurn | None:
         turn = self.current
         if turn is None or (payload.turn_id != turn.id and payload.turn_id in self.turn_ids):
             self.diagnostics.skip("ends of Codex turns that were not running")
             return None
-        self._typed = None
+        self.typed = None
         return turn
 
     def completed(self, payload: Payload) -> None:
@@ -171,7 +173,7 @@ class Thread:
         if pick_word(payload.kind) in ("userinstructions", "environmentcontext"):
             return
         text, turn = text_of(payload.message or payload.content), self.current
-        self._typed = None
+        self.typed = None
         if turn is None or (not turn.marked and (turn.prompted or turn.worked)):
             turn = self._open()
         if not turn.prompted:
@@ -196,13 +198,13 @@ class Thread:
         elif role == "user":
             text = text_of(payload.content)
             if _INJECTED.match(text):
-                if self._folder is None and (match := _FOLDER.search(text)):
-                    self._folder = match[1] or match[2]
+                if self.folder is None and (match := _FOLDER.search(text)):
+                    self.folder = match[1] or match[2]
             elif self.record.bare:
                 self.prompt(payload)
             else:
                 # Stands in only if no event names the prompt, and never starts a turn.
-                self._typed = text
+                self.typed = text
 
     def reply(self, payload: Payload) -> None:
         if self.turns and self.turns[-1].ended:
@@ -229,21 +231,21 @@ class Thread:
         return False
 
     def _call(self, key: str, tokens: Tokens, total: Tokens | None) -> Attributes:
-        node = self.working().add_call(key, self._model, tokens, total, self.time)
-        if self._effort:
-            node.attributes["agentic.reasoning_effort"] = self._effort
+        node = self.working().add_call(key, self.model, tokens, total, self.time)
+        if self.effort:
+            node.attributes["agentic.reasoning_effort"] = self.effort
         return node.attributes
 
     def count(self, payload: Payload) -> None:
         info = payload.info
         # After copied history, a jump in the total may be the parent's work that was not copied.
         own_from = self.copied_until if self.header.parent or self.ancestors else 0
-        lost = self._counted[0] > own_from and self._counted[1] < self.diagnostics.unreadable
+        lost = self.counted[0] > own_from and self.counted[1] < self.diagnostics.unreadable
         first = not (self.current and self.current.calls)
         limit = pick_word(payload.rate_limits, "limit_id")
         tokens = self.meter.rise(info, limit, first, lost) if info else None
         if tokens:
-            self._counted = self.time, self.diagnostics.unreadable
+            self.counted = self.time, self.diagnostics.unreadable
         if not info or not tokens or self._is_twin("count", info.last_token_usage or tokens):
             self.diagnostics.skip(_NO_NEWS)
         else:

@@ -43,6 +43,8 @@ class RolloutTurn:
     copied: bool = False
     # Its file ends in half a line.
     torn: bool = False
+    # Why it is no task.
+    left_out: str | None = None
     tier: str = ""
     # The start and end of the response that the next count pays for, and its web searches.
     response: tuple[int, int] | None = None

@@ -41,7 +41,7 @@ class Meter:
 
     def __init__(self) -> None:
         self.totals = {NOTHING}
-        self._previous: Tokens | None = None
+        self.previous: Tokens | None = None
         self._previous_last: Tokens | None = None
         # For the newest total of each chain of counts: its rate limit, and where its input began.
         self._chains: dict[Tokens, tuple[str | None, int]] = {}
@@ -54,12 +54,12 @@ class Meter:
         Only the `first` count of a turn can restart the total. If a line was `lost` since the
         count before, a jump in the total is that line's tokens.
         """
-        total, last, previous = info.total_token_usage, info.last_token_usage, self._previous
+        total, last, previous = info.total_token_usage, info.last_token_usage, self.previous
         if total is None:
             repeated, self._previous_last = last == self._previous_last, last
             if repeated or last in (None, NOTHING):
                 return None
-            self._previous = None  # The next rise will hold this response too.
+            self.previous = None  # The next rise will hold this response too.
             return last
         # A total that equals its last response has restarted, and may well look like an old one.
         if total == previous or (total in self.totals and not (first and total == last)):
@@ -83,5 +83,5 @@ class Meter:
                 last = rise
         chain = self._chains.pop(before, None) if before else None
         self._chains[total] = chain or (limit, total.input_tokens - last.input_tokens)
-        self._previous = total
+        self.previous = total
         return last if last.input_tokens or last.output_tokens else None
