@@ -102,3 +102,16 @@ def test_real_rollouts():
         reads += follow(data, random.Random(0).sample(range(len(data) // 2, len(data)), 4))
 
     assert any(reads)
+
+
+def test_family_is_read_whole():
+    """Files that are read together keep no checkpoint, and each has its own line numbers."""
+    logs = family()
+    for log in logs:
+        log.records.append({"type": "event_msg"})
+    context = Context()
+
+    tasks = list(codex.read([LogFile(*[str(log.write())] * 2) for log in logs], context))
+
+    assert (len(tasks), context.checkpoint) == (4, None)
+    assert [fault.line for fault in context.diagnostics.problems] == [len(x.records) for x in logs]

@@ -172,7 +172,10 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     streams = stream.Streams(context)
     threads: list[Thread] = []
     for file in files:
-        records = resume.records(file, _DECODER, points)
+        if points.active:
+            records = resume.records(file, _DECODER, points)
+        else:
+            records = _DECODER.records(file, diagnostics)
         if found := list(_threads(records, builder, streams, points, diagnostics)):
             found[-1].torn = file.name in diagnostics.torn
         threads += found

@@ -55,7 +55,7 @@ def note(thread: Thread, kind: str, payload: Payload, points: Checkpoints) -> No
     for name in (payload.turn_id, payload.call_id or payload.id, payload.response_id):
         points.mention(name)
     if payload.info and ((total := payload.info.total_token_usage) != previous or not total):
-        points.mention(repr(total))
+        points.mention(f"{total.input_tokens}:{total.output_tokens}" if total else None)
         last = payload.info.last_token_usage
         if not (total and last and minus(total, last) == previous):
             points.refuse()  # What it adds depends on the totals before the last.
