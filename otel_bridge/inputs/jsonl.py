@@ -13,7 +13,6 @@ from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import LogFile, decode, lines
 from otel_bridge.inputs.limits import (
     MAX_CONTAINERS,
-    MAX_KEYS,
     MAX_LINE_BYTES,
     MAX_NESTING,
     MAX_VALUES,
@@ -64,8 +63,6 @@ def _repaired(value: Any, depth: int = 0) -> Any:
     if depth > MAX_NESTING:
         raise _too_deep()
     if isinstance(value, dict):
-        if len(value) > MAX_KEYS:
-            raise LimitError(f"an object has over {MAX_KEYS:,} keys")
         return {repair(key): _repaired(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
         return [_repaired(item, depth + 1) for item in value]
@@ -276,7 +273,7 @@ def typed_records(
 
 def _shallow_object(line: bytes) -> Object:
     record = _decode_object(line)
-    if len(line) > MAX_CONTAINERS or line.count(b"{") + line.count(b"[") > MAX_NESTING:
+    if line.count(b"{") + line.count(b"[") > MAX_NESTING:
         _repaired(record)
     return record
 

@@ -10,8 +10,8 @@ MAX_NESTING = 200
 # Decoded, a value takes about fifty bytes, however few it takes in the file.
 MAX_VALUES = 1_000_000
 MAX_CONTAINERS = 150_000
-# In one object. Each key is folded and looked at, which costs far more than a value.
-MAX_KEYS = 50_000
+# Each key is folded and looked at, which costs far more than a value.
+MAX_KEYS = 400_000
 # Markdown, tables and YAML are parsed in Python, which is a hundred times slower.
 MAX_TEXT_LINE_BYTES = 2**18
 MAX_DOCUMENT_CHARS = 2**20
@@ -19,7 +19,10 @@ MAX_DOCUMENT_LINES = 50_000
 MAX_YAML_VALUES = 100_000
 
 TOO_LONG = f"line is longer than {MAX_LINE_BYTES >> 20} MiB"
-TOO_DENSE = f"the record has over {MAX_VALUES:,} values, or {MAX_CONTAINERS:,} objects and arrays"
+TOO_DENSE = (
+    f"the record has over {MAX_VALUES:,} values, {MAX_KEYS:,} keys, "
+    f"or {MAX_CONTAINERS:,} objects and arrays"
+)
 
 _QUOTED_CHARS = 40
 # More than the longest secret that has to be seen whole to be known.
@@ -33,7 +36,9 @@ class LimitError(ValueError):
 def is_sparse(data: bytes) -> bool:
     """Whether JSON is within the limits, even if all that looks like a string is none."""
     return len(data) <= MAX_CONTAINERS or (
-        data.count(b",") <= MAX_VALUES and data.count(b"{") + data.count(b"[") <= MAX_CONTAINERS
+        data.count(b",") <= MAX_VALUES
+        and data.count(b":") <= MAX_KEYS
+        and data.count(b"{") + data.count(b"[") <= MAX_CONTAINERS
     )
 
 
@@ -49,7 +54,7 @@ def check_json(data: bytes | str) -> None:
         return
     # With the escapes gone, every other quote opens a string. Only those that hold a mark matter.
     bare = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = bare.translate(None, bytes(set(range(256)) - set(b'",[{'))).replace(b'""', b"")
+    marks = bare.translate(None, bytes(set(range(256)) - set(b'",:[{'))).replace(b'""', b"")
     if marks.count(b'"') > 2 * MAX_VALUES or not is_sparse(b"".join(marks.split(b'"')[::2])):
         raise LimitError(TOO_DENSE)
 
