@@ -39,7 +39,10 @@ def test_encodings(encoding, mark, packing):
 @pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
 def test_windows_bytes_beside_utf8(mark):
     """A stray byte does not garble the rest of its line."""
-    assert read(mark + "na\u00efve ".encode() + b"caf\xe9 \x80") == (["na\u00efve caf\u00e9 \u20ac"], [])
+    assert read(mark + "na\u00efve ".encode() + b"caf\xe9 \x80") == (
+        ["na\u00efve caf\u00e9 \u20ac"],
+        [],
+    )
 
 
 @pytest.mark.parametrize("compress", [gzip.compress, zstd.compress], ids=["gzip", "zstd"])

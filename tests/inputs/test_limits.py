@@ -29,7 +29,9 @@ TOO_MUCH = {
 def read(data):
     Path("log").write_bytes(data)
     diagnostics = Diagnostics()
-    return [record for _, record in records(FILE, diagnostics)], list(map(str, diagnostics.problems))
+    return [record for _, record in records(FILE, diagnostics)], list(
+        map(str, diagnostics.problems)
+    )
 
 
 @pytest.mark.parametrize("shape", TOO_MUCH)
@@ -137,6 +139,8 @@ def test_half_a_secret_is_not_quoted(getter):
     """A token that the cut would go through is masked whole."""
     diagnostics = Diagnostics()
 
-    getter(Fields({"x": "some thirty characters before ghp_" + "Zq7" * 12}, "", 1, diagnostics), "x")
+    getter(
+        Fields({"x": "some thirty characters before ghp_" + "Zq7" * 12}, "", 1, diagnostics), "x"
+    )
 
     assert "before [REDACTED]" in diagnostics.problems[0].cause

@@ -22,6 +22,8 @@ REAL = [
         "claude-code/projects/-Users-dev1-workspace-claude-code-log-sample/326189cf-5676-4237-8cde-1ce80aae4a9f.jsonl",
     ),
     ("codex", "codex/sessions/2026/04/23"),
+    ("codex", "headless/codex/file_change.jsonl"),
+    ("cursor", "cursor"),
 ]
 
 

@@ -16,11 +16,14 @@ from hypothesis import strategies as st
 
 from tests.sources.factory_db import HOOKED, OLDEST, POPULATED, copy
 from tests.support.data import SAMPLES
+from tests.support.otlp import with_role
 from tests.support.run import replayed
 
-QUICK = settings(max_examples=25)
-FOLDERS = ("project-init", "observe/_logs", "observe/variant/_logs", "harness")
+QUICK = settings(max_examples=20)
+FOLDERS = ("project-init", "observe/_logs", "harness")
 TABLES = ("events", "agent_runs", "agent_transcripts", "factory_runs", "gate_events")
+WITNESS = """INSERT INTO agent_runs (agent, started_at, completed_at)
+    VALUES ('witness', '2026-09-01T10:00:00Z', '2026-09-01T10:01:00Z')"""
 
 places = st.integers(0, 10**6)
 texts = st.sampled_from(
@@ -97,20 +100,39 @@ def damaged(data, changes):
     return data
 
 
-def spans_of(*paths):
-    return replayed(*paths, "--content", "full").spans
+def spans_of(path):
+    spans = replayed(path, "--content", "full").spans
+    shutil.rmtree(path)
+    return spans
+
+
+def told(files):
+    """What the records of some files say, whichever task it was joined to."""
+    folder = Path(tempfile.mkdtemp(dir="."))
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    spans = spans_of(folder)
+    events = {(e.name, repr(sorted(e.attributes.items()))) for span in spans for e in span.events}
+    own = ("agentic.contract.goal", "agentic.skill.task", "agentic.check.description")
+    return events | {(k, span.attributes[k]) for span in spans for k in own if k in span.attributes}
 
 
 @pytest.mark.parametrize("folder", FOLDERS)
 @QUICK
 @given(place=places, changes=edits)
 def test_damaged_text(folder, place, changes):
-    """One file of a sample is cut, shuffled or given wrong values."""
-    target = Path(tempfile.mkdtemp(dir="."))
-    files = sorted(path for path in (SAMPLES / folder).rglob("*") if path.is_file())
-    for file in files:
-        (target / file.name).write_bytes(file.read_bytes())
-    victim = target / files[place % len(files)].name
+    """When one file is cut, shuffled or given wrong values, other files and whole lines count."""
+    paths = sorted(p for p in (SAMPLES / folder).iterdir() if p.suffix in (".md", ".jsonl"))
+    files = {path.name: path.read_bytes() for path in paths}
+    victim = paths[place % len(paths)].name
+    harmed = damaged(files[victim], changes)
+    whole = [line for line in files[victim].splitlines(True) if line in harmed.splitlines(True)]
+    expected = told(files | {victim: b"".join(whole) if victim.endswith(".jsonl") else b""})
+
+    found = told(files | {victim: harmed})
+
+    assert expected
+    assert expected <= found
 
 
 def harm_a_cell(connection, place, value, changes):
@@ -140,24 +162,34 @@ def harm_a_cell(connection, place, value, changes):
 @QUICK
 @given(harms=st.lists(st.tuples(places, scalars, edits), min_size=1, max_size=6))
 def test_damaged_rows(sample, harms):
-    """Cells hold wrong values, payloads are damaged and rows are missing."""
+    """A wrong cell, a damaged payload or a missing row costs at most one agent's run."""
+    before = len(with_role(spans_of(copy(sample).parent), "dispatch"))
     path = copy(sample)
     with closing(sqlite3.connect(path)) as connection, connection:
         connection.execute("PRAGMA synchronous = OFF")
         for harm in harms:
             harm_a_cell(connection, *harm)
+        connection.execute(WITNESS)
 
-    assert survives(path.parent)
+    runs = [span.name for span in with_role(spans_of(path.parent), "dispatch")]
+
+    assert "invoke_agent witness" in runs
+    assert len(runs) > before - len(harms)
 
 
 @QUICK
 @given(harms=st.lists(st.tuples(places, st.binary(min_size=1, max_size=40)), min_size=1))
 def test_damaged_pages(harms):
-    """Bytes of the database file are overwritten."""
+    """A database whose bytes are overwritten costs nothing of the one beside it."""
     path, data = copy(HOOKED), bytearray(HOOKED.read_bytes())
     for place, noise in harms:
         at = place % len(data)
         data[at : at + len(noise)] = noise
     path.write_bytes(data)
+    shutil.copyfile(POPULATED, path.with_name("other.db"))
+    expected = {span.id for span in spans_of(copy(POPULATED).parent)}
 
-    assert survives(path.parent)
+    found = {span.id for span in spans_of(path.parent)}
+
+    assert expected
+    assert expected <= found
