@@ -2,9 +2,11 @@ import re
 
 import pytest
 
+from otel_bridge.inputs import limits
+from otel_bridge.sources import names
 from tests.support.data import ROOT
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
 def anchors(page):
@@ -20,3 +22,29 @@ def test_links_lead_somewhere(page):
 
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), anchor
+
+
+def test_the_guide_shows_the_example_as_it_is():
+    """Each piece of the reader in the guide is in the plug-in that the tests install."""
+    guide = (ROOT / "docs/adding-a-source.md").read_text()
+    example = (ROOT / "docs/examples/plugin/otel_bridge_acme.py").read_text()
+
+    pieces = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
+
+    assert pieces
+    assert [piece for piece in pieces if piece not in example] == []
+
+
+def test_every_source_is_in_the_table():
+    """The table of what each agent can tell leaves none out."""
+    page = (ROOT / "docs/sources.md").read_text()
+
+    assert [name for name in names() if f", `{name}` |" not in page] == []
+
+
+@pytest.mark.parametrize("name", [name for name in vars(limits) if name.startswith("MAX_")])
+def test_limits_are_stated(name):
+    """The manual gives each limit on a record with its present value."""
+    page, value = (ROOT / "docs/limits.md").read_text(), getattr(limits, name)
+
+    assert any(form in page for form in (f" {value:,} ", f" {value >> 20} MiB", f" {value >> 10} KiB"))
