@@ -47,4 +47,7 @@ def test_limits_are_stated(name):
     """The manual gives each limit on a record with its present value."""
     page, value = (ROOT / "docs/limits.md").read_text(), getattr(limits, name)
 
-    assert any(form in page for form in (f" {value:,} ", f" {value >> 20} MiB", f" {value >> 10} KiB"))
+    assert any(
+        form in page
+        for form in (f" {value:,} ", f" {value / 2**20:g} MiB", f" {value / 2**10:g} KiB")
+    )

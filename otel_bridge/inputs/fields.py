@@ -12,7 +12,6 @@ from otel_bridge.inputs.times import parse_time
 
 T = TypeVar("T")
 
-_SEPARATORS = str.maketrans("", "", "_- \t\ufeff")
 _GROUPED = re.compile(r"[+-]?\d{1,3}([,_ \u00a0\u202f']\d{3})+(\.\d+)?")
 _TRUTH = {"true": True, "yes": True, "y": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "n": False, "0": False}
@@ -23,7 +22,9 @@ MAX_NUMBER = 10**15
 @lru_cache(maxsize=4096)
 def fold(key: str) -> str:
     """One spelling for task_id, Task ID, taskId and TASK-ID."""
-    return key.translate(_SEPARATORS).lower()
+    for separator in "_- \t\ufeff":
+        key = key.replace(separator, "")
+    return key.lower()
 
 
 def to_number(value: object) -> float:

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.limits import MAX_LINE_BYTES as MAX_LINE_BYTES
@@ -63,8 +63,8 @@ def open_utf8(path: str) -> Iterator[io.BufferedReader]:
 
     The stream is seekable only if the file is just those bytes.
     """
-    with io.BufferedReader(io.FileIO(path), _BUFFER_BYTES) as plain:
-        stream: io.BufferedReader = plain
+    with io.FileIO(path) as plain:
+        stream: io.BufferedReader[Any] = io.BufferedReader(plain, _BUFFER_BYTES)
         if decompress := _DECOMPRESSORS.get(stream.peek(4)[:2]):
             stream = io.BufferedReader(_Converted(decompress(stream).read1))
         # A crash can leave zeros at the start of a file, and they tell nothing.

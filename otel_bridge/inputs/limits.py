@@ -11,7 +11,7 @@ MAX_NESTING = 200
 MAX_VALUES = 1_000_000
 MAX_CONTAINERS = 150_000
 # Each key is folded and looked at, which costs far more than a value.
-MAX_KEYS = 400_000
+MAX_KEYS = 300_000
 # Markdown, tables and YAML are parsed in Python, which is a hundred times slower.
 MAX_TEXT_LINE_BYTES = 2**18
 MAX_DOCUMENT_CHARS = 2**20

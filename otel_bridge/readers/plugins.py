@@ -117,7 +117,7 @@ class Plugins:
             _check_row(event, EventName)
         return replace(
             source,
-            records=frozenset(source.records),
+            records=tuple(source.records),
             attributes=[
                 row
                 for row in source.attributes

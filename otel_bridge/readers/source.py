@@ -1,6 +1,6 @@
 """The shape that every source has."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
@@ -70,7 +70,7 @@ class Source:
     version: str = ""
     # What the log would show if it had happened. Where there is none of it, reports then say 0,
     # and otherwise "not recorded".
-    records: Collection[Recorded] = ()
+    records: Sequence[Recorded] = ()
     # A task's root is a run of an agent, and not a document or a stretch of a log.
     agent: bool = True
     # Its own attributes and events. Those that nobody declares leave only at --content full.

@@ -1,10 +1,8 @@
 """The sources that are installed: our own, each a module with a `SOURCE`, and the plug-ins."""
 
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import cast, get_args
 
@@ -23,33 +21,17 @@ _BUILT_IN = (
     *("claude-code", "codex", "cursor", "gemini", "qwen", "copilot", "pi", "opencode"),
     *("factory", "swarm", "observe", "harness", "project-init"),
 )
-_AGENT = ("tools", "subagents", "mcp_servers")
-_RECORDS = {
-    "claude-code": (*_AGENT, "skills", "commands", "api_retries"),
-    "codex": _AGENT,
-    "cursor": _AGENT,
-    "swarm": ("audit",),
-}
 # A log of no program at all, with the keys that most logs have.
 STRANGER = Path(__file__).with_name("stranger.jsonl")
 
 
-def _module(name: str) -> str:
-    return f"{__name__}.{name.replace('-', '_')}"
-
-
-@cache
-def _built_in() -> tuple[str, ...]:
-    return tuple(name for name in _BUILT_IN if find_spec(_module(name)))
-
-
 @cache
 def _plugins() -> Plugins:
-    return Plugins(map(source, _built_in()))
+    return Plugins(map(source, _BUILT_IN))
 
 
 def names() -> tuple[str, ...]:
-    return (*_built_in(), *_plugins().sources)
+    return (*_BUILT_IN, *_plugins().sources)
 
 
 @cache
@@ -57,8 +39,7 @@ def source(name: str) -> Source:
     """Import a source on first use, so that a run pays only for the formats it meets."""
     if name not in _BUILT_IN:
         return _plugins().sources[name]
-    found = cast("Source", import_module(_module(name)).SOURCE)
-    return found if found.records else replace(found, records=_RECORDS.get(name, ()))  # type: ignore[arg-type]
+    return cast("Source", import_module(f"{__name__}.{name.replace('-', '_')}").SOURCE)
 
 
 def is_plugin(name: str) -> bool:
@@ -131,6 +112,7 @@ def recognise(head: Head, diagnostics: Diagnostics) -> tuple[str, Label] | None:
     if not claims:
         for problem in head.faults:
             if problem.cause.startswith((TOO_LONG, TOO_DENSE)):
+                diagnostics.skip("files whose format could not be told")
                 diagnostics.remark(f"The format of a file could not be told: {problem}.")
         return None
     if len(claims) == 1:
