@@ -1,5 +1,7 @@
 """The session builder, as the author of a reader uses it."""
 
+import re
+
 import msgspec
 import pytest
 
@@ -9,6 +11,7 @@ from otel_bridge.model import Usage
 from otel_bridge.readers.builder import SessionBuilder
 from otel_bridge.readers.decoding import Count, Decoder, Timestamp, nanoseconds
 from otel_bridge.readers.source import Context
+from tests.support.data import ROOT
 
 
 @pytest.fixture
@@ -154,3 +157,13 @@ def test_decoding_keeps_what_it_can(tmp_path):
         "log:3: outputTokens: is out of range",
         "log:4: type: is missing",
     ]
+
+
+def test_the_manual_s_example(capsys):
+    """It prints what the page says that it prints."""
+    page = (ROOT / "docs/session-builder.md").read_text()
+    code, printed = re.findall(r"```(?:python|text)\n(.*?)```", page, re.S)[:2]
+
+    exec(code, {})
+
+    assert capsys.readouterr().out == printed

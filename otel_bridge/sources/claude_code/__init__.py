@@ -35,9 +35,9 @@ def recognise(head: Head) -> Label | None:
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    from otel_bridge.sources.claude_code import reader
+    from otel_bridge.sources.claude_code import reading
 
-    return reader.read(files, context)
+    return reading.read(files, context)
 
 
 SOURCE = Source(

@@ -1,7 +1,6 @@
 """Hands each record of a transcript to the turn or subagent run that it belongs to."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from heapq import merge
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -12,14 +11,14 @@ from otel_bridge.model import SECOND, UNDATED, Event, Task
 from otel_bridge.readers.builder import SessionBuilder, Turn
 from otel_bridge.readers.checkpoints import Checkpoints
 from otel_bridge.readers.decoding import nanoseconds, part
-from otel_bridge.readers.source import Context, StaleCheckpointError
+from otel_bridge.readers.source import Context
 from otel_bridge.sources.claude_code import events, layout, stream
 from otel_bridge.sources.claude_code.asides import TEXTS, Asides
 from otel_bridge.sources.claude_code.linking import link
 from otel_bridge.sources.claude_code.speakers import Speaker, is_interrupt, speaker
 from otel_bridge.sources.claude_code.subagents import Subagents
 from otel_bridge.sources.claude_code.turns import Cue, Turns, is_over
-from otel_bridge.sources.claude_format.decoding import IDLE_TYPES, READ_TYPES, TRANSCRIPT
+from otel_bridge.sources.claude_format.decoding import IDLE_TYPES, READ_TYPES
 from otel_bridge.sources.claude_format.records import Detail, Message, Record, text_of
 from otel_bridge.sources.claude_format.responses import Responses, id_of, is_unique
 from otel_bridge.sources.claude_format.tools import Tools
@@ -264,44 +263,3 @@ class Reader:
         inner.agent_id, inner.session_id, inner.cwd = agent_id, record.session_id, record.cwd
         self._take(inner, nanoseconds(inner.timestamp) or time)
         return True
-
-
-def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    checkpoints = Checkpoints(files, context)
-    agent_ids = {file: layout.agent_id_of(file) for file in files}
-    agent_files = {id for file, id in agent_ids.items() if id and not layout.is_sidecar(file)}
-    reader = Reader(context, checkpoints, agent_files)
-    sidecars: dict[str, layout.Sidecar] = {}
-    main: list[LogFile] = []
-    side: list[LogFile] = []
-    streams: list[LogFile] = []
-    for file, agent_id in agent_ids.items():
-        if file in checkpoints.done:
-            continue
-        if layout.is_sidecar(file):
-            checkpoints.enter(agent_id or "", file)
-            checkpoints.mention(agent_id)
-            sidecars[agent_id or ""] = layout.read_sidecar(file, context.diagnostics)
-        elif not agent_id and layout.is_stream(file):
-            streams.append(file)
-        else:
-            (side if agent_id else main).append(file)
-    if context.resume and (streams or main != [checkpoints.main]):
-        raise StaleCheckpointError
-    # A stream is compared with all of its transcript.
-    checkpoints.active &= not streams
-    main = layout.originals_first(main)
-    for file in main[:-1]:
-        checkpoints.enter(0, file)
-        reader.read(file, TRANSCRIPT.records(file, context.diagnostics))
-    for file in main[-1:]:
-        reader.read(file, checkpoints.main_records(file, TRANSCRIPT))
-    for file in layout.originals_first(side):
-        checkpoints.enter(agent_ids[file] or "", file)
-        checkpoints.mention(agent_ids[file])
-        reader.read(file, TRANSCRIPT.records(file, context.diagnostics))
-    tasks = reader.tasks(sidecars)
-    if not streams:
-        return tasks
-    stand_ins = stream.read(streams, context, reader.responses.ids)
-    return merge(tasks, stand_ins, key=lambda task: task.root.start)

@@ -8,12 +8,17 @@ from typing import Any, TypeAlias
 from msgspec import Raw, Struct, field
 from msgspec.structs import astuple
 
+from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.inputs.jsonl import Object
 from otel_bridge.inputs.times import YEARS, to_datetime
 from otel_bridge.model import MILLISECOND
 from otel_bridge.readers.decoding import ABSENT, Count, Decoder, Timestamp, nanoseconds, part
+from otel_bridge.readers.lenient import conform
+from otel_bridge.sources.claude_format.decoding import refuse_usage
 from otel_bridge.sources.claude_format.records import Message, Tokens
 from otel_bridge.sources.claude_format.responses import usage_of
 
+_TYPES = ("system", "user", "assistant", "result", "stream_event", "rate_limit_event")
 _BASE58 = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
 # The fields of ModelUsage, in their order.
 Counts: TypeAlias = tuple[int, ...]
@@ -74,7 +79,17 @@ class Line(Struct):
         return nanoseconds(self.timestamp or self.audit_timestamp)
 
 
-STREAM = Decoder(Line)
+def _lenient(found: Object, diagnostics: Diagnostics) -> Line:
+    kind = found.get("type")
+    if isinstance(kind, str) and kind not in _TYPES:
+        refuse_usage(kind, found)
+        return Line(kind)
+    return conform(Line, found, diagnostics)
+
+
+STREAM = Decoder(
+    Line, are_plain=lambda lines: all(line.type in _TYPES for line in lines), lenient=_lenient
+)
 
 
 def _requested(line: Line) -> int | None:

@@ -59,16 +59,19 @@ def _has_usage(value: Any) -> bool:
     return isinstance(value, list) and any(map(_has_usage, value))
 
 
+def refuse_usage(kind: str, found: Object) -> None:
+    """Raise ValueError if a record of an unknown type holds tokens, which would go uncounted."""
+    if _has_usage(found):
+        raise ValueError(f"a record of unknown type {shortened(kind)} has uncounted token usage")
+
+
 def _lenient(found: Object, diagnostics: Diagnostics) -> Record:
     kind = dig(found, "type")
     if not isinstance(kind, str) or not kind.strip():
         raise ValueError("the record has no type")
     if (kind := kind.strip().lower()) not in READ_TYPES:
-        if kind != "cost-state" and _has_usage(found):
-            cause = (
-                f"a record of unknown type {shortened(kind)} has token usage that is not counted"
-            )
-            raise ValueError(cause)
+        if kind != "cost-state":
+            refuse_usage(kind, found)
         return Record(kind)
     fields = _tidied(found, "type" not in found)
     message = dig(fields, "message")

@@ -114,3 +114,16 @@ def test_desktop_sessions_are_found(place):
     shutil.copytree(DATA / "cases/claude-cowork-audit/input", Path.home() / place / "Claude")
 
     assert totals(replayed().spans) == TRUE_TOTALS
+
+
+def test_unknown_line_with_usage():
+    """It is reported with its line, and the run still has its totals."""
+    lines = stream_lines()
+    lines.insert(2, {"type": "side_call", "usage": {"output_tokens": 5}})
+
+    run = replayed(write("run.jsonl", lines))
+
+    assert ([one["line"] for one in run.summary["problems"]], totals(run.spans)) == (
+        [3],
+        TRUE_TOTALS,
+    )
