@@ -12,7 +12,7 @@ from otel_bridge.sources.claude_format.tools import Tools
 
 _STOP = "gen_ai.response.finish_reasons"
 _FINAL = frozenset(("end_turn", "stop_sequence", "refusal"))
-_MIXED = re.compile(r"msg_(?=.*[1-9]).*[A-Za-z]")
+_MIXED = re.compile(r"msg_(?=.*\d).*[A-Za-z]")
 
 
 def id_of(record: Record, message: Message, time: int) -> str:
