@@ -7,7 +7,7 @@ from collections.abc import Container
 from otel_bridge.diagnostics import COPIES
 from otel_bridge.model import Node, Usage
 from otel_bridge.readers.builder import Turn
-from otel_bridge.sources.claude_format.records import Block, Message, Record, Tokens, text_of
+from otel_bridge.sources.claude_format.records import Message, Record, Tokens, text_of
 from otel_bridge.sources.claude_format.tools import Tools
 
 _STOP = "gen_ai.response.finish_reasons"
@@ -115,14 +115,14 @@ class Responses:
             # A stream's last event gives the output alone.
             before.output, usage = max(before.output, usage.output), None
         content, stop, text = message.content, message.stop_reason, None
-        uses: tuple[Block, ...] = ()
+        uses = []
         spoke = type(content) is str
         if type(content) is list:
             for block in content:
                 if block.type == "text":
                     spoke = True
                 elif block.type == "tool_use" and block.id:
-                    uses += (block,)
+                    uses.append(block)
         if spoke and turn.context.full_content:
             earlier = node.attributes.get("output.value", "") if node else ""
             text = f"{earlier}\n{text_of(content)}".strip()

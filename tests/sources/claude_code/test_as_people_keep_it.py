@@ -3,10 +3,10 @@ import json
 from datetime import datetime, timedelta, timezone
 
 import pytest
-import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from otel_bridge.inputs.files import zstd
 from tests.support.run import replayed
 from tests.support.transcripts import Transcript
 
@@ -52,7 +52,7 @@ FORMS = {
     "blank lines": lambda s: b"\n \n" + s.bytes().replace(b"\n", b"\n\n"),
     "no final newline": lambda s: s.bytes().rstrip(),
     "gzip": lambda s: gzip.compress(s.bytes()),
-    "zstd": lambda s: zstandard.compress(s.bytes()),
+    "zstd": lambda s: zstd.compress(s.bytes()),
     "array": lambda s: json.dumps(s.records).encode(),
     "pretty array": lambda s: json.dumps(s.records, indent=2).encode(),
     "pretty objects": lambda s: "\n".join(json.dumps(r, indent=1) for r in s.records).encode(),
