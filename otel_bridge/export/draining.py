@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Mapping
 from contextlib import closing
+from itertools import takewhile
 from pathlib import Path
 
 from otel_bridge.diagnostics import Diagnostics
@@ -12,7 +13,6 @@ from otel_bridge.export.sending import MAX_TRIES, Destination, EndpointExporter,
 from otel_bridge.files import private_folder
 from otel_bridge.inputs.files import LogFile
 
-_FILES_A_FLUSH = 16
 _FIRST_WAIT = 5.0
 
 
@@ -32,7 +32,7 @@ class _Drain:
 
         self._requests, self._forwarder = stored.requests, stored.Forwarder(exporter, diagnostics)
         self._exporter, self._known, self._diagnostics = exporter, known, diagnostics
-        self._destination, self._client = exporter.destination, exporter.destination.client
+        self._destination = exporter.destination
 
     def _forward(self, path: Path) -> bool:
         """Returns whether the file is as it was written."""
@@ -48,52 +48,33 @@ class _Drain:
             diagnostics.bad(str(path), 0, "it is not as long as when it was written")
         return diagnostics.unreadable == faults
 
-    def _goes_on(self) -> bool:
-        return not (self._client.halted or self._client.stop.is_set())
+    def _set_aside(self, path: Path, tries: int) -> None:
+        refused, known = self._destination.spool.refused, self._known.get(path.name)
+        size = known.size if known else path.stat().st_size
+        self._destination.ledger.note_tried(Spooled(path.name, size, tries, time.time()))
+        private_folder(refused)
+        shutil.move(path, refused / path.name)
+        self._destination.delivery.failed = True
 
-    def _finish(self, path: Path, whole: bool) -> None:
-        destination = self._destination
-        destination.ledger.release(path.name, delivered=whole)
-        if whole:
+    def send(self, path: Path) -> bool:
+        """A file goes once all of it is delivered or set aside. Returns whether it was whole."""
+        client, delivery = self._destination.client, self._destination.delivery
+        self._exporter.refusal = None
+        whole = not client.halted and self._forward(path)
+        self._exporter.flush()
+        if client.halted and not delivery.unsupported:
+            return True
+        if not whole or delivery.unsupported:
+            self._destination.ledger.release(path.name, delivered=False)
+            self._set_aside(path, MAX_TRIES)
+            return False
+        if refusal := self._exporter.refusal:
+            tries = self._known[path.name].tries if path.name in self._known else 0
+            self._set_aside(path, tries_after(refusal, tries))
+        else:
+            self._destination.ledger.release(path.name, delivered=True)
             path.unlink(missing_ok=True)
-            return
-        private_folder(destination.spool.refused)
-        shutil.move(path, destination.spool.refused / path.name)
-        destination.ledger.note_tried(Spooled(path.name, 0, MAX_TRIES))
-        destination.delivery.failed = True
-
-    def kept(self, waiting: list[Path]) -> bool:
-        """A file goes once all of it is delivered or set aside. Returns whether all were whole."""
-        sound = True
-        while waiting and self._goes_on():
-            # One file finds out whether the endpoint is back, before more are parsed.
-            paths = waiting[: _FILES_A_FLUSH if self._client.proven else 1]
-            whole = [self._forward(path) for path in paths]
-            self._exporter.flush()
-            if self._client.halted or self._destination.delivery.lost:
-                break
-            for path, intact in zip(paths, whole, strict=True):
-                self._finish(path, intact)
-            sound &= all(whole)
-            del waiting[: len(paths)]
-        while waiting and self._destination.delivery.unsupported:
-            self._finish(waiting.pop(), whole=False)
-            sound = False
-        return sound
-
-    def refused(self, paths: list[Path]) -> None:
-        for path in paths:
-            if not self._goes_on():
-                return
-            self._exporter.refusal = None
-            whole = self._forward(path)
-            self._exporter.flush()
-            if refusal := self._exporter.refusal:
-                file = self._known.get(path.name) or Spooled(path.name, path.stat().st_size, 1)
-                tries = tries_after(refusal, file.tries)
-                self._destination.ledger.note_tried(file._replace(tries=tries, tried=time.time()))
-            elif not self._client.halted:
-                self._finish(path, whole)
+        return True
 
 
 def _is_due(file: Spooled | None, patient: bool) -> bool:
@@ -113,13 +94,12 @@ def drain(destination: Destination, diagnostics: Diagnostics, patient: bool = Fa
     for name in known.keys() - {path.name for path in waiting + refused}:
         # To delete what the server will never take is to give it up.
         owed |= ledger.release(name, delivered=known[name].tries >= MAX_TRIES)
-    if waiting:
-        with closing(EndpointExporter(destination, stores="refused")) as exporter:
-            sound = _Drain(exporter, known, diagnostics).kept(waiting)
-    if due := [path for path in refused if _is_due(known.get(path.name), patient)]:
-        with closing(EndpointExporter(destination, stores="nothing")) as exporter:
-            _Drain(exporter, known, diagnostics).refused(due)
-    if waiting:
+    if paths := waiting + [path for path in refused if _is_due(known.get(path.name), patient)]:
+        with closing(EndpointExporter(destination, stores=False)) as exporter:
+            send = _Drain(exporter, known, diagnostics).send
+            for path in takewhile(lambda _: not destination.client.stop.is_set(), paths):
+                sound &= send(path)
+    if waiting := [path for path in waiting if path.exists()]:
         delivery.unreachable |= destination.client.halted is not None
         delivery.say(f"Earlier data still wait in {waiting[0].parent}")
     elif ledger.kept_in:

@@ -37,8 +37,8 @@ _ADDITIONS = """
 -- The tokens that model calls were sent with, by span id.
 CREATE TABLE IF NOT EXISTS usage (owner BLOB, counts BLOB);
 CREATE INDEX IF NOT EXISTS usage_by_owner ON usage (owner);
--- Each file in the fallback, and the ids whose only copy it is.
-CREATE TABLE IF NOT EXISTS spool (name TEXT PRIMARY KEY, size, tries, tried, ids TEXT);
+-- Each file in the fallback, and the ids whose only copy it is, or holds a part of.
+CREATE TABLE IF NOT EXISTS spool (name TEXT PRIMARY KEY, size, tries, tried, ids, parts);
 """
 _FOLD = """
 REPLACE INTO sent SELECT value, owner, state, run FROM journal, json_each(ids)
@@ -48,6 +48,7 @@ _OWNERS = """
 SELECT sent.id, owner FROM json_each(?) CROSS JOIN sent ON sent.id = value
 WHERE run >= ? AND state >= ?
 """
+_HELD = "SELECT value FROM spool, json_each(ids) WHERE name = ?1"
 _FOLD_AT = 50_000
 # Meta keys that start so say how much of a history the destination has.
 BOOKMARK = "bookmark"
@@ -162,13 +163,15 @@ class Ledger:
         return dict(self._db.query(_OWNERS, listed(ids), self._first_run, least))
 
     def sent(self, ids: Sequence[int]) -> Sent:
-        """The same, with the tokens of the calls among them, and what else their traces had."""
-        owners = {} if self.is_new else self.owners(ids)
+        """The same, with the tokens of the calls in those traces. --resend keeps only the tokens."""
+        owners = {} if self.is_new else dict(self._db.query(_OWNERS, listed(ids), 0, 0))
         usage: dict[int, Counts] = {}
         for trace in set(owners.values()):
             sql = "SELECT counts FROM usage WHERE owner = ? ORDER BY rowid"
             for (counts,) in self._db.query(sql, trace):
                 usage |= _counts(counts)
+        if self._first_run:
+            return Sent({}, usage)
         if others := usage.keys() - ids:
             owners |= self.owners([*others])
         return Sent(owners, usage)
@@ -187,7 +190,8 @@ class Ledger:
                 self.put("delivered at", time.time_ns())
             if file:
                 ids = listed([key for item in items for key in item.ids])
-                self._db.query("REPLACE INTO spool VALUES (?, ?, ?, ?, ?)", *file, ids)
+                parts = listed([key for item in items for key in item.part_of])
+                self._db.query("REPLACE INTO spool VALUES (?, ?, ?, ?, ?, ?)", *file, ids, parts)
             self._journaled += sum(len(item.ids) for item in items)
             if self._journaled >= _FOLD_AT:
                 self.fold()
@@ -214,17 +218,21 @@ class Ledger:
         return {row[0]: Spooled(*row) for row in rows}
 
     def note_tried(self, file: Spooled) -> None:
-        self._db.query(
-            "INSERT INTO spool VALUES (?1, ?2, ?3, ?4, '[]') "
-            "ON CONFLICT DO UPDATE SET tries = ?3, tried = ?4",
-            *file,
-        )
+        """A file is set aside."""
+        with self._db.transaction():
+            self._db.query(
+                "INSERT INTO spool VALUES (?1, ?2, ?3, ?4, '[]', '[]') "
+                "ON CONFLICT DO UPDATE SET tries = ?3, tried = ?4",
+                *file,
+            )
+            self._move(State.SET_ASIDE, f"id IN ({_HELD})", file.name)
 
-    def _resolve(self, delivered: bool, where: str, *values: object) -> bool:
+    def _move(self, state: State | None, where: str, *values: object) -> bool:
+        """Give undelivered ids another state. With none they are owed again, which is returned."""
         self.fold()
-        verb = f"UPDATE sent SET state = {State.DELIVERED}" if delivered else "DELETE FROM sent"
-        self._db.query(f"{verb} WHERE {where}", *values)
-        owed = not delivered and bool(self._db.value("SELECT changes()"))
+        verb = "DELETE FROM sent" if state is None else f"UPDATE sent SET state = {state}"
+        self._db.query(f"{verb} WHERE state < {State.DELIVERED} AND {where}", *values)
+        owed = state is None and bool(self._db.value("SELECT changes()"))
         if owed:
             self._db.query("DELETE FROM meta WHERE key LIKE ?", f"{BOOKMARK}%")
         return owed
@@ -235,8 +243,8 @@ class Ledger:
         Returns whether anything is.
         """
         with self._db.transaction():
-            held = "SELECT value FROM spool, json_each(ids) WHERE name = ?"
-            owed = self._resolve(delivered, f"state < {State.DELIVERED} AND id IN ({held})", name)
+            held = _HELD if delivered else f"{_HELD} UNION {_HELD.replace('(ids)', '(parts)')}"
+            owed = self._move(State.DELIVERED if delivered else None, f"id IN ({held})", name)
             self._db.query("DELETE FROM spool WHERE name = ?", name)
         return owed
 
@@ -244,4 +252,4 @@ class Ledger:
         """The same for the whole fallback, as release 0.1 did not note which file held what."""
         with self._db.transaction():
             self._db.query("DELETE FROM meta WHERE key = 'kept in'")
-            return self._resolve(delivered, f"state = {State.KEPT}")
+            return self._move(State.DELIVERED if delivered else None, f"state = {State.KEPT}")

@@ -5,7 +5,6 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Literal
 
 from otel_bridge.errors import LedgerError
 from otel_bridge.export.client import REFUSALS, RetryingClient
@@ -52,11 +51,9 @@ def by_reply(parts: Iterable[tuple[Batch, Reply]]) -> Iterator[tuple[Batch, Repl
 
 
 class EndpointExporter(Exporter):
-    """`stores` says what goes to the fallback: data that come from a file need no second copy."""
+    """Without `stores`, nothing goes to the fallback: data from a file need no second copy."""
 
-    def __init__(
-        self, destination: Destination, stores: Literal["all", "refused", "nothing"] = "all"
-    ) -> None:
+    def __init__(self, destination: Destination, stores: bool = True) -> None:
         endpoint = destination.endpoint
         super().__init__(
             endpoint.signal, endpoint.encoding, destination.ledger, destination.delivery
@@ -106,7 +103,7 @@ class EndpointExporter(Exporter):
         elif reply.verdict in REFUSALS:
             delivery.failed, self.refusal = True, reply
             delivery.say(f"{url} refused {units}: {words}.")
-            if self._stores == "nothing" or self._store(batch, reply):
+            if not self._stores or self._store(batch, reply):
                 delivery.rejected += count
         elif reply.verdict is Verdict.NOT_FOUND and self.signal != "traces":
             # The backend takes traces only, so keeping this signal for it would never end.
@@ -120,7 +117,7 @@ class EndpointExporter(Exporter):
             delivery.unreachable = True
             delivery.failed |= reply.verdict not in (Verdict.RETRY, Verdict.NO_TLS)
             delivery.say(_HALTS[reply.verdict].format(url=url, words=words))
-            if self._stores == "all" and self._store(batch, reply):
+            if self._stores and self._store(batch, reply):
                 delivery.kept += count
 
     def _store(self, batch: Batch, reply: Reply) -> bool:

@@ -62,5 +62,8 @@ def redact(task: Task, nodes: list[Node], privacy: Privacy) -> None:
     task.service = privacy.name(task.service)
     task.session = task.session and privacy.name(task.session)
     task.run = task.run and privacy.name(task.run)
+    task.resource = task.resource and {
+        privacy.name(key): privacy.name(value) for key, value in task.resource.items()
+    }
     task.last_seen = _clamped(task.last_seen)
     task.folder = None

@@ -1,13 +1,21 @@
 """Tells a file that has only grown from one that was cut, rewritten or replaced."""
 
+from enum import IntEnum
 from hashlib import blake2b
 from pathlib import Path
 
 from otel_bridge.history.catalog import Extent, Found
 
 _SAMPLE_BYTES = 4096
-# A database changes in place, and the same offset in an archive is not the same record.
-_NOT_APPENDED = (b"SQLite format 3", b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
+
+
+class Change(IntEnum):
+    """What became of the part of a file that was read before, the worst first."""
+
+    REWRITTEN = 0
+    # It looks the same, but was written again, and may have been edited where we do not look.
+    COPIED = 1
+    INTACT = 2
 
 
 def _digest(path: str, size: int) -> bytes | None:
@@ -19,21 +27,21 @@ def _digest(path: str, size: int) -> bytes | None:
             ending = stream.read(min(size, _SAMPLE_BYTES))
     except OSError:
         return None
-    if opening.startswith(_NOT_APPENDED):
+    if opening.startswith(b"SQLite format 3"):
         return None
     return blake2b(opening + ending, digest_size=8).digest()
 
 
-def measure(found: Found, before: Extent | None) -> tuple[Extent, bool]:
-    """A file's extent now, and whether all that was read of it before is still there."""
-    if before and (before.size, before.changed, before.inode) == found[2:5]:
-        return before, before.digest is not None
+def measure(found: Found, before: Extent | None) -> tuple[Extent, Change]:
+    """A file's extent now, and how that compares with the one before."""
+    if before and before.digest and (before.size, before.changed, before.inode) == found[2:5]:
+        return before, Change.INTACT
     path = found.file.path
     extent = Extent(found.size, found.changed, found.inode, _digest(path, found.size))
     if before is None:
-        return extent, True
-    # A file that changed and did not grow was edited somewhere.
-    grew = found.size > before.size and found.inode == before.inode
-    return extent, grew and before.digest is not None and before.digest == _digest(
-        path, before.size
-    )
+        return extent, Change.INTACT
+    if not before.digest or before.digest != _digest(path, before.size):
+        return extent, Change.REWRITTEN
+    # An offset in an archive is not one in its text.
+    appended = found.size > before.size and not path.endswith((".gz", ".zst"))
+    return extent, Change.INTACT if appended and found.inode == before.inode else Change.COPIED

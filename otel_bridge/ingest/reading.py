@@ -15,7 +15,7 @@ from otel_bridge.history.logs import Reading
 from otel_bridge.history.merging import COPIES, without
 from otel_bridge.history.redaction import privacy_at, redact
 from otel_bridge.history.trees import Packed, pack, unpack
-from otel_bridge.ingest.extents import measure
+from otel_bridge.ingest.extents import Change, measure
 from otel_bridge.model import SECOND, Content, Task
 from otel_bridge.readers.source import Context, StaleCheckpointError
 
@@ -29,6 +29,8 @@ class Options(NamedTuple):
     settle: int
     signature: int
     imported: bool = False
+    # Whose these logs are, where they are not the user's own.
+    resource: dict[str, str] | None = None
 
 
 class Log(NamedTuple):
@@ -70,6 +72,8 @@ def _packed(log: Log, context: Context, options: Options) -> Iterator[Packed]:
         # A clock that is missing, or runs ahead, cannot say how long the log has been silent.
         if not 0 < task.last_seen <= options.now + CLOSING_TIME:
             task.last_seen, task.closing = changed, False
+        if options.resource is not None:
+            task.resource = options.resource | (task.resource or {})
         nodes = ids.identify(task)
         if len({node.id for node in nodes}) < len(nodes):
             nodes, repeated = without(task, ())
@@ -113,7 +117,7 @@ def _placed(problem: Problem, members: Sequence[Member]) -> Problem:
     return replace(problem, file=f"{(found or members[0].found).id} {rest}")
 
 
-def _conclude(reading: Reading, log: Log, options: Options) -> Reading:
+def _conclude(reading: Reading, log: Log, change: Change, options: Options) -> Reading:
     diagnostics = reading.diagnostics
     dues = (due(t.finished, t.closing, t.last_seen, options.settle) for t in reading.tasks)
     # From a checkpoint, half a line may be all that is new.
@@ -127,14 +131,15 @@ def _conclude(reading: Reading, log: Log, options: Options) -> Reading:
     failed = any(not problem.line for problem in diagnostics.problems)
     if reading.crashed or (diagnostics.unreadable and not (reading.tasks or log.checkpoint)):
         reading.recheck = 0
-    reading.covers_earlier &= not failed
+    needed = Change.INTACT if diagnostics.unreadable else Change.COPIED
+    reading.covers_earlier = change >= needed and not failed
     diagnostics.problems = [_placed(problem, log.members) for problem in diagnostics.problems]
     return reading
 
 
 def read_log(log: Log, options: Options) -> Reading:
     measured = [measure(member.found, member.extent) for member in log.members]
-    grew = not log.lost_files and all(intact for _, intact in measured)
+    change = Change.REWRITTEN if log.lost_files else min(change for _, change in measured)
     start = min(filter(None, (member.label.start for member in log.members)), default=0)
     empty = Reading(
         files={
@@ -146,13 +151,12 @@ def read_log(log: Log, options: Options) -> Reading:
         content=LEVELS.index(options.content),
         imported=options.imported,
         signature=options.signature,
-        covers_earlier=grew,
         lost_files=log.lost_files,
     )
-    if log.checkpoint and (grew or sources.source(log.source).tracks_files):
+    if log.checkpoint and (change is Change.INTACT or sources.source(log.source).tracks_files):
         with suppress(StaleCheckpointError):
-            return _conclude(_fill(empty, log, log.checkpoint, options), log, options)
-    return _conclude(_fill(empty, log, None, options), log, options)
+            return _conclude(_fill(empty, log, log.checkpoint, options), log, change, options)
+    return _conclude(_fill(empty, log, None, options), log, change, options)
 
 
 def read_logs(options: Options, logs: Sequence[Log]) -> list[Reading]:

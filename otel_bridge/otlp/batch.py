@@ -23,6 +23,8 @@ class Item(NamedTuple):
     paired: bool = True
     # The tokens that its model calls carry, as the ledger keeps them.
     usage: bytes = b""
+    # Where an item that is not paired was split, its last part has the ids, and the others this.
+    part_of: Sequence[int] = ()
 
     @classmethod
     def of_ids(cls, ids: Sequence[int], owner: bytes) -> "Item":
@@ -36,8 +38,9 @@ class Item(NamedTuple):
 
     def split(self, count: int) -> tuple["Item", "Item"]:
         ids = count if self.paired else 0
+        part_of = () if self.paired else self.ids or self.part_of
         return (
-            self._replace(records=self.records[:count], ids=self.ids[:ids]),
+            self._replace(records=self.records[:count], ids=self.ids[:ids], part_of=part_of),
             self._replace(records=self.records[count:], ids=self.ids[ids:]),
         )
 

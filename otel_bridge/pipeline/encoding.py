@@ -20,7 +20,13 @@ from otel_bridge.otlp.batch import Item
 from otel_bridge.otlp.signals import SCOPE, Encoding, Envelope, Signal
 from otel_bridge.otlp.values import key_values
 from otel_bridge.pipeline.summary import Totals
-from otel_bridge.pipeline.unsent import account_id, add_corrections, new_nodes, usage_of
+from otel_bridge.pipeline.unsent import (
+    account_id,
+    add_corrections,
+    is_told_otherwise,
+    new_nodes,
+    usage_of,
+)
 from otel_bridge.settings import Settings
 
 # Prometheus and Loki refuse a whole request over one record that is further in the future.
@@ -89,6 +95,8 @@ class Encoder:
 
     def _task(self, trace: Trace) -> Task:
         tasks = [stored.task(self.content) for stored in trace.tasks]
+        for task in tasks if trace.is_session or self.parent else ():
+            task.root.attributes["otel_bridge.task.trace_id"] = task.trace_id.hex()
         task = as_session(tasks) if trace.is_session else tasks[0]
         if self.parent:
             task.trace_id, task.parent_id = self.parent
@@ -105,12 +113,17 @@ class Encoder:
         self, trace: Trace, sent: Sent, diagnostics: Diagnostics
     ) -> tuple[list[_Piece], list[Item]]:
         task = self._task(trace)
+        if is_told_otherwise(task, sent):
+            diagnostics.skip("tasks of a run that was sent from another of its logs")
+            return [], []
         nodes, late = new_nodes(task, sent, diagnostics)
         pieces = [_Piece(task, nodes)] if nodes else []
         if nodes:
             prepare(task, self.prices)
-        if sent.usage:
+        if sent.usage and sent.owners:
             pieces += self._corrections(trace, sent)
+        elif sent.usage:
+            nodes += add_corrections(nodes, sent, self.prices).get(b"", [])
         return pieces, [Item.of_ids(late, task.trace_id)] if late else []
 
     def _encode(self, trace: Trace, diagnostics: Diagnostics) -> Encoded:

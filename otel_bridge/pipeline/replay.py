@@ -106,7 +106,7 @@ class Replay:
             if not work.controls.stop.is_set():
                 bookmarks.save([one.ledger for one in exporters if one.complete], history, later)
 
-        names = settings.selection.sources
+        names = work.wanted()
         builder.diagnostics.merge(ingested.diagnostics)
         builder.diagnostics.merge(history.logs.diagnostics(names, mark.seq, settings.strict))
         builder.summary.files = ingested.files

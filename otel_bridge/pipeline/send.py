@@ -84,7 +84,7 @@ def send(roots: Sequence[LogFile], settings: Settings, controls: Controls) -> Su
         ]
         if roots:
             piped = any(map(is_piped, roots))
-            exporters = [EndpointExporter(one, "all" if piped else "nothing") for one in opened]
+            exporters = [EndpointExporter(one, stores=piped) for one in opened]
             for exporter in exporters:
                 stack.enter_context(closing(exporter))
             # Senders that are waiting to retry would keep an interrupted run from ending.

@@ -1,7 +1,6 @@
 """Takes from a task what a destination already has. A span that was sent cannot be changed."""
 
 from collections import defaultdict
-from itertools import count
 from operator import attrgetter
 
 import msgspec
@@ -11,7 +10,7 @@ from otel_bridge.analysis.prices import PriceList
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export.ledger import Counts, Sent
 from otel_bridge.history.merging import COPIES, without
-from otel_bridge.model import CORRECTION, Node, Task, Usage
+from otel_bridge.model import CORRECTION, Attributes, Node, Task, Usage
 
 _COUNTED = (
     *("uncached", "cache_read", "cache_write", "output"),
@@ -34,14 +33,15 @@ def account_id(run: str, stand_in: bool) -> int:
     return ids.fingerprint(f"{'stand-in' if stand_in else 'run'}:{run}")
 
 
+def is_told_otherwise(task: Task, sent: Sent) -> bool:
+    return bool(task.run and account_id(task.run, not task.stand_in) in sent.owners)
+
+
 def new_nodes(task: Task, sent: Sent, diagnostics: Diagnostics) -> tuple[list[Node], list[int]]:
     """Leave out what went in another trace. Returns the nodes to send, and events that are late."""
     owners = sent.owners
     if not owners:
         return list(task.root.walk()), []
-    if task.run and account_id(task.run, not task.stand_in) in owners:
-        diagnostics.skip("tasks of a run that was sent from another of its logs")
-        return [], []
     # A task that went out under another --trace-per or --parent stays in the trace it is in.
     trace = task.trace_id = owners.get(ids.number(task.root.id), task.trace_id)
     elsewhere = {key.to_bytes(8, signed=True) for key, owner in owners.items() if owner != trace}
@@ -64,38 +64,55 @@ def _with_counts(usage: Usage, counts: Counts) -> Usage:
     return msgspec.structs.replace(usage, **dict(zip(_COUNTED, counts, strict=True)))
 
 
-def _correction(call: Node, usage: Usage, sent: Sent, prices: PriceList) -> Node | None:
-    before = sent.usage[ids.number(call.id)]
-    for number in count(1):
-        own = ids.span_id(f"correction:{call.id.hex()}:{number}")
-        if ids.number(own) not in sent.owners:
+def _correction_id(call: Node, number: int) -> bytes:
+    return ids.span_id(f"correction:{call.id.hex()}:{number}")
+
+
+def _pieces(call: Node, usage: Usage, sent: Sent) -> list[Counts]:
+    """A call's tokens as they were first sent, then each correction, then what is still owed."""
+    pieces = [sent.usage[ids.number(call.id)]]
+    while (key := ids.number(_correction_id(call, len(pieces)))) in sent.usage:
+        if sent.owners and key not in sent.owners:
             break
-        before = tuple(map(sum, zip(before, sent.usage[ids.number(own)], strict=True)))
-    more = tuple(max(now - was, 0) for now, was in zip(_counts(usage), before, strict=True))
-    if not any(more):
-        return None
-    node = Node("model_call", "", call.name, call.start, call.start, estimated=True, id=own)
-    node.usage, node.attributes = _with_counts(usage, more), {CORRECTION: True}
+        pieces.append(sent.usage[key])
+    owed = [max(now - sum(was), 0) for now, *was in zip(_counts(usage), *pieces, strict=True)]
+    return [*pieces, tuple(owed)] if any(owed) else pieces
+
+
+def _split(call: Node, usage: Usage, pieces: list[Counts], prices: PriceList) -> list[Node]:
+    """Leave a call its first piece, and give it a child for each of the others."""
     provider = call.attributes.get("gen_ai.provider.name")
-    if provider:
-        node.attributes["gen_ai.provider.name"] = provider
-    if call.cost is not None:
-        # Priced alone, these tokens would miss the rate for a long prompt.
-        paid = prices.cost(call.name, _with_counts(usage, before), call.end, str(provider or ""))
-        node.cost = round(call.cost - (paid or 0), 10)
-    return node
+    about: Attributes = {"gen_ai.provider.name": provider} if provider else {}
+    nodes = [call] + [
+        Node("model_call", "", call.name, call.start, call.start, id=_correction_id(call, number))
+        for number in range(1, len(pieces))
+    ]
+    paid = 0.0
+    for number, (node, piece) in enumerate(zip(nodes, pieces, strict=True)):
+        # Priced alone, a piece would miss the rate for a long prompt.
+        so_far = _with_counts(usage, tuple(map(sum, zip(*pieces[: number + 1], strict=True))))
+        cost = prices.cost(call.name, so_far, call.end, str(provider or ""))
+        node.usage, node.cost = _with_counts(usage, piece), cost and round(cost - paid, 10)
+        paid = cost or 0.0
+        if number:
+            node.attributes, node.estimated = {**about, CORRECTION: True}, True
+            node.attributes["otel_bridge.usage.tokens_before"] = so_far.total - node.usage.total
+    call.children += nodes[1:]
+    return nodes[1:]
 
 
 def add_corrections(nodes: list[Node], sent: Sent, prices: PriceList) -> dict[bytes, list[Node]]:
-    """Give each call that was sent with too few tokens a child that has the rest.
+    """Split each call that was sent with too few tokens into that part and corrections below it.
 
-    Returns those children by the trace that their call went in.
+    Returns the corrections that are to be sent, by the trace that their call went in. On a resend
+    that is all of them, so that each id comes with the tokens that it had before.
     """
     corrections = defaultdict(list)
     for call in nodes:
         key = ids.number(call.id)
-        known = key in sent.owners and key in sent.usage
-        if call.usage and known and (node := _correction(call, call.usage, sent, prices)):
-            call.children.append(node)
-            corrections[sent.owners[key]].append(node)
+        known = key in sent.usage and (key in sent.owners or not sent.owners)
+        if known and call.usage and len(pieces := _pieces(call, call.usage, sent)) > 1:
+            for node in _split(call, call.usage, pieces, prices):
+                if ids.number(node.id) not in sent.owners:
+                    corrections[sent.owners.get(key, b"")].append(node)
     return corrections

@@ -22,6 +22,7 @@ from otel_bridge.settings import Settings
 from otel_bridge.workers import Workers
 
 T = TypeVar("T")
+OTLP = "otlp"
 Paths = Sequence[str | PathLike[str]] | None
 
 
@@ -31,7 +32,8 @@ def own_folders(settings: Settings) -> list[Path]:
 
 def scope_of(settings: Settings, imported: bool) -> Scope:
     chosen = settings.selection
-    every = chosen.sources == sources.names()
+    # A task from an OTLP file keeps the source that it first had.
+    every = chosen.sources == sources.names() or OTLP in chosen.sources
     return Scope(None if every else chosen.sources, chosen.since, chosen.until, imported)
 
 
@@ -92,20 +94,28 @@ class Workspace:
         self._temporary = self._temporary or self._copy()
         return action(self._temporary)
 
-    def ingest(self, history: History, imported: bool = False) -> Ingested:
+    def wanted(self, otlp: bool = False) -> list[str]:
+        """The sources to read. OTLP files are for questions, as a replay would send them again."""
+        chosen = [name for name in self.settings.selection.sources if name != OTLP]
+        return chosen + [OTLP] * (otlp and self.named is not None and OTLP in sources.names())
+
+    def ingest(self, history: History, otlp: bool = False) -> Ingested:
         settings, controls = self.settings, self.controls
         options = Options(
             settings.selection.content,
             controls.clock(),
             int(settings.settle * SECOND),
             ids.fingerprint(sources.signature()),
-            imported,
         )
         ingest = Ingest(history, options, self.workers, controls.progress, controls.stop.is_set)
         files = walk(self.roots, ingest.result.diagnostics, own_folders(settings))
         with history.writing(controls.waiting):
-            present = ingest.label(files, settings.selection.sources)
+            present = ingest.label(files, self.wanted(otlp))
             ingest.read(present)
+        if not otlp and OTLP in history.catalog.by_source():
+            ingest.result.diagnostics.remark(
+                "OTLP files are not replayed; otel-bridge send sends them."
+            )
         self.newest = history.catalog.newest()
         return ingest.result
 
