@@ -29,10 +29,13 @@ if TYPE_CHECKING:
     from otel_bridge.readers.builder import SessionBuilder as SessionBuilder
     from otel_bridge.readers.builder import ToolCall as ToolCall
     from otel_bridge.readers.builder import Turn as Turn
+    from otel_bridge.readers.checkpoints import Checkpoints as Checkpoints
+    from otel_bridge.readers.decoding import ABSENT as ABSENT
     from otel_bridge.readers.decoding import Count as Count
     from otel_bridge.readers.decoding import Decoder as Decoder
     from otel_bridge.readers.decoding import Timestamp as Timestamp
     from otel_bridge.readers.decoding import nanoseconds as nanoseconds
+    from otel_bridge.readers.decoding import part as part
     from otel_bridge.readers.source import Context as Context
     from otel_bridge.readers.source import Label as Label
     from otel_bridge.readers.source import Source as Source
@@ -51,7 +54,8 @@ _MODULES = {
     "inputs.times": ("parse_time",),
     "model": ("MILLISECOND", "SECOND", "UNDATED", "Event", "Node", "Outcome", "Task", "Usage"),
     "readers.builder": ("SessionBuilder", "ToolCall", "Turn"),
-    "readers.decoding": ("Count", "Decoder", "Timestamp", "nanoseconds"),
+    "readers.checkpoints": ("Checkpoints",),
+    "readers.decoding": ("ABSENT", "Count", "Decoder", "Timestamp", "nanoseconds", "part"),
     "readers.source": ("Context", "Label", "Source", "StaleCheckpointError"),
     "readers.tool_call": ("count_lines",),
 }

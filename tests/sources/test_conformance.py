@@ -23,6 +23,7 @@ REAL = [
     ),
     ("codex", "codex/sessions/2026/04/23"),
     ("codex", "headless/codex/file_change.jsonl"),
+    ("claude-code", "headless/claude/explore_count_files.jsonl"),
     ("cursor", "cursor"),
 ]
 

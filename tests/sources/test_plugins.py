@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
-from otel_bridge import sources
+from otel_bridge import readers, sources
 from otel_bridge.attributes import declared
 from otel_bridge.privacy import Privacy
 from tests.sources.plugins import SAMPLE, acme
@@ -24,6 +24,11 @@ def other(name="other", places="[]", recognise="None", more=""):
         f"SOURCE = Source(name={name!r}, usual_places=lambda *_: {places},"
         f" recognise=lambda head: {recognise}, read=lambda *_: iter(()), {more})"
     )
+
+
+def test_the_public_interface_is_there():
+    """Every name that otel_bridge.readers lists can be imported from it."""
+    assert [name for name in readers.__all__ if not hasattr(readers, name)] == []
 
 
 def test_found_in_its_usual_place(install, home):
@@ -117,6 +122,26 @@ def test_a_broken_one_is_named(install, fault):
 
     assert (run.exit_code, totals(run.spans)) == (0, ACME_TOTALS)
     assert [said for said in run.summary["remarks"] if "plug-in other" in said and cause in said]
+
+
+def test_doctor_names_one_that_did_not_load(install):
+    """Its package and the cause are shown."""
+    install("import no_such_module")
+
+    shown = " ".join(cli("doctor").output.split())
+
+    assert "plug-in acme (plugin-acme 1.0) did not load: ModuleNotFoundError" in shown
+
+
+def test_one_that_fails_in_read_is_named(install):
+    """The other sources' logs still go through."""
+    install(acme("    return builder.tasks()", "    return 1 / 0"))
+
+    result = cli("replay", SAMPLE, SAMPLES / "observe", "--dry-run", "--json")
+
+    summary = json.loads(result.stdout)
+    assert summary["traces"] == 4
+    assert "acme" in summary["problems"][0]["cause"]
 
 
 def test_it_cannot_lower_our_levels(install):
