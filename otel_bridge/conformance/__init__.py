@@ -25,7 +25,7 @@ def check(
 ) -> bool:
     """Run one of CHECKS on an installed source, with a file or folder of its undamaged logs.
 
-    `private` is text in the sample that must not leave by default. Raises ConformanceError.
+    `private` is text in the sample that may leave only at --content full. Raises ConformanceError.
     Returns False if the sample gave the check nothing to try, such as a tool call to cut short.
     """
     if name not in CHECKS:

@@ -12,7 +12,11 @@ def main() -> int:
     parser.add_argument("source", help="the source's name")
     parser.add_argument("sample", help="a file or folder of its logs, small and undamaged")
     parser.add_argument(
-        "--private", action="append", default=[], metavar="TEXT", help="text that must not leave"
+        "--private",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="text that needs --content full",
     )
     given = parser.parse_args()
     failed = False

@@ -172,14 +172,15 @@ def damage(trial: Trial) -> None:
 
 
 def privacy(trial: Trial) -> None:
-    """At --content none, no prompt, tool text or other prose from the log leaves."""
+    """No prose from the log leaves at --content none, and no private text below full."""
     quiet = trial.replay(trial.files, "none")
     _same(trial.whole, quiet, "at --content none", "parent")
     log = b"".join(trial.files.values()).decode(errors="replace")
+    audit = trial.replay(trial.files, "audit").text if trial.private else ""
     for text in trial.private:
         require(text in log, f"{text!r} is not in the sample")
         escaped = json.dumps(text, ensure_ascii=False)[1:-1]
-        require(escaped not in quiet.text, f"{text!r} left at --content none")
+        require(escaped not in quiet.text + audit, f"{text!r} left below --content full")
     for text in _PROSE.findall(quiet.text):
         require(text not in log, f"{text!r} left at --content none")
 

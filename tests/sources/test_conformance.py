@@ -62,7 +62,8 @@ MISTAKES = {
     "stops at damage": ("damage", "noise", _LOOP, f"{_LOOP}\n            if context.diagnostics.unreadable: break"),
     "hides damage": ("damage", "not reported", "records(file, context.diagnostics)", "records(file, type(context.diagnostics)())"),
     "trusts types": ("damage", "crashed", 'tokens.integer("output") or 0', 'int(record.raw("tokens")["output"])'),
-    "prompt in a name": ("privacy", "left at", '["acme.mode"] = mode', '["acme.mode"] = prompt'),
+    "prompt in a name": ("privacy", "left", '["acme.mode"] = mode', '["acme.mode"] = prompt'),
+    "prompt as audit text": ("privacy", "below", '["acme.mode"] = mode', '["acme.note.text"] = prompt'),
     "call ends at once": ("unfinished", "not marked", "arguments=arguments)", "arguments=arguments).node.incomplete = False"),
     "greedy": ("others", "claims", '"acme" in record and ', ""),
 }  # fmt: skip
@@ -75,4 +76,4 @@ def test_a_broken_reader_fails(install, mistake):
     install(acme(*changes))
 
     with pytest.raises(ConformanceError, match=message):
-        check(name, "acme", SAMPLE)
+        check(name, "acme", SAMPLE, private=["basket test"])
