@@ -22,7 +22,7 @@ import msgspec
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import READ_ERRORS, LogFile, describe, lines, open_utf8
 from otel_bridge.inputs.jsonl import Object, parse_typed
-from otel_bridge.inputs.limits import MAX_LINE_BYTES, TOO_LONG, check_json
+from otel_bridge.inputs.limits import MAX_CONTAINERS, MAX_KEYS, MAX_LINE_BYTES, TOO_LONG, check_json
 from otel_bridge.readers.lenient import conform
 
 T = TypeVar("T")
@@ -50,6 +50,14 @@ def part(raw: msgspec.Raw, shape: type[T]) -> T | None:
         return _decoder(shape).decode(raw)  # type: ignore[arg-type,no-any-return]
     except (ValueError, RecursionError):
         return None
+
+
+def _check_limits(line: bytes) -> None:
+    """Most long lines are images, which `replace` searches far quicker than `count` does."""
+    if len(line) > MAX_CONTAINERS:
+        marks = sum(len(line) - len(line.replace(mark, b"")) for mark in (b",", b":", b"{", b"["))
+        if marks > min(MAX_CONTAINERS, MAX_KEYS):
+            check_json(line)
 
 
 class Decoder(Generic[T]):
@@ -133,7 +141,7 @@ class Decoder(Generic[T]):
                 found = self._exact.decode_lines(memoryview(block)[:whole])
                 if whole < len(block):
                     last = block[whole:] + stream.readline(MAX_LINE_BYTES - _BLOCK_BYTES)
-                    check_json(last)
+                    _check_limits(last)
                     found += self._exact.decode_lines(last)
                 if not self._are_plain(found):
                     raise ValueError

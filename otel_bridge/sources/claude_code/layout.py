@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from io import BytesIO
 from itertools import islice, takewhile
 from pathlib import PurePath
@@ -23,7 +22,6 @@ from otel_bridge.sources.claude_format.decoding import IDLE_TYPES, READ_TYPES, T
 from otel_bridge.sources.claude_format.records import Record
 from otel_bridge.sources.claude_format.responses import is_unique
 
-_SUFFIXES = re.compile(r"(\.meta)?(\.jsonl?)?(\.gz|\.zst)?$")
 _MARKS = re.compile(rb'"(sessionid|session_id|leafuuid|messageid|uuid|message)"', re.IGNORECASE)
 _RESPONSE = re.compile(rb'"id": ?"([\w-]{1,80})", ?"(?:role|container|type": ?"message)"')
 _OWN_TYPES = (IDLE_TYPES | READ_TYPES) - {*TALK, "system", "progress", "attachment", "mode"}
@@ -48,10 +46,10 @@ class Sidecar(NamedTuple):
     call_id: str | None = None
 
 
-@lru_cache(maxsize=4)
-def _stem(file: LogFile) -> str:
-    folder, separator, name = file.path.rpartition(os.sep)
-    return folder + separator + _SUFFIXES.sub("", name, count=1)
+def _bare(path: str) -> str:
+    for suffix in (".gz", ".zst", ".jsonl", ".json", ".meta"):
+        path = path.removesuffix(suffix)
+    return path
 
 
 def is_sidecar(file: LogFile) -> bool:
@@ -59,8 +57,8 @@ def is_sidecar(file: LogFile) -> bool:
 
 
 def agent_id_of(file: LogFile) -> str | None:
-    name = _stem(file).rpartition(os.sep)[2]
-    return name.removeprefix("agent-") if name.startswith("agent-") else None
+    name = file.path.rpartition(os.sep)[2]
+    return _bare(name).removeprefix("agent-") if name.startswith("agent-") else None
 
 
 def workflow_of(file: LogFile) -> str | None:
@@ -114,7 +112,7 @@ def is_stream(file: LogFile) -> bool:
 
 
 def recognise(head: Head) -> Label | None:
-    stem = _stem(head.file)
+    stem = _bare(head.file.path)
     if is_sidecar(head.file):
         known = any(key in found for found in head.records for key in _SIDECAR_KEYS)
         return Label((stem,)) if known else None
