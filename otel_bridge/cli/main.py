@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from otel_bridge._version import __version__
-from otel_bridge.cli import deliver, demo, doctor, log, report, setup
+from otel_bridge.cli import deliver, demo, doctor, history, log, report, setup
 
 # Plain help, as drawing it with rich would double the time that it takes.
 app = typer.Typer(
@@ -52,6 +52,7 @@ app.command("send")(deliver.send)
 app.command("report")(report.report)
 app.command("query")(report.query)
 app.command("show")(report.show)
+app.add_typer(history.app, name="history")
 app.add_typer(log.app, name="log")
 app.command("doctor")(doctor.doctor)
 

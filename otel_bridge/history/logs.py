@@ -136,6 +136,7 @@ class Logs:
         for packed in changed:
             ownership.add(origin, packed)
         reading.diagnostics.skip(COPIES, ownership.settle())
+        reading.diagnostics.skip("tasks that were forgotten", ownership.forgotten)
         self._note(log, reading, seq)
         return changed
 

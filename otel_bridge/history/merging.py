@@ -1,23 +1,34 @@
 """Joins the versions that several logs give of a task, and takes out what another task owns."""
 
+from collections import Counter
 from collections.abc import Container, Sequence
+from operator import attrgetter
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
-from otel_bridge.model import Node, Task
+from otel_bridge import ids
+from otel_bridge.model import CORRECTION, MILLISECOND, Node, Task
+from otel_bridge.sources.otlp.names import OTLP
 
 COPIES = "calls and events that another task already has"
+_COUNTS = (
+    *("uncached", "cache_read", "cache_write", "output"),
+    *("cache_write_1h", "reasoning", "web_searches"),
+)
 
 
 def _progress(node: Node) -> tuple[int, bool, int, int]:
     """A copy that was cut short has counted fewer tokens, or does not know how it ended."""
     usage = node.usage.total if node.usage else -1
-    return usage, not node.incomplete, node.end, len(node.children)
+    # A span that was widened to hold its children has got no further for that.
+    logged = node.attributes.get("agentic.logged_duration_ms")
+    end = node.start + int(logged * MILLISECOND) if isinstance(logged, float | int) else node.end
+    return usage, not node.incomplete, end, len(node.children)
 
 
 def catch_up(node: Node, copy: Node) -> None:
     """Give a node what a copy of it knows, if that copy has got further."""
-    if _progress(copy) > _progress(node):
+    if copy.role == node.role and _progress(copy) > _progress(node):
         # Where it began is the original's to say: a copy may have lost what came before.
         kept = {
             "start": min(node.start, copy.end),
@@ -28,28 +39,85 @@ def catch_up(node: Node, copy: Node) -> None:
             setattr(node, name, kept.get(name, value))
 
 
+def _add_events(node: Node, copy: Node) -> None:
+    """OTLP gives an event no id, so one that has no key is known by its name and time too."""
+    held, copied = {event.id for event in node.events}, {event.id for event in copy.events}
+    alike = Counter((e.name, e.time) for e in node.events if e.id not in copied)
+    for event in copy.events:
+        if event.id not in held:
+            alike[event.name, event.time] -= 1
+            if event.key or alike[event.name, event.time] < 0:
+                node.events.append(event)
+
+
+def _absorb(tops: list[Node], known: dict[bytes, Node], trusted: bool) -> list[Node]:
+    """Add the nodes of some trees to those that are known. Returns the tops that were new."""
+    new: list[Node] = []
+    stack = [(top, new) for top in reversed(tops)]
+    while stack:
+        copy, siblings = stack.pop()
+        children = copy.children
+        node = known.setdefault(copy.id, copy)
+        if node is copy:
+            node.children = []
+            siblings.append(node)
+        elif trusted:
+            catch_up(node, copy)
+            if copy.events:
+                _add_events(node, copy)
+        stack += [(child, node.children) for child in reversed(children)]
+    return new
+
+
+def _tokens_before(correction: Node) -> float:
+    before = correction.attributes.get("otel_bridge.usage.tokens_before")
+    return before if isinstance(before, int) else float("inf")
+
+
+def _fold_corrections(call: Node) -> None:
+    """A call that was sent again, or read from its log, has the further tokens already."""
+    corrections = [node for node in call.children if CORRECTION in node.attributes]
+    call.children = [node for node in call.children if CORRECTION not in node.attributes]
+    for correction in sorted(corrections, key=_tokens_before):
+        had, more = call.usage, correction.usage
+        if more and had and had.total <= _tokens_before(correction):
+            call.usage = replace(more, **{n: getattr(had, n) + getattr(more, n) for n in _COUNTS})
+        elif not had:
+            call.usage = more
+
+
+def _rootless(pieces: Sequence[Task]) -> Task:
+    """A task for spans whose root has not come."""
+    start, end = min(p.root.start for p in pieces), max(p.root.end for p in pieces)
+    own = ids.span_id(f"rootless:{pieces[0].trace_id.hex()}")
+    root = replace(pieces[0].root, start=start, end=end, children=[], id=own)
+    root.estimated = root.incomplete = True
+    return replace(pieces[0], root=root, last_seen=end)
+
+
 def merged(versions: Sequence[Task]) -> Task:
     """The first version, with all that the others add to it."""
-    task = versions[0]
+    task = _rootless(versions) if versions[0].source == OTLP else versions[0]
     known = {node.id: node for node in task.root.walk()}
-    for other in versions[1:]:
-        same_reader = other.source == task.source
-        if same_reader and (other.last_seen, other.finished) > (task.last_seen, task.finished):
-            task.last_seen = other.last_seen
-            task.finished, task.closing = other.finished, other.closing
-        stack = [(other.root, task.root)]
-        while stack:
-            copy, parent = stack.pop()
-            children = copy.children
-            node = known.setdefault(copy.id, copy)
-            if node is copy:
-                node.children = []
-                parent.children.append(node)
-            elif same_reader:
-                catch_up(node, copy)
-                held = {event.id for event in node.events}
-                node.events += [event for event in copy.events if event.id not in held]
-            stack += [(child, node) for child in reversed(children)]
+    loose: list[tuple[bytes, list[Node]]] = []
+    for other in versions:
+        if other.resource and task.resource is not None:
+            task.resource = other.resource | task.resource
+        if other.source == OTLP:
+            loose.append((other.root.id, _absorb(other.root.children, known, trusted=True)))
+        elif other is not task:
+            same_reader = other.source == task.source
+            if same_reader and (other.last_seen, other.finished) > (task.last_seen, task.finished):
+                task.last_seen = other.last_seen
+                task.finished, task.closing = other.finished, other.closing
+            new = _absorb([other.root], known, same_reader)
+            task.root.children += new
+    for parent, children in loose:
+        known.get(parent, task.root).children += children
+    for node in {known.get(parent, task.root) for parent, children in loose if children}:
+        node.children.sort(key=attrgetter("start"))
+        if node.role == "model_call":
+            _fold_corrections(node)
     return task
 
 

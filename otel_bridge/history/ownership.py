@@ -11,13 +11,24 @@ from typing import NamedTuple
 from otel_bridge import ids
 from otel_bridge.database import Database, listed
 from otel_bridge.history.merging import catch_up, merged, without
+from otel_bridge.history.tombstones import Tombstones
 from otel_bridge.history.trees import Packed, pack, unpack
+from otel_bridge.sources.otlp.names import OTLP
 
 _COLUMNS = ", ".join(Packed._fields)
 _PLACES = ", ".join("?" * len(Packed._fields))
 _HOLDERS = """
 SELECT span, versions.id, trace_id, rank FROM json_each(?)
 CROSS JOIN holders ON span = value CROSS JOIN versions ON versions.id = version
+"""
+# The version that holds another's root below its own, or else has that root too and comes first.
+_HOST = f"""
+SELECT host.id FROM versions AS own CROSS JOIN holders ON span = ?2
+CROSS JOIN versions AS host ON host.id = version WHERE own.id = ?1 AND (
+    substr(host.ids, 1, 8) != substr(own.ids, 1, 8)
+    OR (host.source = '{OTLP}', host.rank) < (own.source = '{OTLP}', own.rank)
+    AND host.source != '{OTLP}'
+) ORDER BY substr(host.ids, 1, 8) = substr(own.ids, 1, 8), host.rank LIMIT 1
 """
 
 
@@ -31,6 +42,14 @@ class Origin(NamedTuple):
     imported: bool
 
 
+class _Version(NamedTuple):
+    id: int
+    origin: Origin
+    digest: bytes
+    outlived: bool
+    packed: Packed
+
+
 def digest(origin: Origin, packed: Packed) -> bytes:
     """Equal for a version that need not be stored again."""
     return blake2b(repr(origin[1:]).encode() + packed.tree, digest_size=12).digest()
@@ -40,17 +59,31 @@ class Ownership:
     """One change to the versions. `settle` brings the tasks up to date with it."""
 
     def __init__(self, db: Database, seq: int) -> None:
-        self._db, self._seq = db, seq
+        self._db, self._seq, self._tombstones = db, seq, Tombstones(db)
         self._unsettled: set[bytes] = set()
+        # Versions that may be part of a task in another trace than their own.
+        self._sharers: set[int] = set()
+        self._homes: dict[int, bytes] = {}
+        # How many versions were left out, as their work was forgotten.
+        self.forgotten = 0
 
-    def _unsettle_sharers(self, spans: Sequence[int], runs: Iterable[str | None]) -> set[int]:
-        """Note the tasks that hold any of these spans, and return the spans that are held."""
+    def _versions(self, where: str, *values: object) -> list[_Version]:
+        sql = (
+            f"SELECT id, log, rank, content, imported, digest, outlived, {_COLUMNS} FROM versions "
+            f"WHERE {where} ORDER BY rank, outlived, digest"
+        )
+        rows = self._db.query(sql, *values)
+        return [_Version(r[0], Origin(*r[1:5]), r[5], r[6], Packed(*r[7:])) for r in rows]
+
+    def _unsettle_sharers(self, spans: Sequence[int], run: str | None) -> bool:
+        """Note the tasks that hold any of these spans, and say whether there are any."""
         holders = self._db.query(_HOLDERS, listed(spans))
         self._unsettled.update(trace for _, _, trace, _ in holders)
-        for run in set(filter(None, runs)):
+        self._sharers.update(version for _, version, _, _ in holders)
+        if run:
             sql = "SELECT trace_id FROM versions WHERE run = ? AND stand_in"
             self._unsettled.update(trace for (trace,) in self._db.query(sql, run))
-        return {span for span, *_ in holders}
+        return bool(holders)
 
     def remove(self, versions: Iterable[int]) -> None:
         for version in versions:
@@ -62,25 +95,46 @@ class Ownership:
                     "(SELECT value FROM json_each(?))",
                     *(version, listed(spans)),
                 )
-                self._unsettle_sharers(spans, [run])
+                self._unsettle_sharers(spans, run)
                 self._unsettled.add(trace)
 
     def add(self, origin: Origin, packed: Packed) -> None:
-        spans = listed(ids.numbers(packed.ids))
-        if self._unsettle_sharers(ids.numbers(packed.ids), [packed.run]) or packed.stand_in:
-            self._unsettled.add(packed.trace_id)
-        rank = origin.rank + packed.start.to_bytes(8) + packed.trace_id
-        version = self._db.value(
-            f"INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?, 0, {_PLACES}) RETURNING id",
-            *(origin.log, rank, digest(origin, packed), origin.content, origin.imported, *packed),
+        ranked = origin._replace(rank=origin.rank + packed.start.to_bytes(8) + packed.trace_id)
+        self.sift(self._insert(_Version(0, ranked, digest(origin, packed), False, packed)))
+
+    def sift(self, versions: Iterable[int]) -> None:
+        """Take what was forgotten out of these versions, and out of all that hangs from them."""
+        waiting = set(versions)
+        while waiting:
+            for version in self._versions("id = ?", waiting.pop()):
+                self.remove([version.id])
+                waiting |= self._insert(version)
+
+    def _insert(self, version: _Version) -> set[int]:
+        """Store what is not forgotten of a version. Returns other versions that must be sifted."""
+        origin, packed = version.origin, self._tombstones.spared(version.packed)
+        if packed is None:
+            self.forgotten += 1
+            return self._tombstones.bury_rest(version.packed)
+        spans = ids.numbers(packed.ids)
+        shared = self._unsettle_sharers(spans, packed.run)
+        key = self._db.value(
+            f"INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?, ?, {_PLACES}) RETURNING id",
+            *(origin.log, origin.rank, version.digest, origin.content, origin.imported),
+            *(version.outlived, *packed),
         )
-        self._db.query(
-            "INSERT OR IGNORE INTO holders SELECT value, ? FROM json_each(?)", version, spans
-        )
-        if self._db.value("SELECT 1 FROM tasks WHERE trace_id = ?", packed.trace_id):
+        sql = "INSERT OR IGNORE INTO holders SELECT value, ? FROM json_each(?)"
+        self._db.query(sql, key, listed(spans))
+        if (
+            shared
+            or packed.stand_in
+            or packed.source == OTLP
+            or self._db.value("SELECT 1 FROM tasks WHERE trace_id = ?", packed.trace_id)
+        ):
             self._unsettled.add(packed.trace_id)
         elif packed.trace_id not in self._unsettled:
-            self._store(version, origin.content, origin.imported, packed, own_tree=False)
+            self._store(key, origin.content, origin.imported, packed, own_tree=False)
+        return set()
 
     def _store(
         self, version: int, content: int, imported: bool, packed: Packed, own_tree: bool
@@ -93,46 +147,81 @@ class Ownership:
 
     def settle(self) -> int:
         """Returns how many calls and events were left to another task."""
-        copies = sum(self._settle(trace) for trace in sorted(self._unsettled))
-        self._unsettled.clear()
+        traces = self._unsettled.union(filter(None, map(self._home, self._sharers)))
+        copies = sum(self._settle(trace) for trace in sorted(traces))
+        self._unsettled, self._sharers, self._homes = set(), set(), {}
         return copies
+
+    def _home(self, version: int) -> bytes:
+        """The trace that a version is part of: that of whichever version holds its root.
+
+        So a piece of an OTLP trace finds its task, and so does a subagent that was seen alone.
+        """
+        path: dict[int, bytes] = {}
+        while version not in self._homes and version not in path:
+            sql = "SELECT trace_id, substr(ids, 1, 8) FROM versions WHERE id = ?"
+            for trace, root in self._db.query(sql, version):
+                path[version] = trace
+                version = self._db.value(_HOST, version, ids.number(root)) or version
+                break
+            else:
+                return b""
+        # The path ends in a version with no host, or in a circle, which only damage can make.
+        home = self._homes.get(version) or min([*path.values()][[*path].index(version) :])
+        self._homes.update(dict.fromkeys(path, home))
+        return home
 
     def _is_replaced(self, packed: Packed) -> bool:
         sql = "SELECT 1 FROM versions WHERE run = ? AND NOT stand_in"
         return bool(packed.stand_in and self._db.value(sql, packed.run))
 
+    def _rivals(self, versions: Sequence[_Version], trace: bytes) -> list[tuple[int, int, bytes]]:
+        """Each span of some versions that another trace's version holds, with its id and rank."""
+        own = {version.id for version in versions}
+        spans = ids.numbers(b"".join([version.packed.ids for version in versions]))
+        holders = self._db.query(_HOLDERS, listed([*{*spans}]))
+        return [(s, v, rank) for s, v, other, rank in holders if other != trace and v not in own]
+
+    def _parts(self, trace: bytes) -> tuple[list[_Version], list[tuple[int, int, bytes]]]:
+        """The versions that make up a task, the one with its root first, and their rivals."""
+        parts = [
+            v for v in self._versions("trace_id = ?", trace) if not self._is_replaced(v.packed)
+        ]
+        if rivals := self._rivals(parts, trace):
+            parts = [version for version in parts if self._home(version.id) == trace]
+            while True:
+                rivals = self._rivals(parts, trace)
+                guests = [v for v in {v for _, v, _ in rivals} if self._home(v) == trace]
+                if not guests:
+                    break
+                parts += self._versions("id IN (SELECT value FROM json_each(?))", listed(guests))
+        # Pieces come before another trace's task, as they may say where its root belongs.
+        parts.sort(key=lambda v: 1 if v.packed.source == OTLP else 2 * (v.packed.trace_id != trace))
+        return parts, rivals
+
     def _settle(self, trace: bytes) -> int:
         self._db.query("DELETE FROM tasks WHERE trace_id = ?", trace)
-        rows = self._db.query(
-            f"SELECT id, rank, content, imported, {_COLUMNS} FROM versions WHERE trace_id = ? "
-            "ORDER BY rank, outlived, digest",
-            trace,
-        )
-        rows = [row for row in rows if not self._is_replaced(Packed(*row[4:]))]
-        if not rows:
+        parts, rivals = self._parts(trace)
+        if not parts:
             return 0
-        versions = [Packed(*row[4:]) for row in rows]
-        first, content = rows[0][0], max(row[2] for row in rows)
-        imported = all(row[3] for row in rows)
-        ranks = {span: row[1] for row in reversed(rows) for span in ids.numbers(row[-2])}
-        rivals = [row for row in self._db.query(_HOLDERS, listed([*ranks])) if row[2] != trace]
-        if not rivals and len({version.tree for version in versions}) == 1:
-            self._store(first, content, imported, versions[0], own_tree=False)
+        first, content = parts[0], max(part.origin.content for part in parts)
+        imported = all(part.origin.imported for part in parts)
+        whole = first.packed.source != OTLP
+        if whole and not rivals and len({part.packed.tree for part in parts}) == 1:
+            self._store(first.id, content, imported, first.packed, own_tree=False)
             return 0
 
-        task = merged([unpack(version.tree) for version in versions])
+        task = merged([unpack(part.packed.tree) for part in parts])
         own = {node.id: node for node in task.root.walk()}
-        foreign = {
-            span.to_bytes(8, signed=True) for span, _, _, rank in rivals if rank < ranks[span]
-        }
-        for rival in sorted({version for _, version, _, _ in rivals}):
+        last_first = sorted(parts, key=lambda part: part.origin.rank, reverse=True)
+        ranks = {s: part.origin.rank for part in last_first for s in ids.numbers(part.packed.ids)}
+        foreign = {span.to_bytes(8, signed=True) for span, _, rank in rivals if rank < ranks[span]}
+        for rival in sorted({version for _, version, _ in rivals}):
             other = unpack(self._db.value("SELECT tree FROM versions WHERE id = ?", rival))
-            # A trace cannot do without its root, whoever came first.
-            foreign.add(other.root.id)
-            for copy in other.root.walk() if other.source == task.source else ():
+            for copy in other.root.walk() if other.source in (task.source, OTLP) else ():
                 if copy.id in own and copy.role in ("model_call", "tool_call"):
                     catch_up(own[copy.id], copy)
         nodes, copies = without(task, foreign)
         if nodes:
-            self._store(first, content, imported, pack(task, nodes), own_tree=True)
+            self._store(first.id, content, imported, pack(task, nodes), own_tree=True)
         return copies

@@ -17,8 +17,8 @@ class NoLogsError(BridgeError):
 
 def update(work: Workspace, history: History, diagnostics: Diagnostics) -> None:
     """Ingest, and note what could not be read in all logs that are there, changed or not."""
-    names = work.settings.selection.sources
-    diagnostics.merge(work.ingest(history).diagnostics)
+    names = work.wanted(otlp=True)
+    diagnostics.merge(work.ingest(history, otlp=True).diagnostics)
     diagnostics.merge(history.logs.diagnostics(names, after=0, faults_too=True))
     if not history.count() and (diagnostics.unreadable or not history.logs.any_readable(names)):
         raise NoLogsError("no readable logs were found; otel-bridge doctor shows where it looks")

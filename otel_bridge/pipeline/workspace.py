@@ -19,10 +19,10 @@ from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import SECOND
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.settings import Settings
+from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.workers import Workers
 
 T = TypeVar("T")
-OTLP = "otlp"
 Paths = Sequence[str | PathLike[str]] | None
 
 
@@ -33,7 +33,7 @@ def own_folders(settings: Settings) -> list[Path]:
 def scope_of(settings: Settings, imported: bool) -> Scope:
     chosen = settings.selection
     # A task from an OTLP file keeps the source that it first had.
-    every = chosen.sources == sources.names() or OTLP in chosen.sources
+    every = chosen.sources == sources.names() or (imported and OTLP in chosen.sources)
     return Scope(None if every else chosen.sources, chosen.since, chosen.until, imported)
 
 
@@ -67,7 +67,7 @@ class Workspace:
                 return History(None, copy_of=self._path)
         return History(None)
 
-    def _set_aside(self, path: Path, error: DamagedHistoryError) -> None:
+    def set_aside(self, path: Path, error: DamagedHistoryError) -> None:
         name = f"{path.stem}-damaged-{time.strftime('%Y%m%dT%H%M%S')}-{time.time_ns() % 10**6}"
         try:
             aside = database.set_aside(path, name + path.suffix)
@@ -86,7 +86,7 @@ class Workspace:
                     with closing(History(self._path)) as history:
                         return action(history)
                 except DamagedHistoryError as error:
-                    self._set_aside(self._path, error)
+                    self.set_aside(self._path, error)
                 with closing(History(self._path)) as history:
                     return action(history)
             except HistoryError as error:
@@ -97,7 +97,7 @@ class Workspace:
     def wanted(self, otlp: bool = False) -> list[str]:
         """The sources to read. OTLP files are for questions, as a replay would send them again."""
         chosen = [name for name in self.settings.selection.sources if name != OTLP]
-        return chosen + [OTLP] * (otlp and self.named is not None and OTLP in sources.names())
+        return chosen + [OTLP] * (otlp and self.named is not None)
 
     def ingest(self, history: History, otlp: bool = False) -> Ingested:
         settings, controls = self.settings, self.controls

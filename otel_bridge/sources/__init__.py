@@ -14,12 +14,13 @@ from otel_bridge.inputs.head import Head
 from otel_bridge.inputs.limits import TOO_DENSE, TOO_LONG
 from otel_bridge.readers.plugins import FAULTS, Plugins, fault
 from otel_bridge.readers.source import Confidence, Label, Source
+from otel_bridge.sources.otlp.names import OTLP
 
 # Files are offered to the sources in this order. Where two sources hold the same call or hook
 # firing, the earlier one keeps it.
 _BUILT_IN = (
     *("claude-code", "codex", "cursor", "gemini", "qwen", "copilot", "pi", "opencode"),
-    *("factory", "swarm", "observe", "harness", "project-init"),
+    *("factory", "swarm", "observe", "harness", "project-init", OTLP),
 )
 # A log of no program at all, with the keys that most logs have.
 STRANGER = Path(__file__).with_name("stranger.jsonl")
@@ -31,7 +32,8 @@ def _plugins() -> Plugins:
 
 
 def names() -> tuple[str, ...]:
-    return (*_BUILT_IN, *_plugins().sources)
+    """OTLP files only repeat what some log said, so they come last, after plug-ins too."""
+    return (*_BUILT_IN[:-1], *_plugins().sources, OTLP)
 
 
 @cache
@@ -87,6 +89,9 @@ def _sureness(name: str, label: Label) -> int:
 
 def recognise(head: Head, diagnostics: Diagnostics) -> tuple[str, Label] | None:
     """The source that is surest of a file, and its label for it. Of equals, the first."""
+    # Asked first, as the others would each decode its lines, which are very long.
+    if (label := _label(OTLP, head)) and label.confidence == "certain":
+        return OTLP, label
     claims: list[tuple[str, Label]] = []
     settled = False
     for name in names():

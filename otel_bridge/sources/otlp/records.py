@@ -1,0 +1,122 @@
+"""OTLP JSON as any program writes it: numbers quoted or not, and defaults left out."""
+
+import base64
+from collections.abc import Iterator
+from itertools import chain
+
+import msgspec
+from msgspec import Raw, Struct
+
+from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.inputs.files import LogFile, lines
+from otel_bridge.inputs.jsonl import parse_typed
+from otel_bridge.inputs.limits import check_json
+from otel_bridge.model import Attributes, Value
+
+_BYTES_A_VALUE = 12
+
+
+class _Any(Struct, rename="camel", gc=False):
+    string_value: str | None = None
+    int_value: int | None = None
+    double_value: float | None = None
+    bool_value: bool | None = None
+    array_value: "_Array | None" = None
+
+    def value(self) -> Value | None:
+        if self.array_value is not None:
+            return [str(v) for item in self.array_value.values if (v := item.value()) is not None]
+        scalars = self.int_value, self.double_value, self.bool_value, self.string_value
+        return next((value for value in scalars if value is not None), None)
+
+
+class _Array(Struct, gc=False):
+    values: list[_Any] = []
+
+
+class _Pair(Struct, gc=False):
+    key: str = ""
+    value: _Any | None = None
+
+
+class Described(Struct, rename="camel", gc=False):
+    attributes: list[_Pair] = []
+
+    def values(self) -> Attributes:
+        """Maps and bytes are left out, as no span of ours has any."""
+        return {
+            pair.key: value
+            for pair in self.attributes
+            if pair.value and (value := pair.value.string_value or pair.value.value()) is not None
+        }
+
+
+class _Event(Described):
+    name: str = ""
+    time_unix_nano: int = 0
+
+
+class _Link(Described):
+    trace_id: str = ""
+    span_id: str = ""
+
+
+class _Status(Struct, gc=False):
+    code: int | str = 0
+
+
+class Span(Described):
+    trace_id: str = ""
+    span_id: str = ""
+    parent_span_id: str | None = None
+    name: str = ""
+    start_time_unix_nano: int = 0
+    end_time_unix_nano: int = 0
+    events: list[_Event] = []
+    links: list[_Link] = []
+    status: _Status | None = None
+
+
+class _Scope(Struct):
+    # Decoded one by one, so that a bad span spoils no other and a long line needs little memory.
+    spans: list[Raw] = []
+
+
+class _Resource(Struct, rename="camel"):
+    resource: Described | None = None
+    scope_spans: list[_Scope] = []
+
+
+class Request(Struct, rename="camel"):
+    resource_spans: list[_Resource] | None = None
+    resource_metrics: Raw = Raw()
+    resource_logs: Raw = Raw()
+
+
+decode_span = msgspec.json.Decoder(Span, strict=False).decode
+_decode = msgspec.json.Decoder(Request, strict=False).decode
+
+
+def identifier(text: str, size: int) -> bytes:
+    """OTLP asks for hex, and protobuf's own JSON gives base64. Raises ValueError."""
+    own = bytes.fromhex(text) if len(text) == 2 * size else base64.b64decode(text)
+    if len(own) != size or not any(own):
+        raise ValueError(f"an id is not {2 * size} hex digits")
+    return own
+
+
+def requests(file: LogFile, diagnostics: Diagnostics) -> Iterator[tuple[int, Request]]:
+    """Yield numbered export requests."""
+    source = lines(file, diagnostics)
+    for number, line in source:
+        try:
+            # A Collector's batch can pass the limits on a log's record, but is never this dense.
+            if line.count(b",") > len(line) // _BYTES_A_VALUE:
+                check_json(line)
+            yield number, _decode(line)
+        except (ValueError, RecursionError):
+            indented = line.strip() in (b"{", b"[")
+            rest = chain([(number, line)], source if indented else ())
+            yield from parse_typed(
+                file.name, rest, diagnostics, _decode, lambda o: _decode(msgspec.json.encode(o))
+            )

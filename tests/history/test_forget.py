@@ -1,0 +1,125 @@
+"""history forget."""
+
+import shutil
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.history.helpers import all_bytes, answer, exported, single_spans, store, summary, write
+from tests.support.otlp import spans_in
+from tests.support.run import cli
+from tests.support.transcripts import START, Transcript
+
+FILTERS = [
+    ("--project", "zanzibar"),
+    ("--session", "sess-quokka"),
+    ("--before", "2026-05-21"),
+    ("--since", "2026-05-20", "--until", "2026-05-20"),
+]
+WORDS = (b"zanzibar", b"quokka", b"the merger", b"branch-ocelot")
+
+
+@pytest.fixture
+def secret(usual):
+    """A session that is to be forgotten, beside one of the next day that is not."""
+    Transcript("kept", start=START + timedelta(days=1)).turn().save(usual)
+    session = Transcript("sess-quokka", cwd="/home/dev/zanzibar", gitBranch="branch-ocelot")
+    session.user("Plan the merger").tool("Read", "toolu_m").answer().close()
+    session.user().tool("Read", "toolu_n").save(usual)
+    return session
+
+
+@pytest.mark.parametrize("chosen", FILTERS)
+def test_nothing_of_it_is_left(secret, usual, chosen):
+    """Neither its figures nor its words stay, in any table or free page."""
+    answer("query", "--content", "full")
+    assert all(word in all_bytes() for word in WORDS)
+
+    gone = answer("history", "forget", *chosen)
+
+    assert (gone["tasks"], gone["sessions"], gone["projects"]) == (2, 1, ["zanzibar"])
+    assert summary("--content", "full") == summary(usual / "kept.jsonl")
+    assert [word for word in WORDS if word in all_bytes()] == []
+
+
+@pytest.mark.parametrize("chosen", FILTERS)
+def test_it_does_not_come_back(secret, usual, tmp_path, chosen):
+    """Not when its log grows, is copied or added, nor through OTLP, and no new backend gets it."""
+    answer("history", "forget", *chosen)
+
+    secret.tool("Bash", "toolu_late").answer().save(usual)
+    secret.save(usual, "moved/copy.jsonl")
+    answer("history", "add", secret.save(tmp_path / "backup"), "--own")
+    out = exported(tmp_path / "otlp", tmp_path / "backup", "--trace-per", "session")
+    for number, span in enumerate(reversed(single_spans(out))):
+        write(tmp_path / f"in/{number:02}.jsonl", [span])
+    answer("history", "add", tmp_path / "in", "--own")
+
+    assert summary() == summary(usual / "kept.jsonl")
+    sent = spans_in(exported(tmp_path / "out", "--include-imported"))
+    assert {span.attributes["session.id"] for span in sent} == {"kept"}
+
+
+def test_new_work_on_a_forgotten_project_is_kept(secret, usual):
+    """Forgetting is about the past."""
+    answer("history", "forget", "--project", "zanzibar")
+
+    Transcript("new", start=datetime.now(UTC), cwd="/home/dev/zanzibar").turn().save(usual)
+
+    assert sorted(task["project"] for task in answer("query")["tasks"]) == ["shop", "zanzibar"]
+
+
+@pytest.mark.parametrize(("session", "tasks"), [("first", 1), ("resumed", 2)])
+def test_a_resumed_session_and_its_original(usual, session, tasks):
+    """The copied turns belong to the original, and go or stay with it."""
+    first = Transcript("first").turn().turn()
+    first.save(usual)
+    resumed = Transcript("resumed", start=first.now)
+    resumed.records = list(first.records)
+    resumed.turn(3).save(usual)
+
+    answer("history", "forget", "--session", session)
+
+    assert [task["tool_calls"] for task in answer("query")["tasks"]] == [[3], [1, 1]][tasks - 1]
+
+
+def test_imported_work_is_forgotten_too(secret, usual, tmp_path):
+    """It needs no log."""
+    out = exported(tmp_path / "otlp", usual)
+    shutil.rmtree(usual)
+    answer("history", "add", out)
+
+    result = cli("history", "forget", "--project", "Zanzibar")
+
+    assert result.stdout == "Forgot 2 tasks in 1 session, 2026-05-20.\nProjects: zanzibar\n"
+    assert summary()["tasks"] == 1
+
+
+def test_dry_run(secret):
+    """It says what would go, and the file stays as it is."""
+    answer("query")
+    before = store().read_bytes()
+
+    result = cli("history", "forget", "--before", "2027-01-01", "--dry-run")
+
+    assert result.stdout.startswith("Would forget 3 tasks in 2 sessions, 2026-05-20 to 2026-05-21")
+    assert store().read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "flags", [(), ("--before", "soon"), ("--since", "2026-06-01", "--before", "2026-05-01")]
+)
+def test_it_needs_a_filter(secret, monkeypatch, flags):
+    """A date that the settings give for reports is none."""
+    monkeypatch.setenv("OTEL_BRIDGE_SINCE", "2026-01-01")
+
+    assert cli("history", "forget", *flags).exit_code == 2
+    assert summary()["tasks"] == 3
+
+
+def test_filters_narrow_each_other(secret):
+    """Only a task that fits them all goes."""
+    result = cli("history", "forget", "--project", "shop", "--before", "2026-05-21")
+
+    assert "No task in the history fits" in result.stdout
+    assert summary()["tasks"] == 3
