@@ -1,51 +1,63 @@
-"""Times the bridge, a bare json.loads loop and any installed peers on the same logs."""
+"""Measures the bridge as people use it, beside a bare json.loads loop and any installed peers."""
 
 import argparse
 import json
 import shutil
-import sys
 from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.generate import SHAPES
-from benchmarks.measure import Measure, measure, sink
+from benchmarks import watching
+from benchmarks.generate import SHAPES, Writer, append, multiply
+from benchmarks.measure import BRIDGE, LOOP, Measure, measure, scratch_home, sink
 
-BRIDGE = Path(sys.executable).with_name("otel-bridge")
 _BRAIN = {"task_id": "t", "trace_id": "t", "event_type": "kb_query", "ladder_depth": "L1"}
-
-
-def _runs(logs: Path, url: str, brief: bool) -> Iterator[tuple[str, list[object]]]:
-    """One round. All of it shares a new home, so the first replay starts with no ledger."""
-    replay = [BRIDGE, "replay", logs]
-    yield "bare loop", [sys.executable, Path(__file__).with_name("bare_loop.py"), logs]
-    yield "replay to files", replay
-    yield "again, nothing new", replay
-    if brief:
-        return
-    yield "replay to HTTP", [*replay, "--endpoint", f"{url}/0"]
-    yield "to HTTP, 100 ms a request", [*replay, "--endpoint", f"{url}/100"]
-    yield "--help", [BRIDGE, "--help"]
-    fields = [f"--{name.replace('_', '-')}={value}" for name, value in _BRAIN.items()]
-    yield "log", [BRIDGE, "log", "brain", *fields]
-    if shutil.which("ccusage"):
-        yield "ccusage", ["ccusage", "claude", "daily", "--offline", "--json"]
-    if shutil.which("agent-session-otel"):
-        yield (
-            "agent-session-otel",
-            ["agent-session-otel", "export", "--format=json", "--output=out"],
-        )
+_PEERS = {
+    "ccusage": ["claude", "daily", "--offline", "--json"],
+    "agent-session-otel": ["export", "--format=json", "--output=peer"],
+}
+_REPLAY, _USAGE = [BRIDGE, "replay"], [BRIDGE, "report", "--kind", "usage"]
 
 
 def _round(logs: Path, url: str, brief: bool) -> Iterator[tuple[str, Measure]]:
-    with TemporaryDirectory() as name:
-        # The peers look only in the usual place.
-        home = Path(name)
-        (home / ".claude").mkdir()
-        (home / ".claude/projects").symlink_to(logs)
-        for label, command in _runs(logs, url, brief):
-            yield label, measure(command, home, {"CLAUDE_CONFIG_DIR": str(home / ".claude")})
+    # Its ids are past those of generated logs, which puts its times about two hours ago.
+    writer = Writer(datetime.now(UTC) - timedelta(hours=30), first=10**7)
+
+    def grow() -> None:
+        """One more turn in a session of today."""
+        append(home / ".claude/projects/today/today.jsonl", writer.turn({"sessionId": "today"}))
+
+    def forget() -> None:
+        for folder in (".local", ".cache", "otel-out"):
+            shutil.rmtree(home / folder, ignore_errors=True)
+
+    with scratch_home(logs) as home:
+        grow()
+        yield "bare loop", measure([*LOOP, home / ".claude"], home)
+        yield "first replay, to files", measure(_REPLAY, home)
+        for label, command in (
+            ("replay", _REPLAY),
+            ("query --by day", [BRIDGE, "query", "--by", "day"]),
+            ("usage report", _USAGE),
+        ):
+            measure(command, home)
+            grow()
+            yield f"{label}, a turn later", measure(command, home)
+        forget()
+        yield "first usage report", measure(_USAGE, home)
+        for peer, arguments in _PEERS.items():
+            if shutil.which(peer):
+                yield peer, measure([peer, *arguments], home)
+        if brief:
+            return
+        for label, delay in (("first replay, to HTTP", 0), ("the same, 100 ms a request", 100)):
+            forget()
+            yield label, measure([*_REPLAY, "--endpoint", f"{url}/{delay}"], home)
+        yield "--help", measure([BRIDGE, "--help"], home)
+        fields = [f"--{name.replace('_', '-')}={value}" for name, value in _BRAIN.items()]
+        yield "log", measure([BRIDGE, "log", "brain", *fields], home)
 
 
 def _report(logs: Path, rounds: int, brief: bool, as_json: bool) -> None:
@@ -59,27 +71,40 @@ def _report(logs: Path, rounds: int, brief: bool, as_json: bool) -> None:
         return
     sizes = [path.stat().st_size for path in logs.rglob("*") if path.is_file()]
     print(f"{sum(sizes) / 1e6:,.0f} MB in {len(sizes):,} files; median of {rounds} rounds")
-    print(f"{'':28}{'seconds':>8}{'range':>14}{'x loop':>8}{'peak MB':>9}")
-    bare = median(result.seconds for result in results["bare loop"])
+    medians = {label: median(m.seconds for m in measures) for label, measures in results.items()}
+    yardsticks = [label for label in ("bare loop", *_PEERS) if label in results]
+    ratios = "".join(f"{'x ' + label[:9]:>12}" for label in yardsticks)
+    print(f"{'':30}{'seconds':>8}{'range':>14}{'peak MB':>9}{ratios}")
     for label, measures in results.items():
-        times, peak = sorted(m.seconds for m in measures), max(m.megabytes for m in measures)
-        spread = f"{times[0]:.2f}-{times[-1]:.2f}"
-        print(f"{label:28}{median(times):8.2f}{spread:>14}{median(times) / bare:8.2f}{peak:9.0f}")
+        spread = f"{min(measures).seconds:.2f}-{max(measures).seconds:.2f}"
+        peak = max(m.megabytes for m in measures)
+        ratios = "".join(f"{medians[label] / medians[other]:12.2f}" for other in yardsticks)
+        print(f"{label:30}{medians[label]:8.2f}{spread:>14}{peak:9.0f}{ratios}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("logs", nargs="?", type=Path, help="a folder of logs; default: generate")
+    parser.add_argument("logs", nargs="?", type=Path, help="any agent's logs; default: generate")
+    parser.add_argument("--copies", type=int, default=1, help="of the logs, each with its own ids")
     parser.add_argument("--shape", choices=SHAPES, default="typical", help="of generated logs")
     parser.add_argument("--megabytes", type=int, default=200, help="of generated logs")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--brief", action="store_true", help="only the loop and replays to files")
+    parser.add_argument("--brief", action="store_true", help="leave out HTTP, --help and log")
+    parser.add_argument("--watch", action="store_true", help="measure watch instead (Linux only)")
     parser.add_argument("--json", action="store_true", help="print each round's seconds and MB")
     args = parser.parse_args()
     with TemporaryDirectory() as name:
+        logs = Path(name)
         if args.logs is None:
-            SHAPES[args.shape](Path(name), args.megabytes * 10**6)
-        _report((args.logs or Path(name)).resolve(), args.rounds, args.brief, args.json)
+            SHAPES[args.shape](logs, args.megabytes * 10**6)
+        elif args.copies > 1:
+            multiply(args.logs, logs, args.copies)
+        else:
+            logs = args.logs.resolve()
+        if args.watch:
+            watching.report(logs)
+        else:
+            _report(logs, args.rounds, args.brief, args.json)
 
 
 if __name__ == "__main__":

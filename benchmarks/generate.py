@@ -2,28 +2,34 @@
 
 import json
 import random
+import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-_START = datetime(2026, 1, 1, tzinfo=UTC)
+# Recent, as prices are looked up by date, and yet long enough ago for every task to have settled.
+_START = datetime.now(UTC) - timedelta(days=2)
+_UUID_END = re.compile(rb"(-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-)[0-9a-f]{4}(?=[0-9a-f]{8})")
+_PREFIXED = re.compile(rb"\b((?:msg|toolu|req|call|resp|ses|prt)_)(?=\w{6})")
+_SHORT = re.compile(rb'("(?:id|parentId)": ?")(?=[0-9a-f]{8}")')
 _CODE = '    total = sum(item.price for item in cart.items)  # "net"\n' * 2000
 _DEPTH = 100
 _OPEN_TASKS = 1000
 Record = dict[str, Any]
 
 
-class _Writer:
+class Writer:
     """Turns with about the corpus's bytes a span: 6 kB."""
 
-    def __init__(self) -> None:
-        self._numbers, self._chance = count(), random.Random(0)
+    def __init__(self, start: datetime = _START, first: int = 0) -> None:
+        self._start = start
+        self._numbers, self._chance = count(first), random.Random(0)
 
     def record(self, kind: str, common: Record, **fields: object) -> Record:
         number = next(self._numbers)
-        time = (_START + timedelta(seconds=number)).isoformat()
+        time = (self._start + timedelta(seconds=number / 100)).isoformat(timespec="milliseconds")
         return {"type": kind, "uuid": f"{number:032x}", "timestamp": time, **common, **fields}
 
     def response(self, common: Record, tool: str | None, call: str) -> Iterator[Record]:
@@ -54,14 +60,14 @@ class _Writer:
         yield from self.response(common, None, f"{next(self._numbers):022}")
 
 
-def _append(path: Path, records: Iterator[Record]) -> int:
+def append(path: Path, records: Iterator[Record]) -> int:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as stream:
         return sum(stream.write(json.dumps(record) + "\n") for record in records)
 
 
 def _transcripts(folder: Path, size: int, turns: int, projects: int, agents: int = 0) -> None:
-    writer = _Writer()
+    writer = Writer()
     for number in count():
         session = f"{number // turns:036}"
         project = folder / f"-home-dev-{number // turns % projects}"
@@ -69,12 +75,12 @@ def _transcripts(folder: Path, size: int, turns: int, projects: int, agents: int
         for record in writer.turn(common, agents):
             agent = record.get("agentId")
             name = f"{session}/subagents/agent-{agent}" if agent else session
-            size -= _append(project / f"{name}.jsonl", iter([record]))
+            size -= append(project / f"{name}.jsonl", iter([record]))
         if size <= 0:
             return
 
 
-def _audit_rows(rows: int) -> Iterator[Record]:
+def audit_rows(rows: int) -> Iterator[Record]:
     """Tasks of ten dispatches each, a thousand of them under way at once."""
     for number in range(rows):
         wave, place = divmod(number, 20 * _OPEN_TASKS)
@@ -94,8 +100,24 @@ def _audit_rows(rows: int) -> Iterator[Record]:
             "stage_id": f"stage-{step // 8}",
             "event_type": "completed" if step % 2 else "dispatch",
             "event_outcome": "success",
-            "created_at": (_START + timedelta(seconds=number)).isoformat(),
+            "created_at": (_START + timedelta(seconds=number / 10)).isoformat(),
         }
+
+
+def multiply(logs: Path, folder: Path, copies: int) -> None:
+    """Copy any agent's text logs many times, each copy with ids of its own."""
+
+    def renamed(data: bytes, copy: int) -> bytes:
+        for pattern in (_UUID_END, _PREFIXED, _SHORT):
+            data = pattern.sub(rb"\g<1>%04x" % copy, data)
+        return data
+
+    for path in logs.rglob("*.json*"):
+        data, name = path.read_bytes(), str(path.relative_to(logs)).encode()
+        for copy in range(copies):
+            target = folder / f"{copy}-{renamed(name, copy).decode()}"
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(renamed(data, copy))
 
 
 # Each takes a folder and a size in bytes. An audit row is about 340 of them.
@@ -104,5 +126,5 @@ SHAPES: dict[str, Callable[[Path, int], object]] = {
     "one-project": lambda folder, size: _transcripts(folder, size, turns=1, projects=1),
     "one-session": lambda folder, size: _transcripts(folder, size, turns=10**9, projects=1),
     "deep": lambda folder, size: _transcripts(folder, size, 1, 1, agents=_DEPTH),
-    "audit": lambda folder, size: _append(folder / "audit.jsonl", _audit_rows(size // 340)),
+    "audit": lambda folder, size: append(folder / "audit.jsonl", audit_rows(size // 340)),
 }

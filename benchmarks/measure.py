@@ -1,15 +1,19 @@
-"""Runs one command in a scratch home, and takes its wall time and peak memory."""
+"""Runs commands in a scratch home, and takes their time and peak memory."""
 
 import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from threading import Thread
 from typing import NamedTuple
+
+BRIDGE = Path(sys.executable).with_name("otel-bridge")
+LOOP = (sys.executable, Path(__file__).with_name("bare_loop.py"))
 
 
 class Measure(NamedTuple):
@@ -18,13 +22,37 @@ class Measure(NamedTuple):
     megabytes: float
 
 
-def measure(command: Sequence[object], home: Path, variables: Mapping[str, str]) -> Measure:
-    env = {"PATH": os.environ["PATH"], "HOME": str(home), "LANG": "C.UTF-8", **variables}
+@contextmanager
+def scratch_home(*logs: Path) -> Iterator[Path]:
+    """A new home with a config file, whose usual Claude Code folder holds these folders' logs."""
+    with TemporaryDirectory() as name:
+        home = Path(name)
+        (home / ".config/otel-bridge").mkdir(parents=True)
+        (home / ".config/otel-bridge/otel-bridge.toml").write_text('content = "audit"\n')
+        projects = home / ".claude/projects"
+        projects.mkdir(parents=True)
+        # Hard links, as not every peer follows a symbolic one.
+        for number, folder in enumerate(logs):
+            for path in filter(Path.is_file, folder.rglob("*")):
+                link = projects / f"{number}{path.relative_to(folder)}"
+                link.parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    link.hardlink_to(path)
+                except OSError:
+                    link.write_bytes(path.read_bytes())
+        yield home
+
+
+def start(command: Sequence[object], home: Path, **options: object) -> subprocess.Popen[bytes]:
+    kept = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
+    env = {**kept, "HOME": str(home), "LANG": "C.UTF-8"}
+    return subprocess.Popen(list(map(str, command)), cwd=home, env=env, **options)
+
+
+def measure(command: Sequence[object], home: Path) -> Measure:
     with (home / "stderr").open("w+") as errors:
         began = time.perf_counter()
-        process = subprocess.Popen(
-            list(map(str, command)), cwd=home, env=env, stdout=subprocess.DEVNULL, stderr=errors
-        )
+        process = start(command, home, stdout=subprocess.DEVNULL, stderr=errors)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
         process.returncode = os.waitstatus_to_exitcode(status)

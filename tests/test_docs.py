@@ -5,6 +5,7 @@ import pytest
 from otel_bridge.inputs import limits
 from otel_bridge.sources import names
 from tests.support.data import ROOT
+from tests.support.run import replayed
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
@@ -51,3 +52,16 @@ def test_limits_are_stated(name):
         form in page
         for form in (f" {value:,} ", f" {value / 2**20:g} MiB", f" {value / 2**10:g} KiB")
     )
+
+
+def test_the_worked_example_is_what_happens(logs):
+    """The architecture page's lines give the spans in its table."""
+    page = (ROOT / "docs/architecture.md").read_text()
+    (logs / "s1.jsonl").write_text(page.partition("```json\n")[2].partition("```")[0])
+
+    spans = replayed(logs).spans
+
+    assert len(spans) == page.count("| `claude:") == 4
+    for span in spans:
+        seconds, outcome = (span.end - span.start) // 10**9, span.attributes["agentic.outcome"]
+        assert f"| `{span.id}` | `{span.name}` | {seconds} | {outcome} |" in page
