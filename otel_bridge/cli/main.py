@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from otel_bridge._version import __version__
-from otel_bridge.cli import deliver, demo, doctor, history, log, report, setup
+from otel_bridge.cli import deliver, demo, doctor, history, log, query, report, setup, show
 
 # Plain help, as drawing it with rich would double the time that it takes.
 app = typer.Typer(
@@ -50,8 +50,8 @@ app.command("replay")(deliver.replay)
 app.command("watch")(deliver.watch)
 app.command("send")(deliver.send)
 app.command("report")(report.report)
-app.command("query")(report.query)
-app.command("show")(report.show)
+app.command("query")(query.query)
+app.command("show")(show.show)
 app.add_typer(history.app, name="history")
 app.add_typer(log.app, name="log")
 app.command("doctor")(doctor.doctor)

@@ -158,11 +158,11 @@ class History:
     def of_session(self, scope: Scope, source: str, session: str) -> list[Entry]:
         return list(self.entries(scope, "session = ? AND source = ?", session, source))
 
-    def stored(self, entry: Entry) -> Stored:
+    def stored(self, entry: Entry | int) -> Stored:
         (row,) = self.db.query(
             "SELECT t.content, coalesce(t.ids, v.ids), coalesce(t.tree, v.tree) FROM tasks AS t "
             "LEFT JOIN versions AS v ON v.id = version WHERE t.id = ?",
-            entry.id,
+            entry if isinstance(entry, int) else entry.id,
         )
         return Stored(*row)
 

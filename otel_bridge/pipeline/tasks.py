@@ -1,14 +1,23 @@
 """The tasks that a report is about: the same that a replay would send, and running ones too."""
 
+import re
 from collections.abc import Iterator
 
 from otel_bridge.analysis.prepare import prepare
+from otel_bridge.database import listed
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import BridgeError
+from otel_bridge.history.facts import Fact, Headline, Place
+from otel_bridge.history.rollups import Rollups
 from otel_bridge.history.sessions import as_session
 from otel_bridge.history.store import History
 from otel_bridge.model import Task
+from otel_bridge.pipeline.counting import bring_up_to_date, sum_up
 from otel_bridge.pipeline.workspace import Workspace, scope_of
+from otel_bridge.reports.amounts import DAY
+from otel_bridge.reports.calendar import ALWAYS, Calendar, Window
+from otel_bridge.reports.view import View
+from otel_bridge.reports.work import Work
 
 
 class NoLogsError(BridgeError):
@@ -24,21 +33,77 @@ def update(work: Workspace, history: History, diagnostics: Diagnostics) -> None:
         raise NoLogsError("no readable logs were found; otel-bridge doctor shows where it looks")
 
 
-def prepared_tasks(work: Workspace, history: History) -> Iterator[Task]:
+def prepared_tasks(
+    work: Workspace, history: History, where: str = "1", *values: object
+) -> Iterator[Task]:
+    """Oldest first, whatever --since and --until say."""
     selection, scope = work.settings.selection, scope_of(work.settings, imported=True)
     sessions = set()
     with history.db.transaction("DEFERRED"):
-        for entry in history.entries(scope):
+        for entry in history.entries(scope, where, *values):
             if selection.trace_per == "task" or not entry.session:
-                if not scope.holds(entry.start):
-                    continue
                 task = history.stored(entry).task(selection.content)
+            elif (entry.source, entry.session) in sessions:
+                continue
             else:
-                known = (entry.source, entry.session) in sessions
                 sessions.add((entry.source, entry.session))
-                if known or not scope.holds(entry.start):
-                    continue
                 entries = history.of_session(scope, entry.source, entry.session)
                 task = as_session([history.stored(e).task(selection.content) for e in entries])
             prepare(task, work.prices)
             yield task
+
+
+class StoredWork(Work):
+    """The work in a history, which has facts and sums that spare it the unpacking of tasks."""
+
+    def __init__(self, work: Workspace, history: History) -> None:
+        settings, scope = work.settings, scope_of(work.settings, imported=True)
+        window = Window(scope.since or ALWAYS.since, min(scope.until or ALWAYS.until, ALWAYS.until))
+        window = window._replace(since=min(max(window.since, 0), ALWAYS.until))
+        super().__init__((), window, Calendar(settings.timezone), settings.resource)
+        self._work, self._history = work, history
+        self._rollups = Rollups(history.db, scope.sources)
+
+    def tasks(self, where: str = "1", *values: object) -> Iterator[Task]:
+        # A task is widened to hold its calls, so it may begin a little before its stored start.
+        where, edges = f"({where}) AND end >= ? AND start - ? < ?", self.window
+        return prepared_tasks(self._work, self._history, where, *values, edges[0], DAY, edges[1])
+
+    def facts(
+        self, detailed: bool = True, sessions: bool = False
+    ) -> Iterator[tuple[Place, list[Fact]]]:
+        # No other command may change the sums between their making and their reading.
+        with self._history.writing(self._work.controls.waiting):
+            sum_up(self._work, self._history)
+            if sessions:
+                yield from self._rollups.by_task(*self.window)
+            else:
+                yield from self._rollups.by_day(self.calendar.key, detailed, *self.window)
+
+    def _counted(self) -> Rollups:
+        bring_up_to_date(self._work, self._history)
+        return self._rollups
+
+    def headlines(self) -> Iterator[tuple[Place, Headline]]:
+        return self._counted().near_pull_requests(*self.window)
+
+    def notable(self, most: int) -> Iterator[View]:
+        keys = listed(self._counted().notable(*self.window, most))
+        tasks = self.tasks("id IN (SELECT value FROM json_each(?))", keys)
+        return Work(tasks, self.window).views()
+
+    def labels(self) -> set[str]:
+        return {key for held in (None, *self._counted().resources()) for key in self.resource(held)}
+
+    def find(self, wanted: str) -> Task:
+        """The trace that an id names."""
+        from otel_bridge.reports.lookup import find
+
+        where = "instr(hex(trace_id), upper(?)) = 1 OR lower(session) = lower(?)"
+        # An id that is short, or a word, may be a task's own, which only its tree tells.
+        indexed = re.fullmatch(r"[0-9a-fA-F-]{12,}", wanted) and self._history.db.value(
+            f"SELECT 1 FROM tasks WHERE {where}", wanted, wanted
+        )
+        task = find(self.tasks(where, wanted, wanted) if indexed else self.tasks(), wanted)
+        prepare(task, self._work.prices)
+        return task

@@ -9,5 +9,6 @@ def page(tasks: Iterable[Task]) -> str:
     """The session report of some prepared tasks, as one self-contained HTML page."""
     from otel_bridge.reports.formats import html
     from otel_bridge.reports.kinds import Context, build
+    from otel_bridge.reports.work import Work
 
-    return html.render(build("session", tasks, Context()))
+    return html.render(build("session", Work(tasks), Context()))

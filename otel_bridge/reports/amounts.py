@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from otel_bridge.history.facts import COST_UNITS, Fact
 from otel_bridge.inputs.times import to_datetime
-from otel_bridge.model import MILLISECOND, SECOND, UNDATED, Attributes, Node
+from otel_bridge.model import CORRECTION, MILLISECOND, SECOND, UNDATED, Attributes, Node
 from otel_bridge.reports.document import Row
 
 N = TypeVar("N", int, float)
@@ -105,48 +106,50 @@ class Spend:
     """The tokens and cost of some model calls."""
 
     calls: int = 0
-    metered: int = 0
-    lower_bound: int = 0
-    uncached: int = 0
-    cache_write: int = 0
-    cache_read: int = 0
-    output: int = 0
+    uncached: int | None = None
+    cache_write: int | None = None
+    cache_read: int | None = None
+    output: int | None = None
     cost: float | None = None
 
+    @classmethod
+    def of(cls, calls: Fact) -> "Spend":
+        tokens = calls.uncached, calls.cache_write, calls.cache_read, calls.output
+        return cls(calls.number, *tokens, None if calls.cost is None else calls.cost / COST_UNITS)
+
     def add(self, call: Node) -> None:
-        self.calls += 1
+        self.calls += CORRECTION not in call.attributes
         self.cost = plus(self.cost, call.cost)
         if usage := call.usage:
-            self.metered += 1
-            self.lower_bound += usage.lower_bound
-            self.uncached += usage.uncached
-            self.cache_write += usage.cache_write
-            self.cache_read += usage.cache_read
-            self.output += usage.output
+            self.output = (self.output or 0) + usage.output
+            if not usage.input_unknown:
+                self.uncached = (self.uncached or 0) + usage.uncached
+                self.cache_write = (self.cache_write or 0) + usage.cache_write
+                self.cache_read = (self.cache_read or 0) + usage.cache_read
 
     @property
-    def input(self) -> int:
-        return self.uncached + self.cache_write + self.cache_read
+    def input(self) -> int | None:
+        return total_of((self.uncached, self.cache_write, self.cache_read))
 
     @property
     def tokens(self) -> int | None:
-        return self.input + self.output if self.metered else None
+        return plus(self.input, self.output)
 
     def brief(self) -> Row:
         cost = None if self.cost is None else round(self.cost, 6)
         return {"tokens": self.tokens, "estimated_cost_usd": cost}
 
     def full(self) -> Row:
-        counts = {
+        return {
+            "model_calls": self.calls or None,
             "input_tokens": self.input,
             "uncached_input_tokens": self.uncached,
             "cache_write_tokens": self.cache_write,
             "cache_read_tokens": self.cache_read,
             "output_tokens": self.output,
             "cache_share": ratio(self.cache_read, self.input),
+            **self.brief(),
         }
-        known = counts if self.metered else dict.fromkeys(counts)
-        return {"model_calls": self.calls or None, **known, **self.brief()}
 
 
 @dataclass(slots=True)
@@ -157,6 +160,18 @@ class Results:
     duration: Mean = field(default_factory=Mean)
     longest: float | None = None
     estimated: bool = False
+
+    @classmethod
+    def of(cls, fact: Fact) -> "Results":
+        outcomes = Counter(
+            success=fact.succeeded,
+            failed=fact.failed,
+            cancelled=fact.cancelled,
+            skipped=fact.skipped,
+        )
+        outcomes["unknown"] = fact.number - outcomes.total()
+        longest = fact.longest / 1000 if fact.timed else None
+        return cls(outcomes, Mean(fact.duration / 1000, fact.timed), longest, bool(fact.estimated))
 
     def add(self, node: Node, timed: bool = True) -> None:
         self.outcomes[node.outcome] += 1

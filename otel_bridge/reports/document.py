@@ -5,10 +5,13 @@ None always means that the logs do not give the value. The keys are those of the
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, tzinfo
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 Numeric: TypeAlias = Literal["count", "tokens", "estimate", "number", "rate", "ms", "usd", "varies"]
-Unit: TypeAlias = Literal["name", "prose", "names", "status", "time", "trace", "traces"] | Numeric
+Unit: TypeAlias = (
+    Literal["name", "prose", "names", "status", "time", "trace", "traces", "session"] | Numeric
+)
 Row: TypeAlias = dict[str, Any]
 
 NUMERIC = frozenset(get_args(Numeric))
@@ -69,15 +72,17 @@ class Report:
     last_day: str | None
     sections: list[Section]
     remarks: list[str] = field(default_factory=list)
+    # Of its days. Times are held in UTC, and shown to people in this zone.
+    zone: tzinfo = UTC
 
     @property
     def period(self) -> str:
         if not self.first_day:
             return "No dated tasks"
         days = dict.fromkeys((self.first_day, str(self.last_day)))
-        return f"{' to '.join(days)} (UTC)"
+        return f"{' to '.join(days)} ({self.zone})"
 
     def to_dict(self) -> Mapping[str, Any]:
         head = {"kind": self.kind, "first_day": self.first_day, "last_day": self.last_day}
         body = {s.key: s.values if isinstance(s, Figures) else s.rows for s in self.sections}
-        return head | body | {"remarks": self.remarks}
+        return head | body | {"timezone": str(self.zone), "remarks": self.remarks}

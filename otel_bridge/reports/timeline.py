@@ -1,11 +1,14 @@
-"""Amounts by the hour in which their task began, and the periods that charts group them into."""
+"""Amounts by the hour of the local clock, and the periods that charts group them into."""
 
 from collections import defaultdict
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from otel_bridge.inputs.times import to_datetime
+from otel_bridge.history.facts import COST_UNITS, Fact
+from otel_bridge.inputs.times import nanoseconds, to_datetime
 from otel_bridge.model import SECOND, Node
+from otel_bridge.reports.amounts import dated
+from otel_bridge.reports.calendar import Calendar
 from otel_bridge.reports.view import View
 
 _HOUR = 3600 * SECOND
@@ -39,22 +42,42 @@ def _floor(moment: datetime, unit: str) -> datetime:
 
 
 class Timeline:
-    def __init__(self) -> None:
+    def __init__(self, calendar: Calendar, by_hour: bool = True) -> None:
+        """Facts that are summed by day cannot be charted `by_hour`."""
+        self._calendar, self._by_hour = calendar, by_hour
         self._hours: defaultdict[int, defaultdict[str, float]]
         self._hours = defaultdict(lambda: defaultdict(float))
 
+    def _hour(self, time: int) -> int:
+        return max(nanoseconds(self._calendar.local(time).replace(tzinfo=UTC)), 0) // _HOUR
+
+    def add_facts(self, facts: list[Fact]) -> None:
+        for fact in facts:
+            if fact.kind not in ("task", "model", "tools") or not dated(fact.time):
+                continue
+            amounts = self._hours[self._hour(fact.time)]
+            if fact.kind == "model":
+                amounts["cost"] += (fact.cost or 0) / COST_UNITS
+                amounts["tokens.cached"] += fact.cache_read or 0
+                amounts["tokens.fresh"] += (fact.uncached or 0) + (fact.cache_write or 0)
+                amounts["tokens.output"] += fact.output or 0
+            else:
+                things = "tasks" if fact.kind == "task" else "tools"
+                amounts[f"{things}.success"] += fact.succeeded
+                amounts[f"{things}.failed"] += fact.failed
+                amounts[f"{things}.other"] += fact.number - fact.succeeded - fact.failed
+
     def add(self, view: View, skill_uses: list[tuple[str, Node]]) -> None:
+        """Add what a task's facts do not say."""
         if view.task.undated:
             return
-        amounts, spend = self._hours[view.root.start // _HOUR], view.spend
+        amounts = self._hours[self._hour(view.root.start)]
 
         def count(things: str, node: Node) -> None:
             judged = node.outcome in ("success", "failed")
             amounts[f"{things}.{node.outcome if judged else 'other'}"] += 1
 
-        count("tasks", view.root)
         for things, nodes in (
-            ("tools", view.nodes["tool_call"]),
             ("dispatches", view.nodes["dispatch"]),
             ("skills", dict.fromkeys(node for _, node in skill_uses)),
         ):
@@ -63,23 +86,21 @@ class Timeline:
         for event, _ in view.events["agentic.delegation"]:
             met = event.attributes.get("agentic.delegation.floor_met")
             amounts[f"turns.{'other' if met is None else 'success' if met else 'failed'}"] += 1
-        amounts["cost"] += spend.cost or 0
-        amounts["tokens.cached"] += spend.cache_read
-        amounts["tokens.fresh"] += spend.uncached + spend.cache_write
-        amounts["tokens.output"] += spend.output
 
     def periods(self, span: tuple[int, int] | None = None) -> tuple[str, list[Period]]:
         """The unit, and every period of the span or of the data, the empty ones included."""
         if not self._hours:
             return "day", []
-        first, last = (t // _HOUR for t in span) if span else (min(self._hours), max(self._hours))
-        units = _UNITS if last - first <= _MOST_HOURS else _UNITS[1:]
+        first, last = map(self._hour, span) if span else (min(self._hours), max(self._hours))
+        units = _UNITS if self._by_hour and last - first <= _MOST_HOURS else _UNITS[1:]
         fitting = (unit for unit in units if (last - first) / unit[1] < _MOST_BARS)
         unit, hours, pattern = next(fitting, _UNITS[-1])
         if unit == "hour":
             # One bar alone would fill the chart.
             margin = max(_FEWEST_BARS - (last - first), 0) // 2
             first, last = max(first - margin, 0), last + margin
+        elif not self._by_hour:
+            first = max(min(first, last - (_FEWEST_BARS - 1) * 24), 0)
         periods: dict[datetime, Period] = {}
         for hour in (*range(first, last, max(hours // 2, 1)), last):
             start = _floor(to_datetime(hour * _HOUR), unit)

@@ -11,6 +11,7 @@ from otel_bridge.analysis.fanout import dispatched_by
 from otel_bridge.model import Event, Node, Task
 from otel_bridge.reports.amounts import Spend, milliseconds, plus, stamp, text, total_of, whole
 from otel_bridge.reports.document import Row
+from otel_bridge.reports.prompts import typed
 from otel_bridge.sources import installed
 
 _INSTANCE = re.compile(r"(?<=.)#\d+$")
@@ -72,6 +73,8 @@ class View:
         self.task_id = text(self.attributes, "agentic.task.id")
         self.type = text(self.attributes, "agentic.task.type")
         self.project = text(self.attributes, "agentic.project")
+        self.repo = text(self.attributes, "vcs.repository.name")
+        self.branch = text(self.attributes, "vcs.ref.head.name")
         # The history outlives plug-ins. Without its source, only what a task shows is known.
         source = installed(task.source)
         self.records = source.records if source else ()
@@ -80,12 +83,17 @@ class View:
         self.nodes: defaultdict[str, list[Node]] = defaultdict(list)
         self.events: defaultdict[str, list[tuple[Event, Node]]] = defaultdict(list)
         self.owner: dict[Node, Run] = {}
+        # A call that stands for the run of a subagent is its own owner, but not its own caller.
+        self.callers: dict[Node, Run] = {}
         self.runs: list[Run] = []
         self.spend = Spend()
         self._index()
         self.token_estimate = self._share_estimates()
         self.logs_tools = "tools" in self.records or bool(self.nodes["tool_call"])
         self.judged = any(node.outcome != "unknown" for node in self.owner)
+        self.errors = sum(node.outcome == "failed" for node in self.owner) if self.judged else None
+        self.commits = self._made("vcs.ref.head.revision")
+        self.pull_requests = self._made("vcs.change.id")
         self.retries = self._count_retries()
         # A fallback may be logged both as an audit row and as a decision, and counts once.
         self.fallbacks = len(self.events["agentic.fallback"]) or len(self.decisions("fallback"))
@@ -96,6 +104,7 @@ class View:
         while stack:
             node, run = stack.pop()
             self.nodes[node.role].append(node)
+            self.callers[node] = run
             if agent := self._agent(node):
                 run = Run(role_name(agent), node, _retries(node))
                 self.runs.append(run)
@@ -139,6 +148,10 @@ class View:
                 totals[node] = total
         return totals.get(self.root)
 
+    def _made(self, key: str) -> list[str]:
+        found = [node.attributes[key] for node in self.owner if key in node.attributes]
+        return sorted({str(one) for v in found for one in (v if isinstance(v, list) else [v])})
+
     def _count_retries(self) -> int | None:
         counted = total_of(map(_retries, self.nodes["dispatch"] + self.nodes["stage"]))
         if counted is None:
@@ -165,7 +178,7 @@ class View:
 
     def row(self) -> Row:
         root, took = self.root, milliseconds(self.root)
-        prompt = text(self.attributes, "input.value")
+        prompt = typed(text(self.attributes, "input.value") or "")
         return {
             "trace_id": self.trace_id,
             "task_id": self.task_id,
@@ -181,10 +194,16 @@ class View:
             "duration_ms": took,
             "duration_estimated": None if took is None else root.estimated or root.incomplete,
             "retries": self.retries,
-            "errors": sum(node.outcome == "failed" for node in self.owner) if self.judged else None,
+            "errors": self.errors,
             "model_calls": self.spend.calls or None,
             "tool_calls": len(self.nodes["tool_call"]) if self.logs_tools else None,
             **self.spend.brief(),
             "estimated_tokens": self.token_estimate,
             "prompt": prompt and prompt[:_PROMPT_CHARS],
+            "session": self.task.session,
+            "title": text(self.attributes, "agentic.session.title"),
+            "repo": self.repo,
+            "branch": self.branch,
+            "commits": self.commits,
+            "pull_requests": self.pull_requests,
         }

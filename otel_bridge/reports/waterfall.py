@@ -8,6 +8,7 @@ from typing import NamedTuple
 from otel_bridge.model import Event, Node, Task
 from otel_bridge.otlp.conventions import span_name
 from otel_bridge.reports.amounts import milliseconds, number, plus, text, texts, whole
+from otel_bridge.reports.prompts import typed
 from otel_bridge.reports.words import counted, shown
 
 # Hooks, heartbeats and the like would bury these. Each has a label and the attributes to quote.
@@ -33,6 +34,11 @@ class Note(NamedTuple):
     label: str
     text: str
     time: int | None = None
+
+    @property
+    def longest(self) -> int | None:
+        """How much of it is shown. The conversation is what people come to read."""
+        return None if self.label in ("prompt", "reply") else 300
 
 
 @dataclass(slots=True)
@@ -125,15 +131,24 @@ def _notes(node: Node) -> Iterator[Note]:
     if node.outcome == "failed":
         keys = ("agentic.error.summary", "agentic.error.message", "gen_ai.tool.call.result")
         yield Note("error", next(filter(None, (text(given, key) for key in keys)), ""))
-    if prompt := text(given, "input.value"):
+    if prompt := typed(text(given, "input.value") or ""):
         yield Note("prompt", prompt)
     if arguments := text(given, "gen_ai.tool.call.arguments"):
         yield Note("input", arguments)
     yield from (_note(event) for event in node.events if event.name in _EVENTS)
 
 
+def _reply(node: Node) -> str | None:
+    """An agent's answer is shown once: at the model call that gave it, if that has it."""
+    reply = text(node.attributes, "output.value")
+    below = (n for n in node.walk() if n.role == "model_call" and n is not node)
+    return (
+        None if reply and any(n.attributes.get("output.value") == reply for n in below) else reply
+    )
+
+
 class Waterfall:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, replies: bool = False) -> None:
         self.root = task.root
         self._path = critical_path(task.root)
         self.lines: list[Line] = []
@@ -143,6 +158,8 @@ class Waterfall:
             name = span_name(node.role, node.name, task.workflow)
             depth = parent.depth + 1 if parent else 0
             line = Line(node, parent, depth, name, node in self._path, list(_notes(node)))
+            if replies and (reply := _reply(node)):
+                line.notes.append(Note("reply", reply))
             self.lines.append(line)
             in_order = sorted(node.children, key=lambda child: child.start)
             stack += [(child, line) for child in reversed(in_order)]

@@ -1,11 +1,16 @@
 """Values as people read them."""
 
+from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 from otel_bridge.reports.document import Unit
 
 NOT_RECORDED = "not recorded"
+# The group of all that has no name in some dimension.
+NONE = "(none)"
 SHORT_ID = 12
+# Some ids begin with the time, so their first eight characters are too often the same.
+_SHORT_SESSION = 13
 _MOST_LISTED = 3
 
 
@@ -52,7 +57,7 @@ def _listed(items: list[str]) -> str:
     return ", ".join(items[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def shown(value: Any, unit: Unit) -> str:
+def shown(value: Any, unit: Unit, zone: tzinfo = UTC) -> str:
     """A value that is not None. The result may still hold anything that a log did."""
     if isinstance(value, bool):
         return "yes" if value else "no"
@@ -79,6 +84,8 @@ def shown(value: Any, unit: Unit) -> str:
             return "<$0.01" if 0 < value < 0.005 else f"${value:,.2f}"
         case "trace":
             return str(value[:SHORT_ID])
-        case "time":
-            return str(value[:16].replace("T", " "))
+        case "session":
+            return str(value[:_SHORT_SESSION])
+        case "time" if "T" in value:
+            return f"{datetime.fromisoformat(value).astimezone(zone):%Y-%m-%d %H:%M}"
     return str(value)

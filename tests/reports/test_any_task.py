@@ -8,6 +8,7 @@ from otel_bridge.model import UNDATED, Event, Node, Usage
 from otel_bridge.reports.formats import html, markdown, text
 from otel_bridge.reports.formats.trace import Screen, as_dict, drawn
 from otel_bridge.reports.kinds import KINDS, Context, build
+from otel_bridge.reports.work import Work
 from otel_bridge.sources import names
 from tests.reports.work import SONNET, at, prepared
 
@@ -51,7 +52,7 @@ def test_any_task_can_be_shown(random):
     """Whatever values and times a source gives, every format comes out, and the JSON is valid."""
     tasks = [prepared(_tree(random, "task", 3), random.choice(names()), "full") for _ in range(2)]
 
-    reports = [build(kind, tasks, Context()) for kind in KINDS]
+    reports = [build(kind, Work(tasks), Context()) for kind in KINDS]
 
     assert html.render(random.choice(reports)).endswith("</html>")
     for built in reports:

@@ -58,7 +58,9 @@ def test_every_report(kind, form, monkeypatch):
     assert (first.exit_code, first.stderr, empty.exit_code) == (0, "", 0)
     assert kind in first.stdout.lower()
     assert first.stdout == second.stdout != empty.stdout
-    assert not [*Path().iterdir(), *Path.home().iterdir()]
+    assert not [*Path().iterdir()]
+    # The first run that prices a call caches the price list.
+    assert {path.name for path in Path.home().iterdir()} <= {".cache"}
 
 
 @pytest.mark.parametrize(

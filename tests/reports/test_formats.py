@@ -13,8 +13,9 @@ from otel_bridge.reports.formats import charts, html, markdown, text
 from otel_bridge.reports.formats.trace import Screen, drawn
 from otel_bridge.reports.kinds import KINDS, Context, build
 from otel_bridge.reports.words import shown
+from otel_bridge.reports.work import Work
 from otel_bridge.settings import resolve
-from tests.reports.work import DAY, agent, audit, chat, event, stage, task, tool
+from tests.reports.work import DAY, agent, at, audit, chat, event, stage, task, tool
 from tests.support.data import corpus
 from tests.support.run import cli
 
@@ -71,7 +72,9 @@ def _inert(output):
 @pytest.mark.parametrize("kind", KINDS)
 def test_markup_stays_text(kind):
     """Hostile words add no element or attribute to the page or the Markdown, and read the same."""
-    built, tame = (build(kind, everywhere(words), Context()) for words in (MARKUP, "tame"))
+    built, tame = (
+        build(kind, Work(everywhere(words)), Context(now=at(DAY))) for words in (MARKUP, "tame")
+    )
     to_html = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render
 
     for render in (html.render, lambda b: to_html(markdown.render(b.report))):
@@ -88,7 +91,7 @@ def test_markup_stays_text(kind):
 def test_escapes_stay_text(kind):
     """No format holds a control character, or a line that a log began."""
     tasks = everywhere(ESCAPES)
-    built = build(kind, tasks, Context())
+    built = build(kind, Work(tasks), Context())
 
     for output in (
         text.render(built.report),
@@ -117,7 +120,7 @@ def test_escapes_in_a_log_file(tmp_path):
 
 def test_missing_values_say_so():
     """Each format names the figures, columns and sections that the logs lack."""
-    built = build("session", [audit(0, 9)], Context())
+    built = build("session", Work([audit(0, 9)]), Context())
 
     for output in (text.render(built.report), markdown.render(built.report), html.render(built)):
         words = " ".join(Parsed(output).text.split())
@@ -151,7 +154,7 @@ def test_chart():
     tasks = [task(0, 1), task(0, 1), task(0, 1, error="x"), task(3 * DAY, 3 * DAY + 1)]
 
     (chart,) = charts.charts(
-        "session", *build("session", tasks, Context()).tally.timeline.periods()
+        "session", *build("session", Work(tasks), Context()).timeline.periods()
     )
 
     assert (chart.title, chart.ticks, chart.ends) == (
@@ -172,7 +175,7 @@ def test_charts_hold_every_task(days):
     """Over any stretch of time there are few bars, and no task falls between them."""
     tasks = [task(n * days * DAY / 50, n * days * DAY / 50 + 1) for n in range(51)]
 
-    _, periods = build("session", tasks, Context()).tally.timeline.periods()
+    _, periods = build("session", Work(tasks), Context()).timeline.periods()
 
     assert len(periods) < 90
     assert sum(period.amounts.get("tasks.success", 0) for period in periods) == 51

@@ -57,6 +57,10 @@ def test_summary():
         # 30k at $3, 20k at $3.75, 50k at $0.30 and 3k at $15.
         "estimated_cost_usd": 0.225,
         "estimated_tokens": None,
+        "tool_calls_failed": 1,
+        "tool_failure_rate": 0.5,
+        "tool_duration_ms": 11_000,
+        "estimated_lines_added": None,
     }
 
 

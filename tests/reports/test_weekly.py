@@ -27,13 +27,17 @@ def _weeks():
         failing(0, "A", "A", "A", task__type="prompt"),
         failing(-1, "A", "B", error="x"),
         task(
-            7 * DAY - 1, 7 * DAY + 29, chat(7 * DAY - 1, 7 * DAY, output=1_000), task__type="prompt"
+            7 * DAY - 2,
+            7 * DAY + 28,
+            chat(7 * DAY - 2, 7 * DAY - 1, output=1_000),
+            chat(7 * DAY - 1, 7 * DAY, output=9),
+            task__type="prompt",
         ),
     ]
 
 
 def test_trends():
-    """The week is the latest in the data, from Monday to Sunday, whatever the order of reading."""
+    """The week is that of the latest task, to Sunday midnight, whatever the order of reading."""
     weeks = _weeks()
 
     result = report("weekly", *weeks)

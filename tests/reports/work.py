@@ -3,7 +3,9 @@
 from itertools import count
 
 from otel_bridge.model import SECOND, Event, Node, Task, Usage
+from otel_bridge.reports.calendar import Window
 from otel_bridge.reports.kinds import Context, build
+from otel_bridge.reports.work import Work
 from tests.support import tasks as support
 
 # Monday 2026-05-18, 00:00 UTC.
@@ -68,8 +70,8 @@ def audit(start, end, *below, name="feature", **given):
     return task(start, end, *below, name=name, source="swarm", **given)
 
 
-def report(kind, *tasks, **context):
-    return build(kind, iter(tasks), Context(**context)).report.to_dict()
+def report(kind, *tasks, since=0, **context):
+    return build(kind, Work(tasks, Window(since)), Context(**context)).report.to_dict()
 
 
 def columns(rows, *keys):

@@ -1,9 +1,10 @@
 """What every format shows of a section: its cells as single lines, and what was left out."""
 
+from datetime import UTC, tzinfo
 from typing import NamedTuple
 
 from otel_bridge.reports.document import NUMERIC, Column, Figures, Report, Row, Table
-from otel_bridge.reports.words import NOT_RECORDED, plain, shown
+from otel_bridge.reports.words import NONE, NOT_RECORDED, plain, shown
 
 MISSING = "-"
 LEGEND = f'In tables, "{MISSING}" means {NOT_RECORDED}. "~" marks an estimate.'
@@ -27,13 +28,14 @@ class Grid(NamedTuple):
     notes: list[str]
 
 
-def _cell(column: Column, row: Row, missing: str) -> Cell:
+def _cell(column: Column, row: Row, missing: str, zone: tzinfo = UTC) -> Cell:
     value = row[column.key]
     if value is None:
         return Cell(column, missing if column.absent is None else column.absent, None)
     unit = row["unit"] if column.unit == "varies" else column.unit
     mark = "~" if unit == "ms" and row.get("duration_estimated") else ""
-    return Cell(column, mark + plain(shown(value, unit), _LONGEST.get(unit, _LONGEST_NAME)), value)
+    text = plain(shown(value, unit, zone), _LONGEST.get(unit, _LONGEST_NAME))
+    return Cell(column, mark + text, value)
 
 
 def figures(section: Figures) -> list[Cell]:
@@ -41,7 +43,7 @@ def figures(section: Figures) -> list[Cell]:
     return [cell for cell in cells if cell.value is not None or not cell.column.optional]
 
 
-def grid(table: Table, most: int | None) -> Grid:
+def grid(table: Table, most: int | None, zone: tzinfo) -> Grid:
     """The first rows of a table, without the columns that have no value."""
     everything = table.rows or []
     rows = everything[:most]
@@ -49,7 +51,7 @@ def grid(table: Table, most: int | None) -> Grid:
     for column in table.columns:
         if column.optional:
             columns += [column] * any(row[column.key] for row in rows)
-        elif any(row[column.key] is not None for row in everything):
+        elif column.absent == NONE or any(row[column.key] is not None for row in everything):
             columns.append(column)
         elif column.absent is None:
             empty.append(column.title.lower())
@@ -58,7 +60,7 @@ def grid(table: Table, most: int | None) -> Grid:
         notes.append(f"Not recorded: {', '.join(empty)}.")
     if left := len(everything) - len(rows):
         notes.append(f"Left out: {left:,} of {len(everything):,} rows. --format json has them all.")
-    return Grid(columns, [[_cell(c, row, MISSING) for c in columns] for row in rows], notes)
+    return Grid(columns, [[_cell(c, row, MISSING, zone) for c in columns] for row in rows], notes)
 
 
 def recorded(report: Report) -> list[Figures | Table]:

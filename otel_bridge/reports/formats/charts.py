@@ -4,9 +4,9 @@ import math
 import re
 from typing import NamedTuple
 
-from otel_bridge.reports.document import Unit
+from otel_bridge.reports.document import Report, Table, Unit
 from otel_bridge.reports.timeline import Period
-from otel_bridge.reports.words import shown
+from otel_bridge.reports.words import NONE, plain, shown
 
 
 class Series(NamedTuple):
@@ -34,6 +34,13 @@ class Chart(NamedTuple):
     ends: tuple[str, str]
 
 
+class Ranking(NamedTuple):
+    """Bars that lie on their side: each a name, an amount, and a length up to 100."""
+
+    title: str
+    bars: list[tuple[str, str, float]]
+
+
 def _outcomes(things: str, good: str = "succeeded", bad: str = "failed") -> tuple[Series, ...]:
     return (
         Series(f"{things}.success", good, "main"),
@@ -57,12 +64,15 @@ _CHARTS: dict[str, tuple[str, Unit, tuple[Series, ...]]] = {
     "skills": ("Skill runs", "count", _outcomes("skills")),
 }
 _PREFERRED = {
-    "usage": ("tools", "cost", "tokens", "tasks"),
+    "usage": ("cost", "tokens", "tools", "tasks"),
+    "budget": ("cost", "tasks"),
     "agents": ("tasks", "dispatches", "tokens", "tools"),
     "delegation": ("turns", "dispatches", "tasks"),
     "skills": ("skills", "tasks"),
 }
 _ZERO_DECIMALS = re.compile(r"\.0+(?!\d)")
+_RANKED = {"projects": "project", "models": "model"}
+_MOST_RANKED = 7
 _OTHERWISE = ("tasks", "cost", "tokens", "dispatches", "tools")
 
 
@@ -103,3 +113,20 @@ def charts(kind: str, per: str, periods: list[Period]) -> list[Chart]:
     """The three that suit a kind of report best, out of those that the logs have data for."""
     drawn = (_chart(name, per, periods) for name in _PREFERRED.get(kind, _OTHERWISE))
     return [chart for chart in drawn if chart][:3]
+
+
+def _ranking(table: Table, name: str) -> Ranking:
+    rows = (row for row in table.rows or () if row["estimated_cost_usd"])
+    costs = [(plain(row[name] or NONE, 80), row["estimated_cost_usd"]) for row in rows]
+    if len(costs) > _MOST_RANKED:
+        rest = costs[_MOST_RANKED - 1 :]
+        costs[_MOST_RANKED - 1 :] = [(f"{len(rest):,} others", sum(cost for _, cost in rest))]
+    top = max((cost for _, cost in costs), default=0)
+    bars = [(label, shown(cost, "usd"), round(cost / top * 100, 2)) for label, cost in costs]
+    return Ranking(f"Estimated cost by {name}", bars)
+
+
+def rankings(report: Report) -> list[Ranking]:
+    tables = {s.key: s for s in report.sections if isinstance(s, Table) and report.kind == "usage"}
+    drawn = (_ranking(tables[key], name) for key, name in _RANKED.items() if key in tables)
+    return [ranking for ranking in drawn if ranking.bars]

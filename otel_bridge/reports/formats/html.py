@@ -1,15 +1,21 @@
 """A report as one HTML file that has no script and loads nothing."""
 
+from datetime import tzinfo
+from functools import partial
 from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from otel_bridge.model import Task
 from otel_bridge.reports import words
-from otel_bridge.reports.document import NUMERIC, Figures, Row
+from otel_bridge.reports.calendar import Calendar
+from otel_bridge.reports.document import NUMERIC, Figures, Report, Row
 from otel_bridge.reports.formats import cells
-from otel_bridge.reports.formats.charts import charts
+from otel_bridge.reports.formats.charts import charts, rankings
 from otel_bridge.reports.kinds import Built
+from otel_bridge.reports.totals import Totals
 from otel_bridge.reports.waterfall import Line, Waterfall
+from otel_bridge.reports.work import Work
 
 _MOST_BYTES = 4_000_000
 _MOST_ROWS = 200
@@ -19,8 +25,8 @@ _MOST_NOTES = 160
 _MOST_OPEN_SPANS = 30
 _TONES = {
     **dict.fromkeys(("success", "met", "ok"), "good"),
-    **dict.fromkeys(("failed", "missed", "alarm", "pattern"), "bad"),
-    "suspicious": "warn",
+    **dict.fromkeys(("failed", "missed", "alarm", "pattern", "over"), "bad"),
+    **dict.fromkeys(("suspicious", "near"), "warn"),
 }
 
 
@@ -52,18 +58,20 @@ def _drawn(anchor: str, row: Row, waterfall: Waterfall, shrink: int) -> Drawn:
 
 
 def _groups(built: Built, shrink: int) -> list[Group]:
-    tally, groups = built.tally, []
+    tops, groups = built.highlights, list[Group]()
+    if tops is None:
+        return groups
     for key, title, top in (
-        ("failed", "Failed, or with the most errors", tally.failed),
-        ("slowest", "Slowest", tally.slowest),
-        ("costliest", "Costliest", tally.costliest),
+        ("failed", "Failed, or with the most errors", tops.failed),
+        ("slowest", "Slowest", tops.slowest),
+        ("costliest", "Costliest", tops.costliest),
     ):
         tasks = [
             _drawn(f"{key}-{task.root.id.hex()}", row, Waterfall(task), shrink)
             for task, row in top.tasks()
         ]
         if tasks:
-            more = top.candidates > len(tasks)
+            more = tops.of_all and top.candidates > len(tasks)
             groups.append(Group(title, f"{len(tasks)} of {top.candidates:,}" * more, tasks))
     return groups
 
@@ -74,7 +82,7 @@ def _interest(task: Drawn) -> tuple[int, int, bool]:
     return len(labels) + len(roles), len(task.lines), task.anchor.startswith("failed")
 
 
-def _page(built: Built, shrink: int) -> str:
+def _environment(zone: tzinfo) -> Environment:
     environment = Environment(
         loader=PackageLoader(__package__, "templates"),
         autoescape=True,
@@ -82,32 +90,59 @@ def _page(built: Built, shrink: int) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(plain=words.plain, shown=words.shown)
+    environment.filters.update(plain=words.plain, shown=partial(words.shown, zone=zone))
     environment.tests["figures"] = lambda section: isinstance(section, Figures)
-    report, groups = built.report, _groups(built, shrink)
+    return environment
+
+
+def _page(built: Built, groups: list[Group], shrink: int, whole: bool = False) -> str:
+    """With `whole`, the traces are all that there are, and all start open."""
+    report, timeline = built.report, built.timeline
     headline, *sections = cells.recorded(report)
     drawn = [task for group in reversed(groups) for task in group.tasks]
     short = [task for task in reversed(drawn) if len(task.waterfall.lines) <= _MOST_OPEN_SPANS]
-    return environment.get_template("page.html").render(
-        report=report,
-        headline=headline,
-        sections=sections,
-        charts=charts(report.kind, *built.tally.timeline.periods(built.span)),
-        groups=groups,
-        opened=max(short, key=_interest).anchor if short else None,
-        anchors={task.row["trace_id"]: task.anchor for task in drawn},
-        closing=cells.closing(report),
-        figures=cells.figures,
-        grid=lambda table: cells.grid(table, _MOST_ROWS // shrink),
-        numeric=NUMERIC,
-        tones=_TONES,
+    return (
+        _environment(report.zone)
+        .get_template("page.html")
+        .render(
+            report=report,
+            headline=headline,
+            sections=sections,
+            charts=charts(report.kind, *timeline.periods(built.span)) if timeline else [],
+            rankings=rankings(report),
+            whole=whole,
+            groups=groups,
+            opened=max(short, key=_interest).anchor if short else None,
+            anchors={task.row["trace_id"]: task.anchor for task in drawn},
+            closing=cells.closing(report),
+            figures=cells.figures,
+            grid=lambda table: cells.grid(table, _MOST_ROWS // shrink, report.zone),
+            numeric=NUMERIC,
+            tones=_TONES,
+        )
     )
 
 
 def render(built: Built) -> str:
     # Counts of rows bound all but the oddest logs, whose long text grows when it is escaped.
     for shrink in (1, 2, 4, 8):
-        page = _page(built, shrink)
+        page = _page(built, _groups(built, shrink), shrink)
         if len(page.encode()) <= _MOST_BYTES:
             break
     return page
+
+
+def render_trace(task: Task, calendar: Calendar) -> str:
+    """One trace with every span. A session is drawn task by task."""
+    work, totals, drawn = Work([task]), Totals(), []
+    for view in work.views():
+        totals.add(work.facts_in(view))
+        waterfall = Waterfall(view.task, replies=True)
+        drawn.append(
+            Drawn(f"task-{view.root.id.hex()}", view.row(), waterfall, waterfall.lines, "")
+        )
+    is_session = task.root.role == "session"
+    title = f"Session {task.session}" if is_session else f"Trace {task.trace_id.hex()}"
+    days, sections = totals.days(calendar), (totals.summary(), totals.by_model())
+    report = Report("trace", title, *days, [*sections], totals.remarks(), calendar.zone)
+    return _page(Built(report), [Group("", "", drawn)], 1, whole=True)

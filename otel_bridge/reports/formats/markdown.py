@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from datetime import tzinfo
 
 from otel_bridge.reports.document import NUMERIC, Figures, Report, Table
 from otel_bridge.reports.formats import cells
@@ -31,8 +32,8 @@ def _figures(section: Figures) -> Iterator[str]:
         yield from ("", _escaped(section.note))
 
 
-def _table(table: Table) -> Iterator[str]:
-    grid = cells.grid(table, _MOST_ROWS)
+def _table(table: Table, zone: tzinfo) -> Iterator[str]:
+    grid = cells.grid(table, _MOST_ROWS, zone)
     if grid.rows:
         yield _row([column.title for column in grid.columns])
         yield f"|{'|'.join('--:' if c.unit in NUMERIC else '---' for c in grid.columns)}|"
@@ -47,6 +48,6 @@ def render(report: Report) -> str:
     lines = [f"# {report.title}", "", report.period]
     for section in cells.recorded(report):
         lines += ["", f"## {section.title}", ""]
-        lines += _figures(section) if isinstance(section, Figures) else _table(section)
+        lines += _figures(section) if isinstance(section, Figures) else _table(section, report.zone)
     lines += ["", "## Notes", "", *(f"- {_escaped(note)}" for note in cells.closing(report))]
     return "\n".join(lines) + "\n"

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator
+from datetime import tzinfo
 
 from rich.cells import cell_len
 
@@ -29,8 +30,8 @@ def _figures(section: Figures) -> Iterator[str]:
     yield from _wrapped(section.note, "  ")
 
 
-def _table(table: Table, most: int | None) -> Iterator[str]:
-    grid = cells.grid(table, most)
+def _table(table: Table, most: int | None, zone: tzinfo) -> Iterator[str]:
+    grid = cells.grid(table, most, zone)
     # Sentences go under their row, where they can wrap, unless the row has little else.
     narrow = len(grid.columns) <= 3
     beside = [at for at, column in enumerate(grid.columns) if narrow or column.unit != "prose"]
@@ -51,7 +52,11 @@ def render(report: Report, most: int | None = _MOST_ROWS) -> str:
     lines = [f"{report.title}: {report.period}"]
     for section in cells.recorded(report):
         lines += ["", section.title.upper()]
-        lines += _figures(section) if isinstance(section, Figures) else _table(section, most)
+        lines += (
+            _figures(section)
+            if isinstance(section, Figures)
+            else _table(section, most, report.zone)
+        )
     lines.append("")
     for note in cells.closing(report):
         lines += _wrapped(note)

@@ -2,11 +2,13 @@
 
 import textwrap
 from collections.abc import Iterator
+from datetime import UTC, tzinfo
 from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
 from otel_bridge.model import MILLISECOND, Node, Task
+from otel_bridge.otlp.conventions import span_attributes
 from otel_bridge.reports.amounts import milliseconds, stamp, text
 from otel_bridge.reports.document import Row
 from otel_bridge.reports.waterfall import Line, Waterfall
@@ -15,7 +17,6 @@ from otel_bridge.reports.words import counted, plain, shown
 _COLOURS = {"dispatch": "35", "model_call": "34", "tool_call": "36", "check": "36"}
 _RED, _YELLOW, _DIM = "31", "33", "2"
 _DEEPEST = 10
-_NOTE_CHARS = 300
 # What the mark, the time, the tokens and the gaps between columns take up.
 _FIXED = 22
 
@@ -24,6 +25,7 @@ class Screen(NamedTuple):
     width: int = 100
     colour: bool = False
     unicode: bool = True
+    zone: tzinfo = UTC
 
     def painted(self, text: str, code: str | None) -> str:
         return f"\x1b[{code}m{text}\x1b[0m" if self.colour and code else text
@@ -55,13 +57,13 @@ def _bar(line: Line, waterfall: Waterfall, width: int, screen: Screen) -> str:
     return " " * start + bar + " " * (width - start - length)
 
 
-def _heading(task: Task, top: Line) -> Iterator[str]:
+def _heading(task: Task, top: Line, zone: tzinfo) -> Iterator[str]:
     root = task.root
     task_id = text(root.attributes, "agentic.task.id")
     yield f"Trace {task.trace_id.hex()}" + (f"  task {plain(task_id)}" if task_id else "")
     started, tokens = stamp(root.start), top.shown_tokens()
     facts = (
-        f"{shown(started, 'time')} UTC" if started else "no date",
+        f"{shown(started, 'time', zone)} {zone}" if started else "no date",
         text(root.attributes, "agentic.project"),
         task.source,
         root.outcome,
@@ -69,16 +71,19 @@ def _heading(task: Task, top: Line) -> Iterator[str]:
         None if top.cost is None else f"{shown(top.cost, 'usd')} estimated",
     )
     yield plain(", ".join(filter(None, facts)))
+    if task.session:
+        titles = (text(node.attributes, "agentic.session.title") for node in (*root.children, root))
+        yield plain(": ".join([f"Session {task.session}", *list(filter(None, titles))[-1:]]))
 
 
 def drawn(task: Task, screen: Screen) -> Iterator[str]:
-    waterfall = Waterfall(task)
+    waterfall = Waterfall(task, replies=True)
     lines = waterfall.lines
     labels = list(_labels(lines, screen))
     room = max(screen.width, 60) - _FIXED
     names = min(max(cell_len(label) for label, _ in labels), room * 2 // 3)
     bars = room - names
-    yield from _heading(task, lines[0])
+    yield from _heading(task, lines[0], screen.zone)
     yield ""
     yield screen.painted(f"  {'Span':<{names}} {'':{bars}} {'Time':>9} {'Tokens':>8}", _DIM)
     for line, (label, stems) in zip(lines, labels, strict=True):
@@ -91,7 +96,7 @@ def drawn(task: Task, screen: Screen) -> Iterator[str]:
         yield f"{'*' if line.critical else ' '} {name} {bar} {amounts}".rstrip()
         for note in line.notes:
             kind = line.node.error_type if note.label == "error" else None
-            said = plain(": ".join(filter(None, (note.label, kind, note.text))), _NOTE_CHARS)
+            said = plain(": ".join(filter(None, (note.label, kind, note.text))), note.longest)
             colour = _RED if note.label == "error" else _YELLOW if note.time else _DIM
             width = max(room + _FIXED - len(stems) - 2, 20)
             for part in textwrap.wrap(said, width, subsequent_indent="  "):
@@ -125,7 +130,7 @@ def as_dict(task: Task) -> Row:
             "tokens": line.tokens,
             "estimated_tokens": line.token_estimate,
             "estimated_cost_usd": line.cost,
-            "attributes": dict(sorted(line.node.attributes.items())),
+            "attributes": dict(sorted(span_attributes(task, line.node).items())),
             "events": [
                 {
                     "name": event.name,
@@ -142,5 +147,6 @@ def as_dict(task: Task) -> Row:
         "task_id": text(root.attributes, "agentic.task.id"),
         "started": stamp(root.start),
         "source": task.source,
+        "session": task.session,
         "spans": spans,
     }

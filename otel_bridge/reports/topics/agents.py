@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from otel_bridge.model import Node
 from otel_bridge.reports.amounts import Results, Spend, plus, ratio, text
 from otel_bridge.reports.document import Column, Row, Table
-from otel_bridge.reports.topics.overview import COST, ESTIMATE, TOKENS, UNKNOWN
+from otel_bridge.reports.totals import COST, ESTIMATE, TOKENS, UNKNOWN
 from otel_bridge.reports.view import Run, View
 
 _AGENT = Column("agent", "Agent", "name")

@@ -8,8 +8,8 @@ from otel_bridge.inputs.times import day
 from otel_bridge.model import Node
 from otel_bridge.reports.amounts import Mean, dated, flag, number, ratio, text, texts
 from otel_bridge.reports.document import Column, Figures, Row, Section, Table
+from otel_bridge.reports.facts import skill_uses
 from otel_bridge.reports.skill_files import SkillFiles
-from otel_bridge.reports.topics.adoption import skill_uses
 from otel_bridge.reports.topics.judgements import TRACE, WHEN, newest_first
 from otel_bridge.reports.view import View
 

@@ -1,20 +1,20 @@
-"""The latest week in the logs, Monday to Sunday in UTC, against the week before."""
+"""The latest week in the logs, Monday to Sunday, against the week before."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from datetime import date, timedelta
 
-from otel_bridge.inputs.times import day
 from otel_bridge.reports import slo
-from otel_bridge.reports.amounts import DAY, commonest, ratio
-from otel_bridge.reports.document import Column, Figures, Report, Row, Section, Table, Unit
+from otel_bridge.reports.amounts import Results, commonest, ratio
+from otel_bridge.reports.calendar import monday
+from otel_bridge.reports.document import Column, Figures, Row, Section, Table, Unit
+from otel_bridge.reports.kinds import Built, Context
 from otel_bridge.reports.tally import Tally
 from otel_bridge.reports.topics.failures import PATTERN, ROLE, TRACES
 from otel_bridge.reports.topics.strategies import trend
-from otel_bridge.reports.view import View
 from otel_bridge.reports.words import counted, shown
+from otel_bridge.reports.work import Work
 
-_WEEK = 7 * DAY
-# The epoch fell on a Thursday.
-_MONDAY = 4 * DAY
+_WEEK = timedelta(7)
 _RETRY_RATE, _FEWEST_RETRIES = 0.25, 3
 _TREND = Column("trend", "Trend", "name")
 _FIGURES: tuple[tuple[str, str, Unit], ...] = (
@@ -36,9 +36,9 @@ def _trends(now: Tally, before: Tally) -> Table:
         Column("last_week", "Week before", "varies"),
         _TREND,
     )
-    this = now.overview.values()
+    this = now.totals.values()
     # A week with no logs may be a week whose logs were not kept, so it is no zero.
-    last = before.overview.values() if before.overview.rows else {}
+    last = before.totals.values() if before.tasks.rows else {}
     rows = [
         {
             "figure": key,
@@ -66,7 +66,7 @@ def _busiest(now: Tally) -> Figures:
     values = {
         column.key: {name: counts[name] for name in commonest(counts) or ()} or None
         for column, counts in zip(
-            columns, (now.overview.types, now.overview.pipelines, runs), strict=True
+            columns, (now.tasks.types, now.tasks.pipelines, runs), strict=True
         )
     }
     return Figures("most_used", "Most used", columns, values)
@@ -96,18 +96,18 @@ def _patterns(now: Tally, before: Tally) -> Table:
 
 
 def _actuals(now: Tally) -> dict[str, float | None]:
-    health = now.orchestration.health().values
+    health, summary = now.orchestration.health().values, now.totals.values()
     return {
-        "task_success_rate": now.overview.results.success_rate,
+        "task_success_rate": summary["success_rate"],
         "dispatch_success_rate": health["dispatch_success_rate"],
-        "tool_success_rate": now.adoption.tools.success_rate,
+        "tool_success_rate": Results.of(now.totals.of("tools")).success_rate,
         "floor_compliance_rate": now.delegation.all.row()["compliance_rate"],
         "first_attempt_pass_rate": now.skills.all.row()["first_attempt_pass_rate"],
         "fallback_rate": health["fallback_rate"],
         "retry_rate": health["retry_rate"],
         "rollback_rate": now.orchestration.parallelism().values["rollback_rate"],
-        "p95_task_seconds": ratio(now.overview.percentile(0.95), 1000),
-        "weekly_cost_usd": now.overview.spend.brief()["estimated_cost_usd"],
+        "p95_task_seconds": ratio(summary["p95_duration_ms"], 1000),
+        "weekly_cost_usd": summary["estimated_cost_usd"],
     }
 
 
@@ -144,7 +144,7 @@ def _sections(now: Tally, before: Tally, targets: Mapping[str, float]) -> list[S
     ]
     columns = Column("subject", "About", "name"), Column("advice", "Advice", "prose")
     return [
-        now.overview.summary(),
+        now.totals.summary(),
         Table("recommendations", "Recommendations", columns, advice),
         _trends(now, before),
         _busiest(now),
@@ -159,37 +159,42 @@ def _sections(now: Tally, before: Tally, targets: Mapping[str, float]) -> list[S
     ]
 
 
-def weekly(
-    views: Iterable[View], targets: Mapping[str, float], since: int | None
-) -> tuple[Report, Tally, tuple[int, int] | None]:
-    """The report, its week's tally, and that week's first and last instants."""
-    weeks: dict[int, Tally] = {}
-    latest, undated = None, 0
-    for view in views:
+def build(work: Work, context: Context) -> Built:
+    calendar, weeks = work.calendar, dict[date, Tally]()
+    latest, undated = date.min + _WEEK, 0
+
+    def week_of(time: int) -> date:
+        return monday(calendar.local(time).date())
+
+    def tally(week: date) -> Tally:
+        return weeks.get(week) or weeks.setdefault(week, Tally(calendar))
+
+    for view in work.touching():
+        began = work.window.holds(view.root.start)
         if view.task.undated:
-            undated += 1
+            undated += began
             continue
-        week = (view.root.start - _MONDAY) // _WEEK
-        if latest is None or week > latest:
+        week = week_of(view.root.start)
+        if began and week > latest:
             latest = week
-            weeks = {number: tally for number, tally in weeks.items() if number == week - 1}
-        if week >= latest - 1:
-            if week not in weeks:
-                weeks[week] = Tally()
-            weeks[week].add(view)
-    now, before = (weeks.get((latest or 0) - back) or Tally() for back in (0, 1))
-    report = Report("weekly", "Weekly report", None, None, _sections(now, before, targets))
-    report.remarks += now.overview.remarks()
+            weeks = {start: kept for start, kept in weeks.items() if start >= week - _WEEK}
+        if began and week >= latest - _WEEK:
+            tally(week).add(view)
+        for fact in work.facts_in(view):
+            tally(week_of(fact.time)).add_facts([fact])
+    now, before = tally(latest), tally(latest - _WEEK)
+    built = now.built("weekly", _sections(now, before, context.targets), now.totals.remarks())
+    report = built.report
     if undated:
         report.remarks.append(f"Left out: {counted(undated, 'tasks')} with no date.")
-    if latest is None:
-        return report, now, None
-    start = latest * _WEEK + _MONDAY
-    report.first_day, report.last_day = day(start), day(start + _WEEK - 1)
-    if (last_day := now.overview.days[1]) != report.last_day:
+    if now.tasks.last is None:
+        return built
+    report.first_day, report.last_day = str(latest), str(latest + timedelta(6))
+    if (last_day := calendar.dates(now.tasks.last).day) != report.last_day:
         report.remarks.append(f"The last task began on {last_day}, so the week may be partial.")
-    if not before.overview.rows:
+    if not before.tasks.rows:
         report.remarks.append("No task was read for the week before, so there are no trends.")
-    elif since and since > start - _WEEK:
+    elif work.window.since > calendar.midnight(latest - _WEEK):
         report.remarks.append("--since leaves out part of the week before, which skews the trends.")
-    return report, now, (max(start, 0), start + _WEEK - 1)
+    start, end = calendar.window(latest, 7)
+    return built._replace(span=(max(start, 0), end - 1))

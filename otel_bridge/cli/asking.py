@@ -1,0 +1,101 @@
+"""What report, query and show have in common. Heavy imports wait until one of them runs."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import typer
+
+from otel_bridge.cli.terminal import problem_lines, progress_bar, warn
+from otel_bridge.errors import INTERNAL_ERROR, SettingsError
+
+if TYPE_CHECKING:
+    from otel_bridge.history.store import History
+    from otel_bridge.pipeline.tasks import StoredWork
+    from otel_bridge.pipeline.workspace import Workspace
+    from otel_bridge.reports.skill_files import SkillFiles
+    from otel_bridge.settings import Settings
+
+T = TypeVar("T")
+SETTINGS = "since until timezone source content strict history state_dir jobs config"
+
+
+def option(metavar: str, help_text: str, *flags: str) -> object:
+    return typer.Option(*flags, metavar=metavar, help=help_text, show_default=False)
+
+
+def choice(flag: str, given: str, choices: Collection[str]) -> str:
+    if (word := given.strip().lower()) not in choices:
+        raise SettingsError(f"{flag}: {given!r} is not one of {', '.join(choices)}")
+    return word
+
+
+def settings_of(flags: Mapping[str, Any]) -> "Settings":
+    from otel_bridge.settings import resolve
+
+    return resolve({**flags, "zero_egress": True})
+
+
+class Logs:
+    """One command's reading of the logs."""
+
+    def __init__(self, work: "Workspace", read: Callable[[], None]) -> None:
+        """`read` is called when the reading is over."""
+        from otel_bridge.diagnostics import Diagnostics
+
+        self._work, self._read = work, read
+        self.diagnostics = Diagnostics()
+
+    def ask(self, question: Callable[["StoredWork"], T]) -> T:
+        """Bring the history up to date, and put a question to it."""
+        from otel_bridge.pipeline.tasks import StoredWork, update
+
+        def answer(history: "History") -> T:
+            update(self._work, history, self.diagnostics)
+            return question(StoredWork(self._work, history))
+
+        try:
+            return self._work.run(answer)
+        finally:
+            self._read()
+
+    def skill_files(self, named: list[str]) -> "SkillFiles":
+        from otel_bridge import sources
+        from otel_bridge.diagnostics import Diagnostics
+        from otel_bridge.ingest.walk import resolved, walk
+        from otel_bridge.reports.skill_files import read
+
+        usual = (f for name in sources.names() for f in sources.source(name).skill_folders)
+        roots = [*map(resolved, named), *(self._work.named or ()), *map(resolved, usual)]
+        # Paths that cannot be read are reported when the logs are.
+        return read((found.file for found in walk(roots, Diagnostics())), self.diagnostics)
+
+    def remarks(self) -> list[str]:
+        from otel_bridge.reports.words import counted
+
+        remarks = sorted(self.diagnostics.remarks)
+        if unreadable := self.diagnostics.unreadable:
+            remarks.append(f"Left out: {counted(unreadable, 'unreadable records')}.")
+        if self._work.settings.selection.content == "none":
+            remarks.append("Decisions, reasons and other text are withheld by --content none.")
+        return remarks
+
+
+@contextmanager
+def reading(paths: list[str] | None, settings: "Settings") -> Iterator[Logs]:
+    """Whatever happens inside, unreadable records are named and the exit code says how it went."""
+    from otel_bridge.pipeline.controls import Controls
+    from otel_bridge.pipeline.workspace import workspace
+
+    with ExitStack() as bar:
+        controls = Controls(bar.enter_context(progress_bar(wanted=True)))
+        with workspace(paths or None, settings, controls) as work:
+            logs = Logs(work, bar.close)
+            diagnostics = logs.diagnostics
+            try:
+                yield logs
+            finally:
+                warn(*work.warnings, *problem_lines(diagnostics.problems, diagnostics.unreadable))
+    crashed = any(INTERNAL_ERROR in problem.cause for problem in diagnostics.problems)
+    if crashed or (settings.strict and diagnostics.unreadable):
+        raise typer.Exit(1)

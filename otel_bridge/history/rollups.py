@@ -1,0 +1,167 @@
+"""Keeps each task's facts, and their sums by day, so that a question need not unpack trees.
+
+All of it can be made again from the tasks. Triggers drop it when its task changes or goes.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from otel_bridge import ids
+from otel_bridge.database import Database, listed
+from otel_bridge.errors import DamagedHistoryError
+from otel_bridge.history.facts import SINGLE_FIELDS, Fact, Headline, Place, Sums
+from otel_bridge.model import SECOND
+
+_DAY = 86_400 * SECOND
+# A change has its whole cell summed again, which this keeps short.
+_MOST_IN_CELL = 2048
+_PLACE = ", ".join(f"cells.{name}" for name in Place._fields[:-1])
+_HEADLINE = ", ".join(f"counted.{name}" for name in Headline._fields)
+_FACT = ", ".join(f"facts.{name}" for name in Fact._fields[:SINGLE_FIELDS])
+_COUNTED = "counted JOIN cells ON cells.id = cell"
+_OF_SOURCES = "(?1 IS NULL OR cells.source IN (SELECT value FROM json_each(?1)))"
+_decode = msgspec.json.Decoder(list[Fact]).decode
+
+
+class Counted(NamedTuple):
+    """What one task comes to. Its tuples are plain, as workers send many of them."""
+
+    task: int
+    place: Place
+    headline: Headline
+    facts: list[tuple[object, ...]]
+
+
+def _places(count: int) -> str:
+    return ", ".join("?" * count)
+
+
+def _rolled_up(facts: list[Fact], day: Callable[[int], Hashable]) -> tuple[list[Fact], list[Fact]]:
+    """Just enough for a summary, and everything."""
+    detailed: Sums[Hashable] = Sums()
+    for fact in facts:
+        detailed.add((day(fact.time), fact[1:6]), fact)
+    brief: Sums[Hashable] = Sums()
+    for fact in detailed.values():
+        if fact.kind in ("task", "model", "tools"):
+            key = fact.kind, "" if fact.kind == "tools" else fact.name, None, None, None
+            brief.add((day(fact.time), key), Fact._make((fact.time, *key, *fact[6:])))
+    return brief.values(), detailed.values()
+
+
+class Rollups:
+    def __init__(self, db: Database, sources: Sequence[str] | None = None) -> None:
+        """With `sources`, only the work of those is read."""
+        self._db = db
+        self._sources = None if sources is None else msgspec.json.encode(sources).decode()
+
+    def outdate(self, rules: str) -> None:
+        """Have the tasks counted again that were counted by other rules or prices."""
+        self._db.query(
+            "DELETE FROM counted WHERE cell IN "
+            "(SELECT id FROM cells WHERE rules < ?1 OR rules > ?1)",
+            rules,
+        )
+
+    def uncounted(self) -> list[int]:
+        return [task for (task,) in self._db.query("SELECT task FROM uncounted ORDER BY task")]
+
+    def add(self, tasks: Sequence[int], counts: Sequence[Counted], rules: str) -> None:
+        db, cells = self._db, set()
+        for task, place, headline, facts in counts:
+            key = rules, headline.start // _DAY, task // _MOST_IN_CELL, place[:-1]
+            cell = ids.fingerprint(ascii(key))
+            if cell not in cells:
+                cells.add(cell)
+                sql = f"INSERT OR IGNORE INTO cells VALUES ({_places(len(place) + 1)})"
+                db.query(sql, cell, rules, *place[:-1])
+                db.query("DELETE FROM sums WHERE cell = ?", cell)
+            counted = db.value(
+                f"INSERT INTO counted VALUES (NULL, {_places(len(headline) + 3)}) RETURNING id",
+                *(task, cell, place.session, *headline),
+            )
+            db.write(
+                f"INSERT INTO facts VALUES ({_places(SINGLE_FIELDS + 2)})",
+                [(counted, index, *fact) for index, fact in enumerate(facts)],
+            )
+        sql = "DELETE FROM uncounted WHERE task IN (SELECT value FROM json_each(?))"
+        db.query(sql, listed(tasks))
+
+    def _facts(self, where: str, *values: object) -> list[Fact]:
+        sql = f"SELECT {_FACT} FROM counted JOIN facts ON facts.counted = counted.id WHERE {where}"
+        return [Fact(*row) for row in self._db.query(sql, *values)]
+
+    def sum_by_day(self, zone: str, day: Callable[[int], Hashable]) -> None:
+        """Make the sums that are missing for a time zone."""
+        db, encode = self._db, msgspec.json.encode
+        missing = db.query(
+            "SELECT id FROM cells EXCEPT SELECT cell FROM sums INDEXED BY sums_by_cell "
+            "WHERE zone = ?",
+            zone,
+        )
+        for at in range(0, len(missing), 2000):
+            with db.transaction():
+                for (cell,) in missing[at : at + 2000]:
+                    facts = self._facts("cell = ?", cell)
+                    times = [fact.time for fact in facts]
+                    for detailed, sums in enumerate(_rolled_up(facts, day)):
+                        row = zone, detailed, cell, min(times), max(times), encode(sums)
+                        db.query("INSERT INTO sums VALUES (?, ?, ?, ?, ?, ?)", *row)
+
+    def by_day(
+        self, zone: str, detailed: bool, since: int, until: int
+    ) -> Iterator[tuple[Place, list[Fact]]]:
+        """The facts of a stretch of time, already summed where they can be, and with no session."""
+        for cell, first, last, sums, *place in self._db.rows(
+            f"SELECT cell, first, last, facts, {_PLACE} FROM sums CROSS JOIN cells ON id = cell "
+            f"WHERE {_OF_SOURCES} AND zone = ? AND detailed = ? AND last >= ? AND first < ?",
+            *(self._sources, zone, detailed, since, until),
+        ):
+            if since <= first and last < until:
+                try:
+                    facts = _decode(sums)
+                except (msgspec.DecodeError, TypeError) as error:
+                    raise DamagedHistoryError(f"a sum in it cannot be read: {error}") from error
+            else:
+                facts = self._facts("cell = ? AND time >= ? AND time < ?", cell, since, until)
+            yield Place(*place), facts
+
+    def by_task(self, since: int, until: int) -> Iterator[tuple[Place, list[Fact]]]:
+        for counted, *place in self._db.rows(
+            f"SELECT counted.id, {_PLACE}, session FROM {_COUNTED} "
+            f"WHERE {_OF_SOURCES} AND end >= ? AND start < ?",
+            *(self._sources, since, until),
+        ):
+            where = "counted.id = ? AND time >= ? AND time < ?"
+            yield Place(*place), self._facts(where, counted, since, until)
+
+    def near_pull_requests(self, since: int, until: int) -> Iterator[tuple[Place, Headline]]:
+        """The tasks that share a session or a branch with one that names a pull request."""
+        naming = f"FROM {_COUNTED} WHERE pull_requests NOT NULL"
+        if not self._db.value(f"SELECT 1 {naming} LIMIT 1"):
+            return
+        for row in self._db.rows(
+            f"SELECT {_PLACE}, session, {_HEADLINE} FROM {_COUNTED} WHERE {_OF_SOURCES} AND "
+            "start >= ? AND start < ? AND (pull_requests NOT NULL OR "
+            f"session IN (SELECT session {naming}) OR branch IN (SELECT branch {naming}))",
+            *(self._sources, since, until),
+        ):
+            yield Place(*row[: len(Place._fields)]), Headline(*row[len(Place._fields) :])
+
+    def notable(self, since: int, until: int, most: int) -> list[int]:
+        """The ids of the slowest tasks, the costliest, and those that went worst."""
+        return [
+            task
+            for rank in ("duration_ms", "cost", "outcome = 'failed' DESC, errors DESC, start")
+            for (task,) in self._db.query(
+                f"SELECT task FROM {_COUNTED} WHERE {_OF_SOURCES} AND start >= ? AND start < ? "
+                f"ORDER BY {rank} DESC, span_id DESC LIMIT ?",
+                *(self._sources, since, until, most),
+            )
+        ]
+
+    def resources(self) -> list[str]:
+        sql = "SELECT DISTINCT resource FROM cells WHERE resource NOT NULL"
+        return [resource for (resource,) in self._db.query(sql)]

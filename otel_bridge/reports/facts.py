@@ -1,0 +1,164 @@
+"""Takes a task apart into the facts that every total is a sum of."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from otel_bridge.history.facts import COST_UNITS, Fact, Headline, Place
+from otel_bridge.model import CORRECTION, Node
+from otel_bridge.reports.amounts import milliseconds, text, texts, whole
+from otel_bridge.reports.view import Run, View, role_name
+
+# Raise this when the facts of a task change, so that stored ones are made again.
+RULES = 1
+# What SQLite can hold, less room for a sum of a few.
+_LARGEST = 2**60
+_OUTCOMES = {
+    "success": (1, 0, 0, 0),
+    "failed": (0, 1, 0, 0),
+    "cancelled": (0, 0, 1, 0),
+    "skipped": (0, 0, 0, 1),
+}
+
+
+def skill_uses(view: View) -> Iterator[tuple[str, Node]]:
+    """Each use of a skill, with the node whose outcome is that use's."""
+    called = set()
+    for node in view.nodes["tool_call"]:
+        if skill := text(node.attributes, "agentic.skill.name"):
+            called.add(skill)
+            yield skill, node
+    # A slash command may go on to call its own skill, which is still one use.
+    skill = text(view.attributes, "agentic.skill.name")
+    if skill and skill not in called and view.type != "skill_flag":
+        yield skill, view.root
+    for node in view.nodes["dispatch"]:
+        for skill in dict.fromkeys(texts(node.attributes, "agentic.skills.loaded")):
+            yield skill, node
+
+
+def _other_uses(view: View) -> Iterator[tuple[str, str, Node]]:
+    for node in view.nodes["tool_call"]:
+        if server := text(node.attributes, "agentic.mcp.server"):
+            yield "mcp_servers", server, node
+        elif "mcp.method.name" in node.attributes:
+            yield "mcp_servers", "(not named)", node
+    for run in view.runs:
+        if run.node.role in ("dispatch", "tool_call"):
+            yield "subagents", run.agent, run.node
+    for skill, node in skill_uses(view):
+        yield "skills", skill, node
+    if command := text(view.attributes, "agentic.command.name"):
+        yield "commands", command, view.root
+
+
+def _run(node: Node, kind: str, name: str, *by: str | None, **more: Any) -> Fact:
+    """Something that ended in some way, given the agent and the model that it counts to."""
+    # Work whose end is not logged would pull the mean down, as would only starting an agent.
+    started_only = kind == "subagents" and node.attributes.get("agentic.tool.background")
+    timed = not (node.incomplete or started_only or milliseconds(node) is None)
+    fields: tuple[Any, ...] = (
+        *(node.start, kind, name, *by),
+        (node.error_type or "_OTHER") if node.outcome == "failed" else None,
+        1,
+        *_OUTCOMES.get(node.outcome, (0, 0, 0, 0)),
+        *((1, (node.duration + 500) // 1000, int(node.estimated)) if timed else (0, 0, 0)),
+    )
+    return Fact(*fields, **more)
+
+
+def _model_call(call: Node, agent: str, tools_logged: int) -> Fact:
+    """Its time is that of the response, which is the one that logs give and prices go by."""
+    usage, number = call.usage, int(CORRECTION not in call.attributes)
+    head = call.end, "model", call.name, agent, call.name, None, number
+    if not usage:
+        return Fact(*head, tools_logged=tools_logged)
+    known = not usage.input_unknown
+    return Fact(
+        *head,
+        tools_logged=tools_logged,
+        metered=number,
+        lower_bound=int(usage.lower_bound and number),
+        output_only=int(not known and number),
+        uncached=min(usage.uncached, _LARGEST) if known else None,
+        cache_write=min(usage.cache_write, _LARGEST) if known else None,
+        cache_read=min(usage.cache_read, _LARGEST) if known else None,
+        output=min(usage.output, _LARGEST),
+        cost=None if call.cost is None else min(round(call.cost * COST_UNITS), _LARGEST),
+    )
+
+
+def _tool_calls(view: View) -> Iterator[Fact]:
+    """Each counts to the model that its agent had called last, or else called first."""
+    asked: dict[Node, tuple[list[int], list[str]]] = {}
+    seen = set()
+    for node in view.nodes["tool_call"]:
+        run = view.callers[node]
+        if run.node not in asked:
+            calls = sorted((call.start, call.name) for call in run.calls)
+            asked[run.node] = [start for start, _ in calls], [name for _, name in calls]
+        starts, models = asked[run.node]
+        # The next call may begin at the very instant of a tool call that took no time.
+        model = models[max(bisect_right(starts, node.start - 1) - 1, 0)] if models else None
+        lines = whole(node.attributes, "agentic.tool.lines_added")
+        # An edit that failed or was declined put nothing in.
+        if lines and node.outcome in ("failed", "cancelled"):
+            lines = 0
+        first = int(node.name not in seen)
+        seen.add(node.name)
+        yield _run(node, "tools", node.name, run.agent, model, tasks=first, lines_added=lines)
+
+
+def _main_model(view: View, top: Run) -> str | None:
+    calls = Counter(call.name for call in top.calls or view.nodes["model_call"])
+    return min(calls, key=lambda name: (-calls[name], name), default=None)
+
+
+def facts_of(view: View) -> list[Fact]:
+    root, logged = view.root, int(view.logs_tools)
+    facts = [
+        _run(
+            *(root, "task", view.task.source),
+            *(role_name(root.name), _main_model(view, view.owner[root])),
+            tools_logged=logged,
+            clockless=int(bool(view.spend.calls) and all(node.estimated for node in view.owner)),
+            retries=view.retries,
+            estimated_tokens=view.token_estimate and min(view.token_estimate, _LARGEST),
+        ),
+        *(_model_call(call, view.owner[call].agent, logged) for call in view.nodes["model_call"]),
+        *_tool_calls(view),
+    ]
+    seen = set()
+    for kind, name, node in _other_uses(view):
+        facts.append(_run(node, kind, name, None, None, tasks=int((kind, name) not in seen)))
+        seen.add((kind, name))
+    for event, _ in view.events["agentic.hook"]:
+        on = text(event.attributes, "agentic.hook.event") or ""
+        name = text(event.attributes, "agentic.hook.name") or on
+        decision = text(event.attributes, "agentic.hook.decision")
+        blocked = None if decision is None else int(decision == "block")
+        time = min(max(event.time, root.start), root.end)
+        facts.append(Fact(time, "hooks", name, detail=on, blocked=blocked))
+    return facts
+
+
+def place_of(view: View) -> Place:
+    task = view.task
+    resource = None if task.resource is None else msgspec.json.encode(task.resource, order="sorted")
+    return Place(
+        *(task.source, task.service, view.project, view.repo, view.branch),
+        *(resource.decode() if resource else None, task.session),
+    )
+
+
+def headline_of(view: View) -> Headline:
+    root, tokens = view.root, view.spend.tokens
+    return Headline(
+        *(root.id, root.start, root.end, milliseconds(root), root.outcome, view.errors),
+        *(tokens and min(tokens, _LARGEST), view.spend.cost),
+        " ".join(view.commits) or None,
+        " ".join(view.pull_requests) or None,
+    )

@@ -1,0 +1,96 @@
+"""One calendar month's spending against the config's [budget] table."""
+
+from calendar import monthrange
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from otel_bridge.analysis.budget import EACH, Budget, parse
+from otel_bridge.history.facts import COST_UNITS
+from otel_bridge.reports.amounts import DAY, ratio
+from otel_bridge.reports.calendar import Window
+from otel_bridge.reports.document import Column, Figures, Report, Row, Table
+from otel_bridge.reports.groups import name_of
+from otel_bridge.reports.kinds import Built, Context
+from otel_bridge.reports.timeline import Timeline
+from otel_bridge.reports.totals import Totals
+from otel_bridge.reports.words import shown
+from otel_bridge.reports.work import Work
+
+_SPENT = Column("estimated_cost_usd", "Spent", "usd")
+_PROJECTED = Column("projected_usd", "Projected", "usd")
+_LIMIT = Column("monthly_usd", "Limit", "usd", absent="not set")
+_STATUS = Column("status", "Status", "status", absent="no limit")
+_COLUMNS = (
+    *(Column("scope", "Budget", "name"), Column("name", "For", "name", absent="everyone")),
+    *(_SPENT, _LIMIT, Column("used", "Used", "rate", absent=""), _PROJECTED, _STATUS),
+)
+_ORDER = ("over", "near", "ok", None)
+
+
+def _standing(units: int, limit: float | None, pace: float, near: float) -> Row:
+    spent, status = units / COST_UNITS, None
+    if limit is not None:
+        close = spent > 0 and (spent >= near * limit or spent * pace > limit)
+        status = "over" if spent > limit else "near" if close else "ok"
+    return {
+        "estimated_cost_usd": round(spent, 6),
+        "monthly_usd": limit,
+        "used": ratio(spent, limit),
+        "projected_usd": round(spent * pace, 6),
+        "status": status,
+    }
+
+
+def _rows(budget: Budget, spent: dict[str, Counter[str | None]], pace: float) -> Iterator[Row]:
+    for scope, limits in budget.limits.items():
+        for name in sorted(filter(None, {*limits, *spent[scope]} - {EACH})):
+            if (limit := budget.limit(scope, name)) is not None:
+                standing = _standing(spent[scope][name], limit, pace, budget.near)
+                yield {"scope": scope, "name": name, **standing}
+
+
+def build(work: Work, context: Context) -> Built:
+    """The month is the present one, or that of --until."""
+    budget, calendar = parse(context.budget), work.calendar
+    moment = min(context.as_of or context.now, context.now)
+    first = calendar.local(moment).date().replace(day=1)
+    month = calendar.window(first, monthrange(first.year, first.month)[1])
+    totals, timeline = Totals(), Timeline(calendar, by_hour=False)
+    spent: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
+    so_far = Window(month.since, min(month.until, work.window.until))
+    for place, facts in work.within(so_far).facts(detailed=False):
+        totals.add(facts)
+        timeline.add_facts(facts)
+        for scope in budget.limits:
+            spent[scope][name_of(scope, place, work)] += sum(fact.cost or 0 for fact in facts)
+    # The first hours of a month say too little about the rest.
+    pace = (month.until - month.since) / max(moment + 1 - month.since, DAY)
+    overall = _standing(totals.of("model").cost or 0, budget.overall, pace, budget.near)
+    rows = [{"scope": "overall", "name": None, **overall}] if budget.overall is not None else []
+    rows += _rows(budget, spent, pace)
+    rows.sort(key=lambda row: (_ORDER.index(row["status"]), -(row["used"] or 0)))
+
+    remarks = totals.remarks()
+    if not totals.each("task"):
+        remarks.append("No task began in this month. --until DATE gives an earlier month.")
+    if not budget:
+        remarks.append("Set limits in the [budget] table of otel-bridge.toml.")
+    if work.window.since:
+        remarks.append("A budget is for a whole month, so --since has no effect.")
+    for scope in budget.limits:
+        if nobodys := spent[scope][None]:
+            amount = shown(nobodys / COST_UNITS, "usd")
+            remarks.append(f"{amount} was spent by work with no {scope}, and is in no such budget.")
+    values = {"month": calendar.dates(moment).month, **totals.values(), **overall}
+    columns = Column("month", "Month", "name"), _SPENT, _PROJECTED, _LIMIT, _STATUS
+    note = "The projection supposes that the month goes on as it has so far."
+    near = f"Near: {budget.near:.0%} of the limit is spent, or the projection is over it."
+    report = Report(
+        *("budget", "Budget report", first.isoformat(), calendar.dates(moment).day),
+        [
+            Figures("summary", "Summary", columns, values, note),
+            Table("budgets", "Budgets", _COLUMNS, rows, near if rows else ""),
+        ],
+        *(remarks, calendar.zone),
+    )
+    return Built(report, timeline, span=(month.since, month.until - 1))
