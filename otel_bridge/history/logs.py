@@ -1,6 +1,7 @@
 """Stores what reading a log gave, in place of what it gave before."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from otel_bridge.history.catalog import Catalog, Extent
 from otel_bridge.history.merging import COPIES
 from otel_bridge.history.ownership import Origin, Ownership, digest
 from otel_bridge.history.trees import Packed, unpack
+from otel_bridge.sources.otlp.names import OTLP
 
 _WORK = ("model_call", "tool_call", "dispatch")
 _OF_LOGS = "json_each(?) CROSS JOIN versions ON log = value"
@@ -69,6 +71,17 @@ def _encoded(found: Diagnostics) -> bytes:
 class Logs:
     def __init__(self, db: Database, catalog: Catalog) -> None:
         self._db, self._catalog = db, catalog
+        self._batched: Ownership | None = None
+
+    @contextmanager
+    def batch(self, seq: int) -> Iterator[None]:
+        """Within a transaction, join a trace's pieces once, and not again for each file of them."""
+        self._batched = ownership = Ownership(self._db, seq)
+        try:
+            yield
+        finally:
+            self._batched = None
+        ownership.settle()
 
     def checkpoint(self, log: int) -> Checkpoint | None:
         sql = "SELECT signature, content, checkpoint FROM logs WHERE id = ? AND checkpoint NOT NULL"
@@ -131,12 +144,12 @@ class Logs:
             for index, packed in enumerate(reading.tasks)
             if not unchanged or digests[index] not in unchanged
         ]
-        ownership = Ownership(db, seq)
+        batched = self._batched if any(packed.source == OTLP for packed in changed) else None
+        ownership = batched or Ownership(db, seq)
         ownership.remove(version for version, _ in stale if version not in outlived)
-        for packed in changed:
-            ownership.add(origin, packed)
-        reading.diagnostics.skip(COPIES, ownership.settle())
-        reading.diagnostics.skip("tasks that were forgotten", ownership.forgotten)
+        forgotten = sum(not ownership.add(origin, packed) for packed in changed)
+        reading.diagnostics.skip("tasks that were forgotten", forgotten)
+        reading.diagnostics.skip(COPIES, 0 if batched else ownership.settle())
         self._note(log, reading, seq)
         return changed
 

@@ -64,8 +64,6 @@ class Ownership:
         # Versions that may be part of a task in another trace than their own.
         self._sharers: set[int] = set()
         self._homes: dict[int, bytes] = {}
-        # How many versions were left out, as their work was forgotten.
-        self.forgotten = 0
 
     def _versions(self, where: str, *values: object) -> list[_Version]:
         sql = (
@@ -98,9 +96,14 @@ class Ownership:
                 self._unsettle_sharers(spans, run)
                 self._unsettled.add(trace)
 
-    def add(self, origin: Origin, packed: Packed) -> None:
+    def add(self, origin: Origin, packed: Packed) -> bool:
+        """Returns False for work that was forgotten."""
         ranked = origin._replace(rank=origin.rank + packed.start.to_bytes(8) + packed.trace_id)
-        self.sift(self._insert(_Version(0, ranked, digest(origin, packed), False, packed)))
+        if spared := self._tombstones.spared(packed):
+            self._insert(_Version(0, ranked, digest(origin, packed), False, spared))
+        else:
+            self.sift(self._tombstones.bury_rest(packed))
+        return spared is not None
 
     def sift(self, versions: Iterable[int]) -> None:
         """Take what was forgotten out of these versions, and out of all that hangs from them."""
@@ -108,14 +111,13 @@ class Ownership:
         while waiting:
             for version in self._versions("id = ?", waiting.pop()):
                 self.remove([version.id])
-                waiting |= self._insert(version)
+                if spared := self._tombstones.spared(version.packed):
+                    self._insert(version._replace(packed=spared))
+                else:
+                    waiting |= self._tombstones.bury_rest(version.packed)
 
-    def _insert(self, version: _Version) -> set[int]:
-        """Store what is not forgotten of a version. Returns other versions that must be sifted."""
-        origin, packed = version.origin, self._tombstones.spared(version.packed)
-        if packed is None:
-            self.forgotten += 1
-            return self._tombstones.bury_rest(version.packed)
+    def _insert(self, version: _Version) -> None:
+        origin, packed = version.origin, version.packed
         spans = ids.numbers(packed.ids)
         shared = self._unsettle_sharers(spans, packed.run)
         key = self._db.value(
@@ -134,7 +136,6 @@ class Ownership:
             self._unsettled.add(packed.trace_id)
         elif packed.trace_id not in self._unsettled:
             self._store(key, origin.content, origin.imported, packed, own_tree=False)
-        return set()
 
     def _store(
         self, version: int, content: int, imported: bool, packed: Packed, own_tree: bool
