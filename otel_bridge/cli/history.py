@@ -38,13 +38,13 @@ Project = Annotated[str | None, _text("--project", "NAME", "Tasks of this projec
 Session = Annotated[str | None, _text("--session", "ID", "Tasks of this session.")]
 
 
-def _settings(context: typer.Context) -> "Settings":
+def _settings(context: typer.Context, **instead: object) -> "Settings":
     """An option such as --state-dir counts before the subcommand too."""
     from otel_bridge.settings import resolve
 
     outer: Mapping[str, Any] = context.parent.params if context.parent else {}
     given = {name: value for name, value in context.params.items() if value is not None}
-    return resolve({**outer, **given, "zero_egress": True})
+    return resolve({**outer, **given, **instead, "zero_egress": True})
 
 
 @contextmanager
@@ -158,11 +158,11 @@ def add(
     from otel_bridge.settings import values
 
     with explained():
-        settings = _settings(context)
+        # The flags speak of these files, and the settings' user and labels of this machine.
+        settings, flagged = _settings(context, user=None, labels=None), _settings(context)
         if not settings.history:
             raise SettingsError("the history is turned off by the setting history = false")
-        # The user and labels in the settings are this machine's, and say nothing of these files.
-        whose = values.labels(labels or []) | ({"user.name": settings.user or ""} if user else {})
+        whose = values.labels(labels or []) | ({"user.name": flagged.user or ""} if user else {})
         with _opened(settings) as work, given_files(paths) as roots:
             added = history.add(work, roots, own, whose)
         found = added.diagnostics

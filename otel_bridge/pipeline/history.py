@@ -18,6 +18,7 @@ from otel_bridge.ingest.reading import Options
 from otel_bridge.ingest.walk import walk
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import SECOND
+from otel_bridge.pipeline.counting import sum_up
 from otel_bridge.pipeline.workspace import Workspace
 from otel_bridge.sources.otlp.names import OTLP
 
@@ -106,6 +107,7 @@ def add(work: Workspace, roots: Sequence[LogFile], own: bool, whose: dict[str, s
             seq, before = history.seq, history.count()
             ingest.read(ingest.label(files, names))
             tasks = history.count() - before
+            sum_up(work, history)
         result.diagnostics.merge(history.logs.diagnostics(names, seq, faults_too=True))
         unchanged, readable = result.files - result.read_files, history.logs.any_readable(names)
         return Added(result.files, unchanged, tasks, readable, result.crashed, result.diagnostics)
@@ -120,6 +122,7 @@ def forget(work: Workspace, unwanted: Unwanted, read_first: bool) -> Forgotten:
             work.ingest(history)
         with history.writing(work.controls.waiting):
             forgotten = forgetting.forget(history, unwanted, work.controls.clock())
+            sum_up(work, history)
             if history.path and not forgetting.scrub(history):
                 work.warnings.append(
                     "Another program is reading the history, so the old text is still in its "

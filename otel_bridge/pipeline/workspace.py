@@ -112,6 +112,11 @@ class Workspace:
         with history.writing(controls.waiting):
             present = ingest.label(files, self.wanted(otlp))
             ingest.read(present)
+            if history.path:
+                # For the SQL views. It is imported here, as it brings much of the reports along.
+                from otel_bridge.pipeline.counting import count
+
+                count(self, history)
         if not otlp and OTLP in history.catalog.by_source():
             ingest.result.diagnostics.remark(
                 "OTLP files are not replayed; otel-bridge send sends them."

@@ -1,5 +1,7 @@
 """history, and history add."""
 
+from pathlib import Path
+
 from tests.history.helpers import answer, exported, store, summary
 from tests.support.otlp import requests_in, spans_in
 from tests.support.run import cli
@@ -43,6 +45,19 @@ def test_added_work_counts_and_is_not_sent(logs, tmp_path):
     assert resources(out) == {
         *[("service.name", "claude-code"), ("user.name", "dev1"), ("team", "web")]
     }
+
+
+def test_each_person_s_work_is_their_own(logs, usual, tmp_path):
+    """A file's resource, --user and this machine's setting each name only their own tasks."""
+    Transcript("mine").turn().save(usual)
+    theirs = exported(tmp_path / "otlp", Transcript("sent").turn().turn().save(logs), "--user", "b")
+    answer("history", "add", theirs)
+    answer("history", "add", Transcript("given").turn().turn().turn().save(logs), "--user", "c")
+    Path("otel-bridge.toml").write_text('user = "a"')
+
+    groups = answer("query", "--by", "user")["groups"]
+
+    assert {row["user"]: row["tasks"] for row in groups} == {"a": 1, "b": 2, "c": 3}
 
 
 def test_a_file_s_own_user_stands(logs, tmp_path):
