@@ -4,6 +4,7 @@ All of it can be made again from the tasks. Triggers drop it when its task chang
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from math import nan
 from typing import NamedTuple
 
 import msgspec
@@ -26,12 +27,17 @@ _decode = msgspec.json.Decoder(list[Fact]).decode
 
 
 class Counted(NamedTuple):
-    """What one task comes to. Its tuples are plain, as workers send many of them."""
+    """What one task comes to."""
 
     task: int
     place: Place
     headline: Headline
-    facts: list[tuple[object, ...]]
+    facts: list[list[object]]
+
+
+def as_rows(facts: list[Fact]) -> list[list[object]]:
+    """SQLite stores NaN as NULL, and Python binds it several times faster than None."""
+    return [[nan if value is None else value for value in fact[:SINGLE_FIELDS]] for fact in facts]
 
 
 def _places(count: int) -> str:

@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 
@@ -55,38 +54,41 @@ def _other_uses(view: View) -> Iterator[tuple[str, str, Node]]:
         yield "commands", command, view.root
 
 
-def _run(node: Node, kind: str, name: str, *by: str | None, **more: Any) -> Fact:
-    """Something that ended in some way, given the agent and the model that it counts to."""
+def _run(
+    node: Node, kind: str, name: str, agent: str | None, model: str | None, first: bool = False
+) -> Fact:
+    """Something that ended in some way, and whether it is the first of its name in the task."""
+    took, outcome = node.end - node.start, node.outcome
     # Work whose end is not logged would pull the mean down, as would only starting an agent.
     started_only = kind == "subagents" and node.attributes.get("agentic.tool.background")
-    timed = not (node.incomplete or started_only or milliseconds(node) is None)
-    fields: tuple[Any, ...] = (
-        *(node.start, kind, name, *by),
-        (node.error_type or "_OTHER") if node.outcome == "failed" else None,
-        1,
-        *_OUTCOMES.get(node.outcome, (0, 0, 0, 0)),
-        *((1, (node.duration + 500) // 1000, int(node.estimated)) if timed else (0, 0, 0)),
+    timed = 0 if node.incomplete or started_only or (node.estimated and not took) else 1
+    detail = (node.error_type or "_OTHER") if outcome == "failed" else None
+    succeeded, failed, cancelled, skipped = _OUTCOMES.get(outcome, (0, 0, 0, 0))
+    return Fact(
+        *(node.start, kind, name, agent, model, detail, 1, succeeded, failed, cancelled, skipped),
+        *(timed, timed * (took + 500) // 1000, timed * node.estimated, int(first)),
     )
-    return Fact(*fields, **more)
 
 
 def _model_call(call: Node, agent: str, tools_logged: int) -> Fact:
     """Its time is that of the response, which is the one that logs give and prices go by."""
-    usage, number = call.usage, int(CORRECTION not in call.attributes)
-    head = call.end, "model", call.name, agent, call.name, None, number
+    usage, name, number = call.usage, call.name, int(CORRECTION not in call.attributes)
     if not usage:
-        return Fact(*head, tools_logged=tools_logged)
+        return Fact(call.end, "model", name, agent, name, None, number, tools_logged=tools_logged)
+    tokens = [usage.uncached, usage.cache_write, usage.cache_read, usage.output]
+    if max(tokens) > _LARGEST:
+        tokens = [min(count, _LARGEST) for count in tokens]
     known = not usage.input_unknown
     return Fact(
-        *head,
+        *(call.end, "model", name, agent, name, None, number),
         tools_logged=tools_logged,
         metered=number,
-        lower_bound=int(usage.lower_bound and number),
-        output_only=int(not known and number),
-        uncached=min(usage.uncached, _LARGEST) if known else None,
-        cache_write=min(usage.cache_write, _LARGEST) if known else None,
-        cache_read=min(usage.cache_read, _LARGEST) if known else None,
-        output=min(usage.output, _LARGEST),
+        lower_bound=number * usage.lower_bound,
+        output_only=number * usage.input_unknown,
+        uncached=tokens[0] if known else None,
+        cache_write=tokens[1] if known else None,
+        cache_read=tokens[2] if known else None,
+        output=tokens[3],
         cost=None if call.cost is None else min(round(call.cost * COST_UNITS), _LARGEST),
     )
 
@@ -103,13 +105,12 @@ def _tool_calls(view: View) -> Iterator[Fact]:
         starts, models = asked[run.node]
         # The next call may begin at the very instant of a tool call that took no time.
         model = models[max(bisect_right(starts, node.start - 1) - 1, 0)] if models else None
-        lines = whole(node.attributes, "agentic.tool.lines_added")
-        # An edit that failed or was declined put nothing in.
-        if lines and node.outcome in ("failed", "cancelled"):
-            lines = 0
-        first = int(node.name not in seen)
+        fact = _run(node, "tools", node.name, run.agent, model, node.name not in seen)
         seen.add(node.name)
-        yield _run(node, "tools", node.name, run.agent, model, tasks=first, lines_added=lines)
+        if (lines := whole(node.attributes, "agentic.tool.lines_added")) is not None:
+            # An edit that failed or was declined put nothing in.
+            fact = fact._replace(lines_added=0 if fact.failed or fact.cancelled else lines)
+        yield fact
 
 
 def _main_model(view: View, top: Run) -> str | None:
@@ -119,10 +120,9 @@ def _main_model(view: View, top: Run) -> str | None:
 
 def facts_of(view: View) -> list[Fact]:
     root, logged = view.root, int(view.logs_tools)
+    model = _main_model(view, view.owner[root])
     facts = [
-        _run(
-            *(root, "task", view.task.source),
-            *(role_name(root.name), _main_model(view, view.owner[root])),
+        _run(root, "task", view.task.source, role_name(root.name), model)._replace(
             tools_logged=logged,
             clockless=int(bool(view.spend.calls) and all(node.estimated for node in view.owner)),
             retries=view.retries,
@@ -133,7 +133,7 @@ def facts_of(view: View) -> list[Fact]:
     ]
     seen = set()
     for kind, name, node in _other_uses(view):
-        facts.append(_run(node, kind, name, None, None, tasks=int((kind, name) not in seen)))
+        facts.append(_run(node, kind, name, None, None, (kind, name) not in seen))
         seen.add((kind, name))
     for event, _ in view.events["agentic.hook"]:
         on = text(event.attributes, "agentic.hook.event") or ""

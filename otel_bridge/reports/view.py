@@ -16,6 +16,7 @@ from otel_bridge.sources import installed
 
 _INSTANCE = re.compile(r"(?<=.)#\d+$")
 _PROMPT_CHARS = 200
+_ESTIMATES = ("agentic.token_estimate.input", "agentic.token_estimate.output")
 
 
 def role_name(name: str) -> str:
@@ -33,8 +34,7 @@ def tasks_in(task: Task) -> Iterator[Task]:
 
 
 def _logged_estimate(node: Node) -> int | None:
-    sides = ("agentic.token_estimate.input", "agentic.token_estimate.output")
-    return total_of(whole(node.attributes, side) for side in sides)
+    return total_of(whole(node.attributes, side) for side in _ESTIMATES)
 
 
 def attempt(dispatch: Node) -> int | None:
@@ -88,6 +88,8 @@ class View:
         self.runs: list[Run] = []
         self.spend = Spend()
         self._index()
+        # Most tasks lack most attributes, and one look spares a search for each.
+        self._named = set[str]().union(*[node.attributes for node in self.owner])
         self.token_estimate = self._share_estimates()
         self.logs_tools = "tools" in self.records or bool(self.nodes["tool_call"])
         self.judged = any(node.outcome != "unknown" for node in self.owner)
@@ -105,7 +107,7 @@ class View:
             node, run = stack.pop()
             self.nodes[node.role].append(node)
             self.callers[node] = run
-            if agent := self._agent(node):
+            if node.role != "model_call" and (agent := self._agent(node)):
                 run = Run(role_name(agent), node, _retries(node))
                 self.runs.append(run)
             self.owner[node] = run
@@ -114,7 +116,8 @@ class View:
                 self.spend.add(node)
             for event in node.events:
                 self.events[event.name].append((event, node))
-            stack += [(child, run) for child in reversed(node.children)]
+            if node.children:
+                stack += [(child, run) for child in reversed(node.children)]
         if top.calls or self._root_is_agent:
             self.runs.insert(0, top)
         for events in self.events.values():
@@ -137,6 +140,8 @@ class View:
     def _share_estimates(self) -> int | None:
         """A stage's estimate covers its dispatches, so only the remainder is its own."""
         totals: dict[Node, int] = {}
+        if self._named.isdisjoint(_ESTIMATES):
+            return None
         for node in reversed(self.owner):
             own = _logged_estimate(node) if node.attributes else None
             below = total_of(totals.get(child) for child in node.children)
@@ -149,6 +154,8 @@ class View:
         return totals.get(self.root)
 
     def _made(self, key: str) -> list[str]:
+        if key not in self._named:
+            return []
         found = [node.attributes[key] for node in self.owner if key in node.attributes]
         return sorted({str(one) for v in found for one in (v if isinstance(v, list) else [v])})
 
