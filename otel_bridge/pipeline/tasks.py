@@ -99,7 +99,7 @@ class StoredWork(Work):
         """The trace that an id names."""
         from otel_bridge.reports.lookup import find
 
-        where = "instr(hex(trace_id), upper(?)) = 1 OR lower(session) = lower(?)"
+        where = "instr(hex(trace_id), upper(?)) = 1 OR instr(lower(session), lower(?)) = 1"
         # An id that is short, or a word, may be a task's own, which only its tree tells.
         indexed = re.fullmatch(r"[0-9a-fA-F-]{12,}", wanted) and self._history.db.value(
             f"SELECT 1 FROM tasks WHERE {where}", wanted, wanted

@@ -26,7 +26,11 @@ _COLUMNS = (
 )
 _TOOL_COLUMNS = (
     *(_TOOL_CALLS, Column("tool_calls_failed", "Errors")),
-    *(Column("tool_duration_ms", "Time in tool", "ms"), TOKENS, COST),
+    *(
+        Column("tool_duration_ms", "Time in tool", "ms"),
+        TOKENS._replace(optional=True),
+        COST._replace(optional=True),
+    ),
 )
 _NOTES = {
     "week": "A week is named by its Monday.",

@@ -14,6 +14,7 @@ from otel_bridge.reports.view import View
 _HOUR = 3600 * SECOND
 _MOST_BARS = 64
 _MOST_HOURS = 36
+_MOST_DAYS = 460
 _FEWEST_BARS = 7
 # Each unit, about how many hours it has, and how a bar of it is labelled.
 _UNITS = (
@@ -43,7 +44,7 @@ def _floor(moment: datetime, unit: str) -> datetime:
 
 class Timeline:
     def __init__(self, calendar: Calendar, by_hour: bool = True) -> None:
-        """Facts that are summed by day cannot be charted `by_hour`."""
+        """Facts that are summed by day cannot be charted `by_hour`, and keep to days for longer."""
         self._calendar, self._by_hour = calendar, by_hour
         self._hours: defaultdict[int, defaultdict[str, float]]
         self._hours = defaultdict(lambda: defaultdict(float))
@@ -93,7 +94,8 @@ class Timeline:
             return "day", []
         first, last = map(self._hour, span) if span else (min(self._hours), max(self._hours))
         units = _UNITS if self._by_hour and last - first <= _MOST_HOURS else _UNITS[1:]
-        fitting = (unit for unit in units if (last - first) / unit[1] < _MOST_BARS)
+        most = _MOST_BARS if self._by_hour else _MOST_DAYS
+        fitting = (unit for unit in units if (last - first) / unit[1] < most)
         unit, hours, pattern = next(fitting, _UNITS[-1])
         if unit == "hour":
             # One bar alone would fill the chart.
