@@ -1,8 +1,9 @@
-"""What is worked out from a task each time that it is read: nested times, cost and totals.
+"""What is worked out from a task each time that it is read: nested times, cost, totals and why.
 
 Spans, metrics, logs and reports all start from prepared tasks, which is why they agree.
 """
 
+from otel_bridge.analysis.explain import explain
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.analysis.providers import provider_name
 from otel_bridge.model import MILLISECOND, Node, Task
@@ -69,6 +70,7 @@ def prepare(task: Task, prices: PriceList) -> list[Node]:
             _roll_up(node, below)
         if node.role == "model_call":
             _price(node, prices)
+    explain(nodes, prices)
     if task.undated:
         for node in nodes:
             if node.role == "task" or node is task.root:

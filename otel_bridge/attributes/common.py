@@ -17,7 +17,7 @@ ATTRIBUTES = (
     A("agentic.dispatch.attempt", "int", "1 for the first try of a dispatch"),
     A("agentic.dispatch.background", "boolean", "The caller did not wait for this agent"),
     A("agentic.dispatch.description", "string", "The caller's words for the job", "full"),
-    A("agentic.link.relation", "string", "On a link: retry_of or subtask_of"),
+    A("agentic.link.relation", "string", "On a link: retry_of, subtask_of, done_by, run_of or dispatched"),
     A("agentic.logged_duration_ms", "double", "The duration before the span was widened to hold its children"),
     A("agentic.tokens.input", "int", "Input tokens of all model calls below, cache included"),
     A("agentic.tokens.output", "int", "Output tokens of all model calls below"),

@@ -3,6 +3,7 @@
 from functools import cache
 from operator import attrgetter
 
+from otel_bridge import repositories
 from otel_bridge.attributes import event_leaves
 from otel_bridge.model import SECOND, Attributes, Node, Task
 from otel_bridge.privacy import MAX_NAME_CHARS, Privacy, project_name
@@ -23,6 +24,7 @@ def _clamped(time: int) -> int:
 
 def _describe(task: Task, node: Node) -> None:
     node.attributes["otel_bridge.source"] = task.source
+    repositories.describe(node.attributes, task.folder)
     if task.folder:
         node.attributes.setdefault("agentic.project", project_name(task.folder))
         node.attributes["agentic.project.path"] = task.folder

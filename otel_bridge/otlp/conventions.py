@@ -2,7 +2,9 @@
 
 from functools import lru_cache
 
+from otel_bridge.failures import CLASS, class_of
 from otel_bridge.model import Attributes, Node, Task
+from otel_bridge.otlp.messages import add_messages
 
 # Fields of Usage that are attributes only where they have a value.
 USAGE_DETAILS = (
@@ -51,6 +53,7 @@ def state_attributes(node: Node) -> Attributes:
     attributes: Attributes = {"agentic.outcome": node.outcome}
     if node.outcome == "failed":
         attributes["error.type"] = node.error_type or "_OTHER"
+        attributes[CLASS] = class_of(node)
     if node.estimated:
         attributes["otel_bridge.time.estimated"] = True
     if node.incomplete:
@@ -85,4 +88,6 @@ def span_attributes(task: Task, node: Node) -> Attributes:
         attributes["session.id"] = attributes["gen_ai.conversation.id"] = task.session
     if node.usage:
         attributes |= usage_attributes(node)
+    if "input.value" in attributes or "output.value" in attributes:
+        add_messages(attributes)
     return attributes

@@ -11,6 +11,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
 from otel_bridge.analysis.fanout import dispatched_by, most_at_once
+from otel_bridge.analysis.findings import DOLLARS, FINDING, KIND
+from otel_bridge.analysis.findings import DURATION as AT_STAKE
+from otel_bridge.analysis.time_split import PARTS, number
+from otel_bridge.failures import class_of
 from otel_bridge.model import SECOND, Node, Task
 from otel_bridge.otlp.points import Metric, Points
 
@@ -34,10 +38,16 @@ FALLBACKS = Metric("agentic.fallbacks", "{fallback}", "Work given to a stand-in 
 BLOCKERS = Metric("agentic.serial_blockers", "{attempt}", "Dispatches held serial", ("reason",))
 DELEGATIONS = Metric("agentic.delegations", "{turn}", "Coordinator turns", ("floor",))
 VIOLATIONS = Metric("agentic.violations", "{violation}", "Delegation floor violations")
+TIME = Metric("agentic.time.seconds", "s", "Where the time of tasks went", ("part",))
+FAILURES = Metric("agentic.failures", "{failure}", "Failed spans by class", ("role", "class"))
+FINDINGS = Metric("agentic.findings", "{finding}", "Findings", ("kind",))
+WASTED_USD = Metric("agentic.findings.usd", "{USD}", "Dollars at stake in findings", ("kind",))
+WASTED_TIME = Metric("agentic.findings.seconds", "s", "Time at stake in findings", ("kind",))
 
 METRICS: Final = (
     *(TOKENS, COST, MODEL_CALLS, TOOL_CALLS, TASKS, STAGES, DISPATCHES, CHECKS, RETRIES, ERRORS),
     *(DURATION, BUCKETS, FANOUTS, FALLBACKS, BLOCKERS, DELEGATIONS, VIOLATIONS),
+    *(TIME, FAILURES, FINDINGS, WASTED_USD, WASTED_TIME),
 )
 
 _UNKNOWN = "unknown"
@@ -115,7 +125,8 @@ def _owned(root: Node) -> Iterator[tuple[Node, _Owner]]:
 
 def _of_node(node: Node, owner: _Owner) -> Iterator[_Amount]:
     role, outcome = node.role, node.outcome
-    if role == "session":
+    # A run that a ledger's dispatch stands for is counted there.
+    if role == "session" or any(link.relation == "run_of" for link in node.links):
         return
     if role == "model_call":
         yield from _of_spending(node, owner)
@@ -124,6 +135,7 @@ def _of_node(node: Node, owner: _Owner) -> Iterator[_Amount]:
     yield DURATION, node.duration / SECOND, (role, outcome)
     if outcome == "failed":
         yield ERRORS, 1, (role, _label(node.error_type))
+        yield FAILURES, 1, (role, class_of(node))
     if role == "model_call":
         yield MODEL_CALLS, 1, (_label(node.name), outcome, "false" if node.cost is None else "true")
     elif role == "tool_call":
@@ -137,6 +149,9 @@ def _of_node(node: Node, owner: _Owner) -> Iterator[_Amount]:
         yield from _of_run(node)
     else:
         yield TASKS, 1, (_label(node.attributes.get("agentic.task.type")), outcome)
+        # Zeros too, so that a task that is sent again replaces all five.
+        for part in PARTS:
+            yield TIME, number(node.attributes, f"agentic.time.{part}_ms") / 1000, (part,)
         yield from _of_run(node)
 
 
@@ -195,6 +210,11 @@ def _of_events(node: Node, fallback_rows: bool) -> Iterator[_Amount]:
         name, attributes = event.name, event.attributes
         if name == "agentic.api_retry":
             yield RETRIES, 1, ("api",)
+        elif name == FINDING:
+            kind = (str(attributes.get(KIND)),)
+            yield FINDINGS, 1, kind
+            yield WASTED_USD, float(number(attributes, DOLLARS)), kind
+            yield WASTED_TIME, number(attributes, AT_STAKE) / 1000, kind
         elif name == "agentic.violation":
             yield VIOLATIONS, 1, ()
         elif name == "agentic.delegation":

@@ -9,7 +9,9 @@ from msgspec import Struct
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import Attributes, Event, Node, Task
 from otel_bridge.otlp.conventions import span_attributes, span_name
+from otel_bridge.otlp.messages import add_messages
 from otel_bridge.otlp.values import key_values
+from otel_bridge.privacy import MAX_TEXT_CHARS
 
 # Half of what a line of an OTLP file may hold.
 MAX_SPAN_BYTES = 2**19
@@ -127,6 +129,7 @@ def spans(task: Task, nodes: Iterable[Node], length_limit: int | None = None) ->
             span.links.append((trace, link.span_id, {"agentic.link.relation": link.relation}))
         if length_limit is not None:
             span.attributes = _cut(span.attributes, length_limit)
+            add_messages(span.attributes, min(length_limit, MAX_TEXT_CHARS))
             span.events = [
                 Event(e.name, e.time, _cut(e.attributes, length_limit)) for e in span.events
             ]

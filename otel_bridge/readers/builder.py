@@ -19,10 +19,12 @@ from typing import Literal
 from otel_bridge.diagnostics import COPIES
 from otel_bridge.model import Node, Task
 from otel_bridge.readers.checkpoints import Checkpoints
+from otel_bridge.readers.conversation import carry_over
 from otel_bridge.readers.source import Context
 from otel_bridge.readers.turn import Calls, ToolCall, Turn
+from otel_bridge.readers.waits import Waits
 
-__all__ = ["SessionBuilder", "ToolCall", "Turn"]
+__all__ = ["SessionBuilder", "ToolCall", "Turn", "Waits"]
 
 
 class SessionBuilder:
@@ -39,6 +41,7 @@ class SessionBuilder:
         local_keys: bool = False,
         clock: bool = True,
         checkpoints: Checkpoints | None = None,
+        waits: Waits | None = None,
     ) -> None:
         """`service` is the program that did the work, if that is not the source's name.
 
@@ -48,11 +51,13 @@ class SessionBuilder:
         before it. Such calls are found through their turn, and not through the builder.
         `clock` is False for a log with no times of its own, and marks them all as guesses.
         `checkpoints` is for a reader that takes its records from there, to read only new bytes.
+        `waits` names the tools that ask a person, and says how long others run by themselves.
         """
         self._context, self._source, self._service = context, source, service or source
         self._provider, self._local_keys = provider, local_keys
         self._stretch = unfinished_calls == "until_turn_ends"
         self._clock, self._checkpoints = clock, checkpoints
+        self._waits = waits or Waits()
         self._all: dict[Turn, None] = {}
         self._links: dict[str, str] = {}
         # Turns and subagents, and their calls, by the keys that they were made with.
@@ -162,8 +167,9 @@ class SessionBuilder:
         for turn in self._all:
             turn.follow_call()
             trees.get(turn.top, []).append(turn)
+        carried = carry_over(trees, self._checkpoints.carried if self._checkpoints else b"")
         if self._checkpoints:
-            self._checkpoints.save(trees)
+            self._checkpoints.save(trees, carried)
         tasks = [self._task(top, turns) for top, turns in trees.items()]
         # Letting go of each task once it is taken keeps a huge log's memory from growing further.
         for held in (trees, self._all, self.turns, self.calls.tools, self.calls.models):
@@ -179,7 +185,10 @@ class SessionBuilder:
             for turn in turns
         )
         for turn in turns:
+            calls = turn.tools
             turn.close(self._stretch)
+            if calls and self._clock:
+                self._waits.mark(calls)
         root = top.node
         if root.role == "dispatch":
             root.role, root.attributes["agentic.task.type"] = "task", "background"

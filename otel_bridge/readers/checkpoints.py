@@ -24,6 +24,7 @@ import msgspec
 from otel_bridge.diagnostics import Diagnostics, Problem
 from otel_bridge.ids import span_id, trace_id
 from otel_bridge.inputs.files import READ_ERRORS, LogFile, open_utf8
+from otel_bridge.readers.conversation import END
 from otel_bridge.readers.decoding import Decoder, Position
 from otel_bridge.readers.source import Context, StaleCheckpointError
 from otel_bridge.readers.turn import Turn
@@ -43,6 +44,8 @@ class _Mark(msgspec.Struct):
     skip: int = 0
     time: int = 0
     state: bytes = b""
+    # The builder's own state.
+    carried: bytes = b""
 
 
 class _Saved(msgspec.Struct, forbid_unknown_fields=True):
@@ -97,7 +100,7 @@ class Checkpoints:
         self._ids = {file: _hash(file.path) for file in files} if self.active else {}
         # The file to go on in, the reader's state at the mark, and the files that it is past.
         self.main = next((file for file, id in self._ids.items() if id == self._saved.main), None)
-        self.state = self._saved.mark.state
+        self.state, self.carried = self._saved.mark.state, self._saved.mark.carried
         self.done = {
             f for f, id in self._ids.items() if self._saved.sizes.get(id) == self._sizes[f]
         }
@@ -189,7 +192,7 @@ class Checkpoints:
         self._ties.update((part, last) for file, part in self._parts.items() if file.name in torn)
         return places
 
-    def save(self, trees: Mapping[Turn, list[Turn]]) -> None:
+    def save(self, trees: Mapping[Turn, list[Turn]], carried: Mapping[Part, bytes]) -> None:
         """For the builder: set the context's checkpoint, and complete its diagnostics."""
         if not self.active:
             return
@@ -210,6 +213,8 @@ class Checkpoints:
         saved.tasks = [trace for trace, place in traces.items() if place >= cut]
         if self.main and cut:
             self._advance(self.main, cut, places)
+            later = (carried[part] for part in range(cut, len(self._marks)) if part in carried)
+            saved.mark.carried = next(later, carried[END])
         if self.main and self._counted != saved.counted:
             # Lines were counted to name a damaged one, and next time need not be from the start.
             with suppress(*READ_ERRORS), open_utf8(self.main.path) as stream:

@@ -4,8 +4,10 @@ from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
+from otel_bridge import failures
 from otel_bridge.diagnostics import COPIES
-from otel_bridge.model import Attributes, Node, Outcome
+from otel_bridge.model import MILLISECOND, Attributes, Node, Outcome
+from otel_bridge.readers import shipping
 from otel_bridge.readers.source import Context
 
 
@@ -15,6 +17,7 @@ class _Caller(Protocol):
     context: Context
     open_calls: int
     open_background: int
+    failures: int
 
     def heard(self, time: int) -> None: ...
 
@@ -38,6 +41,9 @@ class Call(msgspec.Struct, Generic[T], eq=False):
     # It went on after it returned, and how that ended, once it has.
     background: bool = False
     ending: str | None = None
+    # These two tell a repeated failure, and never leave this process.
+    signature: int | None = None
+    last_words: str = ""
 
     def finish(
         self,
@@ -69,8 +75,39 @@ class Call(msgspec.Struct, Generic[T], eq=False):
             self.background = node.attributes["agentic.tool.background"] = True
             turn.open_background += 1
         self.judge(outcome, exit_code=exit_code, error_type=error_type)
+        if self.command or turn.failures or "mcp.method.name" in node.attributes:
+            self._read(result or "")
         self.arguments = self.command = None
         return True
+
+    def _read(self, result: str) -> None:
+        """Take from the text, while it is at hand, what may be kept at every content level."""
+        node, command = self.node, self.command
+        attributes, failed = node.attributes, node.outcome == "failed"
+        if command:
+            attributes |= shipping.by_command(command, result, node.outcome == "success")
+        elif node.outcome == "success" and "mcp.method.name" in attributes:
+            attributes |= shipping.by_tool(node.name, result)
+        given = command or self.arguments
+        if isinstance(given, msgspec.Raw):
+            self.signature = hash((node.name, bytes(given))) if len(given) else None
+        elif given is not None:
+            self.signature = hash((node.name, as_text(given)))
+        # A later record may yet say that a command failed.
+        self.last_words = result[-300:] if failed or command else ""
+        if failed and node.error_type != "timeout":
+            code = attributes.get("process.exit.code")
+            runs = (command or code) and result
+            if kind := failures.of_command(result, code) if runs else failures.of_text(result):
+                attributes[failures.CLASS] = kind
+
+    def waited(self, duration: int, *, inferred: bool = False) -> None:
+        """It began by waiting this long for a person. The first word stands."""
+        attributes = self.node.attributes
+        if duration > 0 and "agentic.wait.duration_ms" not in attributes:
+            attributes["agentic.wait.duration_ms"] = duration / MILLISECOND
+            if inferred:
+                attributes["otel_bridge.wait.inferred"] = True
 
     def judge(
         self,
@@ -93,7 +130,12 @@ class Call(msgspec.Struct, Generic[T], eq=False):
         node.outcome, node.error_type = outcome or "success", None
         if outcome == "failed":
             node.error_type = error_type or ("nonzero_exit" if exit_code else "tool_error")
+            self.turn.failures += 1
+        elif self.last_words:
+            node.attributes.pop(failures.CLASS, None)
         if self.lines_added is not None:
+            if node.outcome == "cancelled" and self.lines_added:
+                node.attributes["agentic.tool.lines_discarded"] = self.lines_added
             if node.outcome == "success":
                 node.attributes["agentic.tool.lines_added"] = self.lines_added
             else:

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from otel_bridge.failures import CLASS, class_of
 from otel_bridge.model import SECOND, Attributes, Event, Node, Outcome, Usage
+from otel_bridge.readers.repeats import mark_repeats
 from otel_bridge.readers.source import Context
 from otel_bridge.readers.stages import Stages
 from otel_bridge.readers.tool_call import Call, as_text
@@ -40,6 +42,8 @@ class Turn(Struct, eq=False):
     folder: str | None = None
     repository: str | None = None
     title: str | None = None
+    # From `shipping.change_at`, for a pull request that a record other than a result tells of.
+    change: Attributes | None = None
     # As on a Task: the work that it shares with another log, and whether it is the poorer account.
     run: str | None = None
     stand_in: bool = False
@@ -54,6 +58,7 @@ class Turn(Struct, eq=False):
     last_seen: int = 0
     open_calls: int = 0
     open_background: int = 0
+    failures: int = 0
     # The model has answered the last thing that it was given.
     answered: bool = False
     # That answer was final, though closing records such as hooks may follow.
@@ -313,6 +318,14 @@ class Turn(Struct, eq=False):
             if call.node.events:
                 _keep_events_inside(call.node)
         _keep_events_inside(node)
+        if self.failures > 1:
+            mark_repeats(self.tools)
+        # An error's message is content, and is gone when the task is next read.
+        for call_node in node.children:
+            if call_node.outcome == "failed" and call_node.role == "model_call":
+                call_node.attributes[CLASS] = class_of(call_node)
+        if node.outcome == "failed" and any(e.name == "agentic.api_error" for e in node.events):
+            node.attributes[CLASS] = class_of(node)
         self.stages.apply(node)
         # Calls point back at their turn, and a cycle would keep the task in memory.
         self.tools = []

@@ -7,10 +7,11 @@ import msgspec
 from otel_bridge.diagnostics import COPIES
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.limits import shortened
-from otel_bridge.model import SECOND, UNDATED, Event, Task
+from otel_bridge.model import SECOND, UNDATED, Attributes, Event, Task
 from otel_bridge.readers.builder import SessionBuilder, Turn
 from otel_bridge.readers.checkpoints import Checkpoints
 from otel_bridge.readers.decoding import nanoseconds, part
+from otel_bridge.readers.shipping import CHANGE, change_at
 from otel_bridge.readers.source import Context
 from otel_bridge.sources.claude_code import events, layout, stream
 from otel_bridge.sources.claude_code.asides import TEXTS, Asides
@@ -21,7 +22,7 @@ from otel_bridge.sources.claude_code.turns import Cue, Turns, is_over
 from otel_bridge.sources.claude_format.decoding import IDLE_TYPES, READ_TYPES
 from otel_bridge.sources.claude_format.records import Detail, Message, Record, text_of
 from otel_bridge.sources.claude_format.responses import Responses, id_of, is_unique
-from otel_bridge.sources.claude_format.tools import Tools
+from otel_bridge.sources.claude_format.tools import WAITS, Tools
 
 _BOOKKEEPING = "transcript records that describe no work"
 _RUNNING_TOTALS = (
@@ -47,6 +48,7 @@ class Reader:
             provider="anthropic",
             unfinished_calls="instant",
             checkpoints=checkpoints,
+            waits=WAITS,
         )
         self._tools = Tools(context, checkpoints)
         self._turns = Turns(self._builder, self._tools, self._diagnostics)
@@ -56,9 +58,12 @@ class Reader:
         self._seen: set[str] = set()
         # Prompts of the main thread, which side questions and forked agents repeat.
         self._typed: set[str] = set()
+        self._changes: list[str] = []
         if checkpoints.state:
-            self._tools.planning, queued, self._turns.waiting = msgspec.msgpack.decode(
-                checkpoints.state, type=tuple[bool, int, list[Event]]
+            self._tools.planning, queued, self._turns.waiting, self._changes = (
+                msgspec.msgpack.decode(
+                    checkpoints.state, type=tuple[bool, int, list[Event], list[str]]
+                )
             )
             self._asides.queue += [None] * queued
 
@@ -67,7 +72,7 @@ class Reader:
         waiting = self._turns.waiting
         # A checkpoint is stored as it is, and so must hold no content.
         if not any(name in event.attributes for event in waiting for name in TEXTS):
-            state = self._tools.planning, len(self._asides.queue), waiting
+            state = self._tools.planning, len(self._asides.queue), waiting, self._changes
             self._checkpoints.mark(time, msgspec.msgpack.encode(state))
 
     def read(self, file: LogFile, records: Iterable[Record]) -> None:
@@ -124,7 +129,15 @@ class Reader:
             if isinstance(title := record.custom_title or record.ai_title, str):
                 turn.title = title
             if isinstance(record.pr_url, str):
-                turn.repository = record.pr_url.partition("/pull/")[0]
+                self._opened(change_at(record.pr_url), turn)
+
+    def _opened(self, change: Attributes, turn: Turn) -> None:
+        """The link to a session's pull request is logged when it is opened, and again later."""
+        number = str(change.get(CHANGE, ""))
+        if number and number not in self._changes:
+            self._changes.append(number)
+            if not turn.sealed:
+                turn.change = change
 
     def _is_new(self, record: Record) -> bool:
         if record.uuid in self._seen:

@@ -20,7 +20,7 @@ from otel_bridge.sources.claude_code.speakers import is_interrupt
 from otel_bridge.sources.claude_code.stream_lines import STREAM, Counts, Line, Totals, times_of
 from otel_bridge.sources.claude_format.records import Message, Record, text_of
 from otel_bridge.sources.claude_format.responses import Responses, id_of
-from otel_bridge.sources.claude_format.tools import Tools
+from otel_bridge.sources.claude_format.tools import WAITS, Tools
 
 _OPENING_LINES = 50
 _BY_FILE = "A Claude Code stream with no times was dated by when its file was written."
@@ -184,7 +184,7 @@ class _Streams:
     def __init__(self, context: Context, transcribed: Container[str]) -> None:
         self._diagnostics, self._transcribed = context.diagnostics, transcribed
         self.builder = SessionBuilder(
-            context, "claude-code", provider="anthropic", unfinished_calls="instant"
+            context, "claude-code", provider="anthropic", unfinished_calls="instant", waits=WAITS
         )
         self.tools = Tools(context)
         self.responses = Responses(self.tools)

@@ -8,6 +8,7 @@ from otel_bridge.readers.checkpoints import Checkpoints
 from otel_bridge.readers.decoding import part
 from otel_bridge.readers.source import Context
 from otel_bridge.readers.tool_call import count_lines
+from otel_bridge.readers.waits import FILE_TOOL, WEB_TOOL, Waits
 from otel_bridge.sources.claude_format.records import Block, Input, Result, Shell, text_of
 
 AGENT_TOOLS = frozenset(("Task", "Agent"))
@@ -18,6 +19,15 @@ _STAGE_TOOLS = frozenset(
 )
 _INPUT_TOOLS = AGENT_TOOLS | _EDITS | {"Skill", "SendMessage"}
 _LAUNCHERS = AGENT_TOOLS | _SHELLS | {"Workflow", "Monitor", "Skill"}
+WAITS = Waits(
+    asking=frozenset(("AskUserQuestion", "ExitPlanMode", "exit_plan_mode")),
+    limits={
+        **dict.fromkeys((*_EDITS, "NotebookEdit", "Read", "LS", "EnterPlanMode"), FILE_TOOL),
+        **dict.fromkeys(("WebFetch", "WebSearch", "Glob", "Grep"), WEB_TOOL),
+        # Claude Code stops a command after ten minutes, unless it is set up otherwise.
+        **dict.fromkeys(_SHELLS, 610),
+    },
+)
 _DECLINED = (
     "The user doesn't want to",
     "[Request interrupted by user",
@@ -118,6 +128,10 @@ class Tools:
         text = block.content if type(block.content) is str else text_of(block.content)
         if block.is_error or not call.open:
             outcome, code = _failure(text)
+            asks = call.node.name in WAITS.asking or call.node.name in AGENT_TOOLS
+            if call.open and not asks and text.startswith("The user doesn't want to proceed"):
+                # Stopping a tool that runs can be logged in the same words.
+                call.waited(time - call.node.start, inferred=True)
             return call.finish(time, outcome, result=text, exit_code=code, error_type="tool_error")
         name, background = call.node.name, False
         if name in _LAUNCHERS:

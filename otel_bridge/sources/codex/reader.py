@@ -12,12 +12,17 @@ from otel_bridge.readers.builder import SessionBuilder
 from otel_bridge.readers.checkpoints import Checkpoints
 from otel_bridge.readers.decoding import nanoseconds
 from otel_bridge.readers.source import Context
+from otel_bridge.readers.waits import FILE_TOOL, Waits
 from otel_bridge.sources.codex import copies, family, resume, stream, tools
 from otel_bridge.sources.codex.header import Header, header_of, time_or_none
 from otel_bridge.sources.codex.labels import unnamed
 from otel_bridge.sources.codex.records import Payload, Record, decoder
 from otel_bridge.sources.codex.thread import Thread
 
+_WAITS = Waits(
+    asking=("request_user_input", "request_permissions"),
+    limits=dict.fromkeys(("apply_patch",), FILE_TOOL),
+)
 NO_TIMES = "The oldest Codex format logs no tokens, and no times but its start: order is kept."
 
 # No model answers this fast, and copying a record is never this slow.
@@ -167,7 +172,7 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
         points.refuse()
         points.active = False
     builder = SessionBuilder(
-        context, "codex", provider="openai", local_keys=True, checkpoints=points
+        context, "codex", provider="openai", local_keys=True, checkpoints=points, waits=_WAITS
     )
     streams = stream.Streams(context)
     threads: list[Thread] = []

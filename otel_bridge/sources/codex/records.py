@@ -37,6 +37,7 @@ class Tokens(Struct, frozen=True, gc=False):
 class Info(Struct, gc=False):
     total_token_usage: Tokens | None = None
     last_token_usage: Tokens | None = None
+    model_context_window: Count | None = None
 
 
 class Payload(Struct, gc=False):

@@ -250,7 +250,10 @@ class Thread:
             self.diagnostics.skip(_NO_NEWS)
         else:
             mark = info.total_token_usage or tokens
-            self._call(f"{mark.input_tokens}:{mark.output_tokens}", tokens, info.total_token_usage)
+            key, window = f"{mark.input_tokens}:{mark.output_tokens}", info.model_context_window
+            about = self._call(key, tokens, info.total_token_usage)
+            if window and tokens.input_tokens * 2 > window:
+                about["agentic.context.limit_tokens"] = window
         if info and info.total_token_usage and (turn := self.current):
             turn.total = info.total_token_usage
 

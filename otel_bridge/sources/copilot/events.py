@@ -83,6 +83,7 @@ class Data(Request, rename="camel", kw_only=True):
     output_tokens: Count | None = None
     chunk_index: Count = 0
     tool_requests: list[Request] = []
+    request_id: str | None = None
     tool_name: str | None = None
     is_user_requested: bool = False
     success: bool = True

@@ -13,8 +13,10 @@ from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
 from otel_bridge.readers.decoding import ABSENT, Decoder, nanoseconds, part
 from otel_bridge.readers.source import Context
 from otel_bridge.readers.tool_call import count_lines
+from otel_bridge.readers.waits import Waits
 from otel_bridge.sources.copilot.events import Arguments, Data, Event, Metrics, Place, Request
 
+_WAITS = Waits(asking=("ask_user", "exit_plan_mode"))
 _EXIT = re.compile(r"<[^<>]*(?:exited|completed) with exit code (-?\d{1,10})>\s*\Z")
 _SHELLS = ("bash", "powershell", "read_bash", "write_bash", "read_powershell", "write_powershell")
 _COUNTS = ("uncached", "cache_read", "cache_write", "output", "reasoning")
@@ -41,6 +43,7 @@ class _Session:
         self._steps: dict[str | None, int] = {}
         self._responses: dict[Turn, Node] = {}
         self._calls: dict[str, ToolCall] = {}
+        self._asked: dict[str | None, int] = {}
         self._declined: set[str] = set()
         # The model calls since the program last started, and the totals that it last gave.
         self._run: list[Node] = []
@@ -173,7 +176,12 @@ class _Session:
         elif data.mcp_server_name:
             self._calls[data.tool_call_id].mcp(data.mcp_server_name, data.mcp_tool_name)
 
+    def _permission_asked(self, data: Data) -> None:
+        self._asked[data.request_id] = self._time
+
     def _permission(self, data: Data) -> None:
+        if (asked := self._asked.pop(data.request_id, 0)) and data.tool_call_id in self._calls:
+            self._calls[data.tool_call_id].waited(self._time - asked)
         if data.result and data.result.kind in ("denied-interactively-by-user", "cancelled"):
             self._declined.add(data.tool_call_id)
 
@@ -301,6 +309,7 @@ class _Session:
         "assistant.message": _response,
         "assistant.turn_end": _step_end,
         "tool.execution_start": _tool_start,
+        "permission.requested": _permission_asked,
         "permission.completed": _permission,
         "tool.execution_complete": _tool_end,
         "subagent.started": _subagent,
@@ -315,7 +324,7 @@ class _Session:
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    builder, diagnostics = SessionBuilder(context, "copilot"), context.diagnostics
+    builder, diagnostics = SessionBuilder(context, "copilot", waits=_WAITS), context.diagnostics
     session, events, details = _Session(builder, context), Decoder(Event), Decoder(Data)
     seen: set[str] = set()
     for file in files:

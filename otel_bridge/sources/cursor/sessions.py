@@ -9,9 +9,15 @@ from dataclasses import dataclass, field
 from otel_bridge.model import SECOND, Outcome, Task
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
 from otel_bridge.readers.source import Context
+from otel_bridge.readers.waits import FILE_TOOL, WEB_TOOL, Waits
 from otel_bridge.sources.cursor.calls import MAX_WAITING, Call, Calls, failure
 from otel_bridge.sources.cursor.lines import Line
 
+_WAITS = Waits(
+    asking=("AskQuestion",),
+    limits=dict.fromkeys(("Read", "Write", "StrReplace", "Delete"), FILE_TOOL)
+    | dict.fromkeys(("WebFetch", "WebSearch"), WEB_TOOL),
+)
 # A subagent that never stopped must not take in whatever session begins hours later.
 _FIRST_CALL_WITHIN = 300 * SECOND
 
@@ -49,7 +55,7 @@ class _Agent:
 class Sessions:
     def __init__(self, context: Context) -> None:
         self._diagnostics = context.diagnostics
-        self._builder = SessionBuilder(context, "cursor")
+        self._builder = SessionBuilder(context, "cursor", waits=_WAITS)
         self._agents: list[_Agent] = []
         self._by_session: dict[str, _Agent] = {}
         self._by_run: dict[tuple[str, str], _Agent] = {}

@@ -15,7 +15,7 @@ from otel_bridge.model import UNDATED, Node
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
 from otel_bridge.readers.source import Context
 from otel_bridge.readers.tool_call import as_text
-from otel_bridge.sources.claude_format.tools import AGENT_TOOLS, start_call
+from otel_bridge.sources.claude_format.tools import AGENT_TOOLS, WAITS, start_call
 from otel_bridge.sources.factory.agents import AgentRun
 from otel_bridge.sources.factory.runs import NAME, SERVICE
 
@@ -82,7 +82,9 @@ class Events:
 
     def __init__(self, file: str, context: Context) -> None:
         self._file, self._diagnostics = f"{file}[events]", context.diagnostics
-        self.builder = SessionBuilder(context, NAME, service=SERVICE, unfinished_calls="instant")
+        self.builder = SessionBuilder(
+            context, NAME, service=SERVICE, unfinished_calls="instant", waits=WAITS
+        )
         self.turns: list[Turn] = []
         self.agents: list[Agent] = []
         self.calls: list[Call] = []

@@ -13,7 +13,7 @@ from otel_bridge.readers.source import Context
 from otel_bridge.sources.claude_format.decoding import TALK, TRANSCRIPT
 from otel_bridge.sources.claude_format.records import text_of
 from otel_bridge.sources.claude_format.responses import Responses, id_of
-from otel_bridge.sources.claude_format.tools import Tools
+from otel_bridge.sources.claude_format.tools import WAITS, Tools
 
 
 @dataclass(slots=True)
@@ -34,7 +34,7 @@ class Transcripts:
     def __init__(self, context: Context) -> None:
         self._diagnostics = context.diagnostics
         # It only counts the calls, which are then moved to the agents that the hook saw.
-        self._builder = SessionBuilder(context, "factory", provider="anthropic")
+        self._builder = SessionBuilder(context, "factory", provider="anthropic", waits=WAITS)
         self._tools = Tools(context)
         self._responses = Responses(self._tools)
 

@@ -12,8 +12,14 @@ from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
 from otel_bridge.readers.decoding import nanoseconds, part
 from otel_bridge.readers.source import Context
 from otel_bridge.readers.tool_call import as_text, count_lines
+from otel_bridge.readers.waits import FILE_TOOL, WEB_TOOL, Waits
 from otel_bridge.sources.gemini.chats import Chat, Record, Tokens, Tool, read_chats, text_of
 
+_WAITS = Waits(
+    asking=("ask_user", "exit_plan_mode"),
+    limits=dict.fromkeys(("read_file", "write_file", "replace"), FILE_TOOL)
+    | dict.fromkeys(("web_fetch", "google_web_search"), WEB_TOOL),
+)
 _OUTCOMES: dict[str, Outcome] = {"success": "success", "error": "failed", "cancelled": "cancelled"}
 _NOT_PROMPTS = ("I ran the following shell command:", "<state_snapshot>", "<scratchpad>")
 _GOING_ON = ("System: ", "[Function Response")
@@ -224,7 +230,7 @@ def _place(child: _Reader, readers: list[_Reader]) -> None:
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    builder = SessionBuilder(context, "gemini", provider="gcp.gemini")
+    builder = SessionBuilder(context, "gemini", provider="gcp.gemini", waits=_WAITS)
     readers = [_Reader(builder, chat, context) for chat in read_chats(files, context.diagnostics)]
     children = [reader for reader in readers if reader.is_subagent and reader.turns]
     for child in sorted(children, key=lambda child: child.turns[0].node.start):

@@ -10,6 +10,7 @@ from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
 from otel_bridge.readers.decoding import part as decoded
 from otel_bridge.readers.source import Context
 from otel_bridge.readers.tool_call import count_lines
+from otel_bridge.readers.waits import FILE_TOOL, WEB_TOOL, Waits
 from otel_bridge.sources.opencode.records import (
     Arguments,
     Export,
@@ -21,6 +22,11 @@ from otel_bridge.sources.opencode.records import (
 )
 from otel_bridge.sources.opencode.store import read_sessions
 
+_WAITS = Waits(
+    asking=("question", "plan_exit"),
+    limits=dict.fromkeys(("read", "write", "edit", "apply_patch"), FILE_TOOL)
+    | dict.fromkeys(("webfetch", "websearch"), WEB_TOOL),
+)
 _DECLINED = re.compile(r"(Error: )?(The user (rejected|dismissed)|Tool execution (aborted|interr))")
 _TIMED_OUT = re.compile(r"tool terminated command after exceeding timeout")
 _IDLE: dict[str, Outcome] = {"succeeded": "success", "failed": "failed", "interrupted": "cancelled"}
@@ -280,7 +286,7 @@ def _place(run: Turn, child: str, delegations: list[_Delegation]) -> None:
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    builder = SessionBuilder(context, "opencode")
+    builder = SessionBuilder(context, "opencode", waits=_WAITS)
     exports = _without_copies(read_sessions(files, context.diagnostics), context)
     readers = {export.info.id: _Reader(builder, export, context) for export in exports}
     for id, reader in readers.items():

@@ -16,8 +16,14 @@ from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
 from otel_bridge.readers.decoding import Decoder, nanoseconds, part
 from otel_bridge.readers.source import Context
 from otel_bridge.readers.tool_call import as_text, count_lines
+from otel_bridge.readers.waits import FILE_TOOL, WEB_TOOL, Waits
 from otel_bridge.sources.qwen.records import Arguments, Payload, Record, Telemetry
 
+_WAITS = Waits(
+    asking=("ask_user_question", "exit_plan_mode"),
+    limits=dict.fromkeys(("read_file", "write_file", "edit"), FILE_TOOL)
+    | dict.fromkeys(("web_fetch", "web_search"), WEB_TOOL),
+)
 _OUTCOMES: dict[str, Outcome] = {"success": "success", "error": "failed", "cancelled": "cancelled"}
 _EXIT = re.compile(r"^Exit Code: (-?\d{1,10})\nSignal: ", re.M)
 # The session, the subagent with a random ending, and the number of its request.
@@ -240,7 +246,7 @@ class _Session:
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    builder, decoder = SessionBuilder(context, "qwen"), Decoder(Record)
+    builder, decoder = SessionBuilder(context, "qwen", waits=_WAITS), Decoder(Record)
     session = _Session(builder, context)
     seen: set[str] = set()
     for file in files:

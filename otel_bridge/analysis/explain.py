@@ -1,0 +1,71 @@
+"""Puts on a task what it shipped, where its time went, how it failed and what it wasted."""
+
+from otel_bridge import failures
+from otel_bridge.analysis import findings
+from otel_bridge.analysis.prices import PriceList
+from otel_bridge.analysis.runs import Run, runs_in
+from otel_bridge.analysis.time_split import PARTS, split_time
+from otel_bridge.model import Node
+from otel_bridge.repositories import NAME, URL
+
+# Worked out here on tasks and dispatches, so what an imported span says of them is not kept.
+DERIVED = (
+    *(f"agentic.time.{part}_ms" for part in PARTS),
+    *("agentic.wait.inferred_ms", "agentic.findings"),
+)
+_SHIPPED = ("vcs.ref.head.revision", "vcs.change.id")
+_VAGUE = ("agent_failed", "api_error")
+
+
+def _classify(failed: list[Node]) -> None:
+    """Given parents first. What failed for no stated reason failed as its last step did."""
+    for node in reversed(failed):
+        kind = failures.class_of(node)
+        if kind in (*_VAGUE, "other") and node.children:
+            last = max(reversed(node.children), key=lambda child: child.end)
+            if last.outcome == "failed" and last.role != "tool_call":
+                kind = str(last.attributes[failures.CLASS])
+        node.attributes[failures.CLASS] = kind
+
+
+def _note_shipped(made: list[tuple[Node, Node]]) -> None:
+    """Give each task the last commit and pull request of its calls."""
+    for call, task in sorted(made, key=lambda pair: pair[0].end):
+        own, theirs = task.attributes, call.attributes
+        own |= {name: theirs[name] for name in _SHIPPED if name in theirs}
+        # A command may have pushed some other repository.
+        name = str(theirs.get(URL, "")).rpartition("/")[2].lower()
+        opened = name and NAME in own and "vcs.change.id" in theirs
+        if opened or name == str(own.get(NAME, "/")).lower():
+            own.setdefault(URL, theirs[URL])
+
+
+def _find(run: Run, prices: PriceList, troubled: bool) -> list[findings.Finding]:
+    found = [*findings.cache_misses(run, prices), *findings.full_context(run, prices)]
+    if run.node.events:
+        found += findings.api_retries(run)
+    if troubled:
+        found += [*findings.loops(run), *findings.discarded(run)]
+    return found
+
+
+def explain(nodes: list[Node], prices: PriceList) -> None:
+    """Change a task in place, given its nodes, parents first, fitted and priced."""
+    troubled = [node for node in nodes if node.outcome != "success"]
+    if troubled:
+        _classify([node for node in troubled if node.outcome == "failed"])
+    runs = runs_in(nodes[0])
+    split_time(runs)
+    kinds: dict[Node, set[str]] = {}
+    made = []
+    for run in runs:
+        for node, event in _find(run, prices, bool(troubled)):
+            node.events.append(event)
+            kinds.setdefault(run.task, set()).add(str(event.attributes[findings.KIND]))
+        for call in run.tools:
+            if URL in call.attributes or "vcs.ref.head.revision" in call.attributes:
+                made.append((call, run.task))
+    for task, found in kinds.items():
+        task.attributes["agentic.findings"] = sorted(found)
+    if made:
+        _note_shipped(made)

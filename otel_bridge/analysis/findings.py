@@ -1,0 +1,231 @@
+"""Time and money that a run lost, each as an event with its evidence.
+
+A finding stays on the same span as its task grows, so that its metric points count once.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Final, TypeAlias
+
+from msgspec.structs import replace
+
+from otel_bridge.analysis.listed import listing
+from otel_bridge.analysis.prices import PriceList
+from otel_bridge.analysis.runs import Run
+from otel_bridge.analysis.time_split import WAIT, number, retries
+from otel_bridge.failures import CLASS, of_text
+from otel_bridge.model import MILLISECOND, SECOND, Attributes, Event, Node, Usage, Value
+
+FINDING: Final = "agentic.finding"
+KIND: Final = "agentic.finding.kind"
+DOLLARS: Final = "agentic.finding.cost_usd"
+DURATION: Final = "agentic.finding.duration_ms"
+
+Finding: TypeAlias = tuple[Node, Event]
+
+_LOOP = 3
+# A smaller miss is the usual drift of a cache's end, and costs about a cent.
+_MISSED_TOKENS, _MISSED_SHARE = 5000, 0.25
+# A prompt that shrank by more is another conversation: one that was compacted or rewound.
+_SAME_CONVERSATION = 0.9
+_NEAR = 0.8
+# Below this no model is near its limit, so the price list need not be asked.
+_SMALL_CONTEXT = 25_000
+# In characters. A smaller result is not what filled a context.
+_LARGE_RESULT = 8000
+_LIMIT = "agentic.context.limit_tokens"
+
+
+def _finding(
+    node: Node, kind: str, dollars: float | None = None, time: int | None = None, **evidence: Value
+) -> Finding:
+    attributes: Attributes = {KIND: kind}
+    if dollars is not None:
+        attributes[DOLLARS] = round(max(dollars, 0.0), 8)
+    if time is not None:
+        attributes[DURATION] = time / MILLISECOND
+    for name, value in evidence.items():
+        if value:
+            attributes[f"{FINDING}.{name}"] = value
+    return node, Event(FINDING, node.end, attributes)
+
+
+def _spent(calls: list[Node]) -> float | None:
+    costs = [call.cost for call in calls if call.cost is not None]
+    return sum(costs) if costs else None
+
+
+def _asked_by(run: Run, call: Node) -> Node | None:
+    """The response that asked for a tool call."""
+    return next((model for model in reversed(run.models) if model.start < call.start), None)
+
+
+def loops(run: Run) -> Iterator[Finding]:
+    """At stake are the repeats, and the responses that asked for them."""
+    repeats: dict[str, list[Node]] = {}
+    for call in run.tools:
+        if call.outcome == "failed" and (first := call.attributes.get("agentic.tool.repeat_of")):
+            repeats.setdefault(str(first), []).append(call)
+    for first, calls in repeats.items():
+        if len(calls) + 1 >= _LOOP:
+            asking = list(filter(None, dict.fromkeys(_asked_by(run, call) for call in calls)))
+            yield _finding(
+                calls[_LOOP - 2],
+                "loop",
+                _spent(asking),
+                sum(node.duration for node in (*asking, *calls)),
+                count=len(calls) + 1,
+                cause=calls[0].attributes[CLASS],
+                tool=calls[0].name,
+                span_id=first,
+            )
+
+
+def _extra(call: Node, cheaper: Usage, prices: PriceList) -> float | None:
+    provider = str(call.attributes.get("gen_ai.provider.name", "")) or None
+    cost = prices.cost(call.name, cheaper, call.end, provider)
+    return None if cost is None or call.cost is None else call.cost - cost
+
+
+def _pause(run: Run, start: int, end: int) -> str:
+    """What filled the pause between two of a run's model calls."""
+    calls = (call for call in run.tools if call.end > start and call.start < end)
+    longest = max(calls, key=lambda call: call.duration, default=None)
+    if longest is None or longest.duration * 2 < end - start:
+        return "idle"
+    waited = number(longest.attributes, WAIT) * MILLISECOND * 2 > longest.duration
+    return "person_wait" if waited else "slow_tool"
+
+
+def _cache_miss(
+    run: Run, call: Node, usage: Usage, missed: int, model: str, gap: int, prices: PriceList
+) -> Finding:
+    since, first = call.start - gap, "agentic.previous_call.model" in call.attributes
+    if model != call.name:
+        cause = "model_change"
+    elif gap > (3600 if usage.cache_write_1h else 300) * SECOND:
+        cause = "idle" if first else _pause(run, since, call.start)
+    elif any(
+        e.name == "agentic.compaction" and since <= e.time <= call.end for e in run.node.events
+    ):
+        cause = "compaction"
+    else:
+        cause = "new_prompt" if first else "unknown"
+    written = max(usage.cache_write - missed, 0)
+    warm = replace(
+        usage,
+        uncached=usage.input - usage.cache_read - missed - written,
+        cache_read=usage.cache_read + missed,
+        cache_write=written,
+        cache_write_1h=min(usage.cache_write_1h, written),
+    )
+    extra = _extra(call, warm, prices)
+    return _finding(
+        call, "cache_miss", extra, cause=cause, tokens=missed, gap_ms=gap // MILLISECOND
+    )
+
+
+def cache_misses(run: Run, prices: PriceList) -> Iterator[Finding]:
+    """At stake is what the call cost beyond reading those tokens from the cache."""
+    before, cached = None, 0
+    for call in run.models:
+        usage = call.usage
+        if not usage or usage.whole_run or not (size := usage.input):
+            continue
+        if before is None:
+            cached = int(number(call.attributes, "agentic.previous_call.cached_tokens"))
+        elif call.start == before.start and call.end == before.end:
+            continue  # Billed along with that response, and no step of the conversation.
+        if cached - usage.cache_read >= _MISSED_TOKENS and size >= cached * _SAME_CONVERSATION:
+            missed = min(cached, size) - usage.cache_read
+            if missed >= max(_MISSED_TOKENS, cached * _MISSED_SHARE):
+                if before:
+                    model, gap = before.name, max(call.start - before.end, 0)
+                else:
+                    model = str(call.attributes.get("agentic.previous_call.model"))
+                    gap = int(number(call.attributes, "agentic.previous_call.gap_ms")) * MILLISECOND
+                yield _cache_miss(run, call, usage, missed, model, gap, prices)
+        before, cached = call, usage.cache_read + usage.cache_write
+
+
+@lru_cache(maxsize=256)
+def _listed_limit(model: str) -> int:
+    window = int((listing(model, None) or {}).get("context_window") or 0)
+    # Models with this window keep 128,000 tokens of it for their output.
+    return 272_000 if window == 400_000 else window
+
+
+def _near_limit(run: Run) -> list[tuple[Node, Usage, int]]:
+    """The calls that were near the limit, each with that limit."""
+    near, large = [], []
+    for call in run.models:
+        usage = call.usage
+        if usage and (size := usage.input) > _SMALL_CONTEXT and not usage.whole_run:
+            large.append((call, usage))
+            logged = _LIMIT in call.attributes and int(number(call.attributes, _LIMIT))
+            if (limit := logged or _listed_limit(call.name)) * _NEAR <= size <= limit * 1.05:
+                near.append((call, usage, limit))
+    # An agent may run a model with less than its listed window, and compacts when that is full.
+    for event in run.node.events if large else ():
+        if not near and event.attributes.get("agentic.compaction.trigger") == "auto":
+            earlier = [pair for pair in large if pair[0].end <= event.time]
+            limit = max((usage.input for _, usage in earlier), default=0)
+            near = [(call, usage, limit) for call, usage in earlier if usage.input >= limit * _NEAR]
+    return near
+
+
+def full_context(run: Run, prices: PriceList) -> Iterator[Finding]:
+    """At stake is what the calls near the limit paid for the context above half of it."""
+    if not (near := _near_limit(run)):
+        return
+    extras = []
+    for call, usage, limit in near:
+        over = usage.input - limit // 2
+        read = min(over, usage.cache_read)
+        lean = replace(usage, cache_read=usage.cache_read - read)
+        lean.uncached = max(usage.uncached - (over - read), 0)
+        extras.append(_extra(call, lean, prices))
+    fullest, usage, limit = max(near, key=lambda entry: entry[1].input)
+    results = ((number(call.attributes, "agentic.tool.result_chars"), call) for call in run.tools)
+    earlier = (pair for pair in results if pair[0] >= _LARGE_RESULT and pair[1].end <= fullest.end)
+    chars, largest = max(earlier, key=lambda pair: pair[0], default=(0, None))
+    dollars = None if None in extras else sum(filter(None, extras))
+    node, event = _finding(near[0][0], "context_limit", dollars, tokens=usage.input)
+    event.attributes[_LIMIT] = limit
+    if largest:
+        event.attributes[f"{FINDING}.tool"] = largest.name
+        event.attributes[f"{FINDING}.span_id"] = largest.id.hex()
+        event.attributes["agentic.tool.result_chars"] = int(chars)
+    yield node, event
+
+
+def api_retries(run: Run) -> Iterator[Finding]:
+    if events := [event for event in run.node.events if event.name == "agentic.api_retry"]:
+        last = events[-1].attributes
+        kind = str(last.get("error.type", "")).replace("_", " ")
+        cause = of_text(kind, last.get("http.response.status_code")) or "api_error"
+        time = sum(end - start for start, end, _ in retries(run))
+        yield _finding(run.node, "api_retries", None, time, count=len(events), cause=cause)
+
+
+def discarded(run: Run) -> Iterator[Finding]:
+    """Work of which the log shows that nothing was kept. An interrupted turn may have been."""
+    paid = set()
+    for call in run.tools:
+        if call.outcome == "cancelled" and "agentic.tool.lines_discarded" in call.attributes:
+            asking = _asked_by(run, call)
+            if asking and asking not in paid:
+                paid.add(asking)
+                yield _finding(
+                    call, "discarded_work", asking.cost, asking.duration, cause="cancelled_edit"
+                )
+    replaced = run.replaced if run.runs else ()
+    for node in (child.node for child in run.runs):
+        broke = node.outcome == "failed" and node.attributes[CLASS] != "check_failed"
+        if not (broke or node.outcome == "cancelled") or node.role != "dispatch":
+            continue
+        dollars = number(node.attributes, "agentic.cost.total_usd") or None
+        if node.id in replaced:
+            yield _finding(node, "discarded_work", dollars, node.duration, cause="failed_attempt")
+        elif dollars and not any("agentic.tool.lines_added" in n.attributes for n in node.walk()):
+            yield _finding(node, "discarded_work", dollars, node.duration, cause="stopped_agent")

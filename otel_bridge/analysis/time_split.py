@@ -1,0 +1,120 @@
+"""Where the time of a task or dispatch went. Each instant counts once, so the parts add up."""
+
+from collections.abc import Sequence
+from typing import Final, TypeAlias
+
+from otel_bridge.analysis.runs import Run
+from otel_bridge.model import MILLISECOND, Attributes, Node
+
+PARTS: Final = ("model", "tools", "person", "retry", "other")
+WAIT: Final = "agentic.wait.duration_ms"
+INFERRED: Final = "otel_bridge.wait.inferred"
+
+# A start, an end and one of these kinds.
+Stretch: TypeAlias = tuple[int, int, int]
+_MODEL, _TOOLS, _RETRY, _PERSON, _GUESS = range(5)
+# Within one agent the more exact account wins: a model call's estimated times take in retries,
+# and tools that began while it was still answering.
+_ALONE = (_PERSON, _GUESS, _TOOLS, _RETRY, _MODEL)
+# Among agents, it is a wait only while none of them works.
+_TOGETHER = (_MODEL, _TOOLS, _RETRY, _PERSON, _GUESS)
+# From this depth of subagents on, only totals go up. Else the work would grow as depth squared.
+_EXACT_DEPTH = 16
+
+
+def number(attributes: Attributes, name: str) -> float:
+    """Spans that were imported can hold anything under any name."""
+    value = attributes.get(name)
+    return value if isinstance(value, int | float) and 0 < value < 1e15 else 0
+
+
+def _disjoint(stretches: list[Stretch], order: tuple[int, ...], end: int) -> list[Stretch]:
+    """Give each instant to the first kind in `order` that covers it."""
+    stretches.sort()
+    stretches.append((end, end, 0))
+    found, until, at, reach = [], [0] * len(order), 0, 0
+    for start, stop, own in stretches:
+        if at < reach and at < start:
+            for kind in order:
+                if (covered := until[kind]) > at:
+                    found.append((at, at := covered if covered < start else start, kind))
+                    if at == start:
+                        break
+        at = start
+        if stop > until[own]:
+            until[own] = stop
+            if stop > reach:
+                reach = stop
+    return found
+
+
+def retries(run: Run) -> list[Stretch]:
+    """For each API retry, the attempt that failed, where its start is known, and the wait."""
+    found: list[Stretch] = []
+    node, models, ended = run.node, None, 0
+    for event in node.events:
+        if event.name == "agentic.api_retry":
+            models = sorted(run.models, key=lambda call: call.end) if models is None else models
+            time, known = event.time, ended
+            while ended < len(models) and models[ended].end <= time:
+                ended += 1
+            if ended > known:
+                start = models[ended - 1].start if models[ended - 1].outcome == "failed" else time
+            else:
+                start = found[-1][1] if found else time
+            end = time + int(number(event.attributes, "agentic.retry.delay_ms") * MILLISECOND)
+            end = max(min(end, node.end), node.start)
+            found.append((min(max(start, node.start), end), end, _RETRY))
+    return found
+
+
+def _own(run: Run) -> list[Stretch]:
+    stretches = [(call.start, call.end, _MODEL) for call in run.models]
+    for call in run.tools:
+        # The time of a call that started an agent is that agent's.
+        if not (call.children and any(child.role == "dispatch" for child in call.children)):
+            stretches.append((call.start, call.end, _TOOLS))
+            if WAIT in call.attributes:
+                end = min(call.start + round(number(call.attributes, WAIT) * MILLISECOND), call.end)
+                stretches.append(
+                    (call.start, end, _GUESS if INFERRED in call.attributes else _PERSON)
+                )
+    if run.node.events:
+        stretches += retries(run)
+    return _disjoint(stretches, _ALONE, run.node.end)
+
+
+def _note(node: Node, totals: list[int]) -> None:
+    attributes = node.attributes
+    attributes["agentic.time.model_ms"] = totals[_MODEL] / MILLISECOND
+    attributes["agentic.time.tools_ms"] = totals[_TOOLS] / MILLISECOND
+    attributes["agentic.time.person_ms"] = (totals[_PERSON] + totals[_GUESS]) / MILLISECOND
+    attributes["agentic.time.retry_ms"] = totals[_RETRY] / MILLISECOND
+    attributes["agentic.time.other_ms"] = (node.end - node.start - sum(totals)) / MILLISECOND
+    if totals[_GUESS]:
+        attributes["agentic.wait.inferred_ms"] = totals[_GUESS] / MILLISECOND
+        attributes[INFERRED] = True
+
+
+def split_time(runs: Sequence[Run]) -> None:
+    """Set the five parts on each run. They are given callers first, and hold their children."""
+    below: dict[Run, tuple[list[Stretch], int]] = {}
+    for run in reversed(runs):
+        node, stretches, depth = run.node, _own(run), 0
+        if run.runs:
+            replaced = run.replaced
+            for child in run.runs:
+                theirs, under = below.pop(child)
+                depth = max(depth, under + 1)
+                again = child.node.id in replaced
+                stretches += [(child.node.start, child.node.end, _RETRY)] if again else theirs
+            stretches = _disjoint(stretches, _TOGETHER, node.end)
+        totals = [0] * len(_ALONE)
+        for start, end, kind in stretches:
+            totals[kind] += end - start
+        if node.role != "session":
+            _note(node, totals)
+        if depth >= _EXACT_DEPTH:
+            at = node.start
+            stretches = [(at, at := at + total, kind) for kind, total in enumerate(totals)]
+        below[run] = stretches, depth

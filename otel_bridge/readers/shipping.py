@@ -1,0 +1,59 @@
+"""The commit or pull request that a tool call made. One that it only looked at does not count."""
+
+import re
+
+from otel_bridge.model import Attributes
+from otel_bridge.repositories import URL, public_url
+
+COMMIT, CHANGE = "vcs.ref.head.revision", "vcs.change.id"
+
+# A program's name, unless it is only quoted, as in a search for it.
+_RUN = r"""(?:(?<![\w"'`.-])|(?<=c ["']))"""
+_GIT = re.compile(
+    rf"""{_RUN}git(?:\.exe)?(?: +(?:-[Cc] +(?:"[^"]*"|'[^']*'|[^\s"'])+|--[\w-]+(?:=\S+)?))*"""
+    r" +(commit|cherry-pick|revert|merge|rebase|push|remote)(?![\w-])"
+)
+_CREATES = re.compile(rf"{_RUN}(?:gh +(?:(?:-R|--repo) +\S+ +)?pr|glab +mr) +(?:create|new)\b")
+_CREATING_TOOL = re.compile(r"(?i)create[_-]?(?:pull|merge)[_-]?request$")
+_SUMMARY = re.compile(r"(?m)^(?:Output: )?\[[^\]\n]{1,300} ([0-9a-f]{7,64})\] ")
+# A quiet commit prints nothing, so the command goes on to ask what it made.
+_THEN_ASKS = re.compile(r"(?s) (?:-q\w*|--quiet)\b.*&& *git (?:rev-parse (?:--short )?HEAD|log)")
+_HASH = re.compile(r"(?m)^(?:commit )?([0-9a-f]{7,64})\b")
+_REMOTE = re.compile(r"(?m)^(?:To |origin\t)(\S+)")
+_CHANGE = r"(https?://[^\s\"]{1,300}?)/(?:pull|-/merge_requests|pull-requests)/(\d{1,9})\b"
+_CHANGE_LINE = re.compile(rf"(?m)^(?:Output:)? *{_CHANGE}\s*$")
+
+
+def change_at(url: str) -> Attributes:
+    """The attributes for the pull request with this address."""
+    return _change(re.match(_CHANGE, url))
+
+
+def _change(match: re.Match[str] | None) -> Attributes:
+    return {CHANGE: match[2], URL: url} if match and (url := public_url(match[1])) else {}
+
+
+def by_command(command: str, output: str, succeeded: bool) -> Attributes:
+    """A command that failed may still have committed, before a push that was refused."""
+    made: Attributes = {}
+    verbs = set(_GIT.findall(command)) if "git" in command else set()
+    if verbs - {"push", "remote"}:
+        if hashes := _SUMMARY.findall(output):
+            made[COMMIT] = hashes[-1]
+        elif succeeded and "commit" in verbs and _THEN_ASKS.search(command[-4096:]):
+            made |= {COMMIT: found[1]} if (found := _HASH.search(output)) else {}
+    remote = verbs & {"push", "remote"} and _REMOTE.search(output)
+    if remote and (url := public_url(remote[1])):
+        made[URL] = url
+    if ("pr " in command or "mr " in command) and _CREATES.search(command):
+        made |= {} if "already exists" in output else _change(_CHANGE_LINE.search(output))
+    return made
+
+
+def by_tool(name: str, result: str) -> Attributes:
+    """For a call that succeeded, of a tool such as an MCP server's create_pull_request."""
+    if not _CREATING_TOOL.search(name):
+        return {}
+    # The description, which may link to other pull requests, can come before its own address.
+    own = re.search(rf'"(?:html_|web_)?url": ?"{_CHANGE}', result)
+    return _change(own or re.search(_CHANGE, result))

@@ -1,0 +1,106 @@
+"""Which repository a folder or an address stands for. The disk is never asked: the log may be
+another machine's, and the same log must always give the same spans.
+"""
+
+import re
+from functools import lru_cache
+
+from otel_bridge.model import Attributes
+
+NAME, URL = "vcs.repository.name", "vcs.repository.url.full"
+
+# A password may hold any character, so all up to the last @ before the host goes.
+_ADDRESS = re.compile(
+    r"(?:(?P<scheme>[a-z+]+)://(?:[^/?#]*@|[^/:@]*:(?!\d+/).*@)?(?P<host>[\w.-]+)(?P<port>:\d+)?/"
+    r"|(?:\S*@)?(?P<short>[\w.-]{2,}):(?!//)/?)(?P<path>[^\s?#@;]+)(?:[?#;].*)?",
+    re.I,
+)
+_HOME = re.compile(r"(?i)(?:.*?/)?(?:home|users)/[^/]+|/?root(?![^/])|~|[a-z]:")
+# Layouts that name the repository, as paths below the home folder. The first that fits stands.
+_LAYOUTS = (
+    r"\.codex/worktrees/[^/]+/([^/]+)",
+    r"(?:\.[^/]+/worktrees?|\.[a-z]+-worktrees|conductor/workspaces)/([^/]+)",
+    r"gt/([^/]+)/(?:crew|polecats|refinery|mayor|witness)\b",
+    r"(?:.*/)?(?:github\.com|gitlab\.com|bitbucket\.org)/[^/]+/([^/]+)",
+)
+_WORKTREES = re.compile(r"(?i)(.*?)(?:^|[-._]+)(?:worktrees?|wt|trees)")
+# Folders that hold repositories, and folders that repositories hold.
+_SHELVES = re.compile(
+    r"(?i)(?:project|workspace|repo|source|site|document|download)s?|repositories|src|code|dev"
+    r"|development|developer|git|github|work|wks|desktop|tmp|var|opt|srv|usr|mnt|private"
+)
+_INSIDE = re.compile(
+    r"src|libs?|packages|apps|crates|cmd|internal|pkg|tests?|docs|assets|scripts|services"
+    r"|frontend|backend|node_modules"
+)
+
+
+def public_url(address: str) -> str | None:
+    """A remote's address as a web URL with no credentials. None for a folder on some disk."""
+    match = _ADDRESS.fullmatch(address.strip()[:2048])
+    if not match or (scheme := (match["scheme"] or "").lower()) == "file":
+        return None
+    web = scheme in ("http", "https")
+    host = (match["host"] or match["short"]) + ((match["port"] or "") if web else "")
+    path = match["path"].rstrip("/").removesuffix(".git")
+    return f"{scheme if web else 'https'}://{host}/{path}" if path else None
+
+
+def below_home(folder: str) -> list[str]:
+    """The parts of a path, without those up to the name of the person whose home it is in."""
+    path = folder[:4096].replace("\\", "/")
+    home = _HOME.match(path)
+    return [part for part in path[home.end() if home else 0 :].split("/") if part]
+
+
+def holds_repositories(folder: str) -> bool:
+    return all(_SHELVES.fullmatch(part) for part in below_home(folder))
+
+
+def _checkout(parts: list[str]) -> str:
+    """The part of a path that is the repository's own folder."""
+    path = "/".join(parts)
+    if named := next(filter(None, (re.match(layout, path) for layout in _LAYOUTS)), None):
+        return named[1]
+    # A hidden folder in a project, such as .worktrees or .build, belongs to that project.
+    hidden = (at for at in range(1, len(parts)) if parts[at][0] == "." != parts[at - 1][0])
+    parts = parts[: next((at for at in hidden if not _SHELVES.fullmatch(parts[at - 1])), None)]
+    above = None
+    for part, below in zip(parts, [*parts[1:], None], strict=True):
+        if below and (worktrees := _WORKTREES.fullmatch(part)):
+            return worktrees[1] or above or below
+        if above and _INSIDE.fullmatch(part):
+            return above
+        above = None if _SHELVES.fullmatch(part) or part[0] == "." else part
+    return parts[-1]
+
+
+@lru_cache(maxsize=1024)
+def repository_name(folder: str | None, url: str | None, branch: str = "") -> str | None:
+    """The last part of `url`, or else what the layout of `folder` suggests."""
+    parts = below_home(folder or "")
+    if url:
+        name = url.rpartition("/")[2]
+        # Hosts ignore letter case. The folder's spelling is shared with logs that have no URL.
+        spellings = (part[: len(name)] for part in parts)
+        return next((own for own in spellings if own.lower() == name.lower()), name)
+    if not parts:
+        return folder and ("~" if _HOME.match(folder.replace("\\", "/")) else "/")
+    # A worktree beside its repository is named after both, as in shop-issue-90 or shop.my-branch.
+    name, ending = _checkout(parts), branch.replace("/", "-")
+    if "-" in ending and name.endswith((f"-{ending}", f".{ending}")):
+        return name[: -len(ending) - 1] or name
+    return re.sub(r"(?<=.)(?:\.git|-(?:issue|pr|wt)-?\d+)$", "", name)
+
+
+def describe(attributes: Attributes, folder: str | None) -> None:
+    """Name a task's repository, and make its address fit to leave."""
+    if url := URL in attributes and public_url(str(attributes.pop(URL))):
+        attributes[URL] = url
+    if NAME not in attributes:
+        branch = str(attributes.get("vcs.ref.head.name", ""))
+        remote = url or (public_url(folder) if folder and ":" in folder else None)
+        if remote:
+            attributes[URL] = remote
+        if name := repository_name(folder, remote, branch):
+            attributes[NAME] = name
