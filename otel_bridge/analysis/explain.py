@@ -4,15 +4,10 @@ from otel_bridge import failures
 from otel_bridge.analysis import findings
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.analysis.runs import Run, runs_in
-from otel_bridge.analysis.time_split import PARTS, split_time
+from otel_bridge.analysis.time_split import split_time
 from otel_bridge.model import Node
 from otel_bridge.repositories import NAME, URL
 
-# Worked out here on tasks and dispatches, so what an imported span says of them is not kept.
-DERIVED = (
-    *(f"agentic.time.{part}_ms" for part in PARTS),
-    *("agentic.wait.inferred_ms", "agentic.findings"),
-)
 _SHIPPED = ("vcs.ref.head.revision", "vcs.change.id")
 _VAGUE = ("agent_failed", "api_error")
 

@@ -11,6 +11,7 @@ ATTRIBUTES = (
     A("agentic.project.path", "string", "The working folder", "full"),
     A("agentic.task.id", "string", "The log's own id for the task"),
     A("agentic.task.type", "string", "prompt, command, background, or an audit log's own type"),
+    A("agentic.session.title", "string", "The session's title", "full"),
     A("agentic.stage.id", "string", "The stage's id; plan or todo-N in a transcript"),
     A("agentic.stage.title", "string", "The to-do item's title", "full"),
     A("agentic.check.name", "string", "The verification step or gate"),

@@ -194,6 +194,8 @@ class SessionBuilder:
             root.role, root.attributes["agentic.task.type"] = "task", "background"
             root.attributes.setdefault("agentic.task.id", root.key.rpartition(":")[2])
             root.name = self._source if root.name == "subagent" else root.name
+        if top.title:
+            root.attributes["agentic.session.title"] = top.title
         if not self._clock:
             for node in root.walk():
                 node.estimated = True

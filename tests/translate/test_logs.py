@@ -49,6 +49,7 @@ def test_record_is_tied_to_its_span_and_keeps_its_date():
     assert (record["traceId"], record["spanId"]) == (task.trace_id.hex(), child.id.hex())
     assert record["timeUnixNano"] == record["observedTimeUnixNano"] == str(MAY + 1)
     assert attributes(record) == DECISION | {
+        "vcs.repository.name": "shop",
         "event.name": "agentic.decision",
         "otel_bridge.source": "swarm",
         "agentic.project": "shop",
