@@ -66,9 +66,10 @@ class Ownership:
         self._homes: dict[int, bytes] = {}
 
     def _versions(self, where: str, *values: object) -> list[_Version]:
+        """Of equals the outlived comes first, as it was read before the log lost anything."""
         sql = (
             f"SELECT id, log, rank, content, imported, digest, outlived, {_COLUMNS} FROM versions "
-            f"WHERE {where} ORDER BY rank, outlived, digest"
+            f"WHERE {where} ORDER BY rank, outlived DESC, digest"
         )
         rows = self._db.query(sql, *values)
         return [_Version(r[0], Origin(*r[1:5]), r[5], r[6], Packed(*r[7:])) for r in rows]
