@@ -1,0 +1,116 @@
+"""The history's stored sums, and its SQL views, against the tasks that they come from."""
+
+import re
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from otel_bridge.pipeline.controls import Controls
+from otel_bridge.pipeline.tasks import StoredWork
+from otel_bridge.pipeline.workspace import workspace
+from otel_bridge.reports.calendar import ALWAYS, Window
+from otel_bridge.reports.formats import html
+from otel_bridge.reports.groups import DIMENSIONS
+from otel_bridge.reports.kinds import Context, build
+from otel_bridge.reports.query import Filter, query
+from otel_bridge.reports.work import Work
+from otel_bridge.settings import resolve
+from tests.history.helpers import answer, exported, figures, store
+from tests.support.data import DATA, ROOT, SAMPLES, corpus
+from tests.support.transcripts import SONNET, Transcript
+
+ADDING_UP = ("tasks", "failed", "model_calls", "tool_calls", "tokens", "estimated_cost_usd")
+
+
+@pytest.fixture
+def usual(home):
+    return home / ".claude/projects/shop"
+
+
+def _answers(work):
+    asked = [*((name, "source") for name in DIMENSIONS), ("day", "model", "tool")]
+    found = [query(work, Filter(), by, None, None).to_dict() for by in asked]
+    for one in found:
+        for key in ADDING_UP:
+            total = sum(row[key] or 0 for row in one["groups"])
+            assert total == pytest.approx(one["summary"][key] or 0, abs=1e-3)
+    usage = build("usage", work, Context())
+    return found, usage.report.to_dict(), re.findall(r'class="fall" id="(.*)"', html.render(usage))
+
+
+@pytest.mark.parametrize("zone", ["UTC", "America/Los_Angeles", "Asia/Kathmandu"])
+@pytest.mark.parametrize("real", [False, True])
+def test_the_quick_way_equals_the_plain_way(zone, real):
+    """For every dimension, also where the window cuts tasks in two, and groups add up."""
+    paths = [corpus("")] if real else [SAMPLES, DATA / "agents"]
+    settings = resolve({"zero_egress": True, "timezone": zone})
+
+    def compare(history):
+        space.ingest(history)
+        stored = StoredWork(space, history)
+        tasks = list(stored.tasks())
+        long = [task.root for task in tasks if len(task.root.children) > 3 and not task.undated]
+        cut = Window(*((root.start + root.end) // 2 for root in (long[1], long[-2])))
+        for window in (ALWAYS, cut):
+            quick = _answers(stored.within(window))
+            assert quick == _answers(Work(tasks, window, stored.calendar))
+            assert quick[1]["summary"]["tokens"]
+
+    with workspace(paths, settings, Controls()) as space:
+        space.run(compare)
+
+
+def test_sums_follow_the_logs_and_the_prices(usual):
+    """After a task grows, a zone changes or a price is corrected, the answer is a fresh one's."""
+    log = Transcript().turn().user().tool("Read", "t")
+    seen = []
+    for config, grow in (
+        ("", log.bytes),
+        ("", log.answer),
+        ('timezone = "Pacific/Pago_Pago"', log.bytes),
+        (f'[prices."{SONNET}"]\noutput = 1000', log.bytes),
+        ("", log.turn),
+    ):
+        Path("otel-bridge.toml").write_text(config)
+        grow()
+        log.save(usual)
+
+        seen.append(figures("query", "--by", "day"))
+
+        assert seen[-1] == figures("query", usual, "--by", "day")
+    assert len(set(map(repr, seen))) == len(seen)
+
+
+def test_forgotten_work_leaves_no_name(usual):
+    """Not in the views, nor in the tables behind them."""
+    Transcript("kept").turn().save(usual)
+    Transcript("other", cwd="/src/skunkworks", gitBranch="skunk").turn().save(usual)
+    answer("query", "--by", "project")
+
+    answer("history", "forget", "--project", "skunkworks")
+
+    assert b"skunk" not in store().read_bytes()
+    assert [row["project"] for row in answer("query", "--by", "project")["groups"]] == ["shop"]
+
+
+def test_the_views_are_current_after_a_replay(usual):
+    """Plain SQLite gives a report's totals, and each example in the manual gives rows."""
+    shutil.copytree(SAMPLES, usual)
+    Transcript().user().tool("Bash", "t", error=True).answer().save(usual)
+    examples = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/sql.md").read_text(), re.DOTALL)
+
+    exported("out", "--user", "me", "--label", "team=web")
+
+    with closing(sqlite3.connect(f"file:{store()}?mode=ro", uri=True)) as db:
+        totals = db.execute(
+            "SELECT (SELECT count(*) FROM v1_tasks), (SELECT count(*) FROM v1_tool_calls), "
+            "sum(model_calls), sum(tokens), round(sum(estimated_cost_usd), 6) FROM v1_model_calls"
+        ).fetchone()
+        assert examples
+        assert all(db.execute(example).fetchall() for example in examples)
+    summary = answer("report")["summary"]
+    keys = ("tasks", "tool_calls", "model_calls", "tokens", "estimated_cost_usd")
+    assert totals == tuple(summary[key] for key in keys)
