@@ -69,6 +69,20 @@ def test_new_work_on_a_forgotten_project_is_kept(secret, usual):
     assert sorted(task["project"] for task in answer("query")["tasks"]) == ["shop", "zanzibar"]
 
 
+def test_work_with_no_date(home):
+    """What is there goes with --before, and what comes later is not taken for old."""
+    folder = home / ".cursor/projects/shop/agent-transcripts"
+    said = {"message": {"content": [{"type": "text", "text": "<user_query>Hi</user_query>"}]}}
+    turn = [{"role": "user"} | said, {"role": "assistant"} | said]
+    write(folder / "c1/c1.jsonl", turn)
+    assert answer("history", "forget", "--before", "2026-01-01")["first"].startswith("2000")
+
+    said["message"]["content"][0]["text"] = "<user_query>Something else</user_query>"
+    write(folder / "c2/c2.jsonl", turn)
+
+    assert [task["session"] for task in answer("query")["tasks"]] == ["c2"]
+
+
 @pytest.mark.parametrize(("session", "tasks"), [("first", 1), ("resumed", 2)])
 def test_a_resumed_session_and_its_original(usual, session, tasks):
     """The copied turns belong to the original, and go or stay with it."""

@@ -13,6 +13,9 @@ from otel_bridge.sources.otlp.records import Described, Span, decode_span, ident
 DERIVED = (
     *("agentic.tokens.input", "agentic.tokens.output", "agentic.cost.usd"),
     *("agentic.cost.total_usd", "otel_bridge.time.unknown"),
+    *(f"agentic.time.{part}_ms" for part in ("model", "tools", "person", "retry", "other")),
+    *("agentic.wait.inferred_ms", "agentic.findings"),
+    *("gen_ai.input.messages", "gen_ai.output.messages"),
 )
 _ROLES, _OUTCOMES = get_args(Role), get_args(Outcome)
 _RELATIONS = get_args(get_type_hints(Link)["relation"])
@@ -99,7 +102,8 @@ def _node(span: Span, role: Role, attributes: Attributes, workflow: bool) -> Nod
     for key in DERIVED:
         attributes.pop(key, None)
     if span.events:
-        node.events = [Event(e.name, e.time_unix_nano, e.values()) for e in span.events]
+        logged = (e for e in span.events if e.name != "agentic.finding")
+        node.events = [Event(e.name, e.time_unix_nano, e.values()) for e in logged]
     if span.links:
         node.links = list(_links(span))
     return node
