@@ -118,16 +118,17 @@ def name_refused(destination: Destination) -> None:
     """Say what is still set aside, and what will become of it."""
     paths, delivery = destination.spool.set_aside(), destination.delivery
     delivery.refused_files = len(paths)
-    if paths:
-        known = destination.ledger.spooled()
-        again = sum(_is_due(known.get(path.name), patient=False) for path in paths)
-        tried = "Later runs try" if again == len(paths) else f"Later runs try {again:,} of"
-        delivery.messages.append(
-            f"{len(paths):,} refused or damaged file{'s are' if len(paths) > 1 else ' is'} set "
-            f"aside in {destination.spool.refused}. "
-            + (
-                f"{tried} them again."
-                if again
-                else "Name that folder to otel-bridge send, or delete it."
-            )
-        )
+    if not paths:
+        return
+    known = destination.ledger.spooled()
+    again = sum(_is_due(known.get(path.name), patient=False) for path in paths)
+    if again == len(paths):
+        outlook = "Later runs try again."
+    elif again:
+        outlook = f"Later runs try {again:,} of them again."
+    else:
+        outlook = "Name that folder to otel-bridge send to try once more, and then delete it."
+    delivery.messages.append(
+        f"{len(paths):,} refused or damaged file{'s are' if len(paths) > 1 else ' is'} set aside "
+        f"in {destination.spool.refused}. {outlook}"
+    )

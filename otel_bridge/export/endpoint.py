@@ -1,5 +1,6 @@
 """Where one signal goes, and with what credentials."""
 
+import os
 import re
 from base64 import b64decode
 from collections.abc import Mapping
@@ -59,10 +60,15 @@ class Endpoint:
                 return b64decode(encoded).decode().partition(":")[::2]
         return "", ""
 
-    @property
-    def credential(self) -> str:
-        """Tells one set of headers from another, and is too short to give a password away."""
-        return sha256(repr((sorted(self.headers.items()), self.query)).encode()).hexdigest()[:6]
+    def fingerprint(self, earlier: str | None) -> str:
+        """Of the headers and the query. It equals an earlier one if they have not changed.
+
+        It is too short to give a password away. The salt keeps the author of a config file from
+        working out credentials of their own that would pass for the user's.
+        """
+        salt = (earlier or os.urandom(16).hex()).partition(":")[0]
+        digest = sha256(repr((salt, sorted(self.headers.items()), self.query)).encode())
+        return f"{salt}:{digest.hexdigest()[:8]}"
 
     def scrub(self, words: str) -> str:
         """A server's words, fit to print. Some servers repeat the credential that they refuse."""

@@ -58,6 +58,7 @@ class FolderExporter(Exporter):
             self.ledger.record(self._written, State.DELIVERED, segment=name)
             if self._segment:
                 publish(self._segment.path)
+                self.ledger.note_delivery()
             self.delivery.delivered += self._count
         self._segment, self._written, self._count = None, [], 0
 

@@ -5,9 +5,8 @@ The open database is also the lock between runs.
 
 import json
 import sqlite3
-import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing, suppress
 from enum import IntEnum
 from functools import partial
 from pathlib import Path
@@ -58,6 +57,8 @@ _counts = msgspec.msgpack.Decoder(dict[int, Counts]).decode
 
 
 class State(IntEnum):
+    # Its file in the fallback is gone or damaged, so it counts as not sent.
+    OWED = -1
     SET_ASIDE = 0
     KEPT = 1
     DELIVERED = 2
@@ -68,6 +69,8 @@ class Sent(NamedTuple):
 
     owners: Mapping[int, bytes]
     usage: Mapping[int, Counts]
+    # An event among these was not late, if its span arrived: it went with the span.
+    owed: Collection[int] = ()
 
 
 class Spooled(NamedTuple):
@@ -77,6 +80,11 @@ class Spooled(NamedTuple):
     size: int
     tries: int = 0
     tried: float = 0
+
+
+def delivery_mark(ledger: Path) -> Path:
+    """An empty file dated at the last delivery, which can be seen while a run has the ledger."""
+    return ledger.with_name(f"delivered-{ledger.stem}")
 
 
 def _explained(path: Path | None, error: Exception) -> LedgerError:
@@ -153,6 +161,7 @@ class Ledger:
         # With --resend only this run counts.
         self._first_run = self._run if resend else 0
         self._journaled = 0
+        self._mark = delivery_mark(path) if path and not scratch else None
 
     @property
     def is_new(self) -> bool:
@@ -163,7 +172,7 @@ class Ledger:
         return dict(self._db.query(_OWNERS, listed(ids), self._first_run, least))
 
     def sent(self, ids: Sequence[int]) -> Sent:
-        """The same, with the tokens of the calls in those traces. --resend keeps only the tokens."""
+        """The same, with the tokens of those traces' calls. --resend keeps only the tokens."""
         owners = {} if self.is_new else dict(self._db.query(_OWNERS, listed(ids), 0, 0))
         usage: dict[int, Counts] = {}
         for trace in set(owners.values()):
@@ -174,7 +183,8 @@ class Ledger:
             return Sent({}, usage)
         if others := usage.keys() - ids:
             owners |= self.owners([*others])
-        return Sent(owners, usage)
+        in_part = owners and not all(map(owners.__contains__, ids))
+        return Sent(owners, usage, self.owners(ids, State.OWED).keys() - owners if in_part else ())
 
     def record(
         self, items: Sequence[Item], state: State, file: Spooled | None = None, **meta: str
@@ -186,8 +196,6 @@ class Ledger:
             usage = [(item.owner, item.usage) for item in items if item.usage]
             self._db.write("INSERT INTO usage VALUES (?, ?)", usage)
             self._db.write("REPLACE INTO meta VALUES (?, ?)", [("run", self._run), *meta.items()])
-            if state is State.DELIVERED and any(item.records for item in items):
-                self.put("delivered at", time.time_ns())
             if file:
                 ids = listed([key for item in items for key in item.ids])
                 parts = listed([key for item in items for key in item.part_of])
@@ -195,6 +203,11 @@ class Ledger:
             self._journaled += sum(len(item.ids) for item in items)
             if self._journaled >= _FOLD_AT:
                 self.fold()
+
+    def note_delivery(self) -> None:
+        if self._mark:
+            with suppress(OSError):
+                self._mark.touch(0o600)
 
     def fold(self) -> None:
         """Move the journal into the table. It is as durable, so a run need not end with this."""
@@ -227,12 +240,12 @@ class Ledger:
             )
             self._move(State.SET_ASIDE, f"id IN ({_HELD})", file.name)
 
-    def _move(self, state: State | None, where: str, *values: object) -> bool:
-        """Give undelivered ids another state. With none they are owed again, which is returned."""
+    def _move(self, state: State, where: str, *values: object) -> bool:
+        """Give ids that wait in the fallback another state. Returns whether any became owed."""
         self.fold()
-        verb = "DELETE FROM sent" if state is None else f"UPDATE sent SET state = {state}"
-        self._db.query(f"{verb} WHERE state < {State.DELIVERED} AND {where}", *values)
-        owed = state is None and bool(self._db.value("SELECT changes()"))
+        waiting = f"state IN ({State.SET_ASIDE}, {State.KEPT})"
+        self._db.query(f"UPDATE sent SET state = {state} WHERE {waiting} AND {where}", *values)
+        owed = state is State.OWED and bool(self._db.value("SELECT changes()"))
         if owed:
             self._db.query("DELETE FROM meta WHERE key LIKE ?", f"{BOOKMARK}%")
         return owed
@@ -244,7 +257,7 @@ class Ledger:
         """
         with self._db.transaction():
             held = _HELD if delivered else f"{_HELD} UNION {_HELD.replace('(ids)', '(parts)')}"
-            owed = self._move(State.DELIVERED if delivered else None, f"id IN ({held})", name)
+            owed = self._move(State.DELIVERED if delivered else State.OWED, f"id IN ({held})", name)
             self._db.query("DELETE FROM spool WHERE name = ?", name)
         return owed
 
@@ -252,4 +265,4 @@ class Ledger:
         """The same for the whole fallback, as release 0.1 did not note which file held what."""
         with self._db.transaction():
             self._db.query("DELETE FROM meta WHERE key = 'kept in'")
-            return self._move(State.DELIVERED if delivered else None, f"state = {State.KEPT}")
+            return self._move(State.DELIVERED if delivered else State.OWED, f"state = {State.KEPT}")

@@ -94,6 +94,8 @@ class EndpointExporter(Exporter):
         url, words = delivery.destination, reply.words.rstrip(". ")
         if reply.verdict is Verdict.ACCEPTED:
             self.ledger.record(batch.items, State.DELIVERED)
+            if count > reply.rejected:
+                self.ledger.note_delivery()
             delivery.delivered += max(count - reply.rejected, 0)
             delivery.rejected += reply.rejected
             delivery.failed |= reply.rejected > 0

@@ -25,18 +25,21 @@ class Spool:
         self._root, self._limit = root, limit
         self.folder = root / name
         self.refused = self.folder / REFUSED
-        self._size = limit
+        # What may be stored before the fallback is measured again.
+        self._room = 0
 
     def store(self, batch: Batch, refused: bool = False) -> Path:
         """Raises OSError, also at the limit."""
         lines = list(batch.lines())
         size = sum(map(len, lines))
-        if self._size + size > self._limit:
-            self._size = sum(backlog.size for backlog in backlogs(self._root))
-        if self._size + size > self._limit:
-            limit = f"{self._limit / 1e6:,.1f} MB"
-            raise OSError(errno.ENOSPC, f"the fallback is at its limit of {limit} (fallback_limit)")
-        self._size += size
+        if size > self._room:
+            free = self._limit - sum(backlog.size for backlog in backlogs(self._root))
+            if size > free:
+                limit = f"{self._limit / 1e6:,.1f} MB (fallback_limit)"
+                raise OSError(errno.ENOSPC, f"the fallback is at its limit of {limit}")
+            # Other signals and programs store here too, so each takes only a little at a time.
+            self._room = free // 50
+        self._room -= size
         return write_file(self.refused if refused else self.folder, batch.signal, lines)
 
     def waiting(self) -> list[Path]:

@@ -21,7 +21,10 @@ from otel_bridge.settings import Settings
 
 # The least time, in seconds, that watch leaves between tries of an endpoint that is down.
 REST = 5.0
-FOLDER_STATE = ".otel-bridge"
+
+
+def folder_ledger(folder: Path, signal: Signal) -> Path:
+    return folder / ".otel-bridge" / f"ledger-{signal}.sqlite"
 
 
 class Destinations:
@@ -61,7 +64,8 @@ class Destinations:
         """A new token may be the old one renewed, or the key to another project."""
         ledger, endpoint = destination.ledger, destination.endpoint
         before = ledger.get("credential")
-        if before == endpoint.credential or destination.client.halted:
+        now = endpoint.fingerprint(before)
+        if before == now or destination.client.halted:
             return
         if not (settings.resend or ledger.is_new) and (before or endpoint.login[0]):
             change = "has changed since the last run" if before else "may have changed"
@@ -70,10 +74,10 @@ class Destinations:
                 "again; if this one leads to another project, --resend sends everything to it."
             )
         if destination.delivery.delivered or not ledger.is_new:
-            ledger.put("credential", endpoint.credential)
+            ledger.put("credential", now)
 
     def _folder(self, folder: Path, signal: Signal, settings: Settings) -> Ledger:
-        path = folder / FOLDER_STATE / f"ledger-{signal}.sqlite"
+        path = folder_ledger(folder, signal)
         if not (path.exists() or settings.resend) and any(folder.glob(f"{signal}-*T*.jsonl")):
             self.warnings.append(
                 f"{folder} has OTLP files but no ledger ({path}), so it gets everything again."

@@ -91,7 +91,8 @@ class Checkout:
         if chosen and not earlier:
             raise self._refusal(f"choose {endpoint.url}, to which you have never sent")
         # Where a token chooses the account, another token is somebody else's endpoint.
-        if signs and not any(meta.get("credential") == endpoint.credential for meta in earlier):
+        used = (meta.get("credential") for meta in earlier)
+        if signs and not any(one == endpoint.fingerprint(one) for one in used):
             raise self._refusal(f"give {endpoint.url} credentials that you have not used there")
         allowed = [meta["content"] for meta in earlier if meta.get("content") in LEVELS]
         if not (chosen and allowed):

@@ -1,11 +1,13 @@
 """A config file in a git checkout is its author's, and cannot take the user's logs anywhere."""
 
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 import trustme
 
+from otel_bridge.export.ledger import Ledger
 from otel_bridge.settings import places
 from tests.support.otlp import spans_in
 from tests.support.run import cli
@@ -162,3 +164,14 @@ def test_another_account_at_a_known_address(address, words, logs, receiver):
     FILE.write_text(f'endpoint = "{address.format(host)}"')
 
     _assert_refused(cli("replay", logs), words)
+
+
+def test_a_fingerprint_cannot_be_worked_out(logs, receiver):
+    """Or an author could pad their own key until it passed for credentials that they can guess."""
+    stored = set()
+    for state in ("one", "two"):
+        cli("replay", logs, "--endpoint", receiver.url, "--state-dir", state)
+        with closing(Ledger(next(Path(state).glob("ledger-*.sqlite")))) as ledger:
+            stored.add(ledger.get("credential")[-6:])
+
+    assert len(stored) == 2

@@ -70,6 +70,19 @@ def test_fallback_at_its_limit(logs, replay, receiver, fallback):
     assert (replay(receiver.url).exit_code, len(receiver.spans)) == (0, expected)
 
 
+@pytest.mark.usefixtures("small_batches")
+def test_signals_share_the_limit(logs, replay, receiver, fallback):
+    """Together they stay under it."""
+    history(logs, turns=10)
+    receiver.script = lambda _: Answer(503)
+
+    replay(
+        receiver.url, "--retry-for", 0, "--fallback-limit", "60kB", "--signals", "traces,metrics"
+    )
+
+    assert 50_000 < sum(path.stat().st_size for path in fallback.rglob("*.jsonl")) <= 61_200
+
+
 def login(receiver, user, password="secret-1"):
     return receiver.url.replace("//", f"//{user}:{password}@")
 
