@@ -1,0 +1,82 @@
+"""A home folder with every agent's real logs in its usual place."""
+
+import json
+import shutil
+from collections import defaultdict
+
+from tests.pipeline.test_real_backends import assert_stored
+from tests.pipeline.test_watch import watching
+from tests.support.data import corpus
+from tests.support.otlp import Span, spans_in, totals
+from tests.support.run import cli, replayed, wait_until
+from tests.upgrade.support import assert_sums
+
+PLACES = {
+    "claude-code": ".claude",
+    "codex": ".codex",
+    "gemini": ".gemini",
+    "copilot": ".copilot",
+    "opencode": ".local/share/opencode",
+    "pi": ".pi",
+    "cursor": ".cursor",
+}
+# From the corpus's table: model calls, then uncached, cache-write, cache-read and output tokens.
+RIGHT = {
+    "claude-code": (1498, 122_120, 4_444_389, 68_452_928, 305_467),
+    "codex": (66, 364_695, 0, 1_908_992, 12_281),
+    "gemini": (54, 468_674, 0, 170_187, 14_626),
+    "copilot": (44, 133_338, 25_105, 209_991, 18_633),
+    "opencode": (110, 1_486_622, 0, 4_570_712, 24_471),
+    "pi": (770, 1_012_966, 4_296_232, 72_230_429, 167_075),
+    "cursor": (17, 0, 0, 0, 0),
+}
+SUMS = [sum(column) for column in zip(*RIGHT.values(), strict=True)]
+
+
+def move_in(home, source):
+    """All of an agent's logs appear at once."""
+    place = home / PLACES[source]
+    place.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copytree(corpus(source), home / "arriving").rename(place)
+
+
+def by_source(spans):
+    sources = {
+        span.trace: span.attributes["otel_bridge.source"] for span in spans if not span.parent
+    }
+    grouped = defaultdict(list)
+    for span in spans:
+        grouped[sources.get(span.trace)].append(span)
+    return {source: (totals(own)[0], *totals(own)[2:]) for source, own in grouped.items()}
+
+
+def test_one_report_and_one_set_of_backends(home, jaeger, prometheus):
+    """The report, Jaeger and Prometheus all have the right totals."""
+    for source in PLACES:
+        move_in(home, source)
+
+    sent = replayed("--endpoint", jaeger.http_endpoint, "--settle", 0)
+    measured = cli(
+        "replay", "--endpoint", prometheus.otlp_endpoint, "--signals", "metrics", "--settle", 0
+    )
+    summary = json.loads(cli("report", "--format", "json").stdout)["summary"]
+
+    assert (sent.exit_code, measured.exit_code) == (0, 0)
+    assert_stored(jaeger, sent.spans)
+    traces = {span.trace for span in sent.spans}
+    assert by_source([Span.of(span) for one in traces for span in jaeger.spans(one)]) == RIGHT
+    kinds = ("uncached_input", "cache_write", "cache_read", "output")
+    assert [summary["model_calls"], *(summary[f"{kind}_tokens"] for kind in kinds)] == SUMS
+    by_type = dict(zip(("input", *kinds[1:]), SUMS[1:], strict=True))
+    assert_sums(prometheus, "agentic_tokens", "type", by_type)
+    tokens = {source: sum(row[1:]) for source, row in RIGHT.items() if any(row[1:])}
+    assert_sums(prometheus, "agentic_tokens", "source", tokens)
+
+
+def test_watch_follows_each(home):
+    """An agent that is first used while it runs is picked up, well before the next rescan."""
+    with watching("--out", "out", "--settle", 0):
+        for source in PLACES:
+            move_in(home, source)
+
+            wait_until(lambda s=source: by_source(spans_in("out")).get(s) == RIGHT[s], seconds=45)
