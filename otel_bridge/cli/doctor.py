@@ -44,7 +44,8 @@ def _lines(found: Mapping[str, Any]) -> Iterator[str]:
     state = "running" if service["running"] else "installed, but not running"
     yield "Service"
     yield f"  {state} ({service['path']})" if service["installed"] else "  not installed"
-    yield f"  last delivered {found['last_delivered'] or 'never'}"
+    last = found["last_delivered"]
+    yield f"  last delivered {last}" if last else "  no delivery is on record"
     yield f"  this machine is {found['machine']} in health metrics"
     yield from found["remarks"]
 

@@ -121,5 +121,7 @@ def show(summary: Summary, ui_url: str | None, as_json: bool, quiet: bool) -> No
 
 def one_line(summary: Summary) -> str:
     """A pass of `watch`."""
+    if not summary.deliveries:
+        return f"Read {counted(summary.files - summary.unchanged_files, 'files')}; nothing is sent."
     deliveries = (" ".join(_delivery(d, summary.dry_run)) for d in summary.deliveries)
     return f"{counted(summary.traces, 'traces')}. {'. '.join(deliveries)}."

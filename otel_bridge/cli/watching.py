@@ -48,6 +48,7 @@ def keep_watch(paths: list[str], flags: Mapping[str, Any]) -> int:
     if "-" in paths or settings.dry_run:
         raise SettingsError("standard input and --dry-run are for replay, not watch")
     told: set[str] = set()
+    remarked: set[str] = set()
     failed = False
     for count, summary in enumerate(_passes(paths, settings)):
         # Faults last from pass to pass, so each is told when it appears.
@@ -56,12 +57,14 @@ def keep_watch(paths: list[str], flags: Mapping[str, Any]) -> int:
         told = set(current)
         failed |= any(delivery.failed for delivery in summary.deliveries)
         failed |= settings.strict and summary.unreadable > 0
-        if count and not summary.traces and not any(d.drained for d in summary.deliveries):
+        remarks = [remark for remark in plain_remarks(summary) if remark not in remarked]
+        remarked.update(remarks)
+        if count and not (summary.traces or remarks or any(d.drained for d in summary.deliveries)):
             continue
         if flags["as_json"]:
             say_json(summary.to_dict(), indent=None)
         elif not flags["quiet"]:
-            say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {one_line(summary)}")
+            say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {one_line(summary)}", *remarks)
             if not count:
-                say(*plain_remarks(summary), "Watching. Ctrl-C stops.")
+                say("Watching. Ctrl-C stops.")
     return int(failed)

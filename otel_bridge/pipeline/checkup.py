@@ -1,34 +1,64 @@
 """What `doctor` finds out. It changes nothing."""
 
 import socket
+import time
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
 from otel_bridge import service
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.errors import BridgeError
-from otel_bridge.export.ledger import Ledger
+from otel_bridge.errors import BridgeError, HistoryError
+from otel_bridge.export.ledger import delivery_mark
 from otel_bridge.export.spool import REFUSED, backlogs
 from otel_bridge.export.tenants import with_tenant
 from otel_bridge.history.catalog import NOT_A_LOG
-from otel_bridge.history.store import History
+from otel_bridge.history.store import NAME, History
 from otel_bridge.ingest.walk import usual_places
 from otel_bridge.inputs.times import to_datetime
+from otel_bridge.model import Usage
 from otel_bridge.otlp.health import machine_id
 from otel_bridge.pipeline.controls import Controls
+from otel_bridge.pipeline.destinations import folder_ledger
 from otel_bridge.pipeline.doctor import probe
 from otel_bridge.pipeline.tasks import prepared_tasks, update
 from otel_bridge.pipeline.workspace import Paths, Workspace, workspace
 from otel_bridge.settings import Settings
 
+# Of logs that are not in the history yet. To read a year of them would take minutes.
+_MOST_READ = 100 * 10**6
+_UNPRICED = "SELECT DISTINCT name FROM facts WHERE kind = 'model' AND metered AND cost IS NULL"
+
+
+def _recall(work: Workspace, history: History, diagnostics: Diagnostics) -> set[str]:
+    """Pass over the sound files that the lasting history has, and return its unpriced models."""
+    path = work.settings.state_dir / NAME
+    if work.named is not None or not work.settings.history or not path.exists():
+        return set()
+    try:
+        with closing(History(path)) as lasting:
+            files = lasting.catalog.known(unfinished=())
+            models = [model for (model,) in lasting.db.query(_UNPRICED)]
+    except HistoryError as error:
+        diagnostics.remark(f"The history {path} cannot be used: {error}.")
+        return set()
+    history.catalog.restore([(*file[:5], file[5] and file[6], file[6]) for file in files])
+    # The user may have given them a price since.
+    return {model for model in models if work.prices.cost(model, Usage(), time.time_ns()) is None}
+
 
 def _logs(work: Workspace, history: History) -> dict[str, Any]:
     diagnostics = Diagnostics()
+    unpriced = _recall(work, history, diagnostics)
     with suppress(BridgeError):
         update(work, history, diagnostics)
+    if work.controls.stop.is_set():
+        diagnostics.remark(
+            "Not all logs were searched for faults and unpriced models. After otel-bridge report "
+            "has added them to the history, doctor covers them all."
+        )
     calls = (node for task in prepared_tasks(work, history) for node in task.root.walk())
-    unpriced = sorted({call.name for call in calls if call.usage and call.cost is None})
+    unpriced |= {call.name for call in calls if call.usage and call.cost is None}
     return {
         "logs": {
             name: {"files": count, "bytes": size}
@@ -36,29 +66,34 @@ def _logs(work: Workspace, history: History) -> dict[str, Any]:
             if name != NOT_A_LOG and name in work.settings.selection.sources
         },
         "problems": list(map(str, diagnostics.problems)),
-        "unpriced_models": unpriced,
-        "prices_to_paste": work.prices.lines_to_paste(unpriced) if unpriced else "",
+        "unpriced_models": sorted(unpriced),
+        "prices_to_paste": work.prices.lines_to_paste(unpriced),
         "remarks": sorted(diagnostics.remarks.union(work.warnings)),
     }
 
 
-def _give_up() -> None:
-    raise BridgeError("another run has the ledger")
-
-
 def _last_delivered(settings: Settings) -> str | None:
-    times = []
-    for endpoint in settings.endpoints.values():
-        path = settings.ledger_path(with_tenant(endpoint, settings.state_dir, claim=False))
-        if path.exists():
-            with suppress(BridgeError), closing(Ledger(path, waiting=_give_up)) as ledger:
-                times.append(ledger.get("delivered at") or 0)
-    return f"{to_datetime(max(times)):%Y-%m-%dT%H:%M:%SZ}" if any(times) else None
+    ledgers = [
+        settings.ledger_path(with_tenant(endpoint, settings.state_dir, claim=False))
+        for endpoint in settings.endpoints.values()
+    ]
+    if settings.out and not ledgers:
+        ledgers = [folder_ledger(settings.out, signal) for signal in settings.signals]
+    times = [mark.stat().st_mtime_ns for mark in map(delivery_mark, ledgers) if mark.exists()]
+    return f"{to_datetime(max(times)):%Y-%m-%dT%H:%M:%SZ}" if times else None
 
 
 def examine(paths: Paths, settings: Settings) -> dict[str, Any]:
-    with workspace(paths, replace(settings, dry_run=True), Controls()) as work:
-        logs = work.run(lambda history: _logs(work, history))
+    def progress(done: int, total: int) -> None:
+        if _MOST_READ < done < total:
+            controls.stop.set()
+
+    controls = Controls(progress)
+    with (
+        workspace(paths, replace(settings, dry_run=True), controls) as work,
+        closing(History(None)) as history,
+    ):
+        logs = _logs(work, history)
     endpoints = [settings.endpoints[s] for s in settings.signals if s in settings.endpoints]
     return {
         "places": list(map(str, paths or usual_places(settings.selection.sources))),

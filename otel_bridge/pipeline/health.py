@@ -2,12 +2,14 @@
 
 import socket
 import time
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 
 from otel_bridge.export.client import RetryingClient
+from otel_bridge.export.segments import write_file
 from otel_bridge.export.spool import backlogs
 from otel_bridge.otlp.batch import Batch, Item
-from otel_bridge.otlp.signals import SCOPE
+from otel_bridge.otlp.signals import SCOPE, Encoding
 from otel_bridge.pipeline.encoding import envelope_for, json_records, point_labels
 from otel_bridge.pipeline.summary import Summary
 from otel_bridge.pipeline.workspace import Workspace
@@ -24,17 +26,17 @@ class HealthReporter:
         self._unknown: set[str] = set()
         self._unpriced: set[str] = set()
         self._told: tuple[float, object] = (0.0, None)
+        self._file: Path | None = None
 
     def report(self, summary: Summary) -> None:
         """Take in a pass, and send the figures if they have changed or are a minute old."""
         settings = self._work.settings
-        endpoint = settings.endpoints.get("metrics")
-        if endpoint is None or "metrics" not in settings.signals:
+        if "metrics" not in settings.signals:
             return
         from otel_bridge.otlp import health
 
         now = self._work.controls.clock()
-        if not any(d.failed or d.unreachable for d in summary.deliveries):
+        if not any(d.failed or d.unreachable or d.refused_files for d in summary.deliveries):
             self._last_success = now
         # A log that grows tells of its old faults again.
         self._unreadable += summary.unreadable - len(self._problems.intersection(summary.problems))
@@ -43,15 +45,30 @@ class HealthReporter:
         self._unpriced.update(summary.unpriced_models)
         backlog = sum(backlog.size for backlog in backlogs(settings.fallback_dir))
         counts = backlog, self._unreadable, len(self._unknown), len(self._unpriced)
-        down = any(d.unreachable for d in summary.deliveries if d.signal == "metrics")
-        if down or (counts == self._told[1] and time.monotonic() < self._told[0] + _EVERY):
+        if counts == self._told[1] and time.monotonic() < self._told[0] + _EVERY:
             return
         self._told = time.monotonic(), counts
         machine = health.machine_id(socket.gethostname(), settings.state_dir)
         state = health.Health(self._last_success, *counts)
         gauges = health.measure(state, now, machine, point_labels(settings))
-        envelope = envelope_for((*settings.resource.items(), ("service.name", SCOPE)))
-        item = Item(envelope, json_records("metrics", endpoint.encoding, gauges), (), b"", False)
-        # Old news of health is of no use, so it is tried once and never kept.
-        with closing(RetryingClient(endpoint, 0, self._work.controls.stop)) as client:
-            list(client.send(Batch("metrics", endpoint.encoding, [item])))
+        if settings.out:
+            self._write(settings.out, self._batch(gauges, "json"))
+        down = any(
+            d.unreachable or d.unsupported for d in summary.deliveries if d.signal == "metrics"
+        )
+        if not down and (endpoint := settings.endpoints.get("metrics")):
+            # Old news of health is of no use, so it is tried once and never kept.
+            with closing(RetryingClient(endpoint, 0, self._work.controls.stop)) as client:
+                list(client.send(self._batch(gauges, endpoint.encoding)))
+
+    def _batch(self, gauges: list[dict[str, object]], encoding: Encoding) -> Batch:
+        envelope = envelope_for((*self._work.settings.resource.items(), ("service.name", SCOPE)))
+        item = Item(envelope, json_records("metrics", encoding, gauges), (), b"", paired=False)
+        return Batch("metrics", encoding, [item])
+
+    def _write(self, folder: Path, batch: Batch) -> None:
+        """Each report takes the place of the last, or an idle folder would grow by the minute."""
+        with suppress(OSError):
+            last, self._file = self._file, write_file(folder, "metrics", batch.lines())
+            if last:
+                last.unlink()
