@@ -52,7 +52,9 @@ def _rolled_up(facts: list[Fact], day: Callable[[int], Hashable]) -> tuple[list[
     brief: Sums[Hashable] = Sums()
     for fact in detailed.values():
         if fact.kind in ("task", "model", "tools"):
-            key = fact.kind, "" if fact.kind == "tools" else fact.name, None, None, None
+            # The only names in a summary are those of the models that have no price.
+            unpriced = fact.kind == "model" and fact.cost is None
+            key = fact.kind, fact.name if unpriced else "", None, None, None
             brief.add((day(fact.time), key), Fact._make((fact.time, *key, *fact[6:])))
     return brief.values(), detailed.values()
 

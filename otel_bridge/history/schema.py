@@ -75,10 +75,10 @@ CREATE TABLE facts (
     PRIMARY KEY (counted, position)
 ) WITHOUT ROWID;
 CREATE TABLE sums (
-    zone TEXT, detailed INTEGER, cell INTEGER, first INTEGER, last INTEGER, facts BLOB
-);
+    zone TEXT, detailed INTEGER, cell INTEGER, first INTEGER, last INTEGER, facts BLOB,
+    PRIMARY KEY (zone, detailed, last, cell)
+) WITHOUT ROWID;
 CREATE INDEX sums_by_cell ON sums (cell, zone);
-CREATE INDEX sums_by_zone ON sums (zone, detailed, last);
 
 -- REPLACE fires no trigger for the row that it deletes.
 CREATE TRIGGER task_replaced BEFORE INSERT ON tasks BEGIN

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from otel_bridge.history.facts import Fact, Place, Sums, summed
-from otel_bridge.reports.amounts import dated
 from otel_bridge.reports.calendar import Dates
 from otel_bridge.reports.document import Column, Row, Table
 from otel_bridge.reports.totals import COST, ESTIMATE, TOKENS, Totals, figures
@@ -61,21 +60,21 @@ class Groups:
         self._sums: Sums[tuple[Names, str, str, bool]] = Sums()
 
     def add(self, place: Place, facts: Iterable[Fact]) -> None:
-        names = tuple([name_of(dimension, place, self._work) for dimension in self._of_place])
-        dates = self._work.calendar.dates
+        where = tuple([name_of(dimension, place, self._work) for dimension in self._of_place])
+        dates, before, names = self._work.calendar.dates, None, where
         for fact in facts:
             kind = fact.kind
             if kind not in _KINDS:
                 continue
+            if (when := dates(fact.time)) is not before:
+                before, names = when, (*where, *[getattr(when, unit) for unit in self._of_time])
             group = names
-            for dimension in self._of_time:
-                group += (getattr(dates(fact.time), dimension),)
             for dimension in self._of_call:
                 tool = fact.name if kind == "tools" else None
                 group += (tool if dimension == "tool" else getattr(fact, dimension),)
             # Models and undated work stay apart for the sake of the remarks.
             model = fact.name if kind == "model" else ""
-            self._sums.add((group, kind, model, dated(fact.time)), fact)
+            self._sums.add((group, kind, model, when.day is None), fact)
 
     def totals(self) -> Totals:
         totals = Totals()

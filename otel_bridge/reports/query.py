@@ -106,8 +106,9 @@ def _grouped(work: Work, wanted: Filter, by: Sequence[str]) -> tuple[Totals, Tab
             raise SettingsError(f"--by: no task has the label {name!r}; use any of {choices}")
     groups = Groups(by, work)
     if wanted.by_place_alone:
+        everywhere = wanted == Filter()
         for place, facts in work.facts(needs_detail(by), "session" in by or bool(wanted.sessions)):
-            if wanted.admits(place):
+            if everywhere or wanted.admits(place):
                 groups.add(place, facts)
     else:
         for view in wanted.views(work):
