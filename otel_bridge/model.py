@@ -72,7 +72,7 @@ class Link(Struct, array_like=True):
 
     task_key: str
     node_key: str
-    relation: Literal["retry_of", "subtask_of"]
+    relation: Literal["retry_of", "subtask_of", "done_by", "run_of", "dispatched"]
     # Set by `identify`.
     trace_id: bytes = b""
     span_id: bytes = b""

@@ -10,6 +10,7 @@ import msgspec
 
 from otel_bridge.export.ledger import BOOKMARK, Ledger
 from otel_bridge.history.catalog import Known
+from otel_bridge.history.matches import Matches, orchestrates
 from otel_bridge.history.store import History, Scope
 
 
@@ -23,6 +24,7 @@ class Bookmark(msgspec.Struct):
     held: list[bytes] = []
     # A temporary history starts empty, and this tells it which files it need not read.
     files: list[Known] = []
+    join: bool = False
 
 
 def _key(history: History) -> str:
@@ -32,7 +34,8 @@ def _key(history: History) -> str:
 def _load(ledger: Ledger, history: History, blank: Bookmark) -> Bookmark:
     with suppress(TypeError, msgspec.DecodeError):
         mark = msgspec.msgpack.decode(ledger.get(_key(history)), type=Bookmark)
-        if mark.trace_per == blank.trace_per and mark.scope.covers(blank.scope):
+        alike = (mark.trace_per, mark.join) == (blank.trace_per, blank.join)
+        if alike and mark.scope.covers(blank.scope):
             same = mark.history == history.id and mark.seq <= history.seq
             return mark if same else msgspec.structs.replace(blank, files=mark.files)
     return blank
@@ -47,12 +50,26 @@ def resume(ledgers: Sequence[Ledger], history: History, blank: Bookmark, strict:
         by_all = set.intersection(*done)
         history.catalog.restore([(*f[:5], f[:2] in by_all, f[6]) for f in marks[0].files])
     held = sorted({trace for mark in marks for trace in mark.held})
-    return Bookmark(blank.scope, blank.trace_per, history.id, min(m.seq for m in marks), held)
+    seq = min(mark.seq for mark in marks)
+    return msgspec.structs.replace(blank, history=history.id, seq=seq, held=held)
+
+
+def skip_none(history: History, sources: Sequence[str]) -> bool:
+    """A match needs both its sides, so where there is an audit log, have every file read.
+
+    Returns whether there is one.
+    """
+    present = set(history.catalog.by_source()).intersection(sources)
+    if needed := not history.path and len(present) > 1 and any(map(orchestrates, present)):
+        history.catalog.restore([])
+    return needed
 
 
 def save(ledgers: Sequence[Ledger], history: History, mark: Bookmark) -> None:
     if not history.path:
-        mark.files = history.catalog.known(unfinished=history.logs.holding(mark.held))
+        matches = Matches(history)
+        waiting = [match.run_trace for trace in mark.held for match in matches.of(trace)]
+        mark.files = history.catalog.known(unfinished=history.logs.holding(mark.held + waiting))
     data = msgspec.msgpack.encode(mark)
     for ledger in ledgers:
         if ledger.get(_key(history)) != data:

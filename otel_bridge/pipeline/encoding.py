@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from otel_bridge import ids
+from otel_bridge.analysis.matching import Match
 from otel_bridge.analysis.prepare import prepare
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.diagnostics import Diagnostics
@@ -19,6 +20,7 @@ from otel_bridge.otlp import spans
 from otel_bridge.otlp.batch import Item
 from otel_bridge.otlp.signals import SCOPE, Encoding, Envelope, Signal
 from otel_bridge.otlp.values import key_values
+from otel_bridge.pipeline.joining import ABSORBED, Joined, Partners, join
 from otel_bridge.pipeline.summary import Totals
 from otel_bridge.pipeline.unsent import (
     account_id,
@@ -40,6 +42,7 @@ class Trace(NamedTuple):
     tasks: list[Stored]
     is_session: bool
     sent: list[Sent]
+    partners: Partners | None = None
 
 
 class Encoded(NamedTuple):
@@ -47,6 +50,10 @@ class Encoded(NamedTuple):
     totals: Totals | None
     # For each destination.
     items: list[list[Item]]
+    # The matches that its new spans are part of, and whether each is joined.
+    matches: dict[Match, bool]
+    # All of it belongs to another trace.
+    moved: bool
 
 
 @lru_cache(maxsize=256)
@@ -73,6 +80,19 @@ def json_records(
 class _Piece(NamedTuple):
     task: Task
     nodes: list[Node]
+    # The task that each joined node came from.
+    origins: Mapping[Node, Task]
+
+
+def _by_service(piece: _Piece) -> list[_Piece]:
+    """Joined calls are still sent in the name of the agent that made them."""
+    task, nodes, origins = piece
+    if not origins:
+        return [piece]
+    parts: dict[str, list[Node]] = {}
+    for node in nodes:
+        parts.setdefault(origins.get(node, task).service, []).append(node)
+    return [_Piece(msgspec.structs.replace(task, service=s), own, {}) for s, own in parts.items()]
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,57 +113,70 @@ class Encoder:
         diagnostics = Diagnostics()
         return [self._encode(trace, diagnostics) for trace in traces], diagnostics
 
-    def _task(self, trace: Trace) -> Task:
+    def _task(self, trace: Trace, sent: Sent) -> tuple[Task | None, Joined]:
         tasks = [stored.task(self.content) for stored in trace.tasks]
+        joined = join(tasks, trace.partners, sent, self.content)
+        if not (tasks := joined.tasks):
+            return None, joined
         for task in tasks if trace.is_session or self.parent else ():
             task.root.attributes["otel_bridge.task.trace_id"] = task.trace_id.hex()
         task = as_session(tasks) if trace.is_session else tasks[0]
         if self.parent:
             task.trace_id, task.parent_id = self.parent
             for link in (link for node in task.root.walk() for link in node.links):
-                link.trace_id = task.trace_id
-        return task
+                link.trace_id = sent.owners.get(ids.number(link.span_id), task.trace_id)
+        return task, joined
 
     def _corrections(self, trace: Trace, sent: Sent) -> Iterator[_Piece]:
-        task = self._task(trace)
+        task, joined = self._task(trace, sent)
+        assert task
         for owner, nodes in add_corrections(prepare(task, self.prices), sent, self.prices).items():
-            yield _Piece(msgspec.structs.replace(task, trace_id=owner), nodes)
+            yield _Piece(msgspec.structs.replace(task, trace_id=owner), nodes, joined.origins)
 
     def _unsent(
         self, trace: Trace, sent: Sent, diagnostics: Diagnostics
-    ) -> tuple[list[_Piece], list[Item]]:
-        task = self._task(trace)
+    ) -> tuple[list[_Piece], list[Item], Joined]:
+        """Also returns ids that the ledger is to note, though no record goes with them."""
+        task, joined = self._task(trace, sent)
+        if task is None:
+            return [], [], joined
         if is_told_otherwise(task, sent):
             diagnostics.skip("tasks of a run that was sent from another of its logs")
-            return [], []
+            return [], [], joined
         nodes, late = new_nodes(task, sent, diagnostics)
-        pieces = [_Piece(task, nodes)] if nodes else []
+        pieces = [_Piece(task, nodes, joined.origins)] if nodes else []
         if nodes:
             prepare(task, self.prices)
         if sent.usage and sent.owners:
             pieces += self._corrections(trace, sent)
         elif sent.usage:
             nodes += add_corrections(nodes, sent, self.prices).get(b"", [])
-        return pieces, [Item.of_ids(late, task.trace_id)] if late else []
+        noted = [Item.of_ids(late, task.trace_id), Item.of_ids(joined.absorbed, ABSORBED)]
+        return pieces, [item for item in noted if item.ids], joined
 
     def _encode(self, trace: Trace, diagnostics: Diagnostics) -> Encoded:
-        totals, items = [], []
+        matches: dict[Match, bool] = {}
+        totals, items, moved = [], [], False
         for index, (signal, encoding) in enumerate(self.destinations):
             sent = trace.sent[index]
             if not index or sent != trace.sent[index - 1]:
-                pieces, late = self._unsent(trace, sent, Diagnostics() if index else diagnostics)
+                own = Diagnostics() if index else diagnostics
+                pieces, noted, joined = self._unsent(trace, sent, own)
+                moved |= not joined.tasks
                 if pieces:
                     totals.append(Totals.of(pieces[0].task, [n for p in pieces for n in p.nodes]))
+                    matches |= joined.matches
+            parts = [p for piece in pieces for p in _by_service(piece)]
             items.append(
-                late
-                + [i for piece in pieces for i in self._items(signal, encoding, piece, diagnostics)]
+                noted
+                + [i for part in parts for i in self._items(signal, encoding, part, diagnostics)]
             )
-        return Encoded(max(totals, key=lambda one: one.spans, default=None), items)
+        return Encoded(max(totals, key=lambda one: one.spans, default=None), items, matches, moved)
 
     def _items(
         self, signal: Signal, encoding: Encoding, piece: _Piece, diagnostics: Diagnostics
     ) -> list[Item]:
-        task, nodes = piece
+        task, nodes, _ = piece
         resource = self.resource if task.resource is None else task.resource
         envelope = envelope_for((("service.name", task.service), *resource.items()))
         held, trace, usage = ids.numbers(ids.held_by(nodes)), task.trace_id, usage_of(nodes)
@@ -165,7 +198,7 @@ class Encoder:
     ) -> list[dict[str, object]]:
         from otel_bridge.otlp import logs, metrics
 
-        task, nodes = piece
+        task, nodes, _ = piece
         if task.undated or task.root.end > self.now + _FURTHEST_AHEAD:
             diagnostics.skip(f"tasks with no date or a future one, from the {signal}")
             return []

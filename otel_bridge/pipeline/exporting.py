@@ -3,14 +3,19 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from otel_bridge import ids
+from otel_bridge.analysis.matching import Match
 from otel_bridge.export.exporter import Exporter
+from otel_bridge.history.matches import Matches
 from otel_bridge.history.sessions import session_key
 from otel_bridge.history.store import Entry, History
 from otel_bridge.ingest.reading import due
 from otel_bridge.model import SECOND
 from otel_bridge.pipeline.bookmarks import Bookmark
 from otel_bridge.pipeline.encoding import Encoder, Trace, point_labels
+from otel_bridge.pipeline.joining import Partners, partners_of, remarks
 from otel_bridge.pipeline.summary import OUTSIDE_DATES, SummaryBuilder
 from otel_bridge.pipeline.unsent import account_id
 from otel_bridge.pipeline.workspace import Workspace
@@ -45,12 +50,16 @@ def candidates(history: History, mark: Bookmark, settle: int) -> Iterator[Candid
             yield Candidate(entries, True, due(False, False, last_seen, settle))
 
 
-def _trace(history: History, candidate: Candidate, exporters: Sequence[Exporter]) -> Trace:
+def _trace(
+    history: History, candidate: Candidate, partners: Partners | None, exporters: Sequence[Exporter]
+) -> Trace:
     tasks, first = [history.stored(entry) for entry in candidate.entries], candidate.entries[0]
     root = ids.span_id(session_key(first.source, first.session)) if candidate.is_session else b""
     held = ids.numbers(b"".join([root, *(stored.ids for stored in tasks)]))
     held += (account_id(first.run, not first.stand_in),) if first.run else ()
-    return Trace(tasks, candidate.is_session, [one.ledger.sent(held) for one in exporters])
+    held += partners.ids() if partners else ()
+    sent = [one.ledger.sent(held) for one in exporters]
+    return Trace(tasks, candidate.is_session, sent, partners)
 
 
 def _encoder(work: Workspace, exporters: Sequence[Exporter], now: int) -> Encoder:
@@ -77,8 +86,10 @@ def export(
     """Returns the new bookmark, and when the first task that was held back will be due."""
     now, settle = work.controls.clock(), int(work.settings.settle * SECOND)
     held: list[Candidate] = []
+    matched: dict[Match, bool] = {}
 
     def ready() -> Iterator[Trace]:
+        matches = Matches(history)
         for number, candidate in enumerate(candidates(history, mark, settle)):
             if work.controls.stop.is_set():
                 return
@@ -90,7 +101,12 @@ def export(
             elif candidate.due > now:
                 held.append(candidate)
             else:
-                yield _trace(history, candidate, exporters)
+                partners = partners_of(history, matches, candidate.entries, mark, settle)
+                trace = _trace(history, candidate, partners, exporters)
+                if partners and (later := partners.due(trace.sent)) > now:
+                    held.append(candidate._replace(due=later))
+                else:
+                    yield trace
 
     # Another command may be adding to the history, and must not move a call from task to task.
     with history.db.transaction("DEFERRED"):
@@ -100,13 +116,17 @@ def export(
         jobs = chunks(ready(), lambda trace: sum(len(t.ids) for t in trace.tasks) / 8 / JOB_SPANS)
         for encoded, diagnostics in work.workers.map(_encoder(work, exporters, now), jobs):
             builder.diagnostics.merge(diagnostics)
-            for totals, items in encoded:
-                builder.add(totals)
+            for totals, items, matches, moved in encoded:
+                matched |= matches
+                if totals or not moved:
+                    builder.add(totals)
                 for exporter, own in zip(exporters, items, strict=True):
                     exporter.add(own)
     for exporter in exporters:
         exporter.flush()
+    for remark in remarks(matched, mark.join):
+        builder.diagnostics.remark(remark)
     builder.summary.held_back = len(held)
     traces = [entry.trace_id for candidate in held for entry in candidate.entries]
     first_due = min((candidate.due for candidate in held), default=None)
-    return Bookmark(mark.scope, mark.trace_per, mark.history, seq, traces), first_due
+    return replace(mark, seq=seq, held=traces), first_due

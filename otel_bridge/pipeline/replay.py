@@ -77,6 +77,10 @@ class Replay:
     def _ingest(self, history: History, mark: bookmarks.Bookmark) -> Ingested:
         work, controls = self._work, self._work.controls
         ingested = work.ingest(history)
+        if 0 < ingested.read_files < ingested.files and bookmarks.skip_none(history, work.wanted()):
+            rest = work.ingest(history)
+            ingested.read_files = min(ingested.read_files + rest.read_files, ingested.files)
+            ingested.crashed |= rest.crashed
         if self._repeats:
             return ingested
         # Run from a hook at the end of a turn, the task just ended is the very one that is wanted.
@@ -96,7 +100,7 @@ class Replay:
             # Only if the history failed half way through, and this is the second try.
             exporter.flush()
         scope = scope_of(settings, settings.include_imported or work.named is not None)
-        blank = bookmarks.Bookmark(scope, settings.selection.trace_per)
+        blank = bookmarks.Bookmark(scope, settings.selection.trace_per, join=settings.join)
         ledgers = [] if settings.resend else [exporter.ledger for exporter in exporters]
         mark = bookmarks.resume(ledgers, history, blank, settings.strict)
         mark.seq = mark.seq if exporters else history.seq

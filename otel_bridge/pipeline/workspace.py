@@ -11,6 +11,7 @@ from otel_bridge import database, ids, sources
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.errors import DamagedHistoryError, HistoryError
 from otel_bridge.history.catalog import Found
+from otel_bridge.history.matches import Matches
 from otel_bridge.history.store import NAME, History, Scope
 from otel_bridge.ingest.ingest import Ingest, Ingested
 from otel_bridge.ingest.reading import Options
@@ -112,6 +113,7 @@ class Workspace:
         with history.writing(controls.waiting):
             present = ingest.label(files, self.wanted(otlp))
             ingest.read(present)
+            Matches(history).update()
             if history.path:
                 # For the SQL views. It is imported here, as it brings much of the reports along.
                 from otel_bridge.pipeline.counting import count

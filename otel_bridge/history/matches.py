@@ -1,0 +1,210 @@
+"""Knows which agent run did which dispatch. Nothing else does.
+
+Matches are worked out from the tasks that are stored now, so the order in which logs arrived does
+not matter. The tables hold only ids and hashes, and are made once there are tasks of both kinds.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+import msgspec
+
+from otel_bridge import ids, sources
+from otel_bridge.analysis.joining import cut_out, graft
+from otel_bridge.analysis.matching import Match, Side, evidence, keys_of, match, sides_of
+from otel_bridge.database import listed
+from otel_bridge.errors import DamagedHistoryError
+from otel_bridge.history.store import Entry, History, Scope, Stored
+from otel_bridge.history.trees import Packed, pack, unpack
+
+_TABLES = (
+    "TABLE sides (span INTEGER PRIMARY KEY, trace BLOB NOT NULL, side BLOB NOT NULL)",
+    "INDEX sides_by_trace ON sides (trace)",
+    "TABLE side_keys (key INTEGER, is_dispatch INTEGER, span INTEGER, "
+    "PRIMARY KEY (key, is_dispatch, span)) WITHOUT ROWID",
+    "TABLE matches (dispatch, dispatch_trace, run PRIMARY KEY, run_trace, found_by) WITHOUT ROWID",
+    "INDEX matches_by_dispatch ON matches (dispatch_trace, dispatch)",
+    "INDEX matches_by_run ON matches (run_trace)",
+    "TABLE removed_tasks (trace BLOB)",
+    "TRIGGER side_removed AFTER DELETE ON tasks BEGIN "
+    "INSERT INTO removed_tasks VALUES (old.trace_id); END",
+)
+# In meta: the last seq that was looked at, and which kinds of task there have been up to it.
+_SEQ, _KINDS = "matched seq", "matched kinds"
+_AGENTS, _ORCHESTRATORS, _BOTH = 1, 2, 3
+_SHARING = """
+SELECT side FROM sides WHERE span IN
+(SELECT span FROM json_each(?) CROSS JOIN side_keys ON side_keys.key = value AND is_dispatch = ?)
+"""
+_KEPT = ", ".join(("version", "content", "imported", *Packed._fields))
+_TOUCH = f"REPLACE INTO tasks (seq, {_KEPT}) SELECT ?, {_KEPT} FROM tasks WHERE trace_id = ?"
+_decoder = msgspec.msgpack.Decoder(Side)
+
+
+@cache
+def orchestrates(source: str) -> bool:
+    """Whether a source tells of dispatches from outside, and not of an agent's own calls."""
+    installed = sources.installed(source)
+    return source == "recorder" or bool(installed and "audit" in installed.records)
+
+
+def _side(data: bytes) -> Side:
+    try:
+        return _decoder.decode(data)
+    except (msgspec.DecodeError, TypeError) as error:
+        raise DamagedHistoryError(f"a match in it cannot be read: {error}") from error
+
+
+class Matches:
+    def __init__(self, history: History) -> None:
+        self._history, self._db = history, history.db
+        self._kinds = int(self._db.get(_KINDS) or 0)
+
+    def any(self) -> bool:
+        return self._kinds == _BOTH and bool(self._db.value("SELECT 1 FROM matches LIMIT 1"))
+
+    def of(self, trace: bytes) -> list[Match]:
+        """The matches that a task is on either side of."""
+        if self._kinds != _BOTH:
+            return []
+        sql = "SELECT * FROM matches WHERE dispatch_trace = ?1 OR run_trace = ?1 ORDER BY run"
+        return [Match(*row) for row in self._db.query(sql, trace)]
+
+    def entry(self, trace: bytes, scope: Scope) -> Entry | None:
+        return next(self._history.entries(scope, "trace_id = ?", trace), None)
+
+    def joined(self, task: int, scope: Scope | None = None) -> Stored | None:
+        """A task with the runs of its dispatches, or without its runs that are joined elsewhere.
+
+        None if nothing is left of it. Work outside the scope's sources is not joined.
+        """
+        history, scope = self._history, scope or Scope()
+        ((content, held, tree, trace),) = self._db.query(
+            "SELECT t.content, coalesce(t.ids, v.ids), coalesce(t.tree, v.tree), t.trace_id "
+            "FROM tasks AS t LEFT JOIN versions AS v ON v.id = version WHERE t.id = ?",
+            task,
+        )
+        if not (found := self._within(trace, scope)):
+            return Stored(content, held, tree)
+        own = unpack(tree)
+        if found[0].run_trace == trace:
+            if own.root.id in cut_out(own, found):
+                return None
+        else:
+            entries = filter(None, (self.entry(t, scope) for t in {m.run_trace for m in found}))
+            others = {entry.trace_id: history.stored(entry) for entry in entries}
+            every = [one for other in others for one in self._within(other, scope)]
+            graft(own, every, {key: unpack(other.tree) for key, other in others.items()})
+            content = max([content, *(other.content for other in others.values())])
+        return Stored(content, *pack(own, list(own.root.walk()))[-2:])
+
+    def _within(self, trace: bytes, scope: Scope) -> list[Match]:
+        found = self.of(trace)
+        traces = {other for one in found for other in (one.dispatch_trace, one.run_trace)}
+        present = {other for other in traces if self.entry(other, scope)}
+        return [one for one in found if {one.dispatch_trace, one.run_trace} <= present]
+
+    def update(self) -> None:
+        """Catch up with the tasks. A task whose joined form changes is given a new seq."""
+        db = self._db
+        if db.get(_SEQ) == self._history.seq:
+            return
+        with db.transaction():
+            after, before = int(db.get(_SEQ) or 0), int(db.get(_KINDS) or 0)
+            self._kinds = before
+            for (source,) in db.query("SELECT DISTINCT source FROM tasks WHERE seq > ?", after):
+                self._kinds |= _ORCHESTRATORS if orchestrates(source) else _AGENTS
+            if self._kinds == _BOTH:
+                if before != _BOTH:
+                    after = 0
+                    for table in _TABLES:
+                        db.query(f"CREATE {table}")
+                self._follow(after)
+            db.put(_KINDS, self._kinds)
+            db.put(_SEQ, self._history.seq)
+
+    def _follow(self, after: int) -> None:
+        db, changed = self._db, set()
+        gone: set[Side] = set()
+        doubtful: set[Side] = set()
+        for trace, sides in self._changes(after):
+            old, new = self._index(trace, sides)
+            gone |= old
+            # In a new index every pair is reached from its dispatch.
+            doubtful |= {side for side in new if after or side.is_dispatch}
+            # The calls of a run that grew are part of its dispatch's task.
+            changed |= {one.dispatch_trace for one in self.of(trace)} - {trace}
+        doubtful |= {s for side in gone for pair in self._candidates(side) for s in pair[:2]} - gone
+        before = {one for side in gone for one in self._matches_of(side)}
+        now: set[Match] = set()
+        for group, candidates in self._neighbourhoods(doubtful):
+            before.update(one for side in group for one in self._matches_of(side))
+            now.update(match(candidates))
+        db.write("DELETE FROM matches WHERE run = ?", [(one.run,) for one in before - now])
+        db.write("REPLACE INTO matches VALUES (?, ?, ?, ?, ?)", now - before)
+        changed |= {one.dispatch_trace for one in before ^ now}
+        for trace in {one.run_trace for one in before ^ now}:
+            # A run may lie within one that is joined to another task.
+            changed |= {trace, *(other.dispatch_trace for other in self.of(trace))}
+        if changed:
+            seq = self._history.next_seq()
+            db.write(_TOUCH, [(seq, trace) for trace in sorted(changed)])
+
+    def _changes(self, after: int) -> Iterator[tuple[bytes, Iterable[Side]]]:
+        """Each task that went or changed, with its sides."""
+        for (trace,) in self._db.query("DELETE FROM removed_tasks RETURNING trace"):
+            if not self.entry(trace, Scope()):
+                yield trace, ()
+        for entry in self._history.changed(Scope(), after):
+            task = unpack(self._history.stored(entry).tree)
+            yield entry.trace_id, sides_of(task, orchestrates(entry.source))
+
+    def _matches_of(self, side: Side) -> list[Match]:
+        where = "dispatch_trace = ? AND dispatch" if side.is_dispatch else "run_trace = ? AND run"
+        rows = self._db.query(f"SELECT * FROM matches WHERE {where} = ?", side.trace, side.span)
+        return [Match(*row) for row in rows]
+
+    def _index(self, trace: bytes, sides: Iterable[Side]) -> tuple[set[Side], set[Side]]:
+        """Put these in place of a task's earlier sides. Returns those that went, and came."""
+        db, new = self._db, set(sides)
+        old = {_side(data) for (data,) in db.query("SELECT side FROM sides WHERE trace = ?", trace)}
+        # A run can move from one task to another, which may not have been looked at yet.
+        sql = "SELECT side FROM json_each(?) CROSS JOIN sides ON span = value"
+        arriving = listed([ids.number(side.span) for side in new - old])
+        old |= {_side(data) for (data,) in db.query(sql, arriving)}
+        for side in old - new:
+            span = ids.number(side.span)
+            db.query("DELETE FROM sides WHERE span = ?", span)
+            sql = "DELETE FROM side_keys WHERE key = ? AND is_dispatch = ? AND span = ?"
+            db.write(sql, [(key, side.is_dispatch, span) for key in keys_of(side)])
+        for side in new - old:
+            span = ids.number(side.span)
+            db.query(
+                "INSERT INTO sides VALUES (?, ?, ?)", span, trace, msgspec.msgpack.encode(side)
+            )
+            rows = [(key, side.is_dispatch, span) for key in keys_of(side)]
+            db.write("INSERT INTO side_keys VALUES (?, ?, ?)", rows)
+        return old - new, new - old
+
+    def _candidates(self, side: Side) -> Iterator[tuple[Side, Side, str]]:
+        for (data,) in self._db.query(_SHARING, listed([*keys_of(side)]), not side.is_dispatch):
+            dispatch, run = (side, _side(data)) if side.is_dispatch else (_side(data), side)
+            if reason := evidence(dispatch, run):
+                yield dispatch, run, reason
+
+    def _neighbourhoods(
+        self, changed: set[Side]
+    ) -> Iterator[tuple[set[Side], set[tuple[Side, Side, str]]]]:
+        """Each group of sides whose matches depend on each other, and the pairs it could make."""
+        seen: set[Side] = set()
+        for first in changed:
+            if first in seen:
+                continue
+            group, waiting, candidates = {first}, [first], set()
+            while waiting:
+                for candidate in self._candidates(waiting.pop()):
+                    candidates.add(candidate)
+                    waiting += set(candidate[:2]) - group
+                    group.update(candidate[:2])
+            seen |= group
+            yield group, candidates
