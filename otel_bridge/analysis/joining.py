@@ -9,6 +9,8 @@ from otel_bridge.model import Link, Node, Task
 BY = "otel_bridge.join.by"
 # These describe a run as a task of its own, which it no longer is.
 _OF_A_TASK = ("otel_bridge.source", "otel_bridge.task.", "agentic.task.")
+# Costs are told apart by these, and a ledger may not know them.
+_PLACE = ("agentic.project", "vcs.repository.name", "vcs.ref.head.name")
 
 
 def link(node: Node, match: Match, to: Link) -> None:
@@ -77,13 +79,12 @@ def graft(task: Task, matches: Iterable[Match], origins: Mapping[bytes, Task]) -
     dated = [run.start for run, origin, _ in moving if not origin.undated]
     if task.undated and dated:
         _shift(task.root, dated[0] - task.root.start)
-        task.root.attributes.pop("otel_bridge.time.unknown", None)
     came_from: dict[Node, Task] = {}
     served = set()
     for run, origin, match in moving:
         came_from |= dict.fromkeys(run.walk(), origin)
         _take_over(dispatches[match.dispatch], run, origin, match.by, match.dispatch not in served)
         served.add(match.dispatch)
-        if project := origin.root.attributes.get("agentic.project"):
-            task.root.attributes.setdefault("agentic.project", project)
+        place = {k: v for k, v in origin.root.attributes.items() if k in _PLACE}
+        task.root.attributes = place | task.root.attributes
     return came_from

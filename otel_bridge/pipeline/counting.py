@@ -8,6 +8,7 @@ from typing import Protocol
 from otel_bridge import ids, sources
 from otel_bridge.analysis.prepare import prepare
 from otel_bridge.analysis.prices import PriceList
+from otel_bridge.history.matches import Matches
 from otel_bridge.history.rollups import Counted, Rollups, as_rows
 from otel_bridge.history.store import History, Stored
 from otel_bridge.history.trees import unpack
@@ -34,17 +35,23 @@ class Run(Protocol):
 
 
 def _counted(
-    prices: PriceList, job: Sequence[tuple[int, Stored]]
+    prices: PriceList, job: Sequence[tuple[int, Stored | None]]
 ) -> tuple[list[int], list[Counted]]:
     """Workers run this. Facts hold no text, so they are the same at every content level."""
     counts = []
     for key, stored in job:
+        if not stored:
+            continue
         task = unpack(stored.tree)
         prepare(task, prices)
         for view in map(View, tasks_in(task)):
             facts = as_rows(facts_of(view))
             counts.append(Counted(key, place_of(view), headline_of(view), facts))
     return [key for key, _ in job], counts
+
+
+def _share_of_job(stored: Stored | None) -> float:
+    return max(len(stored.tree) / _JOB_BYTES if stored else 0, 1 / _JOB_TASKS)
 
 
 def _rules(prices: PriceList) -> str:
@@ -57,11 +64,13 @@ def count(work: Run, history: History) -> None:
     resource = json.dumps(dict(work.settings.resource), sort_keys=True)
     if db.get("resource") != resource:
         db.put("resource", resource)
+    matches = Matches(history)
+    matches.update()
     tasks = rollups.uncounted()
     rules = _rules(work.prices) if tasks else ""
     for at in range(0, len(tasks), _COMMIT_TASKS):
-        stored = ((key, history.stored(key)) for key in tasks[at : at + _COMMIT_TASKS])
-        jobs = chunks(stored, lambda one: max(len(one[1].tree) / _JOB_BYTES, 1 / _JOB_TASKS))
+        stored = ((key, matches.joined(key)) for key in tasks[at : at + _COMMIT_TASKS])
+        jobs = chunks(stored, lambda one: _share_of_job(one[1]))
         with db.transaction():
             for keys, counts in work.workers.map(partial(_counted, work.prices), jobs):
                 rollups.add(keys, counts, rules)

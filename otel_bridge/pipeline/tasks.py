@@ -8,6 +8,7 @@ from otel_bridge.database import listed
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import BridgeError
 from otel_bridge.history.facts import Fact, Headline, Place
+from otel_bridge.history.matches import Matches, orchestrates
 from otel_bridge.history.rollups import Rollups
 from otel_bridge.history.sessions import as_session
 from otel_bridge.history.store import History
@@ -34,23 +35,30 @@ def update(work: Workspace, history: History, diagnostics: Diagnostics) -> None:
 
 
 def prepared_tasks(
-    work: Workspace, history: History, where: str = "1", *values: object
+    work: Workspace, history: History, where: str = "1", *values: object, as_logged: bool = False
 ) -> Iterator[Task]:
-    """Oldest first, whatever --since and --until say."""
+    """Oldest first, whatever --since and --until say.
+
+    A run that did a dispatch is in that dispatch's task. With `as_logged` it is in its own too.
+    """
     selection, scope = work.settings.selection, scope_of(work.settings, imported=True)
     sessions = set()
     with history.db.transaction("DEFERRED"):
+        matches = Matches(history)
         for entry in history.entries(scope, where, *values):
-            if selection.trace_per == "task" or not entry.session:
-                task = history.stored(entry).task(selection.content)
-            elif (entry.source, entry.session) in sessions:
+            is_session = selection.trace_per == "session" and entry.session
+            if is_session and (entry.source, entry.session) in sessions:
                 continue
-            else:
+            entries = [entry]
+            if is_session and entry.session:
                 sessions.add((entry.source, entry.session))
                 entries = history.of_session(scope, entry.source, entry.session)
-                task = as_session([history.stored(e).task(selection.content) for e in entries])
-            prepare(task, work.prices)
-            yield task
+            whole = as_logged and not orchestrates(entry.source)
+            stored = (history.stored(e) if whole else matches.joined(e.id, scope) for e in entries)
+            if tasks := [one.task(selection.content) for one in stored if one]:
+                task = as_session(tasks) if is_session else tasks[0]
+                prepare(task, work.prices)
+                yield task
 
 
 class StoredWork(Work):
@@ -63,15 +71,25 @@ class StoredWork(Work):
         super().__init__((), window, Calendar(settings.timezone), settings.resource)
         self._work, self._history = work, history
         self._rollups = Rollups(history.db, scope.sources)
+        self._has_matches = Matches(history).any()
+        # The stored facts are of joined tasks, which --source may take apart.
+        self._unsummed = self._has_matches and scope.sources is not None
 
-    def tasks(self, where: str = "1", *values: object) -> Iterator[Task]:
+    def tasks(self, where: str = "1", *values: object, as_logged: bool = False) -> Iterator[Task]:
         # A task is widened to hold its calls, so it may begin a little before its stored start.
-        where, edges = f"({where}) AND end >= ? AND start - ? < ?", self.window
-        return prepared_tasks(self._work, self._history, where, *values, edges[0], DAY, edges[1])
+        near, (since, until) = "end >= ? AND start - ? < ?", self.window
+        if self._has_matches:
+            near += " OR trace_id IN (SELECT dispatch_trace FROM matches)"
+        where, values = f"({where}) AND ({near})", (*values, since, DAY, until)
+        tasks = prepared_tasks(self._work, self._history, where, *values, as_logged=as_logged)
+        return (task for task in tasks if task.root.end >= since and task.root.start - DAY < until)
 
     def facts(
         self, detailed: bool = True, sessions: bool = False
     ) -> Iterator[tuple[Place, list[Fact]]]:
+        if self._unsummed:
+            yield from super().facts()
+            return
         # No other command may change the sums between their making and their reading.
         with self._history.writing(self._work.controls.waiting):
             sum_up(self._work, self._history)
@@ -85,9 +103,13 @@ class StoredWork(Work):
         return self._rollups
 
     def headlines(self) -> Iterator[tuple[Place, Headline]]:
+        if self._unsummed:
+            return super().headlines()
         return self._counted().near_pull_requests(*self.window)
 
     def notable(self, most: int) -> Iterator[View]:
+        if self._unsummed:
+            return super().notable(most)
         keys = listed(self._counted().notable(*self.window, most))
         tasks = self.tasks("id IN (SELECT value FROM json_each(?))", keys)
         return Work(tasks, self.window).views()
@@ -104,6 +126,7 @@ class StoredWork(Work):
         indexed = re.fullmatch(r"[0-9a-fA-F-]{12,}", wanted) and self._history.db.value(
             f"SELECT 1 FROM tasks WHERE {where}", wanted, wanted
         )
-        task = find(self.tasks(where, wanted, wanted) if indexed else self.tasks(), wanted)
+        narrowed = (where, wanted, wanted) if indexed else ()
+        task = find(self.tasks(*narrowed, as_logged=True), wanted)
         prepare(task, self._work.prices)
         return task

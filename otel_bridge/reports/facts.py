@@ -145,12 +145,19 @@ def facts_of(view: View) -> list[Fact]:
     return facts
 
 
+def _session(view: View) -> str | None:
+    """A ledger's task has no session of its own, but all its runs may be from one."""
+    joined = {text(n.attributes, "otel_bridge.join.session_id") for n in view.nodes["dispatch"]}
+    joined.discard(None)
+    return view.task.session or (joined.pop() if len(joined) == 1 else None)
+
+
 def place_of(view: View) -> Place:
     task = view.task
     resource = None if task.resource is None else msgspec.json.encode(task.resource, order="sorted")
     return Place(
         *(task.source, task.service, view.project, view.repo, view.branch),
-        *(resource.decode() if resource else None, task.session),
+        *(resource.decode() if resource else None, _session(view)),
     )
 
 

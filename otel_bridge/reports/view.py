@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from otel_bridge.analysis.fanout import dispatched_by
+from otel_bridge.analysis.joining import BY
 from otel_bridge.model import Event, Node, Task
 from otel_bridge.reports.amounts import Spend, milliseconds, plus, stamp, text, total_of, whole
 from otel_bridge.reports.document import Row
@@ -130,7 +131,8 @@ class View:
             return node.name
         if node.role == "tool_call":
             asked = text(node.attributes, "agentic.tool.subagent_type")
-            return asked if asked and not dispatched_by(node) else None
+            # A run that was joined to a ledger's dispatch is counted in the ledger's task.
+            return asked if asked and not (dispatched_by(node) or BY in node.attributes) else None
         if node.role == "stage" and node.outcome != "skipped":
             agent = text(node.attributes, "agentic.stage.agent")
             below = {role_name(run.name) for run in dispatched_by(node)} if agent else ()

@@ -142,6 +142,7 @@ class Sessions:
         agent.starter = stated if stated and stated.root is caller.root else None
         if line.run_id:
             self._by_run[line.session, line.run_id] = agent
+            agent.turn.node.attributes["agentic.dispatch.run_id"] = line.run_id
         caller.running.append(agent)
         del caller.running[:-MAX_WAITING]
         self._unclaimed.append(agent)
