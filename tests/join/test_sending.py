@@ -163,7 +163,7 @@ def test_waits_for_the_transcript(job):
     """A finished ledger is held back while the agents' own log is still being written."""
     own = job[1] / f"{CALLER}.jsonl"
     whole = own.read_text()
-    own.write_text("".join(whole.splitlines(keepends=True)[:-3]))
+    own.write_text("".join(whole.splitlines(keepends=True)[:-2]))
     summary, early = replay(*job, "--join", "--settle", FOREVER)
     own.write_text(whole)
 
