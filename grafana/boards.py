@@ -1,5 +1,6 @@
 """The panels of each dashboard."""
 
+from grafana_foundation_sdk.builders.dashboard import Row
 from grafana_foundation_sdk.models.dashboard import Threshold
 
 from grafana.panels import (
@@ -178,6 +179,32 @@ def _reliability() -> list:
     ]
 
 
+def _why() -> list:
+    def findings(title, metric, unit) -> object:
+        link = traces("These findings", f"event.agentic.finding.kind={clicked('kind')}")
+        return ranking(title, top(total(metric, by="kind")), "kind", unit, link=link)
+
+    return [
+        findings("Findings", "findings", "short"),
+        findings("Dollars at stake", "findings_usd", _USD),
+        findings("Time at stake", "findings_seconds", "s"),
+        amounts(
+            "Where the time went",
+            total("time_seconds", by="part", over=STEP),
+            "part",
+            "s",
+            about="The parts add up to the duration of tasks. Some waits for a person are guesses.",
+            link=_SLOW_TASKS,
+        ),
+        amounts(
+            "Failures by class",
+            total("failures", by="class", over=STEP),
+            "class",
+            link=traces("These failures", f"span.agentic.error.class={clicked('class')}"),
+        ),
+    ]
+
+
 def _orchestration() -> list:
     def success(over=RANGE) -> str:
         return share("dispatches", 'outcome="success"', _ENDED, over=over)
@@ -313,7 +340,7 @@ LINKS = (_FAILED_TASKS, _SLOW_TASKS, _COSTLY_TASKS, logs("Decisions", "agentic.d
 BOARDS = (
     ("overview", "Overview", _overview()),
     ("cost", "Cost and cache", _cost()),
-    ("reliability", "Reliability", _reliability()),
+    ("reliability", "Reliability", [*_reliability(), Row("Why"), *_why()]),
     ("orchestration", "Orchestration", _orchestration()),
     ("people", "People and repositories", _people()),
     ("fleet", "Fleet", _fleet()),

@@ -52,7 +52,8 @@ def _board(name: str, title: str, panels: list) -> dashboard.Dashboard:
     for link in links:
         board.link(link)
     for position, panel in enumerate(panels, 1):
-        board.with_panel(panel.id(position))
+        add = board.with_row if isinstance(panel, dashboard.Row) else board.with_panel
+        add(panel.id(position))
     return board
 
 

@@ -50,6 +50,11 @@ def explain(nodes: list[Node], prices: PriceList) -> None:
     if troubled:
         _classify([node for node in troubled if node.outcome == "failed"])
     runs = runs_in(nodes[0])
+    if any("agentic.findings" in run.node.attributes for run in runs):
+        # It was explained before, alone or with other prices.
+        for node in nodes:
+            node.attributes.pop("agentic.findings", None)
+            node.events = [event for event in node.events if event.name != findings.FINDING]
     split_time(runs)
     kinds: dict[Node, set[str]] = {}
     made = []

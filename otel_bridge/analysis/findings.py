@@ -191,7 +191,10 @@ def full_context(run: Run, prices: PriceList) -> Iterator[Finding]:
     chars, largest = max(earlier, key=lambda pair: pair[0], default=(0, None))
     dollars = None if None in extras else sum(filter(None, extras))
     node, event = _finding(near[0][0], "context_limit", dollars, tokens=usage.input)
-    event.attributes[_LIMIT] = limit
+    if usage.input == limit:
+        event.attributes[f"{FINDING}.cause"] = "compaction"
+    else:
+        event.attributes[_LIMIT] = limit
     if largest:
         event.attributes[f"{FINDING}.tool"] = largest.name
         event.attributes[f"{FINDING}.span_id"] = largest.id.hex()

@@ -9,12 +9,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from otel_bridge.model import Task
 from otel_bridge.reports import words
 from otel_bridge.reports.calendar import Calendar
-from otel_bridge.reports.document import NUMERIC, Figures, Report, Row
+from otel_bridge.reports.document import NUMERIC, Column, Figures, Report, Row, Table
 from otel_bridge.reports.formats import cells
 from otel_bridge.reports.formats.charts import charts, rankings
 from otel_bridge.reports.kinds import Built
 from otel_bridge.reports.totals import Totals
 from otel_bridge.reports.waterfall import Line, Waterfall
+from otel_bridge.reports.why import why
 from otel_bridge.reports.work import Work
 
 _MOST_BYTES = 4_000_000
@@ -144,5 +145,8 @@ def render_trace(task: Task, calendar: Calendar) -> str:
     is_session = task.root.role == "session"
     title = f"Session {task.session}" if is_session else f"Trace {task.trace_id.hex()}"
     days, sections = totals.days(calendar), (totals.summary(), totals.by_model())
-    report = Report("trace", title, *days, [*sections], totals.remarks(), calendar.zone)
+    lines = [{"why": line} for line in why(task.root)]
+    told = [Table("why", "Why", [Column("why", "In short", "prose")], lines)] if lines else []
+    parts = [sections[0], *told, *sections[1:]]
+    report = Report("trace", title, *days, parts, totals.remarks(), calendar.zone)
     return _page(Built(report), [Group("", "", drawn)], 1, whole=True)

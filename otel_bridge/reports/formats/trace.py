@@ -12,6 +12,7 @@ from otel_bridge.otlp.conventions import span_attributes
 from otel_bridge.reports.amounts import milliseconds, stamp, text
 from otel_bridge.reports.document import Row
 from otel_bridge.reports.waterfall import Line, Waterfall
+from otel_bridge.reports.why import why
 from otel_bridge.reports.words import counted, plain, shown
 
 _COLOURS = {"dispatch": "35", "model_call": "34", "tool_call": "36", "check": "36"}
@@ -84,6 +85,8 @@ def drawn(task: Task, screen: Screen) -> Iterator[str]:
     names = min(max(cell_len(label) for label, _ in labels), room * 2 // 3)
     bars = room - names
     yield from _heading(task, lines[0], screen.zone)
+    for sentence in why(task.root):
+        yield from textwrap.wrap(sentence, room + _FIXED, subsequent_indent="  ")
     yield ""
     yield screen.painted(f"  {'Span':<{names}} {'':{bars}} {'Time':>9} {'Tokens':>8}", _DIM)
     for line, (label, stems) in zip(lines, labels, strict=True):
@@ -148,5 +151,6 @@ def as_dict(task: Task) -> Row:
         "started": stamp(root.start),
         "source": task.source,
         "session": task.session,
+        "why": why(root),
         "spans": spans,
     }

@@ -19,6 +19,7 @@ KINDS = {
     "weekly": "trends",
     "agents": "agents",
     "usage": "models",
+    "waste": "findings",
     "budget": "budgets",
     "delegation": "coordinators",
     "skills": "skills",
