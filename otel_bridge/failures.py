@@ -32,7 +32,7 @@ CLASSES: Final = (*_WORDING, "api_error", "agent_failed", "other")
 # A command's output can say anything, so only what its runner says in place of it is believed.
 _OF_RUNNER = {
     "timeout": r"(?m)^(?:error: )?(?:command )?timed out",
-    "permission": r"\A.{0,200}(?:requires? approval|was blocked|blocked by|requested permissions"
+    "permission": r"\A.{0,200}?(?:requires? approval|was blocked|blocked by|requested permissions"
     r"|permission to use|hook error|denied by)",
     "invalid_input": r"\A.{0,80}(?:validationerror|invalid arguments|failed to parse function)",
 }

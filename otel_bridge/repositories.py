@@ -35,6 +35,7 @@ _INSIDE = re.compile(
 )
 
 
+@lru_cache(maxsize=256)
 def public_url(address: str) -> str | None:
     """A remote's address as a web URL with no credentials. None for a folder on some disk."""
     match = _ADDRESS.fullmatch(address.strip()[:2048])
@@ -53,6 +54,7 @@ def below_home(folder: str) -> list[str]:
     return [part for part in path[home.end() if home else 0 :].split("/") if part]
 
 
+@lru_cache(maxsize=1024)
 def holds_repositories(folder: str) -> bool:
     return all(_SHELVES.fullmatch(part) for part in below_home(folder))
 

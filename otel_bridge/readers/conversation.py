@@ -4,16 +4,19 @@ A task is analysed alone, so the little that it needs of them is put on its own 
 """
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from msgspec import Struct, msgpack
 
-from otel_bridge.ids import fingerprint
+from otel_bridge import ids
 from otel_bridge.model import MILLISECOND, Node
 from otel_bridge.readers.turn import Turn
 from otel_bridge.repositories import NAME, URL, describe, holds_repositories
 
 # Stands for a part that has no turn yet.
 END = ""
+# Turn after turn has the same session and folder.
+_hash = lru_cache(maxsize=16)(ids.fingerprint)
 
 
 class _Before(Struct, array_like=True, gc=False):
@@ -56,11 +59,11 @@ def _place(before: _Before, turn: Turn) -> None:
     if turn.repository:
         attributes[URL] = turn.repository
     first, rest = folder[: before.folder_chars], folder[before.folder_chars :]
-    if before.folder_chars and rest[:1] in "/\\" and fingerprint(first) == before.folder:
+    if before.folder_chars and rest[:1] in "/\\" and _hash(first) == before.folder:
         if rest and NAME not in attributes:
             describe(attributes, first)
     elif folder and not holds_repositories(folder):
-        before.folder, before.folder_chars = fingerprint(folder), len(folder)
+        before.folder, before.folder_chars = _hash(folder), len(folder)
     if turn.change:
         # The name is settled first, as it must not change while the task grows.
         describe(attributes, folder)
@@ -80,7 +83,7 @@ def carry_over(tops: Iterable[Turn], saved: bytes) -> dict[int | str, bytes]:
             _note_call(before, last, turn.node.start)
         if turn.part not in states:
             states[turn.part] = msgpack.encode(before)
-        session = fingerprint(turn.session) if turn.session else 0
+        session = _hash(turn.session) if turn.session else 0
         if not session or session != before.session:
             before = _Before(session)
         _place(before, turn)

@@ -7,13 +7,14 @@ from otel_bridge.repositories import URL, public_url
 
 COMMIT, CHANGE = "vcs.ref.head.revision", "vcs.change.id"
 
-# A program's name, unless it is only quoted, as in a search for it.
-_RUN = r"""(?:(?<![\w"'`.-])|(?<=c ["']))"""
+# The g that begins a program's name, unless that is only quoted, as in a search for it. With the
+# letter first, a search skips all other letters.
+_G = r"""g(?:(?<![\w"'`.-]g)|(?<=c ["']g))"""
 _GIT = re.compile(
-    rf"""{_RUN}git(?:\.exe)?(?: +(?:-[Cc] +(?:"[^"]*"|'[^']*'|[^\s"'])+|--[\w-]+(?:=\S+)?))*"""
+    rf"""{_G}it(?:\.exe)?(?: +(?:-[Cc] +(?:"[^"]*"|'[^']*'|[^\s"'])+|--[\w-]+(?:=\S+)?))*"""
     r" +(commit|cherry-pick|revert|merge|rebase|push|remote)(?![\w-])"
 )
-_CREATES = re.compile(rf"{_RUN}(?:gh +(?:(?:-R|--repo) +\S+ +)?pr|glab +mr) +(?:create|new)\b")
+_CREATES = re.compile(rf"{_G}(?:h +(?:(?:-R|--repo) +\S+ +)?pr|lab +mr) +(?:create|new)\b")
 _CREATING_TOOL = re.compile(r"(?i)create[_-]?(?:pull|merge)[_-]?request$")
 _SUMMARY = re.compile(r"(?m)^(?:Output: )?\[[^\]\n]{1,300} ([0-9a-f]{7,64})\] ")
 # A quiet commit prints nothing, so the command goes on to ask what it made.
@@ -36,7 +37,9 @@ def _change(match: re.Match[str] | None) -> Attributes:
 def by_command(command: str, output: str, succeeded: bool) -> Attributes:
     """A command that failed may still have committed, before a push that was refused."""
     made: Attributes = {}
-    verbs = set(_GIT.findall(command)) if "git" in command else set()
+    if "git" not in command and "gh " not in command and "glab " not in command:
+        return made
+    verbs = set(_GIT.findall(command))
     if verbs - {"push", "remote"}:
         if hashes := _SUMMARY.findall(output):
             made[COMMIT] = hashes[-1]
@@ -45,7 +48,7 @@ def by_command(command: str, output: str, succeeded: bool) -> Attributes:
     remote = verbs & {"push", "remote"} and _REMOTE.search(output)
     if remote and (url := public_url(remote[1])):
         made[URL] = url
-    if ("pr " in command or "mr " in command) and _CREATES.search(command):
+    if _CREATES.search(command):
         made |= {} if "already exists" in output else _change(_CHANGE_LINE.search(output))
     return made
 

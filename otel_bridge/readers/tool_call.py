@@ -75,7 +75,9 @@ class Call(msgspec.Struct, Generic[T], eq=False):
             self.background = node.attributes["agentic.tool.background"] = True
             turn.open_background += 1
         self.judge(outcome, exit_code=exit_code, error_type=error_type)
-        if self.command or turn.failures or "mcp.method.name" in node.attributes:
+        # A success ends a row of like failures, and an edit does so whatever its arguments are.
+        compared = turn.failures and (self.lines_added is None or node.outcome == "failed")
+        if self.command or compared or "mcp.method.name" in node.attributes:
             self._read(result or "")
         self.arguments = self.command = None
         return True
@@ -92,7 +94,7 @@ class Call(msgspec.Struct, Generic[T], eq=False):
         if isinstance(given, msgspec.Raw):
             self.signature = hash((node.name, bytes(given))) if len(given) else None
         elif given is not None:
-            self.signature = hash((node.name, as_text(given)))
+            self.signature = hash((node.name, command or as_text(given)))
         # A later record may yet say that a command failed.
         self.last_words = result[-300:] if failed or command else ""
         if failed and node.error_type != "timeout":

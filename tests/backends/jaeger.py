@@ -1,5 +1,6 @@
 """Jaeger v2: OTLP in, the v3 query API out."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -36,3 +37,11 @@ class Jaeger(Server):
             for scope in resource["scopeSpans"]
             for span in scope["spans"]
         ]
+
+    def search(self, service: str, tags: dict[str, str]) -> list[str]:
+        """Return the ids of the traces that the search page finds, in any year."""
+        query = {"service": service, "tags": json.dumps(tags), "limit": 5000}
+        times = {"start": 1, "end": 4 * 10**15}
+        reply = self.http.get(f"{self.query_url}/api/traces", params=query | times, timeout=60)
+        reply.raise_for_status()
+        return [trace["traceID"].zfill(32) for trace in reply.json()["data"]]

@@ -22,7 +22,7 @@ from tests.upgrade.support import CORPUS_TOKENS, SWARM, replay, send_gauges, wri
 
 FILES = {path.name: path.read_text() for path in (ROOT / "grafana/dashboards").glob("*.json")}
 BOARDS = [json.loads(text) for text in FILES.values()]
-PANELS = [panel for board in BOARDS for panel in board["panels"]]
+PANELS = [panel for board in BOARDS for panel in board["panels"] if panel["type"] != "row"]
 DAY = 86_400
 # The corpus and the samples lie between these two dates.
 START, END = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (2025, 2027))
@@ -127,6 +127,8 @@ def test_totals_are_exact_and_stay_so(send, prometheus, tmp_path):
     spans = replayed(logs).spans
     roles = Counter(span.role for span in spans)
     cost = sum(span.attributes.get("agentic.cost.usd", 0) for span in spans)
+    found = [e.attributes for span in spans for e in span.events if e.name == "agentic.finding"]
+    took = sum(span.end - span.start for span in spans if span.role == "task") / SECOND
 
     for again in ((), (), ("--resend",), ("--state-dir", tmp_path)):
         send(logs, *again)
@@ -137,6 +139,8 @@ def test_totals_are_exact_and_stay_so(send, prometheus, tmp_path):
         assert shown(prometheus, "Tasks") == {"": roles["task"]}
         assert shown(prometheus, "Errors") == {"": sum(span.error for span in spans)}
         assert shown(prometheus, "Cost") == {"": pytest.approx(cost)}
+        assert shown(prometheus, "Findings") == Counter(f["agentic.finding.kind"] for f in found)
+        assert sum(shown(prometheus, "Where the time went").values()) == pytest.approx(took)
     prometheus.stop()
     prometheus.start()
     assert_corpus_tokens(prometheus)
