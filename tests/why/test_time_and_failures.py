@@ -118,6 +118,10 @@ def test_messages_are_json_however_long(logs, monkeypatch, limit):
     assert prompt.startswith(asked["parts"][0]["content"])
     assert (limit or 8192) - 5 < len(task.attributes["gen_ai.input.messages"]) <= (limit or 8192)
     assert json.loads(task.attributes["gen_ai.output.messages"]) == [
-        {"role": "assistant", "parts": [{"type": "text", "content": "Done"}], "finish_reason": "stop"}
+        {
+            "role": "assistant",
+            "parts": [{"type": "text", "content": "Done"}],
+            "finish_reason": "stop",
+        }
     ]
     assert "gen_ai.input.messages" not in replayed(logs).text
