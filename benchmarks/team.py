@@ -62,12 +62,10 @@ def _copy(history: History, person: int) -> None:
         "tasks": {"id": f"id + {more}", "trace_id": "randomblob(16)"},
         "cells": {"id": f"id + {person}", "resource": f"replace(resource, '-0', '-{person}')"},
         "counted": {"id": f"id + {more}", "task": f"task + {more}", "cell": f"cell + {person}"},
-        "facts": {"counted": f"counted + {more}"},
         "sums": {"cell": f"cell + {person}"},
     }
     originals = dict.fromkeys(("tasks", "counted"), f"id < {_STRIDE}") | {
         "cells": "resource LIKE '%person-0%'",
-        "facts": f"counted < {_STRIDE}",
         "sums": f"cell IN (SELECT cell FROM counted WHERE id < {_STRIDE})",
     }
     for table, changed in changes.items():

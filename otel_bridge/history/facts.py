@@ -12,7 +12,10 @@ _MOST_UNSUMMED = 128
 
 
 class Fact(NamedTuple):
-    """A task, a call or a use of something, or several of them. None is "not recorded"."""
+    """A task, a call or a use of something, or several of them. None is "not recorded".
+
+    The SQL views read stored facts by position, so a new order of fields needs new views.
+    """
 
     time: int
     # task, model, tools, subagents, skills, mcp_servers, commands or hooks.
@@ -86,7 +89,7 @@ class Headline(NamedTuple):
     pull_requests: str | None
 
 
-_SUMMED, _OPTIONAL, SINGLE_FIELDS = map(Fact._fields.index, ("number", "retries", "latest"))
+_SUMMED, _OPTIONAL, _OF_SUMS = map(Fact._fields.index, ("number", "retries", "latest"))
 NOTHING = Fact(0, "", "", number=0)
 
 
@@ -112,7 +115,7 @@ def summed(facts: Sequence[Fact]) -> Fact:
             min(columns[0]),
             *facts[0][1:_SUMMED],
             *map(sum, columns[_SUMMED:_OPTIONAL]),
-            *map(_total, columns[_OPTIONAL:SINGLE_FIELDS]),
+            *map(_total, columns[_OPTIONAL:_OF_SUMS]),
             *(latest, longest, durations),
         )
     )

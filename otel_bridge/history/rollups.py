@@ -4,7 +4,7 @@ All of it can be made again from the tasks. Triggers drop it when its task chang
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from math import nan
+from itertools import count
 from typing import NamedTuple
 
 import msgspec
@@ -12,15 +12,14 @@ import msgspec
 from otel_bridge import ids
 from otel_bridge.database import Database, listed
 from otel_bridge.errors import DamagedHistoryError
-from otel_bridge.history.facts import SINGLE_FIELDS, Fact, Headline, Place, Sums
+from otel_bridge.history.facts import Fact, Headline, Place, Sums
 from otel_bridge.model import SECOND
 
 _DAY = 86_400 * SECOND
 # A change has its whole cell summed again, which this keeps short.
-_MOST_IN_CELL = 2048
+_CELL_BYTES = 200_000
 _PLACE = ", ".join(f"cells.{name}" for name in Place._fields[:-1])
 _HEADLINE = ", ".join(f"counted.{name}" for name in Headline._fields)
-_FACT = ", ".join(f"facts.{name}" for name in Fact._fields[:SINGLE_FIELDS])
 _COUNTED = "counted JOIN cells ON cells.id = cell"
 _OF_SOURCES = "(?1 IS NULL OR cells.source IN (SELECT value FROM json_each(?1)))"
 _decode = msgspec.json.Decoder(list[Fact]).decode
@@ -32,16 +31,26 @@ class Counted(NamedTuple):
     task: int
     place: Place
     headline: Headline
-    facts: list[list[object]]
+    facts: str
 
 
-def as_rows(facts: list[Fact]) -> list[list[object]]:
-    """SQLite stores NaN as NULL, and Python binds it several times faster than None."""
-    return [[nan if value is None else value for value in fact[:SINGLE_FIELDS]] for fact in facts]
+def as_json(facts: list[Fact]) -> str:
+    return msgspec.json.encode(facts).decode()
 
 
-def _places(count: int) -> str:
-    return ", ".join("?" * count)
+def _from_json(text: str) -> list[Fact]:
+    try:
+        return _decode(text)
+    except (msgspec.DecodeError, TypeError) as error:
+        raise DamagedHistoryError(f"a total in it cannot be read: {error}") from error
+
+
+def _between(facts: list[Fact], since: int, until: int) -> list[Fact]:
+    return [fact for fact in facts if since <= fact.time < until]
+
+
+def _places(number: int) -> str:
+    return ", ".join("?" * number)
 
 
 def _rolled_up(facts: list[Fact], day: Callable[[int], Hashable]) -> tuple[list[Fact], list[Fact]]:
@@ -76,34 +85,34 @@ class Rollups:
     def uncounted(self) -> list[int]:
         return [task for (task,) in self._db.query("SELECT task FROM uncounted ORDER BY task")]
 
+    def _cell(self, rules: str, place: Place, start: int) -> int:
+        """The first cell of this day and place that has room."""
+        for number in count():
+            cell = ids.fingerprint(ascii((rules, start // _DAY, place[:-1], number)))
+            size = self._db.value("SELECT size FROM cells WHERE id = ?", cell)
+            if size is None:
+                sql = f"INSERT INTO cells VALUES (?, ?, 0, {_places(len(place) - 1)})"
+                self._db.query(sql, cell, rules, *place[:-1])
+            if (size or 0) < _CELL_BYTES:
+                break
+        return cell
+
     def add(self, tasks: Sequence[int], counts: Sequence[Counted], rules: str) -> None:
-        db, cells = self._db, set()
         for task, place, headline, facts in counts:
-            key = rules, headline.start // _DAY, task // _MOST_IN_CELL, place[:-1]
-            cell = ids.fingerprint(ascii(key))
-            if cell not in cells:
-                cells.add(cell)
-                sql = f"INSERT OR IGNORE INTO cells VALUES ({_places(len(place) + 1)})"
-                db.query(sql, cell, rules, *place[:-1])
-                db.query("DELETE FROM sums WHERE cell = ?", cell)
-            counted = db.value(
-                f"INSERT INTO counted VALUES (NULL, {_places(len(headline) + 3)}) RETURNING id",
-                *(task, cell, place.session, *headline),
-            )
-            db.write(
-                f"INSERT INTO facts VALUES ({_places(SINGLE_FIELDS + 2)})",
-                [(counted, index, *fact) for index, fact in enumerate(facts)],
+            self._db.query(
+                f"INSERT INTO counted VALUES (NULL, {_places(len(headline) + 4)})",
+                *(task, self._cell(rules, place, headline.start), place.session, *headline, facts),
             )
         sql = "DELETE FROM uncounted WHERE task IN (SELECT value FROM json_each(?))"
-        db.query(sql, listed(tasks))
+        self._db.query(sql, listed(tasks))
 
-    def _facts(self, where: str, *values: object) -> list[Fact]:
-        sql = f"SELECT {_FACT} FROM counted JOIN facts ON facts.counted = counted.id WHERE {where}"
-        return [Fact(*row) for row in self._db.query(sql, *values)]
+    def _facts(self, cell: int) -> list[Fact]:
+        rows = self._db.query("SELECT facts FROM counted WHERE cell = ?", cell)
+        return [fact for (text,) in rows for fact in _from_json(text)]
 
     def sum_by_day(self, zone: str, day: Callable[[int], Hashable]) -> None:
         """Make the sums that are missing for a time zone."""
-        db, encode = self._db, msgspec.json.encode
+        db = self._db
         missing = db.query(
             "SELECT id FROM cells EXCEPT SELECT cell FROM sums INDEXED BY sums_by_cell "
             "WHERE zone = ?",
@@ -112,10 +121,10 @@ class Rollups:
         for at in range(0, len(missing), 2000):
             with db.transaction():
                 for (cell,) in missing[at : at + 2000]:
-                    facts = self._facts("cell = ?", cell)
+                    facts = self._facts(cell)
                     times = [fact.time for fact in facts]
                     for detailed, sums in enumerate(_rolled_up(facts, day)):
-                        row = zone, detailed, cell, min(times), max(times), encode(sums)
+                        row = zone, detailed, cell, min(times), max(times), as_json(sums)
                         db.query("INSERT INTO sums VALUES (?, ?, ?, ?, ?, ?)", *row)
 
     def by_day(
@@ -128,22 +137,17 @@ class Rollups:
             *(self._sources, zone, detailed, since, until),
         ):
             if since <= first and last < until:
-                try:
-                    facts = _decode(sums)
-                except (msgspec.DecodeError, TypeError) as error:
-                    raise DamagedHistoryError(f"a sum in it cannot be read: {error}") from error
+                yield Place(*place), _from_json(sums)
             else:
-                facts = self._facts("cell = ? AND time >= ? AND time < ?", cell, since, until)
-            yield Place(*place), facts
+                yield Place(*place), _between(self._facts(cell), since, until)
 
     def by_task(self, since: int, until: int) -> Iterator[tuple[Place, list[Fact]]]:
-        for counted, *place in self._db.rows(
-            f"SELECT counted.id, {_PLACE}, session FROM {_COUNTED} "
+        for facts, *place in self._db.rows(
+            f"SELECT facts, {_PLACE}, session FROM {_COUNTED} "
             f"WHERE {_OF_SOURCES} AND end >= ? AND start < ?",
             *(self._sources, since, until),
         ):
-            where = "counted.id = ? AND time >= ? AND time < ?"
-            yield Place(*place), self._facts(where, counted, since, until)
+            yield Place(*place), _between(_from_json(facts), since, until)
 
     def near_pull_requests(self, since: int, until: int) -> Iterator[tuple[Place, Headline]]:
         """The tasks that share a session or a branch with one that names a pull request."""

@@ -1,6 +1,6 @@
 """The history's tables. It may be the only copy left, so a change needs a new, migrated format."""
 
-from otel_bridge.history.facts import SINGLE_FIELDS, Fact, Headline, Place
+from otel_bridge.history.facts import Headline, Place
 from otel_bridge.history.views import VIEWS
 
 FORMAT = 1
@@ -58,24 +58,23 @@ CREATE TABLE forgotten (
     since INTEGER NOT NULL, until INTEGER NOT NULL, project INTEGER, session INTEGER
 );
 
--- The rest is worked out from the tasks: see rollups.py. A cell is the tasks that began on one day
+-- The rest is worked out from the tasks: see rollups.py. A cell is tasks that began on one day
 -- in one place, and `rules` tells which program and prices counted them.
 CREATE TABLE uncounted (task INTEGER PRIMARY KEY);
-CREATE TABLE cells (id INTEGER PRIMARY KEY, rules TEXT NOT NULL, {", ".join(Place._fields[:-1])});
+CREATE TABLE cells (
+    id INTEGER PRIMARY KEY, rules TEXT NOT NULL, size INTEGER NOT NULL,
+    {", ".join(Place._fields[:-1])}
+);
 CREATE INDEX cells_by_rules ON cells (rules);
 CREATE TABLE counted (
     id INTEGER PRIMARY KEY, task INTEGER NOT NULL, cell INTEGER NOT NULL, session TEXT,
-    {", ".join(Headline._fields)}
+    {", ".join(Headline._fields)}, facts TEXT NOT NULL
 );
 CREATE INDEX counted_by_task ON counted (task);
 CREATE INDEX counted_by_cell ON counted (cell);
 CREATE INDEX counted_with_pull_requests ON counted (cell) WHERE pull_requests NOT NULL;
-CREATE TABLE facts (
-    counted INTEGER, position INTEGER, {", ".join(Fact._fields[:SINGLE_FIELDS])},
-    PRIMARY KEY (counted, position)
-) WITHOUT ROWID;
 CREATE TABLE sums (
-    zone TEXT, detailed INTEGER, cell INTEGER, first INTEGER, last INTEGER, facts BLOB,
+    zone TEXT, detailed INTEGER, cell INTEGER, first INTEGER, last INTEGER, facts TEXT,
     PRIMARY KEY (zone, detailed, last, cell)
 ) WITHOUT ROWID;
 CREATE INDEX sums_by_cell ON sums (cell, zone);
@@ -92,8 +91,12 @@ CREATE TRIGGER task_removed AFTER DELETE ON tasks BEGIN
     DELETE FROM counted WHERE task = old.id;
     DELETE FROM uncounted WHERE task = old.id;
 END;
+CREATE TRIGGER count_added AFTER INSERT ON counted BEGIN
+    UPDATE cells SET size = size + length(new.facts) WHERE id = new.cell;
+    DELETE FROM sums WHERE cell = new.cell;
+END;
 CREATE TRIGGER count_removed AFTER DELETE ON counted BEGIN
-    DELETE FROM facts WHERE counted = old.id;
+    UPDATE cells SET size = size - length(old.facts) WHERE id = old.cell;
     DELETE FROM sums WHERE cell = old.cell;
     DELETE FROM cells WHERE id = old.cell
         AND NOT EXISTS (SELECT 1 FROM counted WHERE cell = old.cell);

@@ -1,12 +1,15 @@
 """The SQL views that analysts are promised. Columns may be added, but never changed or dropped."""
 
+from otel_bridge.history.facts import Fact
+
 
 def _time(column: str) -> str:
     return f"strftime('%Y-%m-%dT%H:%M:%fZ', {column} / 1000000 / 1000.0, 'unixepoch')"
 
 
 _FROM = """counted JOIN cells ON cells.id = counted.cell JOIN tasks ON tasks.id = counted.task"""
-_FACTS = f"{_FROM} JOIN facts ON facts.counted = counted.id"
+_FIELDS = (f"json_extract(value, '$[{at}]') AS {name}" for at, name in enumerate(Fact._fields))
+_FACTS = f"{_FROM} JOIN facts ON facts.id = counted.id"
 _RESOURCE = "coalesce(cells.resource, (SELECT value FROM meta WHERE key = 'resource'), '{}')"
 _PLACE = f"""
     lower(hex(tasks.trace_id)) AS trace_id, cells.source AS source,
@@ -20,6 +23,8 @@ _OUTCOME = """
 """
 
 VIEWS = f"""
+CREATE VIEW facts AS SELECT counted.id, {", ".join(_FIELDS)} FROM counted, json_each(counted.facts);
+
 CREATE VIEW v1_tasks AS SELECT {_PLACE}, {_time("counted.start")} AS started,
     duration_ms, outcome, errors, tokens, cost AS estimated_cost_usd, commits, pull_requests
 FROM {_FROM};

@@ -9,7 +9,7 @@ from otel_bridge import ids, sources
 from otel_bridge.analysis.prepare import prepare
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.history.matches import Matches
-from otel_bridge.history.rollups import Counted, Rollups, as_rows
+from otel_bridge.history.rollups import Counted, Rollups, as_json
 from otel_bridge.history.store import History, Stored
 from otel_bridge.history.trees import unpack
 from otel_bridge.pipeline.controls import Controls
@@ -45,7 +45,7 @@ def _counted(
         task = unpack(stored.tree)
         prepare(task, prices)
         for view in map(View, tasks_in(task)):
-            facts = as_rows(facts_of(view))
+            facts = as_json(facts_of(view))
             counts.append(Counted(key, place_of(view), headline_of(view), facts))
     return [key for key, _ in job], counts
 
