@@ -219,7 +219,11 @@ class Ownership:
         ranks = {s: part.origin.rank for part in last_first for s in ids.numbers(part.packed.ids)}
         foreign = {span.to_bytes(8, signed=True) for span, _, rank in rivals if rank < ranks[span]}
         for rival in sorted({version for _, version, _ in rivals}):
-            other = unpack(self._db.value("SELECT tree FROM versions WHERE id = ?", rival))
+            ((tree, level),) = self._db.query(
+                "SELECT tree, content FROM versions WHERE id = ?", rival
+            )
+            # A copy brings its text along, which a run at a lower level must know to take out.
+            other, content = unpack(tree), max(content, level)
             for copy in other.root.walk() if other.source in (task.source, OTLP) else ():
                 if copy.id in own and copy.role in ("model_call", "tool_call"):
                     catch_up(own[copy.id], copy)

@@ -141,3 +141,20 @@ def test_old_logs_met_while_being_copied(home, part):
     assert 0 < early < len(whole)
     assert {span.id: span for span in spans_in("later")} == {span.id: span for span in whole}
     assert totals(spans_in("out"))[2:] == totals(whole)[2:]
+
+
+def test_text_from_a_copy_stays_at_its_level(home):
+    """A call that was stored without text is finished by a copy that was stored with it."""
+    usual = home / ".claude/projects/-shop"
+    first = Transcript("a").user().call("Bash", "toolu_01AbCdEf", {"command": "echo PRIVATE"})
+    path = first.save(usual)
+    cli("report")
+    path.unlink()
+    copy = Transcript("b", start=first.now).user()
+    copy.tool("Bash", "toolu_01AbCdEf", {"command": "echo PRIVATE"}, content="PRIVATE")
+    copy.answer().close().save(usual)
+    cli("report", "--content", "full")
+
+    texts = [replayed("--content", level).text for level in ("none", "audit", "full")]
+
+    assert ["PRIVATE" in one for one in texts] == [False, False, True]
