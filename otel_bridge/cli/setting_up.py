@@ -20,6 +20,7 @@ from otel_bridge.service import command
 from otel_bridge.settings import Settings, places, resolve, values
 from otel_bridge.settings.editing import Draft
 from otel_bridge.settings.layers import Layers
+from otel_bridge.settings.table import SETTINGS
 
 _CONTENT = {
     "none": "names, ids, counts and times",
@@ -82,6 +83,16 @@ def _settings(draft: Draft, path: Path, **flags: object) -> Settings:
     return resolve({"config": path, "default_out": False, **flags}, env={}, text=draft.text())
 
 
+def _check_variables(settings: Settings) -> None:
+    """A service will not have this shell's variables, so what they hold back would leave."""
+    if settings.endpoints and Layers({}, os.environ, None).get("zero_egress"):
+        raise SettingsError("OTEL_BRIDGE_ZERO_EGRESS is on, so no endpoint is set up from here")
+    for name, setting in SETTINGS.items():
+        for variable in filter(os.environ.get, setting.variables()):
+            if settings.origins.get(name, ("", "default"))[1] == "default" and not setting.standard:
+                warn(f"The service will not see {variable}. To keep it, put {name} in the config.")
+
+
 def _leaving(settings: Settings) -> Iterator[str]:
     endpoints = [settings.endpoints[s] for s in settings.signals if s in settings.endpoints]
     if not endpoints:
@@ -137,6 +148,7 @@ def set_up(flags: dict[str, Any]) -> int:
             _ask(flags, draft.before)
         _fill(draft, flags)
         settings = _settings(draft, path, endpoint=flags["endpoint"] or None)
+        _check_variables(settings)
         metrics = None if flags["no_check"] else settings.endpoints.get("metrics")
         # A team's totals and this machine's health are metrics, which not every backend takes.
         if metrics and settings.origins["signals"][1] == "default" and probe(metrics).accepts:

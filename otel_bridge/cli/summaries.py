@@ -114,7 +114,7 @@ def show(summary: Summary, ui_url: str | None, as_json: bool, quiet: bool) -> No
                 "Jaeger's search opens on the last hour. Set Lookback to Custom Time Range from "
                 f"{summary.first_time[:10]}, or paste a trace id into its top bar."
             )
-    warn(*troubles(summary))
+    warn(*dict.fromkeys(troubles(summary)))
     if summary.exit_code and (quiet or as_json):
         warn(*plain_remarks(summary))
 

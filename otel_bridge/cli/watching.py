@@ -52,7 +52,7 @@ def keep_watch(paths: list[str], flags: Mapping[str, Any]) -> int:
     failed = False
     for count, summary in enumerate(_passes(paths, settings)):
         # Faults last from pass to pass, so each is told when it appears.
-        current = list(troubles(summary))
+        current = dict.fromkeys(troubles(summary))
         warn(*(line for line in current if line not in told))
         told = set(current)
         failed |= any(delivery.failed for delivery in summary.deliveries)

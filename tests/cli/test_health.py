@@ -13,10 +13,11 @@ from otel_bridge.pipeline import checkup, health, watch
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.pipeline.workspace import workspace
 from otel_bridge.settings import resolve
+from tests.pipeline.test_watch import watching
 from tests.support.data import DATA
 from tests.support.otlp import attributes, requests_in
 from tests.support.receiver import Answer
-from tests.support.run import cli
+from tests.support.run import cli, wait_until
 from tests.support.transcripts import Transcript, history
 
 PREFIX = "otel_bridge.watch."
@@ -93,6 +94,20 @@ def test_no_success_while_data_wait(usual, receiver, passes, status):
     (report,) = reports("out")
     assert "last_success.seconds" not in report
     assert int(report["backlog.bytes"]["asInt"]) > 0
+
+
+def test_watch_tells_of_a_later_loss(usual, receiver):
+    """What goes missing from the fallback while it runs is named, and sent again."""
+    expected = history(usual)
+    receiver.script = [Answer(503)]
+    with watching(
+        "--endpoint", receiver.url, "--retry-for", 0, "--fallback-dir", "kept"
+    ) as process:
+        shutil.rmtree("kept")
+        wait_until(lambda: len(receiver.spans) == expected)
+        process.terminate()
+
+        assert "is gone" in process.stdout.read()
 
 
 def doctor(*flags):

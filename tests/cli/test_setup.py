@@ -229,3 +229,19 @@ def test_systemd_accepts_the_unit(home):
 
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
     assert '/a \\"b\\" 100%%s $$HOME/c.toml"' in unit.read_text()
+
+
+def test_zero_egress_in_the_shell(receiver):
+    """The endpoint is not even tested."""
+    result = cli("setup", "--yes", "--endpoint", receiver.url, env={"OTEL_BRIDGE_ZERO_EGRESS": "1"})
+
+    assert (result.exit_code, receiver.requests, places.user_config()) == (2, [], None)
+
+
+def test_variable_that_the_service_will_lack(receiver):
+    """It is named, unless the config file has that setting."""
+    flags, env = ("--yes", "--endpoint", receiver.url), {"OTEL_BRIDGE_CONTENT": "none"}
+
+    runs = [cli("setup", *flags, *more, env=env) for more in ((), ("--content", "none"))]
+
+    assert ["OTEL_BRIDGE_CONTENT" in run.stderr for run in runs] == [True, False]
