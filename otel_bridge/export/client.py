@@ -4,14 +4,23 @@ import random
 import threading
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.export.transport import Reply, Transport, Verdict
 from otel_bridge.otlp.batch import Batch
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 8.0
+# An SDK exporter lives as long as its program, and a server's limit may be raised meanwhile.
+_LIMIT_LASTS = 30.0
 # These are about the data of one request, and sending goes on after them.
 REFUSALS = (Verdict.REFUSED, Verdict.FAILED, Verdict.TOO_LARGE)
+
+
+class _Limit(NamedTuple):
+    size: int
+    reply: Reply
+    until: float
 
 
 def connect(endpoint: Endpoint) -> Transport:
@@ -38,8 +47,8 @@ class RetryingClient:
         self.endpoint, self._retry_for, self.stop = endpoint, retry_for, stop
         self._transport: Transport | None = None
         self._lock = threading.Lock()
-        # The smallest request that was too large, with its reply: of several records, and of one.
-        self._too_large: dict[bool, tuple[int, Reply]] = {}
+        # The smallest request that was too large: of several records, and of one.
+        self._too_large: dict[bool, _Limit] = {}
         self._quiet_until = 0.0
         # Why nothing more is tried. Later batches get this reply without waiting again.
         self.halted = halted
@@ -52,10 +61,10 @@ class RetryingClient:
             return
         body, divisible = batch.body(), batch.records > 1
         known = self._too_large.get(divisible)
-        if known and len(body) >= known[0]:
-            reply = known[1]
+        if known and len(body) >= known.size and time.monotonic() < known.until:
+            reply = known.reply
         elif (reply := self._send(body)).verdict is Verdict.TOO_LARGE:
-            self._too_large[divisible] = len(body), reply
+            self._too_large[divisible] = _Limit(len(body), reply, time.monotonic() + _LIMIT_LASTS)
         if reply.verdict is Verdict.TOO_LARGE and divisible:
             for half in batch.halves():
                 yield from self.send(half)

@@ -35,7 +35,7 @@ class Spool:
         if size > self._room:
             free = self._limit - sum(backlog.size for backlog in backlogs(self._root))
             if size > free:
-                limit = f"{self._limit / 1e6:,.1f} MB (fallback_limit)"
+                limit = f"{self._limit:,} bytes (fallback_limit)"
                 raise OSError(errno.ENOSPC, f"the fallback is at its limit of {limit}")
             # Other signals and programs store here too, so each takes only a little at a time.
             self._room = free // 50
