@@ -9,7 +9,7 @@ from otel_bridge.model import SECOND
 from otel_bridge.reports.amounts import dated
 
 # Every zone's hours begin on a quarter of an hour of UTC.
-_QUARTER = 900 * SECOND
+QUARTER = 900 * SECOND
 
 
 class Window(NamedTuple):
@@ -50,10 +50,10 @@ class Calendar:
 
     def dates(self, moment: int) -> Dates:
         """All are None for work whose log has no date."""
-        found = self._known.get(moment // _QUARTER)
+        found = self._known.get(moment // QUARTER)
         if found is None:
             found = _dates(self.local(moment).date()) if dated(moment) else Dates()
-            self._known[moment // _QUARTER] = found
+            self._known[moment // QUARTER] = found
         return found
 
     def midnight(self, day: date) -> int:

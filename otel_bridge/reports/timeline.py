@@ -8,7 +8,7 @@ from otel_bridge.history.facts import COST_UNITS, Fact
 from otel_bridge.inputs.times import nanoseconds, to_datetime
 from otel_bridge.model import SECOND, Node
 from otel_bridge.reports.amounts import dated
-from otel_bridge.reports.calendar import Calendar
+from otel_bridge.reports.calendar import QUARTER, Calendar
 from otel_bridge.reports.view import View
 
 _HOUR = 3600 * SECOND
@@ -46,11 +46,16 @@ class Timeline:
     def __init__(self, calendar: Calendar, by_hour: bool = True) -> None:
         """Facts that are summed by day cannot be charted `by_hour`, and keep to days for longer."""
         self._calendar, self._by_hour = calendar, by_hour
+        self._known: dict[int, int] = {}
         self._hours: defaultdict[int, defaultdict[str, float]]
         self._hours = defaultdict(lambda: defaultdict(float))
 
     def _hour(self, time: int) -> int:
-        return max(nanoseconds(self._calendar.local(time).replace(tzinfo=UTC)), 0) // _HOUR
+        quarter = time // QUARTER
+        if quarter not in self._known:
+            clock = self._calendar.local(time).replace(tzinfo=UTC)
+            self._known[quarter] = max(nanoseconds(clock), 0) // _HOUR
+        return self._known[quarter]
 
     def add_facts(self, facts: list[Fact]) -> None:
         for fact in facts:

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from otel_bridge.model import Task
 from otel_bridge.reports import words
 from otel_bridge.reports.calendar import Calendar
-from otel_bridge.reports.document import NUMERIC, Column, Figures, Report, Row, Table
+from otel_bridge.reports.document import NUMERIC, Column, Figures, Report, Row, Section, Table
 from otel_bridge.reports.formats import cells
 from otel_bridge.reports.formats.charts import charts, rankings
 from otel_bridge.reports.kinds import Built
@@ -144,9 +144,9 @@ def render_trace(task: Task, calendar: Calendar) -> str:
         )
     is_session = task.root.role == "session"
     title = f"Session {task.session}" if is_session else f"Trace {task.trace_id.hex()}"
-    days, sections = totals.days(calendar), (totals.summary(), totals.by_model())
-    lines = [{"why": line} for line in why(task.root)]
-    told = [Table("why", "Why", [Column("why", "In short", "prose")], lines)] if lines else []
-    parts = [sections[0], *told, *sections[1:]]
-    report = Report("trace", title, *days, parts, totals.remarks(), calendar.zone)
+    sections: list[Section] = [totals.summary(), totals.by_model()]
+    if lines := [{"why": line} for line in why(task.root)]:
+        sections.insert(1, Table("why", "Why", [Column("why", "In short", "prose")], lines))
+    days = totals.days(calendar)
+    report = Report("trace", title, *days, sections, totals.remarks(), calendar.zone)
     return _page(Built(report), [Group("", "", drawn)], 1, whole=True)
