@@ -5,7 +5,12 @@ from collections.abc import Sequence
 from otel_bridge import ids
 from otel_bridge.model import Node, Task
 
-_DESCRIBING = ("otel_bridge.source", "agentic.project", "agentic.project.path")
+_DESCRIBING = (
+    "otel_bridge.source",
+    "agentic.project",
+    "agentic.project.path",
+    "vcs.repository.name",
+)
 
 
 def session_key(source: str, session: str | None) -> str:

@@ -103,6 +103,7 @@ class _Sender:
             with self._finishing:
                 if not job.done.is_set():
                     job.spare = self._store(batch)
+                    return job.spare is not None
         return job.safe
 
     def flush(self, seconds: float, last: bool = False) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from opentelemetry import context, trace
 
+from otel_bridge import repositories
 from otel_bridge.audit.attributes import attributes_of, error_class
 from otel_bridge.audit.schema import EXTRA, STRATEGIES, Values
 from otel_bridge.audit.sessions import session_attributes
@@ -170,6 +171,7 @@ class Step:
         folder = found.get("agentic.project.path") or values.get("target_repo")
         if node.role == "task" and isinstance(folder, str):
             found |= {"agentic.project": project_name(folder), "agentic.project.path": folder}
+            repositories.describe(found, folder)
         return found
 
     def _describe(self, end: int) -> None:

@@ -54,7 +54,7 @@ def new_nodes(task: Task, sent: Sent, diagnostics: Diagnostics) -> tuple[list[No
         for node in nodes
         if node.events and ids.number(node.id) in owners
         for event in node.events
-        if not event.key and (key := ids.number(event.id)) not in owners
+        if not event.key and (key := ids.number(event.id)) not in owners and key not in sent.owed
     ]
     diagnostics.skip("events logged after their span was sent", len(late))
     return new, late

@@ -152,6 +152,8 @@ def log_story():
 def audit_facts(spans):
     """All but how long things took, and what describes the files and not the work."""
     ignored = ("agentic.record.", "agentic.task.folder_count", "otel_bridge.source")
+    # These need the finished tree, so a replay has them and live spans do not.
+    ignored += ("agentic.time.", "agentic.findings")
 
     def kept(attributes):
         return {
@@ -168,7 +170,7 @@ def audit_facts(spans):
             place.get(span.parent),
             span.error,
             kept(span.attributes),
-            [(event.name, kept(event.attributes)) for event in span.events],
+            [(e.name, kept(e.attributes)) for e in span.events if e.name != "agentic.finding"],
             [place[target] for _, target in span.links],
         )
         for span in spans
