@@ -51,7 +51,8 @@ class Side(NamedTuple):
 
 
 def _hashed(name: object) -> int:
-    return ids.fingerprint(str(name).casefold()) if name else 0
+    # A subagent's id is often copied from the name of its file.
+    return ids.fingerprint(str(name).casefold().removeprefix("agent-")) if name else 0
 
 
 def _side(task: Task, node: Node, is_dispatch: bool) -> Side:
@@ -131,13 +132,18 @@ def evidence(dispatch: Side, run: Side) -> str | None:
         return "unique id"
     if _differ(dispatch.user, run.user):
         return None
-    wrote = names.intersection(dispatch.sessions)
     undated = not (dispatch.start and run.start)
-    if wrote and not undated and _overlap(dispatch, run) >= 0 and _is_caller(dispatch, run):
-        return "caller"
     fits, named = _fits(dispatch, run), dispatch.agent == run.agent
-    if wrote and (fits or (undated and wrote.intersection(dispatch.unique))):
-        return "own session" if run.is_turn else "own log"
+    if wrote := names.intersection(dispatch.sessions):
+        surely = wrote.intersection(dispatch.unique)
+        if surely and named and not run.is_turn:
+            return "own log"
+        if not undated and _overlap(dispatch, run) >= 0 and _is_caller(dispatch, run):
+            return "caller"
+        if fits:
+            return "own session" if run.is_turn else "own log"
+        if surely and undated:
+            return "likeness"
     inside = not set(run.sessions).isdisjoint(dispatch.sessions)
     if _differ(dispatch.project, run.project) and not inside:
         return None
@@ -147,10 +153,10 @@ def evidence(dispatch: Side, run: Side) -> str | None:
     if inside and not run.is_turn and dispatch.agent:
         if named and (fits or undated):
             return "caller's session"
-        return "time" if _fits(dispatch, run, max) else None
+        return "likeness" if _fits(dispatch, run, max) else None
     # A subagent works in its caller's session, so one from another session is not meant.
     if named and (run.is_turn or not dispatch.sessions):
-        return "time" if _fits(dispatch, run, min if same_project else max) else None
+        return "likeness" if _fits(dispatch, run, min if same_project else max) else None
     return None
 
 
@@ -187,7 +193,7 @@ _STEPS = (
     ("own log", _nearest, "id"),
     ("caller's session", _unambiguous, "session"),
     ("own session", _uncontested, "session"),
-    ("time", _unambiguous, "guess"),
+    ("likeness", _unambiguous, "guess"),
 )
 
 
@@ -203,9 +209,7 @@ def match(candidates: Iterable[tuple[Side, Side, str]]) -> Iterator[Match]:
     for reason, choose, by in _STEPS:
         for dispatch, run in choose([p for p in found.get(reason, ()) if matched.isdisjoint(p)]):
             matched.update((dispatch, run))
-            doubtful = reason == "own session" and (
-                not dispatch.start or _began_first(dispatch, run)
-            )
+            doubtful = reason == "own session" and _began_first(dispatch, run)
             yield Match(
                 dispatch.span, dispatch.trace, run.span, run.trace, "guess" if doubtful else by
             )

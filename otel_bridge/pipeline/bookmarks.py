@@ -57,10 +57,13 @@ def resume(ledgers: Sequence[Ledger], history: History, blank: Bookmark, strict:
 def skip_none(history: History, sources: Sequence[str]) -> bool:
     """A match needs both its sides, so where there is an audit log, have every file read.
 
-    Returns whether there is one.
+    Returns whether any had been passed over.
     """
+    sql = "SELECT 1 FROM files WHERE log IS NULL AND done NOT NULL LIMIT 1"
+    if history.path or not history.db.value(sql):
+        return False
     present = set(history.catalog.by_source()).intersection(sources)
-    if needed := not history.path and len(present) > 1 and any(map(orchestrates, present)):
+    if needed := len(present) > 1 and any(map(orchestrates, present)):
         history.catalog.restore([])
     return needed
 

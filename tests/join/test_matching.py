@@ -1,6 +1,7 @@
 import json
 import random
 import shutil
+from collections import Counter
 
 import pytest
 
@@ -15,7 +16,8 @@ from tests.join.job import (
     subagent,
     work,
 )
-from tests.support.otlp import with_role
+from tests.support.data import corpus
+from tests.support.otlp import totals, with_role
 from tests.support.run import cli, replayed
 from tests.support.transcripts import Transcript
 
@@ -30,6 +32,7 @@ def matched(logs, *dispatches, **options):
     [
         ({"agent_run_id": "a2f00d02", "workspace_root": "/srv/other"}, "id"),
         ({"transcript_path": f"/logs/{CALLER}/subagents/agent-a2f00d02.jsonl"}, "id"),
+        ({"agent_run_id": "agent-a2f00d02"}, "id"),
         ({"session_id": CALLER}, "session"),
         ({"session_id": CALLER, "target_agent": "coder"}, "guess"),
         ({}, "guess"),
@@ -106,6 +109,41 @@ def test_session_that_did_the_work(logs, field):
 
     assert joined(spans) == {"dev": (4, "id" if field == "agent_run_id" else "session")}
     assert (len(with_role(spans, "task")), len(with_role(spans, "model_call"))) == (2, 6)
+
+
+def test_row_that_a_hook_wrote_at_the_end(logs):
+    """One row with no duration is enough, if it names the subagent's transcript."""
+    subagent(logs, "dev", "a2f00d02", 11, 89)
+    _, closing = dispatch("dev", 9, 90, transcript_path="/logs/agent-a2f00d02.jsonl")
+
+    assert matched(logs, [closing]) == {"dev": (2, "id")}
+
+
+@pytest.mark.parametrize("source", ["claude-code", "codex"])
+def test_real_subagents(logs, source):
+    """With a dispatch for each subagent of the corpus, all join, and no figure changes."""
+    alone = replayed(corpus(source)).spans
+    runs = [span for span in alone if "gen_ai.agent.id" in span.attributes]
+    projects = {
+        span.trace: span.attributes.get("agentic.project") for span in with_role(alone, "task")
+    }
+    dispatches = [
+        dispatch(
+            *("dev", *(time / 1e9 - at(0).timestamp() for time in (run.start, run.end)), run.id),
+            agent_run_id=run.attributes["gen_ai.agent.id"],
+            task_id=run.trace,
+            workspace_root=projects[run.trace],
+        )
+        for run in runs
+    ]
+    ledger(logs, *dispatches, finished=False)
+
+    spans = replayed(corpus(source), logs, "--join").spans
+
+    expected = Counter(call.parent for call in with_role(alone, "model_call"))
+    assert runs
+    assert joined(spans) == {run.id: (expected[run.id], "id") for run in runs if expected[run.id]}
+    assert totals(spans) == totals(alone)
 
 
 def test_caller_is_not_the_run(logs):
