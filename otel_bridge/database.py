@@ -32,7 +32,9 @@ def listed(values: Sequence[int]) -> str:
 
 def connect(path: Path | str) -> sqlite3.Connection:
     """With the path "", a database that is deleted when it is closed or its process dies."""
-    return sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
+    return sqlite3.connect(
+        path, timeout=30, isolation_level=None, check_same_thread=False, uri=True
+    )
 
 
 def create(path: Path, schema: str) -> None:

@@ -57,6 +57,7 @@ class Member(NamedTuple):
 # The id, stamp and label of a file, and whether it was read through, and without a fault.
 Known = tuple[int, int, str, bytes, int, int, int]
 
+_TABLE = "found (id INTEGER PRIMARY KEY, place, name, size, changed, inode, stamp, named)"
 _FOUND = "found.id, place, name, size, changed, inode, found.stamp, named"
 _PRESENT = "found CROSS JOIN files ON files.id = found.id"
 _extent = msgspec.msgpack.Decoder(Extent).decode
@@ -71,21 +72,34 @@ def _found(row: Sequence[object]) -> Found:
 class Catalog:
     def __init__(self, db: Database) -> None:
         self._db = db
+        self._sources: dict[str, tuple[int, int]] | None = None
         # Paths stay out of the history itself, and a heavy user has too many for memory.
-        db.query(
-            "CREATE TEMP TABLE found (id INTEGER PRIMARY KEY, place, name, size, changed, inode, "
-            "stamp, named)"
-        )
+        db.query(f"CREATE TEMP TABLE {_TABLE}")
+
+    def keep_in(self, database: str) -> None:
+        """From here on the files that there are now are listed in a database that outlasts us."""
+        if self._db.value("SELECT 1 FROM temp.sqlite_master WHERE name = 'found'"):
+            self._db.query("DROP TABLE temp.found")
+            self._db.query("ATTACH ? AS listing", database)
+            self._db.query(f"CREATE TABLE IF NOT EXISTS listing.{_TABLE}")
 
     def look_at(self, files: Iterable[Found]) -> None:
         """Take these for the files that there are now."""
+        with self._db.transaction("DEFERRED"):
+            self._db.query("DELETE FROM found")
+            self.look_again(files)
+
+    def look_again(self, files: Iterable[Found]) -> None:
+        """Note how these files are now. The others are as they were."""
         rows = (
             (key, os.fsencode(path), None if name == path else os.fsencode(name), *rest)
             for key, (path, name), *rest in files
         )
-        with self._db.transaction("DEFERRED"):
-            self._db.query("DELETE FROM found")
-            self._db.write("REPLACE INTO found VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        self._db.write("REPLACE INTO found VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        self._sources = None
+
+    def at(self, paths: Iterable[str]) -> list[Found]:
+        return self._files([*map(ids.fingerprint, paths)])
 
     def _files(self, keys: Sequence[int]) -> list[Found]:
         sql = f"SELECT {_FOUND} FROM json_each(?) CROSS JOIN found ON found.id = value"
@@ -103,6 +117,7 @@ class Catalog:
 
     def label(self, labelled: Sequence[tuple[int, int, Labelled]]) -> None:
         """Note each file's label, given with its id and stamp."""
+        self._sources = None
         sql = "SELECT files.id, keys FROM json_each(?) CROSS JOIN files ON files.id = value"
         before = self._db.query(sql, listed([file for file, _, _ in labelled]))
         self._db.write(
@@ -121,8 +136,13 @@ class Catalog:
 
     def by_source(self) -> dict[str, tuple[int, int]]:
         """How many files each source has, and their size."""
-        sql = f"SELECT source, count(*), sum(size) FROM {_PRESENT} WHERE files.stamp = found.stamp"
-        return {name: (count, size) for name, count, size in self._db.query(f"{sql} GROUP BY 1")}
+        if self._sources is None:
+            rows = self._db.query(
+                f"SELECT source, count(*), sum(size) FROM {_PRESENT} "
+                "WHERE files.stamp = found.stamp GROUP BY 1"
+            )
+            self._sources = {name: (count, size) for name, count, size in rows}
+        return self._sources
 
     def newest(self) -> list[Found]:
         sql = f"SELECT {_FOUND} FROM found ORDER BY changed DESC LIMIT 50"

@@ -1,7 +1,7 @@
 """Brings a history up to date with the files that there are now."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -9,7 +9,7 @@ from itertools import chain
 from otel_bridge import sources
 from otel_bridge.attributes.declare import LEVELS
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.history.catalog import NOT_A_LOG, Found, Member
+from otel_bridge.history.catalog import NOT_A_LOG, Member
 from otel_bridge.history.logs import Reading
 from otel_bridge.history.store import History
 from otel_bridge.history.trees import Packed
@@ -52,10 +52,9 @@ class Ingest:
         self.result = Ingested()
         self._read_bytes = self._total_bytes = 0
 
-    def label(self, files: Iterable[Found], wanted: Sequence[str]) -> list[str]:
-        """Tell what each file is, and return those of the wanted sources that have any."""
+    def label(self, wanted: Sequence[str]) -> list[str]:
+        """Tell what each file of the catalog is, and return those of the wanted sources that have any."""
         diagnostics = self.result.diagnostics
-        self._catalog.look_at(files)
         count, size, batches = self._catalog.unlabelled()
         if size >= WORTH_WORKERS and count > 1:
             self._workers.start()

@@ -29,6 +29,10 @@ def skipped_names() -> frozenset[str]:
     return frozenset(chain(_SKIPPED, *of_sources))
 
 
+def _signature() -> str:
+    return str(fingerprint(sources.signature()))
+
+
 def _found(file: LogFile, status: os.stat_result, named: bool, signature: str) -> Found:
     size, changed, inode = status.st_size, status.st_mtime_ns, status.st_ino
     state = f"{signature} {size} {changed} {status.st_ctime_ns} {inode}"
@@ -43,6 +47,15 @@ def _found(file: LogFile, status: os.stat_result, named: bool, signature: str) -
         changed = status.st_ctime_ns
     key, stamp = fingerprint(file.path), fingerprint(state)
     return Found(key, file, size, changed, inode % 2**63, stamp, named)
+
+
+def looked_at_again(files: Iterable[Found]) -> Iterator[Found]:
+    """Those of some files that are still there, as they are now."""
+    signature = _signature()
+    for found in files:
+        with suppress(OSError):
+            if stat.S_ISREG((status := Path(found.file.path).stat()).st_mode):
+                yield _found(found.file, status, found.named, signature)
 
 
 def resolved(name: str | os.PathLike[str]) -> LogFile:
@@ -105,7 +118,7 @@ def walk(
 ) -> Iterator[Found]:
     """Yield each regular file once, however many paths and links lead to it."""
     ours = {resolved(path).path for path in excluded} - {root.path for root in roots}
-    skipped, signature = skipped_names(), str(fingerprint(sources.signature()))
+    skipped, signature = skipped_names(), _signature()
     seen: set[int] = set()
     stack = [(root, True) for root in reversed(roots)]
     while stack:

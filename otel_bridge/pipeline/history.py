@@ -105,7 +105,8 @@ def add(work: Workspace, roots: Sequence[LogFile], own: bool, whose: dict[str, s
         files = _as_added(walk(roots, result.diagnostics, [settings.state_dir]), signature)
         with history.writing(controls.waiting):
             seq, before = history.seq, history.count()
-            ingest.read(ingest.label(files, names))
+            history.catalog.look_at(files)
+            ingest.read(ingest.label(names))
             tasks = history.count() - before
             sum_up(work, history)
         result.diagnostics.merge(history.logs.diagnostics(names, seq, faults_too=True))

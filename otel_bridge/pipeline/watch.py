@@ -4,10 +4,12 @@ import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from otel_bridge.ingest.listing import Listing
 from otel_bridge.ingest.walk import skipped_names, usual_places
 from otel_bridge.model import SECOND
 from otel_bridge.pipeline.controls import Controls
@@ -22,6 +24,8 @@ from otel_bridge.workers import Workers
 _TICK = 0.5
 # Network file systems report no changes, so now and then everything is looked at anyway.
 _RESCAN_AFTER = 60.0
+# Among very many files that is done less often, and stays a small part of one core.
+_RESCANNED_A_SECOND = 100
 _LONGEST_PAUSE = 5.0
 # macOS reports no append to a file that its writer keeps open, so the newest files are polled.
 _POLLS = sys.platform == "darwin"
@@ -38,8 +42,10 @@ def _state(places: Sequence[Path]) -> list[tuple[object, ...]]:
     return state
 
 
-def _changes(places: Sequence[Path], settings: Settings, controls: Controls) -> Iterator[bool]:
-    """Yield at least twice a second whether anything changed, and True when watching begins."""
+def _changes(
+    places: Sequence[Path], settings: Settings, controls: Controls
+) -> Iterator[set[str] | None]:
+    """Yield the paths that changed, at least twice a second, or None when any may have."""
     import watchfiles
 
     ours = tuple(
@@ -58,7 +64,7 @@ def _changes(places: Sequence[Path], settings: Settings, controls: Controls) -> 
     polling: bool | None = None
     while not controls.stop.is_set():
         folders = [place for place in places if place.is_dir()]
-        events: Iterator[object] = iter(lambda: controls.stop.wait(_TICK), True)
+        events: Iterator[Any] = iter(lambda: controls.stop.wait(_TICK), True)
         if folders:
             events = watchfiles.watch(
                 *folders,
@@ -76,7 +82,9 @@ def _changes(places: Sequence[Path], settings: Settings, controls: Controls) -> 
         try:
             for event in events:
                 state = _state(places)
-                yield bool(event) or state != before
+                paths = [path for _, path in event or ()]
+                paths += [str(entry[0]) for entry in set(state).symmetric_difference(before or ())]
+                yield None if before is None else {path.removesuffix("-wal") for path in paths}
                 if before and [entry[:2] for entry in state] != [entry[:2] for entry in before]:
                     break
                 if folders != [place for place in places if place.is_dir()]:
@@ -90,42 +98,53 @@ def _changes(places: Sequence[Path], settings: Settings, controls: Controls) -> 
 
 def follow(work: Workspace) -> Iterator[Summary]:
     """Yield the summary of each pass until the workspace's controls say to stop."""
+    with closing(Listing(_POLLS)) as work.listing:
+        yield from _passes(work, work.listing)
+
+
+def _passes(work: Workspace, listing: Listing) -> Iterator[Summary]:
     controls, named = work.controls, [Path(root.path) for root in work.named or ()]
     changes = _changes(
         named or usual_places(work.settings.selection.sources), work.settings, controls
     )
     replay, health = Replay(work, repeats=True), HealthReporter(work)
-    retry_after = REST
+    retry_after, rescan = REST, 0.0
     while True:
-        began = time.monotonic()
+        began, walks = time.monotonic(), listing.changed is None
         summary = replay.run()
         took = time.monotonic() - began
+        if walks:
+            rescan = time.monotonic() + max(_RESCAN_AFTER, summary.files / _RESCANNED_A_SECOND)
         yield summary
 
-        health.report(summary)
         # Later passes have little to do, and idle workers would only hold memory.
         work.workers.close()
         work.workers = Workers(1)
         work.settings = replace(_without_unsupported(work.settings, summary), resend=False)
+        health.report(summary)
         down = any(d.unreachable or d.lost or d.refused_files for d in summary.deliveries)
         wake = time.monotonic() + (retry_after if down else _RESCAN_AFTER)
         retry_after = min(retry_after * 2, _RESCAN_AFTER) if down else REST
-        polled = [(Path(found.file.path), found.size) for found in work.newest if _POLLS]
+        polled = [(Path(found.file.path), found.size) for found in listing.newest]
         # Where a busy log has to be read whole each time, leave the machine most of its time.
         controls.stop.wait(min(2 * took, _LONGEST_PAUSE) if not down else _TICK)
         for changed in changes:
             due = replay.due is not None and controls.clock() >= replay.due + SECOND // 10
-            if changed or due or time.monotonic() >= wake or _grew(polled):
+            if changed is None or time.monotonic() >= rescan:
+                listing.changed = None
+                break
+            listing.changed = changed | _grown(polled)
+            if listing.changed or due or time.monotonic() >= wake:
                 break
         if controls.stop.is_set() or (summary.deliveries and not work.settings.signals):
             return
 
 
-def _grew(files: Sequence[tuple[Path, int]]) -> bool:
+def _grown(files: Sequence[tuple[Path, int]]) -> set[str]:
     try:
-        return any(path.stat().st_size != size for path, size in files)
+        return {str(path) for path, size in files if path.stat().st_size != size}
     except OSError:
-        return True
+        return {str(path) for path, _ in files}
 
 
 def _without_unsupported(settings: Settings, summary: Summary) -> Settings:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TypeVar
@@ -10,10 +11,10 @@ from typing import TypeVar
 from otel_bridge import database, ids, sources
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.errors import DamagedHistoryError, HistoryError
-from otel_bridge.history.catalog import Found
 from otel_bridge.history.matches import Matches
 from otel_bridge.history.store import NAME, History, Scope
 from otel_bridge.ingest.ingest import Ingest, Ingested
+from otel_bridge.ingest.listing import Listing
 from otel_bridge.ingest.reading import Options
 from otel_bridge.ingest.walk import given_files, usual_roots, walk
 from otel_bridge.inputs.files import LogFile
@@ -53,8 +54,7 @@ class Workspace:
         self._temporary: History | None = None
         self.prices = PriceList(settings.prices, write_cache=write_cache and not settings.dry_run)
         self.workers = Workers(settings.jobs)
-        # The files that changed last, as the latest ingest found them.
-        self.newest: list[Found] = []
+        self.listing: Listing | None = None
         self.warnings = [*settings.remarks, *sources.failures()]
 
     @property
@@ -109,9 +109,13 @@ class Workspace:
             ids.fingerprint(sources.signature()),
         )
         ingest = Ingest(history, options, self.workers, controls.progress, controls.stop.is_set)
-        files = walk(self.roots, ingest.result.diagnostics, own_folders(settings))
+        files = partial(walk, self.roots, excluded=own_folders(settings))
         with history.writing(controls.waiting):
-            present = ingest.label(files, self.wanted(otlp))
+            if self.listing:
+                ingest.result.diagnostics.merge(self.listing.update(history.catalog, files))
+            else:
+                history.catalog.look_at(files(ingest.result.diagnostics))
+            present = ingest.label(self.wanted(otlp))
             ingest.read(present)
             Matches(history).update()
             if history.path:
@@ -123,7 +127,6 @@ class Workspace:
             ingest.result.diagnostics.remark(
                 "OTLP files are not replayed; otel-bridge send sends them."
             )
-        self.newest = history.catalog.newest()
         return ingest.result
 
     def close(self) -> None:

@@ -111,16 +111,12 @@ def test_append_that_the_system_does_not_report(logs, monkeypatch):
     session.save(logs)
     monkeypatch.setattr(watch, "_POLLS", True)
     monkeypatch.setattr(watch, "_RESCAN_AFTER", 3600)
-    monkeypatch.setattr(watch, "_changes", lambda *_: iter([False] * 3))
+    monkeypatch.setattr(watch, "_changes", lambda *_: iter([set()] * 3))
 
     with workspace([logs], resolve({"out": "out"}), Controls(stop=stop)) as work:
-        seen = []
-        monkeypatch.setattr(
-            watch, "_grew", lambda files, real=watch._grew: seen.append(real(files))
-        )
         passes = watch.follow(work)
         next(passes)
         session.turn().save(logs)
         summary = next(passes)
 
-    assert (seen[0], summary.traces) == (True, 1)
+    assert summary.traces == 1
