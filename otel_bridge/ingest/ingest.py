@@ -16,6 +16,7 @@ from otel_bridge.history.trees import Packed
 from otel_bridge.ingest.labels import label_files
 from otel_bridge.ingest.reading import Log, Options, read_log, read_logs
 from otel_bridge.model import SECOND
+from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.workers import Workers, chunks
 
 # Below this many bytes, starting workers costs more than it saves.
@@ -67,6 +68,8 @@ class Ingest:
         for name, (count, _) in present.items():
             if name in wanted:
                 self.result.files += count
+            elif name == OTLP:
+                diagnostics.skip("OTLP files", count)
             elif name != NOT_A_LOG:
                 diagnostics.skip("files of sources left out by --source", count)
         for other in self._catalog.of_source(NOT_A_LOG) if NOT_A_LOG in present else ():
@@ -112,11 +115,12 @@ class Ingest:
         for first in readings:
             with self._history.db.transaction():
                 seq, limit = self._history.next_seq(), self._read_bytes + _COMMIT_BYTES
-                for reading in chain([first], readings):
-                    for packed in self._store(asked.popleft(), reading, seq):
-                        times = [min([packed.start, *times]), max([packed.end, *times])]
-                    if self._read_bytes >= limit:
-                        break
+                with self._history.logs.batch(seq):
+                    for reading in chain([first], readings):
+                        for packed in self._store(asked.popleft(), reading, seq):
+                            times = [min([packed.start, *times]), max([packed.end, *times])]
+                        if self._read_bytes >= limit:
+                            break
         return times
 
     def _logs(self, name: str, files: list[int], companions: Sequence[str]) -> Iterator[Log]:
