@@ -44,6 +44,8 @@ class Reading:
     checkpoint: bytes | None = None
     recheck: int | None = None
     crashed: bool = False
+    # The new log that its other tasks are stored under already.
+    begun: int | None = None
 
 
 class Checkpoint(NamedTuple):
@@ -123,11 +125,30 @@ class Logs:
                 outlived.add(version)
         return outlived
 
+    def _origin(self, reading: Reading) -> Origin:
+        sql = "INSERT INTO logs VALUES (NULL, 0, 0, 0, 0, 0, '', 0) RETURNING id"
+        log = min(reading.earlier, default=reading.begun) or self._db.value(sql)
+        return Origin(log, reading.rank, reading.content, reading.imported)
+
+    def _change(
+        self, reading: Reading, origin: Origin, gone: list[int], new: list[Packed], seq: int
+    ) -> None:
+        batched = self._batched if any(packed.source == OTLP for packed in new) else None
+        ownership = batched or Ownership(self._db, seq)
+        ownership.remove(gone)
+        forgotten = sum(not ownership.add(origin, packed) for packed in new)
+        reading.diagnostics.skip("tasks that were forgotten", forgotten)
+        reading.diagnostics.skip(COPIES, 0 if batched else ownership.settle())
+
+    def begin(self, reading: Reading, tasks: list[Packed], seq: int) -> None:
+        """Store some tasks of a new log at once. `add` must follow in the same transaction."""
+        origin = self._origin(reading)
+        reading.begun = origin.log
+        self._change(reading, origin, [], tasks, seq)
+
     def add(self, reading: Reading, seq: int) -> list[Packed]:
         """Store a reading, and return the tasks that it tells differently from before."""
-        db, log = self._db, min(reading.earlier, default=None)
-        log = log or db.value("INSERT INTO logs VALUES (NULL, 0, 0, 0, 0, 0, '', 0) RETURNING id")
-        origin = Origin(log, reading.rank, reading.content, reading.imported)
+        db, origin = self._db, self._origin(reading)
         earlier = self._earlier(reading)
         digests = [digest(origin, packed) for packed in reading.tasks] if earlier else []
         unchanged = {known for _, known, _ in earlier}.intersection(digests)
@@ -137,20 +158,16 @@ class Logs:
         db.write(
             "UPDATE versions SET log = ?1, outlived = ?2 WHERE id = ?3 "
             "AND (log, outlived) != (?1, ?2)",
-            [(log, version in outlived, version) for version, _, _ in earlier],
+            [(origin.log, version in outlived, version) for version, _, _ in earlier],
         )
         changed = [
             packed
             for index, packed in enumerate(reading.tasks)
             if not unchanged or digests[index] not in unchanged
         ]
-        batched = self._batched if any(packed.source == OTLP for packed in changed) else None
-        ownership = batched or Ownership(db, seq)
-        ownership.remove(version for version, _ in stale if version not in outlived)
-        forgotten = sum(not ownership.add(origin, packed) for packed in changed)
-        reading.diagnostics.skip("tasks that were forgotten", forgotten)
-        reading.diagnostics.skip(COPIES, 0 if batched else ownership.settle())
-        self._note(log, reading, seq)
+        gone = [version for version, _ in stale if version not in outlived]
+        self._change(reading, origin, gone, changed, seq)
+        self._note(origin.log, reading, seq)
         return changed
 
     def _note(self, log: int, reading: Reading, seq: int) -> None:
@@ -172,7 +189,8 @@ class Logs:
         )
         clean, encode = not reading.diagnostics.unreadable, msgspec.msgpack.encode
         db.write(
-            "UPDATE files SET done = ?, clean = ?, log = ?, extent = ? WHERE id = ?",
+            "UPDATE files SET done = ?1, clean = ?2, log = ?3, extent = ?4 WHERE id = ?5 "
+            "AND (done, clean, log, extent) IS NOT (?1, ?2, ?3, ?4)",
             [
                 (stamp, clean, log, encode(extent), f)
                 for f, (stamp, extent) in reading.files.items()

@@ -1,10 +1,11 @@
 """Brings a history up to date with the files that there are now."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
+from typing import Any
 
 from otel_bridge import sources
 from otel_bridge.attributes.declare import LEVELS
@@ -14,13 +15,15 @@ from otel_bridge.history.logs import Reading
 from otel_bridge.history.store import History
 from otel_bridge.history.trees import Packed
 from otel_bridge.ingest.labels import label_files
-from otel_bridge.ingest.reading import Log, Options, read_log, read_logs
+from otel_bridge.ingest.reading import Helpers, Log, Options, read_log, read_logs
 from otel_bridge.model import SECOND
 from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.workers import Workers, chunks
 
 # Below this many bytes, starting workers costs more than it saves.
 WORTH_WORKERS = 8 * 2**20
+# The same in jobs, for a reader that shares its work.
+_WORTH_SHARING = 4
 JOB_BYTES = 2 * 2**20
 _JOB_LOGS = 100
 # Span ids are random, so each commit rewrites most of their index. It is put off for this long.
@@ -54,7 +57,7 @@ class Ingest:
         self._read_bytes = self._total_bytes = 0
 
     def label(self, wanted: Sequence[str]) -> list[str]:
-        """Tell what each file of the catalog is, and return those of the wanted sources that have any."""
+        """Label the catalog's files, and return those of the wanted sources that have any."""
         diagnostics = self.result.diagnostics
         count, size, batches = self._catalog.unlabelled()
         if size >= WORTH_WORKERS and count > 1:
@@ -145,9 +148,19 @@ class Ingest:
         state = saved.state if saved and saved[:2] == wanted else None
         return Log(name, members, lost_files, state, ())
 
-    def _store(self, log: Log, reading: Reading, seq: int) -> list[Packed]:
+    def _share(self, work: Callable[[Any], Any], jobs: Iterable[Any]) -> Iterator[Any]:
+        first = list(islice(jobs := iter(jobs), _WORTH_SHARING))
+        if len(first) == _WORTH_SHARING:
+            self._workers.start()
+        return self._workers.map(work, chain(first, jobs))
+
+    def _store(self, log: Log, reading: Reading | None, seq: int) -> list[Packed]:
+        helpers = None
+        if reading is None:
+            helpers = Helpers(self._share, partial(self._history.logs.begin, seq=seq))
+            reading = read_log(log, self._options, helpers)
         if self._history.logs.reaches_back(reading):
-            reading = read_log(log._replace(checkpoint=None), self._options)
+            reading = read_log(log._replace(checkpoint=None), self._options, helpers)
         self.result.read_files += len(log.members)
         self.result.crashed |= reading.crashed
         self._read_bytes += log.size

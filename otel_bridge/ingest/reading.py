@@ -1,15 +1,15 @@
 """Reads one log into tasks that are ready to be stored. Workers run this."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
-from typing import NamedTuple
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 from otel_bridge import ids, sources
 from otel_bridge.attributes.declare import LEVELS
-from otel_bridge.diagnostics import Problem
-from otel_bridge.errors import internal_error
+from otel_bridge.diagnostics import Diagnostics, Problem
+from otel_bridge.errors import BridgeError, internal_error
 from otel_bridge.history.catalog import Found, Member
 from otel_bridge.history.logs import Reading
 from otel_bridge.history.merging import COPIES, without
@@ -17,7 +17,7 @@ from otel_bridge.history.redaction import privacy_at, redact
 from otel_bridge.history.trees import Packed, pack, unpack
 from otel_bridge.ingest.extents import Change, measure
 from otel_bridge.model import SECOND, Content, Task
-from otel_bridge.readers.source import Context, StaleCheckpointError
+from otel_bridge.readers.source import Context, Share, StaleCheckpointError
 
 # How long a task that has given its final answer waits for hooks, which may add to it.
 CLOSING_TIME = 5 * SECOND
@@ -48,6 +48,17 @@ class Log(NamedTuple):
     def size(self) -> int:
         return sum(member.found.size for member in self.members)
 
+    @property
+    def is_shared(self) -> bool:
+        return sources.source(self.source).shares_work and not sources.is_plugin(self.source)
+
+
+class Helpers(NamedTuple):
+    """What the main process offers a reader that shares its work."""
+
+    map: Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+    store: Callable[[Reading, list[Packed]], None]
+
 
 def due(finished: bool, closing: bool, last_seen: int, settle: int) -> int:
     """When a task may be sent, if its log stays as it is. 0 for at once."""
@@ -62,11 +73,13 @@ def _annotator(name: str, files: tuple[Found, ...], full: bool) -> Callable[[Tas
     return make and make([found.file for found in files], Context(full_content=full))
 
 
-def _packed(log: Log, context: Context, options: Options) -> Iterator[Packed]:
+def _packed(
+    tasks: Iterable[Task], log: Log, diagnostics: Diagnostics, options: Options
+) -> Iterator[Packed]:
     privacy = privacy_at(options.content)
     changed = min(max(member.found.changed for member in log.members), options.now)
-    annotators = [_annotator(*companion, context.full_content) for companion in log.companions]
-    for task in sources.source(log.source).read([m.found.file for m in log.members], context):
+    annotators = [_annotator(*companion, options.content == "full") for companion in log.companions]
+    for task in tasks:
         for annotate in filter(None, annotators):
             annotate(task)
         # A clock that is missing, or runs ahead, cannot say how long the log has been silent.
@@ -77,7 +90,7 @@ def _packed(log: Log, context: Context, options: Options) -> Iterator[Packed]:
         nodes = ids.identify(task)
         if len({node.id for node in nodes}) < len(nodes):
             nodes, repeated = without(task, ())
-            context.diagnostics.skip(COPIES, repeated)
+            diagnostics.skip(COPIES, repeated)
         if nodes:
             redact(task, nodes, privacy)
             packed = pack(task, nodes)
@@ -87,13 +100,46 @@ def _packed(log: Log, context: Context, options: Options) -> Iterator[Packed]:
             yield packed
 
 
-def _fill(reading: Reading, log: Log, resume: bytes | None, options: Options) -> Reading:
+def _do_share(
+    work: Callable[[Any], tuple[list[Task], Any]], log: Log, options: Options, job: Any
+) -> tuple[list[Packed], Diagnostics, Any]:
+    (tasks, result), diagnostics = work(job), Diagnostics()
+    return list(_packed(tasks, log, diagnostics, options)), diagnostics, result
+
+
+def _due(options: Options, task: Packed) -> int:
+    return due(task.finished, task.closing, task.last_seen, options.settle)
+
+
+def _sharing(reading: Reading, log: Log, options: Options, helpers: Helpers) -> Share:
+    def share(work: Any, jobs: Iterable[Any]) -> Iterator[tuple[list[Task], Any]]:
+        for tasks, diagnostics, result in helpers.map(partial(_do_share, work, log, options), jobs):
+            reading.diagnostics.merge(diagnostics)
+            reading.tasks += tasks
+            if tasks and not reading.earlier:
+                # With nothing to compare them with, they need not wait. `_conclude` needs the last.
+                *rest, last = sorted(reading.tasks, key=partial(_due, options))
+                helpers.store(reading, rest)
+                reading.tasks = [last]
+            yield [], result
+
+    return share
+
+
+def _fill(
+    reading: Reading, log: Log, resume: bytes | None, options: Options, helpers: Helpers | None
+) -> Reading:
     context = Context(full_content=options.content == "full", resume=resume)
     reading = replace(reading, tasks=[], diagnostics=context.diagnostics)
+    if helpers:
+        context.share = _sharing(reading, log, options, helpers)
     try:
-        for packed in _packed(log, context, options):
+        tasks = sources.source(log.source).read([m.found.file for m in log.members], context)
+        for packed in _packed(tasks, log, context.diagnostics, options):
             reading.tasks.append(packed)
     except Exception as error:
+        if helpers and isinstance(error, BridgeError):
+            raise
         if resume:
             raise StaleCheckpointError from error
         # A fault in reading one log must not cost the user all the others.
@@ -119,7 +165,7 @@ def _placed(problem: Problem, members: Sequence[Member]) -> Problem:
 
 def _conclude(reading: Reading, log: Log, change: Change, options: Options) -> Reading:
     diagnostics = reading.diagnostics
-    dues = (due(t.finished, t.closing, t.last_seen, options.settle) for t in reading.tasks)
+    dues = (_due(options, task) for task in reading.tasks)
     # From a checkpoint, half a line may be all that is new.
     changed = max(member.found.changed for member in log.members)
     last = max(dues, default=0 if reading.withdrawn is None else changed + options.settle)
@@ -137,7 +183,7 @@ def _conclude(reading: Reading, log: Log, change: Change, options: Options) -> R
     return reading
 
 
-def read_log(log: Log, options: Options) -> Reading:
+def read_log(log: Log, options: Options, helpers: Helpers | None = None) -> Reading:
     measured = [measure(member.found, member.extent) for member in log.members]
     change = Change.REWRITTEN if log.lost_files else min(change for _, change in measured)
     start = min(filter(None, (member.label.start for member in log.members)), default=0)
@@ -155,9 +201,11 @@ def read_log(log: Log, options: Options) -> Reading:
     )
     if log.checkpoint and (change is Change.INTACT or sources.source(log.source).tracks_files):
         with suppress(StaleCheckpointError):
-            return _conclude(_fill(empty, log, log.checkpoint, options), log, change, options)
-    return _conclude(_fill(empty, log, None, options), log, change, options)
+            reading = _fill(empty, log, log.checkpoint, options, helpers)
+            return _conclude(reading, log, change, options)
+    return _conclude(_fill(empty, log, None, options, helpers), log, change, options)
 
 
-def read_logs(options: Options, logs: Sequence[Log]) -> list[Reading]:
-    return [read_log(log, options) for log in logs]
+def read_logs(options: Options, logs: Sequence[Log]) -> list[Reading | None]:
+    """A log whose reader shares its work is left to the main process, which has the workers."""
+    return [None if log.is_shared else read_log(log, options) for log in logs]

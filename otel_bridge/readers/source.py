@@ -1,9 +1,9 @@
 """The shape that every source has."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from otel_bridge.attributes.declare import Attribute, EventName
 from otel_bridge.diagnostics import Diagnostics
@@ -17,6 +17,11 @@ Confidence: TypeAlias = Literal["weak", "likely", "certain"]
 # "audit" stands for a record of each delegation, fallback and violation.
 Recorded: TypeAlias = Literal[
     "tools", "subagents", "mcp_servers", "skills", "commands", "api_retries", "audit", "flags"
+]
+
+# Like `map`, for a function that gives some tasks and something else.
+Share: TypeAlias = Callable[
+    [Callable[[Any], tuple[list[Task], Any]], Iterable[Any]], Iterator[tuple[list[Task], Any]]
 ]
 
 
@@ -47,6 +52,9 @@ class Context:
     checkpoint: bytes | None = None
     # When going on, the trace ids of tasks that it yielded before and that are no longer tasks.
     withdrawn: list[bytes] = field(default_factory=list)
+    # For a source that `shares_work`. The function may run in other processes, and its tasks may
+    # be taken there. The reader yields those that come back.
+    share: Share = field(default_factory=lambda: map)
 
 
 class StaleCheckpointError(Exception):
@@ -78,6 +86,8 @@ class Source:
     events: Sequence[EventName] = ()
     # Its reader tells by itself what became of each file, so `resume` is given whatever changed.
     tracks_files: bool = False
+    # Its one log can be large, and its reader builds tasks through `Context.share`.
+    shares_work: bool = False
     # Names of folders that are never entered, as what its program keeps there can look like a log.
     skipped_folders: tuple[str, ...] = ()
     # Where its program keeps skill and agent files, relative to the working folder.

@@ -32,6 +32,7 @@ SOURCE = Source(
     name="swarm",
     records=["audit"],
     tracks_files=True,
+    shares_work=True,
     usual_places=usual_places,
     recognise=recognise,
     read=read,

@@ -48,6 +48,13 @@ _decoder = msgspec.json.Decoder(_ROW)
 _texts = attrgetter(*(field.name for field in _FIELDS if field.required and field.type == "text"))
 
 
+class _Parent(msgspec.Struct, gc=False):
+    parent_task_id: str | None = None
+
+
+_decode_parents = msgspec.json.Decoder(_Parent).decode_lines
+
+
 def identify(line: bytes) -> tuple[str, float | None] | None:
     """The task id of a line that fits exactly, and its time in seconds."""
     try:
@@ -65,9 +72,14 @@ def identify(line: bytes) -> tuple[str, float | None] | None:
         return None
 
 
-def records(lines: list[bytes]) -> list[Record]:
+def parents(lines: bytes) -> set[str | None]:
+    """The parent tasks that such lines name."""
+    return {row.parent_task_id for row in _decode_parents(lines)}
+
+
+def records(lines: bytes) -> list[Record]:
     """The records on lines that `identify` accepted. Raises ValueError for most others."""
-    rows: list[Values] = msgspec.to_builtins(_decoder.decode_lines(b"".join(lines)))
+    rows: list[Values] = msgspec.to_builtins(_decoder.decode_lines(lines))
     for values in rows:
         if "created_at" in values:
             values["created_at"] = nanoseconds(datetime.fromisoformat(values["created_at"]))

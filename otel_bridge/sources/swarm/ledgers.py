@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from hashlib import blake2b
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import MAX_LINE_BYTES, READ_ERRORS, LogFile, describe, lines
@@ -42,6 +42,30 @@ def _seal(stream: BinaryIO, offset: int) -> bytes:
         stream.seek(start)
         digest.update(stream.read(min(offset, _SEALED_BYTES)))
     return digest.digest()
+
+
+class Rows(NamedTuple):
+    """All that the ledgers have under one task id, still encoded, so that a worker can have it."""
+
+    task: int
+    fitting: bytes
+    others: list[bytes]
+    # The tasks that any of them names as its parent.
+    parents: list[int]
+
+    @property
+    def size(self) -> int:
+        return len(self.fitting) + sum(map(len, self.others))
+
+    def records(self) -> list[Record]:
+        """With their repeats and in no order. May raise StaleCheckpointError."""
+        try:
+            found = [*map(records.decode, self.others), *exact.records(self.fitting)]
+        except (ValueError, TypeError) as error:
+            raise StaleCheckpointError from error
+        if any(hashed(task_id) != self.task for task_id in {r.values["task_id"] for r in found}):
+            raise StaleCheckpointError
+        return found
 
 
 class Ledgers:
@@ -198,33 +222,31 @@ class Ledgers:
         stream.seek(offset)
         return stream.read(length)
 
-    def records(self, task: int) -> list[Record]:
-        """A task's records, with their repeats and in no order."""
+    def rows(self, task: int) -> Rows:
         places = self._saved.task(task).places
-        fitting, found = [], list[Record]()
+        fitting, found = [], list[bytes]()
         try:
             for number, offset, length, fits in PLACE.iter_unpack(places):
                 if fits:
                     fitting.append(self._read(number, offset, length))
                 elif held := self._held.get((number, offset)):
-                    found.append(records.decode(held))
+                    found.append(held)
                 else:
                     line = self._read(number, offset, length)
                     parsed = records.on_line(self._files[number][0], 0, line, Diagnostics())
                     own = [record for record in parsed if hashed(record.values["task_id"]) == task]
-                    # The order of their fields must not show in the spans.
-                    found += map(records.decode, map(records.encode, own))
-            found += exact.records(fitting)
+                    found += map(records.encode, own)
             for number in self._rests_of.get(task, ()):
                 if number not in self._rests:
                     file, state = self._files[number]
                     self._parse_rest(file, state, form_of(Head(file)))
-                found += map(records.decode, self._rests[number][task])
+                found += self._rests[number][task]
+            lines = b"".join(fitting)
+            parents = {records.decode(one).values.get("parent_task_id") for one in found}
+            parents |= exact.parents(lines)
         except (*READ_ERRORS, ValueError, TypeError) as error:
             raise StaleCheckpointError from error
-        if any(hashed(task_id) != task for task_id in {r.values["task_id"] for r in found}):
-            raise StaleCheckpointError
-        return found
+        return Rows(task, lines, found, [hashed(str(parent)) for parent in parents if parent])
 
     def close(self) -> None:
         while self._streams:
