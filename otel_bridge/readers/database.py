@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
@@ -101,14 +101,23 @@ def columns(connection: sqlite3.Connection, table: str) -> set[str]:
 
 
 def rows(
-    connection: sqlite3.Connection, table: str, file: str, diagnostics: Diagnostics
+    connection: sqlite3.Connection,
+    table: str,
+    file: str,
+    diagnostics: Diagnostics,
+    only: tuple[str, Sequence[object]] = ("1", ()),
 ) -> Iterator[Fields]:
-    """Yield a table's rows, with the row id in place of a line number, as far as they are whole."""
+    """Yield a table's rows, with the row id in place of a line number, as far as they are whole.
+
+    `only` is a condition in SQL, and the values for it.
+    """
     if table not in tables(connection):
         return
     where = f"{file}[{table}]"
     try:
-        cursor = connection.execute(f"SELECT rowid, * FROM {table} ORDER BY rowid")
+        cursor = connection.execute(
+            f"SELECT rowid, * FROM {table} WHERE {only[0]} ORDER BY rowid", only[1]
+        )
         names = [column[0] for column in cursor.description[1:]]
         for row_id, *cells in cursor:
             values = (decode(cell) if isinstance(cell, bytes) else cell for cell in cells)

@@ -11,6 +11,7 @@ import pytest
 
 from otel_bridge.ids import trace_id
 from otel_bridge.inputs.files import LogFile
+from otel_bridge.model import Task
 from otel_bridge.readers.source import Context, StaleCheckpointError
 from otel_bridge.sources import swarm
 from tests.sources.reading import jsonl
@@ -115,7 +116,7 @@ def test_a_promoted_metric(follower):
     document("final.md", metric(task_id="t7"))
 
     assert follower.read() == ["t7"]
-    assert sum(task["finished"] for task in follower.tasks.values()) == 1
+    assert sum(msgspec.convert(task, Task).finished for task in follower.tasks.values()) == 1
 
 
 @pytest.mark.parametrize(

@@ -34,9 +34,9 @@ def recognise(head: Head) -> Label | None:
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    from otel_bridge.sources.opencode import reader
+    from otel_bridge.sources.opencode import families
 
-    return reader.read(files, context)
+    return families.read(files, context)
 
 
 SOURCE = Source(
@@ -44,5 +44,6 @@ SOURCE = Source(
     usual_places=usual_places,
     recognise=recognise,
     read=read,
+    tracks_files=True,
     records=("tools", "subagents", "skills"),
 )

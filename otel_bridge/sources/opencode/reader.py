@@ -1,10 +1,9 @@
 """Tells the session builder what OpenCode's messages say."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import MILLISECOND, Node, Outcome, Task, Usage
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
 from otel_bridge.readers.decoding import part as decoded
@@ -20,7 +19,6 @@ from otel_bridge.sources.opencode.records import (
     State,
     Tokens,
 )
-from otel_bridge.sources.opencode.store import read_sessions
 
 _WAITS = Waits(
     asking=("question", "plan_exit"),
@@ -256,22 +254,6 @@ class _Reader:
                 call.finish(end, result=text, exit_code=about.exit if shell else None)
 
 
-def _without_copies(exports: list[Export], context: Context) -> Iterator[Export]:
-    """A fork's copies of messages have new ids, but are older than the session that holds them."""
-    seen: set[tuple[str, int]] = set()
-    for export in exports:
-        session, own = export.info, []
-        forked = "(fork #" in (session.title or "")
-        for message in export.messages:
-            mark = message.role, message.time.created
-            if message.time.created < session.time.created and (forked or mark in seen):
-                context.diagnostics.skip("messages that a fork copied from its original")
-            else:
-                seen.add(mark)
-                own.append(message)
-        yield Export(session, own)
-
-
 def _place(run: Turn, child: str, delegations: list[_Delegation]) -> None:
     """Put a run under the last call that named its session. A call that broke off names none."""
     earlier = [one for one in delegations if one.asked <= run.node.start]
@@ -285,9 +267,9 @@ def _place(run: Turn, child: str, delegations: list[_Delegation]) -> None:
             run.finished = run.sealed
 
 
-def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
+def tasks_of(exports: Iterable[Export], context: Context) -> Iterator[Task]:
+    """The tasks of a session and its subagents' sessions."""
     builder = SessionBuilder(context, "opencode", waits=_WAITS)
-    exports = _without_copies(read_sessions(files, context.diagnostics), context)
     readers = {export.info.id: _Reader(builder, export, context) for export in exports}
     for id, reader in readers.items():
         if parent := readers.get(reader.session.parent or ""):

@@ -4,7 +4,10 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from msgspec import to_builtins
 
+from otel_bridge.inputs.files import LogFile
+from otel_bridge.readers.source import Context
 from otel_bridge.sources.opencode import SOURCE
 from tests.sources.agents.logs import AGENTS, events, finished, ids, ms, outcomes, spans_of
 from tests.sources.reading import label
@@ -51,11 +54,11 @@ def tool(at, name="bash", until=None, **more):
     return {"type": "tool", "tool": name, "callID": f"call_{at}", "state": state | more}
 
 
-def store(connection, *messages):
+def store(connection, *messages, session="ses_1"):
     for one in messages:
         id = one["info"]["id"]
         connection.execute(
-            "REPLACE INTO message VALUES (?, 'ses_1', ?)", (id, json.dumps(one["info"]))
+            "REPLACE INTO message VALUES (?, ?, ?)", (id, session, json.dumps(one["info"]))
         )
         rows = [(part["id"], id, json.dumps(part)) for part in one["parts"]]
         connection.executemany("REPLACE INTO part VALUES (?, ?, ?)", rows)
@@ -118,6 +121,25 @@ def test_damaged_row(database):
 
     assert totals(result.spans)[0] == 1
     assert "opencode.db[message]" in str(result.summary["problems"])
+
+
+def test_only_changed_sessions_are_read_again(database):
+    """With their subagents' sessions, and the result is that of one whole read."""
+    for id, parent in ("ses_2", None), ("ses_3", "ses_2"):
+        row = id, parent, ms(5)
+        database.execute("INSERT INTO session VALUES (?, 'p', ?, 's', '/w', '1.14.30', ?)", row)
+    store(database, prompt(1), reply(2))
+    store(database, prompt(10), reply(11, tool(12, "task")), session="ses_2")
+    files, first, whole = [LogFile("logs/opencode.db", "db")], Context(), Context()
+    assert len(list(SOURCE.read(files, first))) == 2
+    store(database, prompt(12), reply(13), session="ses_3")
+
+    again = Context(resume=first.checkpoint)
+    (task,) = SOURCE.read(files, again)
+
+    assert "dispatch" in [node.role for node in task.root.walk()]
+    assert to_builtins(task) == to_builtins(list(SOURCE.read(files, whole))[1])
+    assert again.diagnostics == whole.diagnostics
 
 
 def test_version_2(database):
