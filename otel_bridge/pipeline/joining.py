@@ -115,7 +115,7 @@ def join(tasks: list[Task], partners: Partners | None, sent: Sent, content: Cont
     matches = {
         match: match in moving
         for match in partners.matches
-        if match.dispatch_trace in own or match.run_trace in own
+        if match.dispatch_trace in own or (match.run_trace in own and match not in moving)
     }
     _link([m for m in matches if m not in moving], nodes, partners.traces, sent)
     came_from: dict[Node, Task] = {}

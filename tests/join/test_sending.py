@@ -154,7 +154,7 @@ def test_waits_for_the_ledger(logs, then):
 
     _, spans = replay(logs, then, "--settle", FOREVER)
 
-    assert (summary["held_back"], with_role(early, "dispatch")) == (1, [])
+    assert (summary["held_back"], summary["remarks"], with_role(early, "dispatch")) == (1, [], [])
     assert_each_once(spans)
     assert joined(spans) == (ALL if then == "--join" else {})
 
