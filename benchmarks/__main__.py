@@ -2,77 +2,72 @@
 
 import argparse
 import json
+import re
 import shutil
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from benchmarks import watching
-from benchmarks.generate import SHAPES, Writer, append, multiply
-from benchmarks.measure import BRIDGE, LOOP, Measure, measure, scratch_home, sink
+from benchmarks.copies import multiply
+from benchmarks.generate import SHAPES, Writer, append
+from benchmarks.measure import BRIDGE, LOOP, PLACES, Measure, measure, scratch_home, sink
 
-_BRAIN = {"task_id": "t", "trace_id": "t", "event_type": "kb_query", "ladder_depth": "L1"}
-_PEERS = {
-    "ccusage": ["claude", "daily", "--offline", "--json"],
-    "agent-session-otel": ["export", "--format=json", "--output=peer"],
-}
-_REPLAY, _USAGE = [BRIDGE, "replay"], [BRIDGE, "report", "--kind", "usage"]
+_BRAIN = ("--task-id=t", "--trace-id=t", "--event-type=kb_query", "--ladder-depth=L1")
+_EXPORT = ("export", "--format=json", "--output=peer")
+_YARDSTICKS = ("bare loop", "ccusage", "agent-session-otel")
 
 
-def _round(logs: Path, url: str, brief: bool) -> Iterator[tuple[str, Measure]]:
+class Case(NamedTuple):
+    label: str
+    command: list[object]
+    # It has run once already, and since then today's session has grown by a turn.
+    again: bool = False
+
+
+def _cases(agent: str, url: str) -> Iterator[Case]:
+    replay, named = [BRIDGE, "replay"], [BRIDGE, "replay", PLACES[agent]]
+    query, usage = [BRIDGE, "query", "--by", "day"], [BRIDGE, "report", "--kind", "usage"]
+    yield Case("bare loop", [*LOOP, PLACES[agent]])
+    if shutil.which("ccusage"):
+        yield Case("ccusage", ["ccusage", agent, "daily", "--offline", "--json"])
+    if shutil.which("agent-session-otel"):
+        yield Case("agent-session-otel", ["agent-session-otel", *_EXPORT])
+    yield Case("first replay, to files", replay)
+    yield Case("replay, a turn later", replay, again=True)
+    yield Case("query --by day, a turn later", query, again=True)
+    yield Case("usage report, a turn later", usage, again=True)
+    yield Case("first replay PATH, to files", named)
+    yield Case("replay PATH, a turn later", named, again=True)
+    yield Case("first usage report", usage)
+    yield Case("first replay, to HTTP", [*replay, "--endpoint", f"{url}/0"])
+    yield Case("first replay, to slow HTTP", [*replay, "--endpoint", f"{url}/100"])
+    yield Case("--help", [BRIDGE, "--help"])
+    yield Case("log", [BRIDGE, "log", "brain", *_BRAIN])
+
+
+def _round(logs: Path, agent: str, cases: list[Case]) -> Iterator[tuple[str, Measure]]:
     # Its ids are past those of generated logs, which puts its times about two hours ago.
     writer = Writer(datetime.now(UTC) - timedelta(hours=30), first=10**7)
-
-    def grow() -> None:
-        """One more turn in a session of today."""
-        append(home / ".claude/projects/today/today.jsonl", writer.turn({"sessionId": "today"}))
-
-    def forget() -> None:
-        for folder in (".local", ".cache", "otel-out"):
-            shutil.rmtree(home / folder, ignore_errors=True)
-
-    with scratch_home(logs) as home:
-        grow()
-        yield "bare loop", measure([*LOOP, home / ".claude"], home)
-        yield "first replay, to files", measure(_REPLAY, home)
-        for label, command in (
-            ("replay", _REPLAY),
-            ("query --by day", [BRIDGE, "query", "--by", "day"]),
-            ("usage report", _USAGE),
-        ):
-            measure(command, home)
-            grow()
-            yield f"{label}, a turn later", measure(command, home)
-        forget()
-        yield "first usage report", measure(_USAGE, home)
-        for peer, arguments in _PEERS.items():
-            if shutil.which(peer):
-                yield peer, measure([peer, *arguments], home)
-        if brief:
-            return
-        for label, delay in (("first replay, to HTTP", 0), ("the same, 100 ms a request", 100)):
-            forget()
-            yield label, measure([*_REPLAY, "--endpoint", f"{url}/{delay}"], home)
-        yield "--help", measure([BRIDGE, "--help"], home)
-        fields = [f"--{name.replace('_', '-')}={value}" for name, value in _BRAIN.items()]
-        yield "log", measure([BRIDGE, "log", "brain", *fields], home)
+    with scratch_home(logs, agent) as home:
+        today = home / PLACES["claude"] / "today/today.jsonl"
+        append(today, writer.turn({"sessionId": "today"}))
+        for label, command, again in cases:
+            if again:
+                measure(command, home)
+                append(today, writer.turn({"sessionId": "today"}))
+            else:
+                for folder in (".local/state", ".cache", "otel-out"):
+                    shutil.rmtree(home / folder, ignore_errors=True)
+            yield label, measure(command, home)
 
 
-def _report(logs: Path, rounds: int, brief: bool, as_json: bool) -> None:
-    results: dict[str, list[Measure]] = {}
-    with sink() as url:
-        for _ in range(rounds):
-            for label, result in _round(logs, url, brief):
-                results.setdefault(label, []).append(result)
-    if as_json:
-        print(json.dumps(results))
-        return
-    sizes = [path.stat().st_size for path in logs.rglob("*") if path.is_file()]
-    print(f"{sum(sizes) / 1e6:,.0f} MB in {len(sizes):,} files; median of {rounds} rounds")
+def _print(results: dict[str, list[Measure]]) -> None:
     medians = {label: median(m.seconds for m in measures) for label, measures in results.items()}
-    yardsticks = [label for label in ("bare loop", *_PEERS) if label in results]
+    yardsticks = [label for label in _YARDSTICKS if label in results]
     ratios = "".join(f"{'x ' + label[:9]:>12}" for label in yardsticks)
     print(f"{'':30}{'seconds':>8}{'range':>14}{'peak MB':>9}{ratios}")
     for label, measures in results.items():
@@ -82,17 +77,38 @@ def _report(logs: Path, rounds: int, brief: bool, as_json: bool) -> None:
         print(f"{label:30}{medians[label]:8.2f}{spread:>14}{peak:9.0f}{ratios}")
 
 
+def _report(logs: Path, args: argparse.Namespace) -> None:
+    results: dict[str, list[Measure]] = {}
+    with sink() as url:
+        cases = [case for case in _cases(args.agent, url) if re.search(args.only, case.label)]
+        for _ in range(args.rounds):
+            for label, result in _round(logs, args.agent, cases):
+                results.setdefault(label, []).append(result)
+    if args.json:
+        print(json.dumps(results))
+        return
+    sizes = [path.stat().st_size for path in logs.rglob("*") if path.is_file()]
+    print(f"{sum(sizes) / 1e6:,.0f} MB in {len(sizes):,} files; median of {args.rounds} rounds")
+    _print(results)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("logs", nargs="?", type=Path, help="any agent's logs; default: generate")
+    parser.add_argument("logs", nargs="?", type=Path, help="a folder of logs; default: generate")
+    parser.add_argument("--agent", choices=PLACES, default="claude", help="that wrote the logs")
     parser.add_argument("--copies", type=int, default=1, help="of the logs, each with its own ids")
     parser.add_argument("--shape", choices=SHAPES, default="typical", help="of generated logs")
     parser.add_argument("--megabytes", type=int, default=200, help="of generated logs")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--brief", action="store_true", help="leave out HTTP, --help and log")
-    parser.add_argument("--watch", action="store_true", help="measure watch instead (Linux only)")
+    parser.add_argument("--only", default="", metavar="REGEX", help="the rows to measure")
     parser.add_argument("--json", action="store_true", help="print each round's seconds and MB")
+    parser.add_argument(
+        "--watch", choices=("append", "idle"), help="measure that of watch instead (Linux only)"
+    )
     args = parser.parse_args()
+    if args.watch == "append":
+        watching.appends()
+        return
     with TemporaryDirectory() as name:
         logs = Path(name)
         if args.logs is None:
@@ -102,9 +118,9 @@ def main() -> None:
         else:
             logs = args.logs.resolve()
         if args.watch:
-            watching.report(logs)
+            watching.idle(logs, args.agent)
         else:
-            _report(logs, args.rounds, args.brief, args.json)
+            _report(logs, args)
 
 
 if __name__ == "__main__":

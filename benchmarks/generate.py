@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -11,12 +10,10 @@ from typing import Any
 
 # Recent, as prices are looked up by date, and yet long enough ago for every task to have settled.
 _START = datetime.now(UTC) - timedelta(days=2)
-_UUID_END = re.compile(rb"(-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-)[0-9a-f]{4}(?=[0-9a-f]{8})")
-_PREFIXED = re.compile(rb"\b((?:msg|toolu|req|call|resp|ses|prt)_)(?=\w{6})")
-_SHORT = re.compile(rb'("(?:id|parentId)": ?")(?=[0-9a-f]{8}")')
 _CODE = '    total = sum(item.price for item in cart.items)  # "net"\n' * 2000
 _DEPTH = 100
 _OPEN_TASKS = 1000
+AUDIT_ROW_BYTES = 340
 Record = dict[str, Any]
 
 
@@ -104,27 +101,14 @@ def audit_rows(rows: int) -> Iterator[Record]:
         }
 
 
-def multiply(logs: Path, folder: Path, copies: int) -> None:
-    """Copy any agent's text logs many times, each copy with ids of its own."""
-
-    def renamed(data: bytes, copy: int) -> bytes:
-        for pattern in (_UUID_END, _PREFIXED, _SHORT):
-            data = pattern.sub(rb"\g<1>%04x" % copy, data)
-        return data
-
-    for path in logs.rglob("*.json*"):
-        data, name = path.read_bytes(), str(path.relative_to(logs)).encode()
-        for copy in range(copies):
-            target = folder / f"{copy}-{renamed(name, copy).decode()}"
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_bytes(renamed(data, copy))
-
-
-# Each takes a folder and a size in bytes. An audit row is about 340 of them.
+# Each takes a folder and a size in bytes.
 SHAPES: dict[str, Callable[[Path, int], object]] = {
     "typical": lambda folder, size: _transcripts(folder, size, turns=4, projects=40),
     "one-project": lambda folder, size: _transcripts(folder, size, turns=1, projects=1),
     "one-session": lambda folder, size: _transcripts(folder, size, turns=10**9, projects=1),
+    "subagents": lambda folder, size: _transcripts(folder, size, 10**9, 1, agents=2),
     "deep": lambda folder, size: _transcripts(folder, size, 1, 1, agents=_DEPTH),
-    "audit": lambda folder, size: append(folder / "audit.jsonl", audit_rows(size // 340)),
+    "audit": lambda folder, size: append(
+        folder / "audit.jsonl", audit_rows(size // AUDIT_ROW_BYTES)
+    ),
 }

@@ -1,6 +1,7 @@
 """Runs commands in a scratch home, and takes their time and peak memory."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -14,6 +15,16 @@ from typing import NamedTuple
 
 BRIDGE = Path(sys.executable).with_name("otel-bridge")
 LOOP = (sys.executable, Path(__file__).with_name("bare_loop.py"))
+# Where each agent keeps its logs, under the name that ccusage has for it.
+PLACES = {
+    "claude": ".claude/projects",
+    "codex": ".codex/sessions",
+    "copilot": ".copilot/session-state",
+    "gemini": ".gemini/tmp",
+    "opencode": ".local/share/opencode",
+    "pi": ".pi/agent/sessions",
+    "qwen": ".qwen/projects",
+}
 
 
 class Measure(NamedTuple):
@@ -23,23 +34,21 @@ class Measure(NamedTuple):
 
 
 @contextmanager
-def scratch_home(*logs: Path) -> Iterator[Path]:
-    """A new home with a config file, whose usual Claude Code folder holds these folders' logs."""
+def scratch_home(logs: Path | None = None, agent: str = "claude") -> Iterator[Path]:
+    """A new home with a config file, and with these logs in the agent's usual place."""
     with TemporaryDirectory() as name:
         home = Path(name)
         (home / ".config/otel-bridge").mkdir(parents=True)
         (home / ".config/otel-bridge/otel-bridge.toml").write_text('content = "audit"\n')
-        projects = home / ".claude/projects"
-        projects.mkdir(parents=True)
+        (home / PLACES[agent]).mkdir(parents=True)
         # Hard links, as not every peer follows a symbolic one.
-        for number, folder in enumerate(logs):
-            for path in filter(Path.is_file, folder.rglob("*")):
-                link = projects / f"{number}{path.relative_to(folder)}"
-                link.parent.mkdir(parents=True, exist_ok=True)
-                try:
-                    link.hardlink_to(path)
-                except OSError:
-                    link.write_bytes(path.read_bytes())
+        for path in filter(Path.is_file, logs.rglob("*") if logs else ()):
+            link = home / PLACES[agent] / path.relative_to(logs)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                link.hardlink_to(path)
+            except OSError:
+                shutil.copyfile(path, link)
         yield home
 
 

@@ -8,12 +8,24 @@ from itertools import islice
 from pathlib import Path
 from statistics import median
 
-from benchmarks.generate import SHAPES, Record, Writer, append, audit_rows
-from benchmarks.measure import BRIDGE, scratch_home, start
+from benchmarks.generate import AUDIT_ROW_BYTES, SHAPES, Writer, append, audit_rows
+from benchmarks.measure import BRIDGE, PLACES, scratch_home, start
 
-_APPENDS = 9
-# Two of watch's looks at every file, which come a minute apart.
-_IDLE_SECONDS = 125
+_APPENDS = 7
+# Long enough to take in watch's looks at every file, which come up to three minutes apart.
+_IDLE_SECONDS = 340
+# The first of each kind is what the others are compared with.
+_LOGS = (
+    {
+        "a session of 2 MB": ("one-session", 2 * 10**6),
+        "a session of 185 MB": ("one-session", 185 * 10**6),
+        "a session with 800 subagents": ("subagents", 56 * 10**6),
+    },
+    {
+        "an audit ledger of 500 rows": ("audit", 500 * AUDIT_ROW_BYTES),
+        "an audit ledger of 50,000 rows": ("audit", 50_000 * AUDIT_ROW_BYTES),
+    },
+)
 
 
 def _cpu(process: subprocess.Popen[bytes]) -> float:
@@ -22,57 +34,62 @@ def _cpu(process: subprocess.Popen[bytes]) -> float:
 
 
 def _quiet(process: subprocess.Popen[bytes]) -> float:
-    """Its processor time once it has come to rest."""
-    before = -1.0
-    while (now := _cpu(process)) - before > 0.003:
-        before = now
-        time.sleep(1.2)
-    return now
+    """Its processor time when it came to rest."""
+    time.sleep(0.6)
+    while True:
+        before = _cpu(process)
+        time.sleep(0.6)
+        if _cpu(process) - before < 0.004:
+            return before
 
 
 @contextmanager
-def _watching(home: Path) -> Iterator[subprocess.Popen[bytes]]:
-    with start([BRIDGE, "watch"], home, stdout=subprocess.PIPE) as process:
+def _watching(home: Path, *paths: Path) -> Iterator[subprocess.Popen[bytes]]:
+    with start([BRIDGE, "watch", *paths], home, stdout=subprocess.PIPE) as process:
         try:
-            while b"Watching" not in process.stdout.readline() and process.poll() is None:
-                pass
+            while b"Watching" not in process.stdout.readline():
+                if process.poll() is not None:
+                    raise SystemExit("watch ended early")
             # The pause after a long first pass, and the look at everything that follows it.
             time.sleep(6)
+            _quiet(process)
             yield process
         finally:
             process.kill()
 
 
-def _append_cost(shape: str, size: int, more: Iterator[Record]) -> float:
+def _append_cost(shape: str, size: int, named: bool) -> float:
+    more = Writer(first=10**7).turn({"sessionId": f"{0:036}"})
+    if shape == "audit":
+        more = islice(audit_rows(10**6), size // AUDIT_ROW_BYTES, None)
     with scratch_home() as home:
-        SHAPES[shape](home / ".claude/projects", size)
-        (log,) = (home / ".claude/projects").rglob("*.jsonl")
-        with _watching(home) as process:
+        folder = home / PLACES["claude"]
+        SHAPES[shape](folder, size)
+        log = max(folder.rglob("*.jsonl"), key=lambda path: path.stat().st_size)
+        with _watching(home, *[folder] * named) as process:
             costs = []
             for record in islice(more, _APPENDS):
-                before = _quiet(process)
+                before = _cpu(process)
                 append(log, iter([record]))
                 costs.append(_quiet(process) - before)
     return median(costs)
 
 
-def report(logs: Path) -> None:
+def appends() -> None:
     print(f"Processor time for one appended line; median of {_APPENDS}")
-    for title, shape, sizes in (
-        ("a session of 2 MB and of 185 MB", "one-session", (2 * 10**6, 185 * 10**6)),
-        ("an audit log of 500 rows and of 50,000", "audit", (500 * 340, 50_000 * 340)),
-    ):
-        costs = []
-        for size in sizes:
-            rows = islice(audit_rows(10**6), size // 340, None)
-            lines = Writer(first=10**7).turn({"sessionId": f"{0:036}"})
-            costs.append(_append_cost(shape, size, rows if shape == "audit" else lines))
-        small, large = (cost * 1000 for cost in costs)
-        print(
-            f"  {title}: {small:.0f} ms and {large:.0f} ms, {large / small:.2f} times"
-        )
-    with scratch_home(logs) as home, _watching(home) as process:
-        before = _quiet(process)
+    print(f"{'':32}{'watch':>16}{'watch PATH':>16}")
+    for kind in _LOGS:
+        first: list[float] = []
+        for label, (shape, size) in kind.items():
+            costs = [_append_cost(shape, size, named) for named in (False, True)]
+            first = first or costs
+            cells = (f"{c * 1000:7.0f} ms {c / f:4.1f}x" for c, f in zip(costs, first, strict=True))
+            print(f"{label:32}{''.join(cells)}", flush=True)
+
+
+def idle(logs: Path, agent: str) -> None:
+    with scratch_home(logs, agent) as home, _watching(home) as process:
+        before = _cpu(process)
         time.sleep(_IDLE_SECONDS)
         share = (_cpu(process) - before) / _IDLE_SECONDS
         status = Path(f"/proc/{process.pid}/status").read_text()
