@@ -36,6 +36,7 @@ def everywhere(words):
         words,
         0,
         5,
+        *(tool(words, 2, end, error=words, tool__repeat_of="1") for end in (3, 4)),
         chat(0, 1, words, output=1),
         tool(words, 1, 2, mcp__server=words, skill__name=words, error=words),
         error=words,

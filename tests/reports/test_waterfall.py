@@ -39,7 +39,8 @@ def test_drawing():
     """At two columns a second, the bars stand where the times say."""
     lines = list(drawn(_work(), Screen(width=87, unicode=False)))
 
-    assert lines[4:11] == [
+    assert lines[2] == "It took 20.0s: 12.0s in tools, 6.0s in the model, 2.0s not accounted for."
+    assert lines[lines.index("") + 2 :][:7] == [
         "* invoke_agent main         ########################################     20.0s     1.5k",
         "* |- chat claude-sonnet-4-5 ##########                                    5.0s     1.2k",
         "  |- execute_tool Quick             ========                              4.0s",

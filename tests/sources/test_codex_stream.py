@@ -85,7 +85,10 @@ def test_tree():
         "  execute_tool wait",
         "  chat unknown",
     ]
-    assert [event.name for event in with_role(spans, "task")[0].events] == ["agentic.api_retry"]
+    assert [event.name for event in with_role(spans, "task")[0].events] == [
+        "agentic.api_retry",
+        "agentic.finding",
+    ]
 
 
 def test_guesses_are_marked():

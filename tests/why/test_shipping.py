@@ -1,6 +1,7 @@
 import pytest
 
 from otel_bridge.repositories import public_url, repository_name
+from tests.sources.rollouts import Rollout
 from tests.support.data import corpus
 from tests.support.otlp import with_role
 from tests.support.run import replayed
@@ -118,6 +119,19 @@ def test_a_pull_request_counts_where_it_was_opened(logs):
     assert values(spans, "task", CHANGE) == ["12", None]
     assert values(spans, "task", NAME) == ["checkout", "checkout"]
     assert values(spans, "task", "vcs.repository.url.full")[0] == "https://github.com/acme/shop"
+
+
+def test_a_commit_that_outlasts_its_call():
+    """Codex gets the output of a slow command from a later call."""
+    rollout = Rollout()
+    rollout.prompt()
+    rollout.tool("exec_command", "c1", "Process running with session ID 7", {"cmd": "git commit"})
+    done = "Process exited with code 0\nOutput:\n[main 1a2b3c4] Zebra"
+    rollout.tool("write_stdin", "c2", done, {"session_id": 7, "chars": ""})
+    rollout.answer()
+    rollout.write()
+
+    assert values(replayed("logs").spans, "task", COMMIT) == ["1a2b3c4"]
 
 
 def test_the_corpus():

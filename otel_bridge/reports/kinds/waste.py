@@ -69,7 +69,8 @@ def _ranked(rows: list[Row], *keys: str) -> list[Row]:
 
 
 def build(work: Work, context: Context) -> Built:
-    totals, rows = Totals(), []
+    totals = Totals()
+    rows: list[Row] = []
     time = dict.fromkeys((column.key for column in _TIME), 0.0)
     for view in work.views():
         totals.add(work.facts_in(view))

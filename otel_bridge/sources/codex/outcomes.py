@@ -30,7 +30,7 @@ _REPORTED = {
 
 _PREAMBLE_CHARS = 20_000
 _EXIT = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,10})\s*$", re.M | re.I)
-_RUNNING = re.compile(r"^(?:Process|Script) running with (?:session|cell) ID", re.M)
+_RUNNING = re.compile(r"^(?:Process|Script) running with (?:session|cell) ID ?(\w*)", re.M)
 _DECLINED = re.compile(
     r"(?:Wall time.*\n)?(?:aborted(?: by user|$)|user (?:cancelled|rejected) "
     r"|(?:exec command |patch )?rejected by user|\w+ failed.*rejected by user)"
@@ -58,6 +58,8 @@ class Result:
         self._text = pick_text(wrapped, "output") or ("" if pick(wrapped, "metadata") else text)
         # What follows "Output:" is the command's own, and may quote anything.
         self._preamble = self._text[:_PREAMBLE_CHARS].partition("\nOutput:")[0]
+        # The id under which it runs on, if it does.
+        self.process = match[1] if (match := _RUNNING.search(self._preamble)) else None
         self.agent = pick_text(wrapped, "agent_id") or pick_text(wrapped, "task_name")
         seconds = pick(wrapped, "metadata", "duration_seconds")
         self.seconds = seconds if isinstance(seconds, int | float) and 0 < seconds < 86_400 else 0
@@ -75,7 +77,7 @@ class Result:
         node, name, preamble = tool.node, tool.node.name, self._preamble
         code = self._exit_code() if self._runs else None
         may_run_on = (self._runs or name in SCRIPTS) and not self._wrapped
-        running = may_run_on and bool(_RUNNING.search(preamble))
+        running = may_run_on and self.process is not None
         outcome, error_type = node.outcome, node.error_type
         reported = outcome != "unknown"
         if code is None and _DECLINED.match(preamble):

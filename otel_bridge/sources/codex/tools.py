@@ -66,7 +66,10 @@ def _begin(
         command=_command(given) if name in outcomes.SHELLS else None,
         under=under,
     )
-    if name == "apply_patch" and given:
+    if name == "write_stdin":
+        # Its result is the rest of that command's output, such as a commit after slow hooks.
+        tool.command = turn.running.get(str(pick(embedded(given), "session_id")))
+    elif name == "apply_patch" and given:
         tool.lines_added = (pick_text(embedded(given), "input") or text_of(given)).count("\n+")
     elif name == "update_plan" and isinstance(plan := pick(embedded(given), "plan"), list):
         turn.todos[tool] = _in_progress(plan)
@@ -119,6 +122,8 @@ def output(thread: Thread, payload: Payload) -> None:
     if thread.record.bare:
         thread.time += round(result.seconds * SECOND)
     _note_agents(turn, tool, result.agent)
+    if result.process and tool.command:
+        turn.running[result.process] = tool.command
     result.finish(tool, thread.time, has_agent=tool in turn.agents)
 
 

@@ -52,6 +52,8 @@ class RolloutTurn:
     total: Tokens | None = None
     calls: list[Call] = field(default_factory=list)
     by_call_id: dict[str, ToolCall] = field(default_factory=dict)
+    # The commands that ran on after their call returned, by the id that later calls poll.
+    running: dict[str, str] = field(default_factory=dict)
     script: ToolCall | None = None
     # The ids or paths of the subagents that a call named, and the item that one put in progress.
     agents: dict[ToolCall, set[str]] = field(default_factory=dict)

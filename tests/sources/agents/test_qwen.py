@@ -80,7 +80,10 @@ def test_retry():
 
     assert finished(SOURCE, failed) == [False]
     assert outcomes(spans, "model_call") == ["api_error", "success"]
-    assert (outcomes(spans, "task"), events(spans)) == (["success"], ["agentic.api_retry"])
+    assert (outcomes(spans, "task"), events(spans)) == (
+        ["success"],
+        ["agentic.api_retry", "agentic.finding"],
+    )
 
 
 def test_declined_tool():

@@ -72,7 +72,7 @@ def test_api_errors(logs):
     spans = replayed(logs).spans
 
     assert [(t.error, [e.name for e in t.events]) for t in with_role(spans, "task")] == [
-        (False, ["agentic.api_retry"]),
+        (False, ["agentic.api_retry", "agentic.finding"]),
         (True, ["agentic.api_error"]),
         (False, []),
     ]
