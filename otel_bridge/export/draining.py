@@ -8,7 +8,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.export.ledger import Spooled
+from otel_bridge.export.ledger import Spooled, State
 from otel_bridge.export.sending import MAX_TRIES, Destination, EndpointExporter, tries_after
 from otel_bridge.files import private_folder
 from otel_bridge.inputs.files import LogFile
@@ -65,14 +65,14 @@ class _Drain:
         if client.halted and not delivery.unsupported:
             return True
         if not whole or delivery.unsupported:
-            self._destination.ledger.release(path.name, delivered=False)
+            self._destination.ledger.release(path.name, State.OWED)
             self._set_aside(path, MAX_TRIES)
             return False
         if refusal := self._exporter.refusal:
             tries = self._known[path.name].tries if path.name in self._known else 0
             self._set_aside(path, tries_after(refusal, tries))
         else:
-            self._destination.ledger.release(path.name, delivered=True)
+            self._destination.ledger.release(path.name, State.DELIVERED)
             path.unlink(missing_ok=True)
         return True
 
@@ -92,8 +92,9 @@ def drain(destination: Destination, diagnostics: Diagnostics, patient: bool = Fa
     waiting, refused = kept_files(destination), destination.spool.set_aside()
     owed, sound = False, bool(waiting)
     for name in known.keys() - {path.name for path in waiting + refused}:
-        # To delete what the server will never take is to give it up.
-        owed |= ledger.release(name, delivered=known[name].tries >= MAX_TRIES)
+        # To take away what the server will never accept is to give it up, unless `send` gets it.
+        given_up = known[name].tries >= MAX_TRIES
+        owed |= ledger.release(name, State.SET_ASIDE if given_up else State.OWED)
     if paths := waiting + [path for path in refused if _is_due(known.get(path.name), patient)]:
         with closing(EndpointExporter(destination, stores=False)) as exporter:
             send = _Drain(exporter, known, diagnostics).send

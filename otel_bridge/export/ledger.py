@@ -250,14 +250,11 @@ class Ledger:
             self._db.query("DELETE FROM meta WHERE key LIKE ?", f"{BOOKMARK}%")
         return owed
 
-    def release(self, name: str, delivered: bool) -> bool:
-        """A file has left the fallback. Unless it was delivered, what it held is owed again.
-
-        Returns whether anything is.
-        """
+    def release(self, name: str, state: State) -> bool:
+        """A file has left the fallback, and its ids get this state. Returns whether any is owed."""
+        parts = f" UNION {_HELD.replace('(ids)', '(parts)')}" if state is State.OWED else ""
         with self._db.transaction():
-            held = _HELD if delivered else f"{_HELD} UNION {_HELD.replace('(ids)', '(parts)')}"
-            owed = self._move(State.DELIVERED if delivered else State.OWED, f"id IN ({held})", name)
+            owed = self._move(state, f"id IN ({_HELD}{parts})", name)
             self._db.query("DELETE FROM spool WHERE name = ?", name)
         return owed
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from time import monotonic
+from time import monotonic, time
 from typing import Literal
 
 import msgspec
@@ -20,11 +20,11 @@ from otel_bridge.errors import LedgerError
 from otel_bridge.export.client import REFUSALS, RetryingClient
 from otel_bridge.export.draining import drain
 from otel_bridge.export.endpoint import Endpoint
-from otel_bridge.export.ledger import Ledger
-from otel_bridge.export.sending import Destination, by_reply
+from otel_bridge.export.ledger import Ledger, Spooled
+from otel_bridge.export.sending import Destination, by_reply, tries_after
 from otel_bridge.export.spool import Spool
 from otel_bridge.export.tenants import with_tenant
-from otel_bridge.export.transport import Verdict
+from otel_bridge.export.transport import Reply, Verdict
 from otel_bridge.otlp.batch import Batch, Item
 from otel_bridge.otlp.protobuf import as_object
 from otel_bridge.otlp.signals import Encoding, Envelope
@@ -149,13 +149,21 @@ class _Sender:
             _log.error("%d spans could be neither sent nor stored: %s", batch.records, error)
             return None
 
+    def _set_aside(self, batch: Batch, refusal: Reply) -> bool:
+        """The ledger is told, or what the server has called wrong would be offered again."""
+        if path := self._store(batch, aside=True):
+            with suppress(_BusyError, LedgerError, OSError), closing(self._ledger()) as ledger:
+                tries = tries_after(refusal, 0)
+                ledger.note_tried(Spooled(path.name, path.stat().st_size, tries, time()))
+        return path is not None
+
     def _send(self, batch: Batch) -> tuple[bool, bool]:
         """Whether every span is safe, and whether a spare copy of the batch can go."""
         url, taken, stored = self._endpoint.url, True, True
         for part, reply in by_reply(self._client.send(batch)):
             if reply.verdict in REFUSALS:
                 _log.warning("%s refused spans, which are set aside: %s", url, reply.words)
-                stored &= self._store(part, aside=True) is not None
+                stored &= self._set_aside(part, reply)
                 taken = False
             elif reply.verdict is not Verdict.ACCEPTED:
                 _log.warning("%s: %s. Keeping spans in %s", url, reply.words, self._spool.folder)

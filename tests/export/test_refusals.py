@@ -1,7 +1,9 @@
 """Nothing is parked, skipped or doubled in silence."""
 
 import os
+import sqlite3
 import time
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -40,6 +42,39 @@ def test_tries_are_bounded_and_what_waits_is_named(logs, replay, receiver, fallb
     receiver.script = []
     cli("send", refused, "--endpoint", receiver.url)
     assert len(receiver.spans) == expected
+
+
+def test_refused_data_that_were_moved_away(logs, replay, receiver, fallback):
+    """No replay offers them again, and send does not take them for delivered."""
+    expected = history(logs)
+    receiver.script = [Answer(400)]
+    replay(receiver.url)
+    next(fallback.glob("*/refused")).rename("moved")
+
+    assert (replay(receiver.url).exit_code, receiver.spans) == (0, [])
+    cli("send", "moved", "--endpoint", receiver.url)
+    assert len(receiver.spans) == expected
+
+
+@pytest.mark.parametrize("cause", ["damage", "release 0.1"])
+def test_events_that_arrived_are_not_called_late(logs, replay, receiver, fallback, cause):
+    """In both cases the ledger cannot tell which ids the file held."""
+    session = Transcript().user().add("system", subtype="api_error", error={"status": 429})
+    session.answer().close().save(logs)
+    receiver.script = [Answer(503)]
+    replay(receiver.url, "--retry-for", 0, "--state-dir", "state")
+    if cause == "damage":
+        (kept,) = fallback.rglob("*.jsonl")
+        kept.write_bytes(kept.read_bytes() + b"oops\n")
+    else:
+        with closing(sqlite3.connect(next(Path("state").glob("ledger-*.sqlite")))) as ledger:
+            ledger.execute("DROP TABLE spool")
+
+    skipped = replay(receiver.url, "--state-dir", "state").summary["skipped"]
+
+    assert receiver.spans == replayed(logs).spans
+    assert any(span.events for span in receiver.spans)
+    assert "events logged after their span was sent" not in skipped
 
 
 def test_server_for_which_all_is_too_large(logs, replay, receiver, fallback):
