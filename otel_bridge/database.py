@@ -119,7 +119,16 @@ class Database:
 
     def value(self, sql: str, *values: object) -> Any:
         """The first value of the first row, or None."""
-        return next((row[0] for row in self.query(sql, *values)), None)
+        rows = self.query(sql, *values)
+        return rows[0][0] if rows else None
+
+    def insert(self, sql: str, *values: object) -> int:
+        """Returns the new row's id, in far less time than RETURNING takes."""
+        try:
+            with self._lock:
+                return self._connection.execute(sql, values).lastrowid or 0
+        except sqlite3.Error as error:
+            raise self._explain(error) from error
 
     def write(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         try:

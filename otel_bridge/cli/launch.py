@@ -1,5 +1,6 @@
 """The program's entry point, which lets `log` calls skip the loading of every other command."""
 
+import gc
 import io
 import sys
 
@@ -15,6 +16,8 @@ class _MaskedStream(io.TextIOWrapper):
 
 
 def main() -> None:
+    # Importing and reading make many small objects and few cycles, so collect less often.
+    gc.set_threshold(50_000, 5, 5)
     if isinstance(sys.stderr, io.TextIOWrapper):
         stream = sys.stderr
         sys.stderr = _MaskedStream(

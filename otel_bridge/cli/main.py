@@ -64,8 +64,6 @@ def _as_path(argument: str) -> str:
 
 
 def main() -> None:
-    # Reading makes millions of small objects and few cycles, so collect less often.
-    gc.set_threshold(50_000, 5, 5)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

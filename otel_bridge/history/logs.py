@@ -126,8 +126,8 @@ class Logs:
         return outlived
 
     def _origin(self, reading: Reading) -> Origin:
-        sql = "INSERT INTO logs VALUES (NULL, 0, 0, 0, 0, 0, '', 0) RETURNING id"
-        log = min(reading.earlier, default=reading.begun) or self._db.value(sql)
+        sql = "INSERT INTO logs VALUES (NULL, 0, 0, 0, 0, 0, '', 0)"
+        log = min(reading.earlier, default=reading.begun) or self._db.insert(sql)
         return Origin(log, reading.rank, reading.content, reading.imported)
 
     def _change(

@@ -121,8 +121,8 @@ class Ownership:
         origin, packed = version.origin, version.packed
         spans = ids.numbers(packed.ids)
         shared = self._unsettle_sharers(spans, packed.run)
-        key = self._db.value(
-            f"INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?, ?, {_PLACES}) RETURNING id",
+        key = self._db.insert(
+            f"INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?, ?, {_PLACES})",
             *(origin.log, origin.rank, version.digest, origin.content, origin.imported),
             *(version.outlived, *packed),
         )

@@ -1,8 +1,8 @@
 """Tells a file that has only grown from one that was cut, rewritten or replaced."""
 
 from enum import IntEnum
-from hashlib import blake2b
-from pathlib import Path
+from hashlib import sha256
+from io import FileIO
 
 from otel_bridge.history.catalog import Extent, Found
 
@@ -21,7 +21,7 @@ class Change(IntEnum):
 def _digest(path: str, size: int) -> bytes | None:
     """Of the first and last bytes before an offset. All of them would cost a whole read."""
     try:
-        with Path(path).open("rb", buffering=0) as stream:
+        with FileIO(path) as stream:
             opening = stream.read(min(size, _SAMPLE_BYTES))
             stream.seek(max(size - _SAMPLE_BYTES, 0))
             ending = stream.read(min(size, _SAMPLE_BYTES))
@@ -29,7 +29,7 @@ def _digest(path: str, size: int) -> bytes | None:
         return None
     if opening.startswith(b"SQLite format 3"):
         return None
-    return blake2b(opening + ending, digest_size=8).digest()
+    return sha256(opening + ending).digest()[:8]
 
 
 def measure(found: Found, before: Extent | None) -> tuple[Extent, Change]:

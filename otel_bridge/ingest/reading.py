@@ -112,6 +112,9 @@ def _due(options: Options, task: Packed) -> int:
 
 
 def _sharing(reading: Reading, log: Log, options: Options, helpers: Helpers) -> Share:
+    # It goes with every job, and may have thousands of files, of which only the newest matters.
+    log = log._replace(members=[max(log.members, key=lambda member: member.found.changed)])
+
     def share(work: Any, jobs: Iterable[Any]) -> Iterator[tuple[list[Task], Any]]:
         for tasks, diagnostics, result in helpers.map(partial(_do_share, work, log, options), jobs):
             reading.diagnostics.merge(diagnostics)

@@ -59,7 +59,8 @@ def _too_deep() -> LimitError:
 
 def _repaired(value: Any, depth: int = 0) -> Any:
     if isinstance(value, str):
-        return repair(value)
+        # The decoder has joined all true pairs, and `repair` would copy the text several times.
+        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
     if depth > MAX_NESTING:
         raise _too_deep()
     if isinstance(value, dict):
