@@ -60,8 +60,8 @@ def _price(call: Node, prices: PriceList) -> None:
         call.cost = prices.cost(call.name, call.usage, call.end, provider)
 
 
-def prepare(task: Task, prices: PriceList) -> list[Node]:
-    """Finish a task in place, and return its nodes, parents first."""
+def prepare(task: Task, prices: PriceList, explained: bool = True) -> list[Node]:
+    """Finish a task in place, and return its nodes, parents first. Totals need no explaining."""
     nodes = list(task.root.walk())
     below: dict[Node, tuple[int, int, float | None]] = {}
     for node in reversed(nodes):
@@ -70,7 +70,8 @@ def prepare(task: Task, prices: PriceList) -> list[Node]:
             _roll_up(node, below)
         if node.role == "model_call":
             _price(node, prices)
-    explain(nodes, prices)
+    if explained:
+        explain(nodes, prices)
     if task.undated:
         for node in nodes:
             if node.role == "task" or node is task.root:

@@ -72,6 +72,8 @@ class Rollups:
     def __init__(self, db: Database, sources: Sequence[str] | None = None) -> None:
         """With `sources`, only the work of those is read."""
         self._db = db
+        # How many cells of a day and place are known to be full.
+        self._full: dict[Hashable, int] = {}
         self._sources = None if sources is None else msgspec.json.encode(sources).decode()
 
     def outdate(self, rules: str) -> None:
@@ -87,14 +89,16 @@ class Rollups:
 
     def _cell(self, rules: str, place: Place, start: int) -> int:
         """The first cell of this day and place that has room."""
-        for number in count():
-            cell = ids.fingerprint(ascii((rules, start // _DAY, place[:-1], number)))
+        key = rules, start // _DAY, place[:-1]
+        for number in count(self._full.get(key, 0)):
+            cell = ids.fingerprint(ascii((*key, number)))
             size = self._db.value("SELECT size FROM cells WHERE id = ?", cell)
             if size is None:
                 sql = f"INSERT INTO cells VALUES (?, ?, 0, {_places(len(place) - 1)})"
                 self._db.query(sql, cell, rules, *place[:-1])
             if (size or 0) < _CELL_BYTES:
                 break
+            self._full[key] = number + 1
         return cell
 
     def add(self, tasks: Sequence[int], counts: Sequence[Counted], rules: str) -> None:

@@ -43,7 +43,7 @@ def _counted(
         if not stored:
             continue
         task = unpack(stored.tree)
-        prepare(task, prices)
+        prepare(task, prices, explained=False)
         for view in map(View, tasks_in(task)):
             facts = as_json(facts_of(view))
             counts.append(Counted(key, place_of(view), headline_of(view), facts))

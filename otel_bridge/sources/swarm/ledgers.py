@@ -192,7 +192,8 @@ class Ledgers:
             offset += len(line)
             number += 1
         state.offset, state.line = offset, number
-        for task_id, new in places.items():
+        while places:
+            task_id, new = places.popitem()
             self._saved.task(self._note(task_id, starts[task_id])).places += new
 
     def _parse_rest(
