@@ -95,11 +95,11 @@ def test_client_certificate(address, goes):
 def test_labels_and_user_are_on_the_resource(logs, receiver):
     """The labels of the file and of the flags add up, and the flags win."""
     history(logs)
-    Path("otel-bridge.toml").write_text('user = "Ann"\n[labels]\nteam = "web"\nsite = "oslo"')
+    Path("otel-bridge.toml").write_text('user = "dev"\n[labels]\nteam = "web"\nsite = "oslo"')
 
     cli("replay", logs, "--endpoint", receiver.url, "--label", "team=pay")
 
-    wanted = {"user.name": "Ann", "team": "pay", "site": "oslo"}
+    wanted = {"user.name": "dev", "team": "pay", "site": "oslo"}
     assert wanted.items() <= receiver.spans[0].resource.items()
 
 

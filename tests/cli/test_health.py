@@ -65,13 +65,13 @@ def test_health_in_a_folder(usual, passes):
     path = session.save(usual)
     path.write_bytes(path.read_bytes() + b"{oops}\n")
 
-    passes(3, out="out", user="ann", settle=0)
+    passes(3, out="out", user="dev", settle=0)
 
     (report,) = reports("out")
     counts = ("unreadable_records", "unknown_record_types", "unpriced_models", "backlog.bytes")
     assert [int(report[name]["asInt"]) for name in counts] == [1, 1, 1, 0]
     labels = attributes(report["heartbeat.seconds"])
-    assert (labels["user"], labels["version"]) == ("ann", __version__)
+    assert (labels["user"], labels["version"]) == ("dev", __version__)
     assert labels["machine"] == doctor()["machine"]
     assert "last_success.seconds" in report
 

@@ -83,14 +83,14 @@ def _run_service(manager, home, until):
 
 def test_from_nothing_to_delivery(manager, home, receiver):
     """The installed command sends as the user, with a token that only the config file holds."""
-    flags = ("--token", TOKEN, "--user", "Ann", "--label", "team=web", "--yes")
+    flags = ("--token", TOKEN, "--user", "dev", "--label", "team=web", "--yes")
     result = cli("setup", "--endpoint", receiver.url, *flags)
     assert (result.exit_code, receiver.spans, service.status().running) == (0, [], True)
 
     code = _run_service(manager, home, lambda: receiver.spans)
 
     assert (code, len(receiver.spans)) == (0, 2)
-    assert {"user.name": "Ann", "team": "web"}.items() <= receiver.spans[0].resource.items()
+    assert {"user.name": "dev", "team": "web"}.items() <= receiver.spans[0].resource.items()
     assert receiver.requests[-1].headers["authorization"] == f"Bearer {TOKEN}"
     assert TOKEN not in result.output + str(_command(manager)) + (home / "calls").read_text()
     assert (places.user_config().stat().st_mode & 0o777, _config()["join"]) == (0o600, True)
@@ -118,7 +118,7 @@ def test_questions(home, receiver):
     assert "1 trace" in result.stdout.partition("Go ahead?")[0]
     assert _config() == {
         "endpoint": receiver.url,
-        "user": "Ann",
+        "user": "dev",
         "join": True,
         "signals": "traces,metrics",
         "headers": {"authorization": f"Bearer {TOKEN}"},
@@ -165,10 +165,10 @@ def test_existing_config(receiver):
         f'[headers]\nAuthorization = "Bearer {TOKEN}"\nx-site = "oslo"\n[slo]\nsuccess_rate = 0.9\n'
     )
 
-    result = cli("setup", "--endpoint", receiver.url, "--user", "Ann", "--yes", "--no-service")
+    result = cli("setup", "--endpoint", receiver.url, "--user", "dev", "--yes", "--no-service")
 
     assert all(part in places.user_config().read_text() for part in ("# Mine", "5  # seconds"))
-    assert (_config()["user"], _config()["slo"]) == ("Ann", {"success_rate": 0.9})
+    assert (_config()["user"], _config()["slo"]) == ("dev", {"success_rate": 0.9})
     assert _config()["headers"] == {"x-site": "oslo"}
     assert "authorization" not in receiver.requests[-1].headers
     assert "Authorization was for the old endpoint" in result.stdout

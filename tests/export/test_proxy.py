@@ -21,12 +21,12 @@ def proxy(tmp_path, monkeypatch):
         (pytest.fail if IN_CI else pytest.skip)("tinyproxy is missing: run scripts/backends.sh")
     [port] = free_ports(1)
     config = tmp_path / "proxy.conf"
-    config.write_text(f"Port {port}\nListen 127.0.0.1\nTimeout 30\nBasicAuth ann hunter2\n")
+    config.write_text(f"Port {port}\nListen 127.0.0.1\nTimeout 30\nBasicAuth dev hunter2\n")
     for name in ("http_proxy", "https_proxy", "grpc_proxy", "no_proxy", "no_grpc_proxy"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.upper(), raising=False)
     for name in ("HTTP_PROXY", "HTTPS_PROXY"):
-        monkeypatch.setenv(name, f"http://ann:hunter2@127.0.0.1:{port}")
+        monkeypatch.setenv(name, f"http://dev:hunter2@127.0.0.1:{port}")
     with Server([program, "-d", "-c", config], tmp_path / "proxy", [port]) as server:
         server.port = port
         yield server
@@ -59,7 +59,7 @@ def test_through_the_proxy(logs, replay, proxy, server):
 def test_wrong_password_loses_nothing(logs, replay, proxy, server):
     """The run fails without showing it, and the next one delivers."""
     expected = history(logs)
-    wrong = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), f"ann:hunter3@127.0.0.1:{proxy.port}")
+    wrong = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), f"dev:hunter3@127.0.0.1:{proxy.port}")
 
     first = replay(server.far, "--retry-for", 0, env=wrong)
     assert (first.exit_code in (1, 3), server.spans, "hunter3" in first.output) == (True, [], False)

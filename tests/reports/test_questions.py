@@ -69,11 +69,11 @@ def test_a_time_zone_moves_the_days(logs):
 
 def test_people_and_labels(logs):
     """Another's work keeps its resource, and --user and --label describe only one's own."""
-    theirs = exported("theirs", "logs/late.jsonl", "--user", "ana", "--label", "team=web")
+    theirs = exported("theirs", "logs/late.jsonl", "--user", "dev1", "--label", "team=web")
 
     rows = groups(theirs, "logs/early.jsonl", "--by", "user", "--by", "team", "--user", "me")
 
-    assert columns(rows, "user", "team", "tasks") == [("ana", "web", 1), ("me", None, 2)]
+    assert columns(rows, "user", "team", "tasks") == [("dev1", "web", 1), ("me", None, 2)]
 
 
 def test_models_and_tools(logs):

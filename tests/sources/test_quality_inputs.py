@@ -165,7 +165,7 @@ def planted_observations():
         plant(PROSE[0], audited=told),
         plant(PROSE[1], audited=["claim too safe", "monitoring"]),
         plant("observe/_logs/suggest-themes-2026-03-19-001.md", audited=signals[:1]),
-        plant("observe/variant/_logs/review-sam-2026-03-21-01.md", audited=signals[1:]),
+        plant("observe/variant/_logs/review-dev-2026-03-21-01.md", audited=signals[1:]),
     ]
 
 

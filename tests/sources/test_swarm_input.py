@@ -266,7 +266,7 @@ def test_a_row_with_a_stray_bar_is_refused():
         "task_id=<id> parent_agent=<agent> target_agent=<agent>\n",
         "log(task_id=task_id, target_agent=agent)\n",
         '{"task_id": "t", "type": "system"}\n',
-        "| task_id | owner |\n|--|--|\n| t | sam |\n",
+        "| task_id | owner |\n|--|--|\n| t | dev |\n",
         (BRAIN / "projects/shop/metrics/_index.md").read_text(),
     ],
 )

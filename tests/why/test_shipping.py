@@ -41,7 +41,7 @@ def test_folders_count_to_their_repository(folder):
 
 
 @pytest.mark.parametrize(
-    "folder", ["/home/ada", "/Users/ada/.claude", "/home/ada/src", r"C:\Users\ada\docs", "/root"]
+    "folder", ["/home/dev", "/Users/dev/.claude", "/home/dev/src", r"C:\Users\dev\docs", "/root"]
 )
 def test_a_home_folder_names_nobody(folder):
     """No layout makes the user's name a repository's."""
@@ -52,11 +52,11 @@ def test_a_home_folder_names_nobody(folder):
     "address",
     [
         "https://git.test/acme/shop.git",
-        "https://ada:pa/ss@w0rd@git.test/acme/shop/",
+        "https://dev:pa/ss@w0rd@git.test/acme/shop/",
         "https://s3cret@git.test/acme/shop?access_token=s3cret#top",
-        "ssh://ada@git.test:2222/acme/shop.git",
-        "ada@git.test:acme/shop.git",
-        "ada:s3cret@git.test:acme/shop.git",
+        "ssh://dev@git.test:2222/acme/shop.git",
+        "dev@git.test:acme/shop.git",
+        "dev:s3cret@git.test:acme/shop.git",
     ],
 )
 def test_credentials_leave_no_trace(address):
@@ -64,7 +64,7 @@ def test_credentials_leave_no_trace(address):
     assert public_url(address) == "https://git.test/acme/shop"
 
 
-@pytest.mark.parametrize("address", ["/home/ada/shop", "file:///home/ada/shop", "C:/Users/ada"])
+@pytest.mark.parametrize("address", ["/home/dev/shop", "file:///home/dev/shop", "C:/Users/dev"])
 def test_a_remote_on_disk_is_no_address(address):
     """Its path would name a person."""
     assert public_url(address) is None
