@@ -1,5 +1,5 @@
-# Traces, metrics and logs: OTLP on 4317 and 4318, Grafana on 3000, Prometheus on 9090, all on
-# loopback. Grafana's first login is admin, admin.
+# Traces, metrics and logs: OTLP on 4317 and 4318, Grafana on 3000, Prometheus on 9090 and Loki
+# on 3100, all on loopback. Grafana's first login is admin, admin.
 #
 #   docker compose -f collector-config/compose.grafana.yaml up -d
 name: otel-bridge-grafana
@@ -45,6 +45,8 @@ services:
   loki:
     image: grafana/loki:3.7.6
     command: [-config.file=/etc/loki/loki.yaml]
+    ports:
+      - 127.0.0.1:3100:3100  # for a gateway on this machine
     volumes:
       - ./backends/loki.yaml:/etc/loki/loki.yaml:ro
       - loki:/loki

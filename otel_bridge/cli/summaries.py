@@ -83,7 +83,7 @@ def _rows(summary: Summary, ui_url: str | None) -> Iterator[tuple[str, str]]:
     for title, lines in (
         ("Skipped", [f"{count:,} {reason}" for reason, count in summary.skipped.items()]),
         ("Slowest", [_example(example, ui_url) for example in summary.slowest]),
-        ("Failed", [_example(example, ui_url) for example in summary.failed]),
+        ("Errors", [_example(example, ui_url) for example in summary.failed]),
     ):
         for index, line in enumerate(lines):
             yield "" if index else title, line

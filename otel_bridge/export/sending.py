@@ -113,7 +113,8 @@ class EndpointExporter(Exporter):
             delivery.rejected += count
             delivery.say(
                 f"{url} does not take {self.signal} ({words}), so none are kept for it. "
-                f"Leave {self.signal} out of --signals, or send through a Collector."
+                f"Leave {self.signal} out of --signals or of the files that you send, "
+                "or send through a Collector."
             )
         else:
             delivery.unreachable = True

@@ -62,7 +62,7 @@ def test_summary(logs, receiver):
 
     for part in ("1 with 4 spans", "206 in", "20 out", "2026-05-20", "1 files that are not logs"):
         assert part in shown
-    assert f"Failed     http://ui.test/trace/{receiver.spans[0].trace}" in shown
+    assert f"Errors     http://ui.test/trace/{receiver.spans[0].trace}" in shown
     assert "Custom Time Range from 2026-05-20" in shown
 
 

@@ -238,3 +238,11 @@ def test_standard_input_and_an_ascii_terminal(ledger):
     )
 
     assert "`- invoke_agent dev" in result.stdout.decode("ascii")
+
+
+def test_an_empty_period_is_not_blamed_on_the_logs(ledger):
+    """A report with no task says that nothing matched, and not that the logs record nothing."""
+    shown = cli("report", ledger, "--since", "2100-01-01").stdout
+
+    assert "No task is in this period" in shown
+    assert "Not recorded in these logs" not in shown

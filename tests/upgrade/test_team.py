@@ -1,3 +1,4 @@
+import json
 from collections import Counter
 
 from tests.support.otlp import spans_in
@@ -42,3 +43,5 @@ def test_forty_machines(start_collector, credentials, prometheus, tmp_path, monk
     for span in {span.id: span for span in spans_in(gateway.folder / "archive")}.values():
         archived[span.resource["user.name"]] += span.attributes.get("gen_ai.usage.output_tokens", 0)
     assert archived == counted
+    answer = json.loads(cli("query", gateway.folder / "archive", "--by", "user", "--json").stdout)
+    assert {row["user"]: row["output_tokens"] for row in answer["groups"]} == counted
