@@ -27,7 +27,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_guide_shows_the_example_as_it_is():
     """Each piece of the reader in the guide is in the plug-in that the tests install."""
-    guide = (ROOT / "docs/adding-a-source.md").read_text()
+    guide = (ROOT / "docs/guides/adding-a-source.md").read_text()
     example = (ROOT / "docs/examples/plugin/otel_bridge_acme.py").read_text()
 
     pieces = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)

@@ -1,4 +1,4 @@
-"""The commands in docs/unattended.md, run as printed but without their schedulers."""
+"""The commands in docs/guides/unattended.md, run as printed but without their schedulers."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from tests.support.data import ROOT
 from tests.support.receiver import Receiver
 from tests.support.transcripts import Transcript
 
-PAGE = (ROOT / "docs/unattended.md").read_text()
+PAGE = (ROOT / "docs/guides/unattended.md").read_text()
 
 
 def _example(language):

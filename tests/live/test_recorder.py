@@ -330,7 +330,7 @@ def test_with_no_sdk_nothing_happens(caplog):
 
 def test_the_snippets_in_the_docs_run(home, caplog):
     """Python and shell alike, with no fault logged."""
-    page = (ROOT / "docs/recording.md").read_text()
+    page = (ROOT / "docs/guides/recording.md").read_text()
     blocks = re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)
     command = f'otel-bridge() {{ "{sys.executable}" -m otel_bridge "$@"; }}\n'
 

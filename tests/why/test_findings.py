@@ -142,7 +142,7 @@ def test_the_waste_report(tmp_path):
 
 def test_the_manuals_searches_in_jaeger(jaeger):
     """Each finds in the real Jaeger exactly the traces that have such a span or event."""
-    page = (ROOT / "docs/sre.md").read_text()
+    page = (ROOT / "docs/guides/sre.md").read_text()
     searches = re.findall(r"^\| [^|]+ \| `([^`]+=[^`]+)` \|", page, re.MULTILINE)
     logs = corpus("claude-code"), corpus("codex"), SAMPLES
     spans = replayed(*logs, "--endpoint", jaeger.http_endpoint).spans
