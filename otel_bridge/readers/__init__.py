@@ -1,6 +1,6 @@
 """What a reader is written against. Knows no vendor.
 
-What is exported here is the public interface for plug-ins, which docs/guides/adding-a-source.md teaches.
+What is exported here is the public interface for plug-ins; see docs/guides/adding-a-source.md.
 """
 
 from importlib import import_module

@@ -111,7 +111,7 @@ def test_twice_and_then_removed(manager, receiver):
 
 def test_questions(home, receiver):
     """It shows what would leave before it asks to go ahead."""
-    answers = f"{receiver.url}\n{TOKEN}\nAnn\nteam=web, site=oslo\ny\n"
+    answers = f"{receiver.url}\n{TOKEN}\ndev\nteam=web, site=oslo\ny\n"
 
     result = cli("setup", "--no-service", stdin=answers)
 

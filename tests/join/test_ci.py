@@ -16,7 +16,9 @@ from tests.support.otlp import totals, with_role
 @pytest.mark.skipif(sys.platform != "linux", reason="the recipe is for a Linux runner")
 def test_recipe(receiver, logs):
     """The manual's last step sends an agent's stream under the workflow's span."""
-    (workflow,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/guides/ci.md").read_text(), re.DOTALL)
+    (workflow,) = re.findall(
+        r"```yaml\n(.*?)```", (ROOT / "docs/guides/ci.md").read_text(), re.DOTALL
+    )
     step = yaml.safe_load(workflow)["jobs"]["agent"]["steps"][-1]
     shutil.copy(DATA / "cases/claude-stream-json/input/run.jsonl", logs)
     runner = {"GITHUB_RUN_ID": "4711", "GITHUB_RUN_ATTEMPT": "2", "RUNNER_TEMP": str(logs)}
