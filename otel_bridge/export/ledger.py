@@ -235,7 +235,7 @@ class Ledger:
         with self._db.transaction():
             self._db.query(
                 "INSERT INTO spool VALUES (?1, ?2, ?3, ?4, '[]', '[]') "
-                "ON CONFLICT DO UPDATE SET tries = ?3, tried = ?4",
+                "ON CONFLICT (name) DO UPDATE SET tries = ?3, tried = ?4",
                 *file,
             )
             self._move(State.SET_ASIDE, f"id IN ({_HELD})", file.name)

@@ -1,6 +1,6 @@
 """What `doctor` finds out. It changes nothing."""
 
-import socket
+import platform
 import time
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -116,5 +116,5 @@ def examine(paths: Paths, settings: Settings) -> dict[str, Any]:
         "service": service.status()._asdict(),
         "last_delivered": _last_delivered(settings),
         "machine": settings.labels.get("machine")
-        or machine_id(socket.gethostname(), settings.state_dir),
+        or machine_id(platform.node(), settings.state_dir),
     }

@@ -1,6 +1,6 @@
 """With metrics on, `watch` says how it is doing, so that a machine that has stopped is noticed."""
 
-import socket
+import platform
 import time
 from contextlib import closing, suppress
 from pathlib import Path
@@ -48,7 +48,7 @@ class HealthReporter:
         if counts == self._told[1] and time.monotonic() < self._told[0] + _EVERY:
             return
         self._told = time.monotonic(), counts
-        machine = health.machine_id(socket.gethostname(), settings.state_dir)
+        machine = health.machine_id(platform.node(), settings.state_dir)
         state = health.Health(self._last_success, *counts)
         gauges = health.measure(state, now, machine, point_labels(settings))
         if settings.out:

@@ -26,7 +26,7 @@ _LABEL_KEY = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,62}")
 # The labels of our own metrics, and those that Prometheus adds.
 _TAKEN_LABELS = re.compile(
     r"user|user_name|source|project|repo|agent|slot|model|tool|outcome|type|priced|stage|level"
-    r"|kind|role|error_type|error_class|width|reason|floor|version|le|job|instance|service_name"
+    r"|kind|role|error_type|class|part|width|reason|floor|version|le|job|instance|service_name"
     r"|(gen_ai|agentic|otel)_.*"
 )
 

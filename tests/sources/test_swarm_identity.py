@@ -178,7 +178,7 @@ def test_a_subtask_links_to_its_parent(together):
     subtask = tasks_of(*child, *(parent if together else []))[-1]
 
     (link,) = subtask.root.links
-    assert (link.relation, link.node_key) == ("subtask_of", tasks_of(*parent)[0].root.key)
+    assert (link.relation, link.span_id) == ("subtask_of", tasks_of(*parent)[0].root.id)
 
 
 def test_interleaved_tasks():
