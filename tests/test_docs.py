@@ -1,11 +1,13 @@
 import re
+import shutil
 
 import pytest
 
+from otel_bridge.cli.demo import SAMPLE
 from otel_bridge.inputs import limits
 from otel_bridge.sources import names
 from tests.support.data import ROOT
-from tests.support.run import replayed
+from tests.support.run import cli, replayed
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
@@ -65,3 +67,38 @@ def test_the_worked_example_is_what_happens(logs):
     for span in spans:
         seconds, outcome = (span.end - span.start) // 10**9, span.attributes["agentic.outcome"]
         assert f"| `{span.id}` | `{span.name}` | {seconds} | {outcome} |" in page
+
+
+def shown_runs():
+    """Each question in the README and the guides that reads the usual places, with its output."""
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/guides/*.md"))):
+        for block in re.findall(r"```console\n(.*?)```", page.read_text(), re.DOTALL):
+            for run in re.split(r"^\$ ", block, flags=re.MULTILINE):
+                command, _, output = run.partition("\n")
+                if re.match(r"otel-bridge (query|show|report) (?!archive)", command):
+                    yield pytest.param(command.split()[1:], output, id=command)
+
+
+@pytest.mark.parametrize(("arguments", "output"), list(shown_runs()))
+def test_the_output_shown_is_real(home, arguments, output):
+    """With the demo's sample in the usual places, the command prints each line that is shown."""
+    shutil.copytree(SAMPLE / "transcripts", home / ".claude/projects/shop")
+    shutil.copytree(SAMPLE / "ai-brain", home / "ai-brain")
+
+    printed = words(cli(*arguments).stdout)
+
+    shown = [words(line) for line in output.splitlines() if line != "..."]
+    assert [line for line in shown if line not in printed] == []
+
+
+def words(text):
+    """Bars and spacing follow the terminal's width."""
+    return " ".join(re.sub("[█░]", "", text).split())
+
+
+def test_every_page_is_in_the_readme():
+    """A reader can find each guide and reference page from the first page."""
+    readme = (ROOT / "README.md").read_text()
+    pages = [*ROOT.glob("docs/*.md"), *ROOT.glob("docs/guides/*.md")]
+
+    assert [p.name for p in pages if f"({p.relative_to(ROOT).as_posix()})" not in readme] == []
