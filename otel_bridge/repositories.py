@@ -18,7 +18,7 @@ _ADDRESS = re.compile(
 _HOME = re.compile(r"(?i)(?:.*?/)?(?:home|users)/[^/]+|/?root(?![^/])|~|[a-z]:")
 # Layouts that name the repository, as paths below the home folder. The first that fits stands.
 _LAYOUTS = (
-    r"\.codex/worktrees/[^/]+/([^/]+)",
+    r"\.[^/]+/worktrees/(?:[0-9a-f]{4}|[0-9a-f-]{8,})/([^/]+)",
     r"(?:\.[^/]+/worktrees?|\.[a-z]+-worktrees|conductor/workspaces)/([^/]+)",
     r"gt/([^/]+)/(?:crew|polecats|refinery|mayor|witness)\b",
     r"(?:.*/)?(?:github\.com|gitlab\.com|bitbucket\.org)/[^/]+/([^/]+)",

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
 
-from otel_bridge.attributes import audit, common, hooks, quality, why
+from otel_bridge.attributes import audit, common, quality, why
 from otel_bridge.attributes.declare import LEVELS, Attribute, EventName
 from otel_bridge.model import Content
 
-SECTIONS = (common, why, audit, hooks, quality)
+SECTIONS = (common, why, audit, quality)
 TABLE: dict[str, Attribute] = {row.name: row for part in SECTIONS for row in part.ATTRIBUTES}
 EVENTS: dict[str, EventName] = {row.name: row for part in SECTIONS for row in part.EVENTS}
 
