@@ -19,7 +19,7 @@ _COLUMNS = (
     *(Column("tasks", "Tasks"), Column("sessions", "Sessions"), TOKENS, COST),
 )
 _NOTE = (
-    "A task counts to the next pull request from its branch, or else from its session. "
+    "A task belongs to the next pull request from its branch, or else from its session. "
     "One that made several is divided equally."
 )
 
