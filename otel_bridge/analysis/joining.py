@@ -7,6 +7,7 @@ from otel_bridge.analysis.matching import Match
 from otel_bridge.model import Link, Node, Task
 
 BY = "otel_bridge.join.by"
+SOURCE, SESSION = "otel_bridge.join.source", "otel_bridge.join.session_id"
 # These describe a run as a task of its own, which it no longer is.
 _OF_A_TASK = ("otel_bridge.source", "otel_bridge.task.", "agentic.task.")
 # Costs are told apart by these, and a ledger may not know them.
@@ -17,6 +18,12 @@ def link(node: Node, match: Match, to: Link) -> None:
     """A span that was read from an OTLP file may have this link already."""
     node.attributes[BY] = match.by
     node.links = [*(other for other in node.links if other.span_id != to.span_id), to]
+
+
+def joined_runs(root: Node) -> dict[Node, Node]:
+    """Each node that came from an agent's own log, with the dispatch that it was joined to."""
+    dispatches = (n for n in root.walk() if n.role == "dispatch" and SOURCE in n.attributes)
+    return {node: dispatch for dispatch in dispatches for node in dispatch.walk()}
 
 
 def cut_out(task: Task, matches: Iterable[Match]) -> dict[bytes, Node]:
@@ -36,9 +43,9 @@ def cut_out(task: Task, matches: Iterable[Match]) -> dict[bytes, Node]:
 def _take_over(dispatch: Node, run: Node, origin: Task, by: str, first: bool) -> None:
     given = {k: v for k, v in run.attributes.items() if not k.startswith(_OF_A_TASK)}
     dispatch.attributes = given | dispatch.attributes
-    dispatch.attributes |= {BY: by, "otel_bridge.join.source": origin.source}
+    dispatch.attributes |= {BY: by, SOURCE: origin.source}
     if origin.session:
-        dispatch.attributes["otel_bridge.join.session_id"] = origin.session
+        dispatch.attributes[SESSION] = origin.session
         session = dict.fromkeys(("session.id", "gen_ai.conversation.id"), origin.session)
         for node in (dispatch, *run.walk()):
             node.attributes |= session

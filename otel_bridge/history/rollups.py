@@ -178,6 +178,12 @@ class Rollups:
             )
         ]
 
+    def metered(self, wanted: Callable[[str], bool]) -> list[str]:
+        """Those of the wanted sources that have a task with tokens."""
+        sql = f"SELECT 1 FROM {_COUNTED} WHERE cells.source = ? AND tokens NOT NULL LIMIT 1"
+        every = self._db.query("SELECT DISTINCT source FROM cells")
+        return [source for (source,) in every if wanted(source) and self._db.value(sql, source)]
+
     def resources(self) -> list[str]:
         sql = "SELECT DISTINCT resource FROM cells WHERE resource NOT NULL"
         return [resource for (resource,) in self._db.query(sql)]

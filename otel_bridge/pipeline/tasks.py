@@ -1,7 +1,8 @@
 """The tasks that a report is about: the same that a replay would send, and running ones too."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from otel_bridge.analysis.prepare import prepare
 from otel_bridge.database import listed
@@ -85,7 +86,7 @@ class StoredWork(Work):
         return (task for task in tasks if task.root.end >= since and task.root.start - DAY < until)
 
     def facts(
-        self, detailed: bool = True, sessions: bool = False
+        self, detailed: bool = True, by: Collection[str] = ()
     ) -> Iterator[tuple[Place, list[Fact]]]:
         if self._unsummed:
             yield from super().facts()
@@ -93,10 +94,17 @@ class StoredWork(Work):
         # No other command may change the sums between their making and their reading.
         with self._history.writing(self._work.controls.waiting):
             sum_up(self._work, self._history)
-            if sessions:
-                yield from self._rollups.by_task(*self.window)
+            # A task is stored under one place, but calls that were joined to it have their own.
+            placed = not {*by}.isdisjoint((*Place._fields, "service.name"))
+            mixed = self._rollups.metered(orchestrates) if placed else []
+            if "session" in by:
+                stored = self._rollups.by_task(*self.window)
             else:
-                yield from self._rollups.by_day(self.calendar.key, detailed, *self.window)
+                stored = self._rollups.by_day(self.calendar.key, detailed, *self.window)
+            yield from (part for part in stored if part[0].source not in mixed)
+        if mixed:
+            tasks = self.tasks("source IN (SELECT value FROM json_each(?))", json.dumps(mixed))
+            yield from Work(tasks, self.window).facts()
 
     def _counted(self) -> Rollups:
         bring_up_to_date(self._work, self._history)

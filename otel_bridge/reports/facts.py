@@ -3,9 +3,11 @@
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
+from itertools import zip_longest
 
 import msgspec
 
+from otel_bridge.analysis.joining import SESSION, SOURCE, joined_runs
 from otel_bridge.history.facts import COST_UNITS, Fact, Headline, Place
 from otel_bridge.model import CORRECTION, Node
 from otel_bridge.reports.amounts import milliseconds, text, texts, whole
@@ -119,6 +121,7 @@ def _main_model(view: View, top: Run) -> str | None:
 
 
 def facts_of(view: View) -> list[Fact]:
+    """The task's, then one for each model call and tool call in their order, then the rest."""
     root, logged = view.root, int(view.logs_tools)
     model = _main_model(view, view.owner[root])
     facts = [
@@ -147,7 +150,7 @@ def facts_of(view: View) -> list[Fact]:
 
 def _session(view: View) -> str | None:
     """A ledger's task has no session of its own, but all its runs may be from one."""
-    joined = {text(n.attributes, "otel_bridge.join.session_id") for n in view.nodes["dispatch"]}
+    joined = {text(n.attributes, SESSION) for n in view.nodes["dispatch"]}
     joined.discard(None)
     return view.task.session or (joined.pop() if len(joined) == 1 else None)
 
@@ -159,6 +162,34 @@ def place_of(view: View) -> Place:
         *(task.source, task.service, view.project, view.repo, view.branch),
         *(resource.decode() if resource else None, _session(view)),
     )
+
+
+def _place_of_run(dispatch: Node, task: Place) -> Place:
+    keys = (SOURCE, SESSION, "agentic.project", "vcs.repository.name", "vcs.ref.head.name")
+    source, session, project, repo, branch = (text(dispatch.attributes, key) for key in keys)
+    return Place(
+        *(source or task.source, source or task.service, project or task.project),
+        *(repo or task.repo, branch or task.branch, task.resource, session),
+    )
+
+
+def places_of(view: View) -> dict[Node, Place]:
+    """Of the task's root, and of each dispatch that a run was joined to."""
+    own, joined = place_of(view), (n for n in view.nodes["dispatch"] if SOURCE in n.attributes)
+    return {view.root: own} | {dispatch: _place_of_run(dispatch, own) for dispatch in joined}
+
+
+def placed_facts(view: View) -> dict[Place, list[Fact]]:
+    """A call that was joined to a ledger's task counts to the log that it came from."""
+    places, facts = places_of(view), facts_of(view)
+    if len(places) == 1:
+        return {places[view.root]: facts}
+    runs = joined_runs(view.root)
+    nodes = (view.root, *view.nodes["model_call"], *view.nodes["tool_call"])
+    found: dict[Place, list[Fact]] = {}
+    for fact, node in zip_longest(facts, nodes):
+        found.setdefault(places[runs.get(node, view.root)], []).append(fact)
+    return found
 
 
 def headline_of(view: View) -> Headline:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from otel_bridge.analysis.joining import SESSION
 from otel_bridge.errors import BridgeError
 from otel_bridge.history.sessions import as_session
 from otel_bridge.model import Task
@@ -10,7 +11,7 @@ from otel_bridge.reports.view import tasks_in
 from otel_bridge.reports.words import SHORT_ID
 
 _MOST_LISTED = 5
-_SESSION, _START_OF_SESSION = 1, 4
+_SESSION, _START_OF_SESSION, _JOINED_SESSION = 1, 4, 5
 
 
 class NoSuchTraceError(BridgeError):
@@ -33,6 +34,9 @@ def _matches(task: Task, wanted: str) -> Iterator[tuple[int, Task]]:
         yield 3, task
     if (session := (task.session or "").lower()).startswith(wanted.lower()):
         yield _SESSION if session == wanted.lower() else _START_OF_SESSION, task
+    joined = (text(node.attributes, SESSION) or "" for node in task.root.walk())
+    if task.workflow and any(one.lower().startswith(wanted.lower()) for one in joined):
+        yield _JOINED_SESSION, task
 
 
 def find(tasks: Iterable[Task], wanted: str) -> Task:
@@ -40,7 +44,7 @@ def find(tasks: Iterable[Task], wanted: str) -> Task:
 
     The tasks come oldest first. Those of a session are joined, and must be prepared again.
     """
-    best = _START_OF_SESSION
+    best = _JOINED_SESSION
     found: list[Task] = []
     others: dict[object, str] = {}
     for task in tasks:

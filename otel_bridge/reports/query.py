@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 from otel_bridge.errors import SettingsError
 from otel_bridge.history.facts import Place
 from otel_bridge.reports.calendar import ALWAYS
 from otel_bridge.reports.document import Report, Table
-from otel_bridge.reports.facts import facts_of, place_of
+from otel_bridge.reports.facts import facts_of, place_of, places_of
 from otel_bridge.reports.groups import DIMENSIONS, Groups, needs_detail
 from otel_bridge.reports.totals import Totals
 from otel_bridge.reports.view import View
@@ -60,6 +61,12 @@ class Filter:
     def by_place_alone(self) -> bool:
         return self == Filter(self.projects, self.repos, self.branches, self.sessions)
 
+    @property
+    def places(self) -> list[str]:
+        """The fields of a place that it asks about."""
+        sets = self.projects, self.repos, self.branches, self.sessions
+        return list(compress(("project", "repo", "branch", "session"), sets))
+
     def admits(self, place: Place) -> bool:
         return (
             _any_of(self.projects, place.project)
@@ -76,7 +83,7 @@ class Filter:
             _begins(frozenset([made.casefold()]), *self.commits) for made in view.commits
         )
         return (
-            self.admits(place_of(view))
+            any(map(self.admits, places_of(view).values()))
             and _any_of(self.types, view.type)
             and _any_of(self.agents, *view.agents, *stages)
             and _any_of(self.outcomes, view.root.outcome, ending)
@@ -104,15 +111,14 @@ def _grouped(work: Work, wanted: Filter, by: Sequence[str]) -> tuple[Totals, Tab
         for name in set(unknown).difference(labels):
             choices = ", ".join((*DIMENSIONS, "pattern", *labels))
             raise SettingsError(f"--by: no task has the label {name!r}; use any of {choices}")
-    groups = Groups(by, work)
+    groups, asked = Groups(by, work), wanted.places
     if wanted.by_place_alone:
-        everywhere = wanted == Filter()
-        for place, facts in work.facts(needs_detail(by), "session" in by or bool(wanted.sessions)):
-            if everywhere or wanted.admits(place):
-                groups.add(place, facts)
+        parts = work.facts(needs_detail(by), [*by, *asked])
     else:
-        for view in wanted.views(work):
-            groups.add(place_of(view), work.facts_in(view))
+        parts = work.placed(wanted.views(work))
+    for place, facts in parts:
+        if not asked or wanted.admits(place):
+            groups.add(place, facts)
     return groups.totals(), groups.table()
 
 

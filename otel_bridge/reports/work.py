@@ -5,14 +5,14 @@ edge of the window are divided, and the totals of two windows that meet add up.
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from copy import copy
 from typing import Self
 
 from otel_bridge.history.facts import Fact, Headline, Place
 from otel_bridge.model import Task
 from otel_bridge.reports.calendar import ALWAYS, Calendar, Window
-from otel_bridge.reports.facts import facts_of, headline_of, place_of
+from otel_bridge.reports.facts import facts_of, headline_of, place_of, placed_facts
 from otel_bridge.reports.view import View, tasks_in
 
 
@@ -52,15 +52,21 @@ class Work:
         since, until = self.window
         return [fact for fact in facts_of(view) if since <= fact.time < until]
 
+    def placed(self, views: Iterable[View]) -> Iterator[tuple[Place, list[Fact]]]:
+        """The facts of some tasks that are in the window."""
+        for view in views:
+            for place, facts in placed_facts(view).items():
+                yield place, [fact for fact in facts if self.window.holds(fact.time)]
+
     def facts(
-        self, detailed: bool = True, sessions: bool = False
+        self, detailed: bool = True, by: Collection[str] = ()
     ) -> Iterator[tuple[Place, list[Fact]]]:
         """The facts in the window. Those of one place and one day may come already summed.
 
-        Without `detailed` only what a summary needs is sure to be there, and without `sessions`
-        a place may lack its session.
+        Without `detailed` only what a summary needs is sure to be there. A place is sure to be
+        right only in its resource, and in the fields that `by` names.
         """
-        return ((place_of(view), self.facts_in(view)) for view in self.touching())
+        return self.placed(self.touching())
 
     def headlines(self) -> Iterator[tuple[Place, Headline]]:
         """Of the tasks that began in the window: at least those that count to a pull request."""

@@ -58,7 +58,7 @@ def build(work: Work, context: Context) -> Built:
     totals, timeline = Totals(), Timeline(calendar, by_hour=False)
     spent: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
     so_far = Window(month.since, min(month.until, work.window.until))
-    for place, facts in work.within(so_far).facts(detailed=False):
+    for place, facts in work.within(so_far).facts(detailed=False, by=budget.limits):
         totals.add(facts)
         timeline.add_facts(facts)
         for scope in budget.limits:

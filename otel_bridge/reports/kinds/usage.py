@@ -25,7 +25,7 @@ _NOTE = "Lines added is an estimate: the size of what edits and writes put in, n
 def build(work: Work, context: Context) -> Built:
     totals, projects, days = Totals(), Groups(["project"], work), Groups(["day"], work)
     timeline, highlights = Timeline(work.calendar, by_hour=False), Highlights(of_all=False)
-    for place, facts in work.facts():
+    for place, facts in work.facts(by=["project"]):
         totals.add(facts)
         projects.add(place, facts)
         days.add(place, facts)
