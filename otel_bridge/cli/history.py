@@ -12,6 +12,7 @@ from typer import Option
 from otel_bridge.cli import options as o
 from otel_bridge.cli.terminal import explained, problem_lines, progress_bar, say, say_json, warn
 from otel_bridge.errors import BridgeError, SettingsError
+from otel_bridge.reports.words import counted
 
 if TYPE_CHECKING:
     from otel_bridge.history.forgetting import Unwanted
@@ -59,10 +60,6 @@ def _opened(settings: "Settings") -> Iterator["Workspace"]:
             yield work
         finally:
             warn(*work.warnings)
-
-
-def _many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _moment(time: int, zone: tzinfo) -> str:
@@ -129,7 +126,7 @@ def describe(context: typer.Context, as_json: o.Json = False) -> None:
     for name, part in about["sources"].items():
         imported = f" ({part['imported_tasks']:,} imported)" if part["imported_tasks"] else ""
         label = "" if name != shares[0].source else "Sources"
-        say(f"{label:9}{name:{width}}  {_many(part['tasks'], 'task')}{imported}, {_days(part)}")
+        say(f"{label:9}{name:{width}}  {counted(part['tasks'], 'tasks')}{imported}, {_days(part)}")
 
 
 @app.command()
@@ -177,7 +174,9 @@ def add(
     else:
         unchanged = f" ({added.unchanged_files:,} unchanged)" if added.unchanged_files else ""
         verb = "Would add" if dry_run else "Added"
-        say(f"{verb} {_many(tasks, 'new task')} from {_many(added.files, 'file')}{unchanged}.")
+        say(
+            f"{verb} {counted(tasks, 'new tasks')} from {counted(added.files, 'files')}{unchanged}."
+        )
         say(*(f"Skipped {reason}: {count:,}" for reason, count in found.skipped.most_common()))
         if tasks and not own:
             say("Imported work is sent on only by replay --include-imported. Use --own for yours.")
@@ -244,7 +243,8 @@ def forget(
         say("No task in the history fits. otel-bridge query lists projects and sessions.")
     else:
         verb, sessions = "Would forget" if dry_run else "Forgot", len(gone.sessions)
-        say(f"{verb} {_many(gone.tasks, 'task')} in {_many(sessions, 'session')}, {_days(dates)}.")
+        what = f"{counted(gone.tasks, 'tasks')} in {counted(sessions, 'sessions')}"
+        say(f"{verb} {what}, {_days(dates)}.")
         if projects:
             more = len(projects) - _PROJECTS_SHOWN
             say(

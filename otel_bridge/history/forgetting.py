@@ -1,11 +1,19 @@
 """Takes work out of a history for good."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from otel_bridge import ids
+from otel_bridge.analysis.joining import SESSION, SOURCE, joined_runs
+from otel_bridge.errors import BridgeError
+from otel_bridge.history.matches import orchestrates
 from otel_bridge.history.ownership import Ownership
-from otel_bridge.history.store import History
+from otel_bridge.history.store import History, Scope
 from otel_bridge.history.tombstones import Rule, Tombstones, name_key
+from otel_bridge.history.trees import unpack
+from otel_bridge.model import Node
 
 _NEVER = 2**63 - 1
 
@@ -29,6 +37,38 @@ class Forgotten:
     first: int = _NEVER
     last: int = 0
 
+    def add(self, source: str, start: int, project: str | None, session: str | None) -> None:
+        self.tasks += 1
+        self.sessions.update([(source, session)] if session else [])
+        self.projects.update([project] if project else [])
+        self.first, self.last = min(self.first, start), max(self.last, start)
+
+
+class _Run(NamedTuple):
+    """An agent's run that came in OTLP files as part of a ledger's task."""
+
+    task: int
+    source: str
+    # Its task's start, its project and its session.
+    about: tuple[int, str | None, str | None]
+    ids: bytes
+
+
+def _whole_id(history: History, runs: list[_Run], session: str | None) -> str | None:
+    """Tables show only the start of a session's id, which will do where it is random."""
+    if not (session and re.fullmatch(r"[0-9a-fA-F]{8}[0-9a-fA-F-]*", session)):
+        return session
+    known = [one for (one,) in history.db.query("SELECT DISTINCT session FROM tasks")]
+    known += [run.about[2] for run in runs]
+    found = sorted(
+        {one.lower() for one in known if one and one.lower().startswith(session.lower())}
+    )
+    if not found or session.lower() in found:
+        return session
+    if len(found) > 1:
+        raise BridgeError(f"{session} fits {len(found):,} sessions, such as {found[0]}; name one")
+    return str(found[0])
+
 
 def _matching(history: History, rule: Rule) -> tuple[list[int], Forgotten]:
     keys, found = [], Forgotten()
@@ -36,20 +76,37 @@ def _matching(history: History, rule: Rule) -> tuple[list[int], Forgotten]:
     for key, source, start, project, session in history.db.rows(sql, rule.since, rule.until):
         if rule.holds(start, project, session):
             keys.append(key)
-            found.tasks += 1
-            found.sessions.update([(source, session)] if session else [])
-            found.projects.update([project] if project else [])
-            found.first, found.last = min(found.first, start), max(found.last, start)
+            found.add(source, start, project, session)
     return keys, found
+
+
+def _joined(history: History) -> Iterator[_Run]:
+    every = history.db.query("SELECT DISTINCT source FROM tasks")
+    for source in [source for (source,) in every if orchestrates(source)]:
+        for entry in history.entries(Scope(), "source = ?", source):
+            below: dict[Node, list[Node]] = {}
+            for node, dispatch in joined_runs(unpack(history.stored(entry).tree).root).items():
+                below.setdefault(dispatch, []).append(node)
+            for dispatch, nodes in below.items():
+                get = {key: str(value) for key, value in dispatch.attributes.items()}.get
+                about = entry.start, get("agentic.project"), get(SESSION)
+                yield _Run(entry.id, get(SOURCE, source), about, ids.held_by(nodes))
 
 
 def forget(history: History, unwanted: Unwanted, now: int) -> Forgotten:
     """Remove the tasks and every copy of their calls. `scrub` then clears the file of them."""
-    db, names = history.db, map(name_key, (unwanted.project, unwanted.session))
+    db, runs = history.db, list(_joined(history))
+    names = map(name_key, (unwanted.project, _whole_id(history, runs, unwanted.session)))
     asked = Rule(unwanted.since or 0, min(unwanted.until or _NEVER, _NEVER), *names)
     with db.transaction():
         tasks, found = _matching(history, asked)
-        if not tasks:
+        going, counted = set(tasks), set(found.sessions)
+        runs = [run for run in runs if run.task not in going and asked.holds(*run.about)]
+        for run in runs:
+            # The run's own log may be stored too.
+            if (run.source, run.about[2]) not in counted:
+                found.add(run.source, *run.about)
+        if not found.tasks:
             return found
         # A session stays forgotten as it goes on. Other work that has not begun yet is not meant.
         until = asked.until if unwanted.session else min(asked.until, max(now, found.last + 1))
@@ -59,6 +116,7 @@ def forget(history: History, unwanted: Unwanted, now: int) -> Forgotten:
         # A resumed session's log also tells of tasks that belong to the session before it.
         told = db.rows("SELECT id, start, project, session FROM versions")
         versions = {version for version, *about in told if rule.holds(*about)}
+        versions |= tombstones.bury(ids.numbers(b"".join(run.ids for run in runs)), None)
         for task in tasks:
             ((trace, held),) = db.query(
                 "SELECT t.trace_id, coalesce(t.ids, v.ids) FROM tasks AS t "

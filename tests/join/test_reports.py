@@ -13,6 +13,7 @@ from otel_bridge.history import matches
 from tests.join.job import (
     AGENTS,
     CALLER,
+    WORKER,
     caller,
     dispatch,
     joined,
@@ -62,9 +63,51 @@ def test_three_runs_count_as_three(usual, read):
     assert asked("query", *paths, "--by", "day,session")["groups"] == expected
 
 
+@pytest.fixture(params=["logs", "otlp", "joined otlp"])
+def two_repositories(request, logs):
+    """A history with a ledger's task whose runs were in two sessions and repositories."""
+    ids = ("a2f00d01", "a2f00d02")
+    ledger(logs / "brain", *(dispatch("dev", 9, 91, id=id, agent_run_id=id) for id in ids))
+    subagent(logs, "dev", ids[0], 11, 89)
+    subagent(logs, "dev", ids[1], 12, 88, session=WORKER, cwd="/home/dev/src/api")
+    replay(logs, *["--join"] * ("joined" in request.param))
+    assert cli("history", "add", logs if request.param == "logs" else "out").exit_code == 0
+
+
+@pytest.mark.usefixtures("two_repositories")
+def test_joined_calls_count_to_their_own_log():
+    """Groups, filters and budgets go by the run's source, session and repository."""
+    Path("otel-bridge.toml").write_text('[budget.repo]\n"*" = 5')
+
+    budgets = asked("report", "--kind", "budget", "--until", "2026-05-31")["budgets"]
+
+    assert {row["name"]: row["estimated_cost_usd"] for row in budgets} == dict.fromkeys(
+        ("api", "shop"), 0.001728
+    )
+    assert groups("source") == {"swarm": (1, None), "claude-code": (0, 632)}
+    assert groups("session") == {None: (1, None), CALLER: (0, 316), WORKER: (0, 316)}
+    assert groups("repo", "--session", WORKER) == {"api": (0, 316)}
+    assert groups("repo", "--session", WORKER, "--outcome", "success") == {"api": (0, 316)}
+    assert [task["task_id"] for task in asked("query", "--repo", "api")["tasks"]] == ["task-001"]
+    assert any(span["tokens"] == 316 for span in asked("show", WORKER)["spans"])
+
+
+@pytest.mark.usefixtures("two_repositories")
+@pytest.mark.parametrize(
+    "what", [("--session", WORKER), ("--session", WORKER[:13]), ("--project", "api")]
+)
+def test_forgetting_one_joined_run(what):
+    """The other run stays, and adding the files again brings nothing back."""
+    forgotten = asked("history", "forget", *what)
+    asked("history", "add", "out", "--label", "again=yes")
+
+    assert forgotten["tasks"] == 1
+    assert groups("session") == {CALLER: (1, 316)}
+
+
 def test_one_source_keeps_its_calls(usual):
     """--source leaves out the ledger, and none of the calls that were joined to it."""
-    assert groups("source") == {"swarm": (1, 948), "claude-code": (1, 452)}
+    assert groups("source") == {"swarm": (1, None), "claude-code": (1, 1400)}
 
     assert groups("source", "--source", "claude-code") == {"claude-code": (1, 1400)}
 
@@ -89,7 +132,8 @@ def test_guess_is_taken_back(home):
 
     after = groups("source")
 
-    assert (before, after) == ({"swarm": (1, 316)}, {"swarm": (1, None), "claude-code": (2, 632)})
+    assert before == {"swarm": (1, None), "claude-code": (0, 316)}
+    assert after == {"swarm": (1, None), "claude-code": (2, 632)}
 
 
 def test_run_that_grows(home):
@@ -100,7 +144,7 @@ def test_run_that_grows(home):
 
     run.answer().save(home / ".claude/projects/shop")
 
-    assert groups("source") == {"swarm": (1, 429)}
+    assert groups("source") == {"swarm": (1, None), "claude-code": (0, 429)}
 
 
 def test_forgotten_session(usual):
