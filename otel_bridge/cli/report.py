@@ -90,9 +90,11 @@ def report(
             about = Context(settings.slo, settings.budget, files, as_of and as_of - 1, drawn=drawn)
 
             def answer(work: "Work") -> tuple[Built, list[str]]:
-                from otel_bridge.reports.checks import missed
+                from otel_bridge.reports.checks import missed, unchecked
 
                 built = build(kind, work, about)
+                if check:
+                    warn(*unchecked(work, about))
                 return built, list(missed(work, about, built)) if check else []
 
             built, misses = logs.ask(answer)

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from otel_bridge.model import Event, Node, Task
+from otel_bridge.analysis.time_split import INFERRED, WAIT
+from otel_bridge.failures import CLASS
+from otel_bridge.model import MILLISECOND, Event, Node, Task
 from otel_bridge.otlp.conventions import span_name
 from otel_bridge.reports.amounts import milliseconds, number, plus, text, texts, whole
 from otel_bridge.reports.prompts import typed
@@ -70,6 +72,15 @@ class Line:
     @property
     def attempt(self) -> int | None:
         return whole(self.node.attributes, "agentic.dispatch.attempt")
+
+    @property
+    def failure(self) -> str:
+        """The error's type, and its class and exit code where they say more."""
+        given, logged = self.node.attributes, self.node.error_type or "_OTHER"
+        kind, code = text(given, CLASS), given.get("process.exit.code")
+        more = [kind] if kind and kind not in (logged, "other") else []
+        more += [] if code is None else [f"exit code {code}"]
+        return f"{logged} ({', '.join(more)})" if more else logged
 
     @property
     def tags(self) -> list[str]:
@@ -176,7 +187,9 @@ class Waterfall:
         for node, own in self._path.items():
             # With no calls logged, all of an agent's own time is its work.
             opaque = node.role == "dispatch" and all(c.role == "dispatch" for c in node.children)
-            spent["agents" if opaque else _ROLES.get(node.role, "outside any call")] += own
+            waited = min(int((number(node.attributes, WAIT) or 0) * MILLISECOND), own)
+            spent["waiting for a person" + " (a guess)" * (INFERRED in node.attributes)] += waited
+            spent["agents" if opaque else _ROLES.get(node.role, "outside any call")] += own - waited
         parts = (
             f"{shown(time / self.root.duration, 'rate')} {what}"
             for what, time in spent.most_common()

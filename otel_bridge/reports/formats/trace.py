@@ -67,7 +67,7 @@ def _heading(task: Task, top: Line, zone: tzinfo) -> Iterator[str]:
         f"{shown(started, 'time', zone)} {zone}" if started else "no date",
         text(root.attributes, "agentic.project"),
         task.source,
-        root.outcome,
+        None if root.role == "session" else root.outcome,
         tokens and f"{tokens} tokens",
         None if top.cost is None else f"{shown(top.cost, 'usd')} estimated",
     )
@@ -98,7 +98,7 @@ def drawn(task: Task, screen: Screen) -> Iterator[str]:
         bar = _bar(line, waterfall, bars, screen)
         yield f"{'*' if line.critical else ' '} {name} {bar} {amounts}".rstrip()
         for note in line.notes:
-            kind = line.node.error_type if note.label == "error" else None
+            kind = line.failure if note.label == "error" else None
             said = plain(": ".join(filter(None, (note.label, kind, note.text))), note.longest)
             colour = _RED if note.label == "error" else _YELLOW if note.time else _DIM
             width = max(room + _FIXED - len(stems) - 2, 20)

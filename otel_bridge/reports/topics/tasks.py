@@ -47,4 +47,8 @@ class Tasks:
     def table(self) -> Table:
         """Newest first."""
         rows = sorted(self.rows, key=lambda r: (r["started"] or "", r["trace_id"]), reverse=True)
+        # A log names its session once, often only after the first task.
+        titles = {row["session"]: row["title"] for row in reversed(rows) if row["title"]}
+        for row in rows:
+            row["title"] = row["title"] or (row["session"] and titles.get(row["session"]))
         return Table("tasks", "Tasks", _COLUMNS, rows, _NOTE)
