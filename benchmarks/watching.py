@@ -12,8 +12,8 @@ from benchmarks.generate import AUDIT_ROW_BYTES, SHAPES, Writer, append, audit_r
 from benchmarks.measure import BRIDGE, PLACES, scratch_home, start
 
 _APPENDS = 7
-# Long enough to take in watch's looks at every file, which come up to three minutes apart.
-_IDLE_SECONDS = 340
+# Long enough to take in a look at every file, which watch does less often the more there are.
+_IDLE_SECONDS = 300
 # The first of each kind is what the others are compared with.
 _LOGS = (
     {

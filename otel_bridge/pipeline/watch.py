@@ -25,7 +25,7 @@ _TICK = 0.5
 # Network file systems report no changes, so now and then everything is looked at anyway.
 _RESCAN_AFTER = 60.0
 # Among very many files that is done less often, and stays a small part of one core.
-_RESCANNED_A_SECOND = 100
+_RESCANNED_A_SECOND = 60
 _LONGEST_PAUSE = 5.0
 # macOS reports no append to a file that its writer keeps open, so the newest files are polled.
 _POLLS = sys.platform == "darwin"
@@ -34,11 +34,15 @@ _POLLS = sys.platform == "darwin"
 def _state(places: Sequence[Path]) -> list[tuple[object, ...]]:
     """What the system is not asked to report: single files, and folders not yet made."""
     state: list[tuple[object, ...]] = []
-    for path in (Path(f"{place}{ending}") for place in places for ending in ("", "-wal")):
+    # This runs twice a second for good, and most places do not exist.
+    for place in (place for place in places if os.access(place, os.F_OK)):
         with suppress(OSError):
-            status = path.stat()
-            changes = () if path.is_dir() else (status.st_size, status.st_mtime_ns)
-            state.append((path, status.st_ino, changes))
+            if place.is_dir():
+                state.append((place, place.stat().st_ino, ()))
+                continue
+            for path in place, Path(f"{place}-wal"):
+                status = path.stat()
+                state.append((path, status.st_ino, (status.st_size, status.st_mtime_ns)))
     return state
 
 
@@ -87,7 +91,7 @@ def _changes(
                 yield None if before is None else {path.removesuffix("-wal") for path in paths}
                 if before and [entry[:2] for entry in state] != [entry[:2] for entry in before]:
                     break
-                if folders != [place for place in places if place.is_dir()]:
+                if before is None and folders != [place for place in places if place.is_dir()]:
                     break
                 before = state
         except (OSError, RuntimeError):
