@@ -123,7 +123,7 @@ class Database:
         return rows[0][0] if rows else None
 
     def insert(self, sql: str, *values: object) -> int:
-        """Returns the new row's id, in far less time than RETURNING takes."""
+        """Returns the new row's id."""
         try:
             with self._lock:
                 return self._connection.execute(sql, values).lastrowid or 0

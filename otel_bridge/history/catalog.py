@@ -126,7 +126,7 @@ class Catalog:
         )
         self._db.write(
             "INSERT INTO files (id, stamp, source, keys, start) VALUES (?1, ?2, ?3, ?4, ?5) "
-            "ON CONFLICT DO UPDATE SET stamp = ?2, source = ?3, keys = ?4, start = ?5",
+            "ON CONFLICT (id) DO UPDATE SET stamp = ?2, source = ?3, keys = ?4, start = ?5",
             [(file, stamp, *label) for file, stamp, label in labelled],
         )
         self._db.write(

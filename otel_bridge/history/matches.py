@@ -152,7 +152,9 @@ class Matches:
 
     def _changes(self, after: int) -> Iterator[tuple[bytes, Iterable[Side]]]:
         """Each task that went or changed, with its sides."""
-        for (trace,) in self._db.query("DELETE FROM removed_tasks RETURNING trace"):
+        removed = self._db.query("SELECT trace FROM removed_tasks")
+        self._db.query("DELETE FROM removed_tasks")
+        for (trace,) in removed:
             if not self.entry(trace, Scope()):
                 yield trace, ()
         for entry in self._history.changed(Scope(), after):

@@ -86,8 +86,9 @@ class Ownership:
 
     def remove(self, versions: Iterable[int]) -> None:
         for version in versions:
-            sql = "DELETE FROM versions WHERE id = ? RETURNING trace_id, run, ids"
+            sql = "SELECT trace_id, run, ids FROM versions WHERE id = ?"
             for trace, run, held in self._db.query(sql, version):
+                self._db.query("DELETE FROM versions WHERE id = ?", version)
                 spans = ids.numbers(held)
                 self._db.query(
                     "DELETE FROM holders WHERE version = ? AND span IN "

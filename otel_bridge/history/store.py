@@ -119,9 +119,9 @@ class History:
         return int(self.db.get("seq"))
 
     def next_seq(self) -> int:
-        return int(
-            self.db.value("UPDATE meta SET value = value + 1 WHERE key = 'seq' RETURNING value")
-        )
+        with self.db.transaction():
+            self.db.query("UPDATE meta SET value = value + 1 WHERE key = 'seq'")
+            return self.seq
 
     @contextmanager
     def writing(self, waiting: Callable[[], None]) -> Iterator[None]:

@@ -51,9 +51,9 @@ class Tombstones:
 
     def bury(self, spans: Sequence[int], trace: bytes | None) -> set[int]:
         """Forget some spans and perhaps their trace. Returns the versions that still hold any."""
-        keys = listed([*spans, _trace_key(trace)] if trace else spans)
-        sql = "INSERT OR IGNORE INTO forgotten_ids SELECT value FROM json_each(?) RETURNING id"
-        new = listed([key for (key,) in self._db.query(sql, keys)])
+        keys = [*spans, _trace_key(trace)] if trace else spans
+        new = listed([*{*keys} - self._buried(keys)])
+        self._db.query("INSERT INTO forgotten_ids SELECT value FROM json_each(?)", new)
         sql = f"SELECT version FROM {_HOLDERS} UNION SELECT id FROM versions WHERE trace_id = ?"
         return {version for (version,) in self._db.query(sql, new, trace)}
 
