@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from statistics import median
@@ -114,7 +115,9 @@ def main() -> None:
         if args.logs is None:
             SHAPES[args.shape](logs, args.megabytes * 10**6)
         elif args.copies > 1:
-            multiply(args.logs, logs, args.copies)
+            # Apart, as a command's peak memory is never less than that of whoever starts it.
+            with ProcessPoolExecutor(1) as apart:
+                apart.submit(multiply, args.logs, logs, args.copies).result()
         else:
             logs = args.logs.resolve()
         if args.watch:

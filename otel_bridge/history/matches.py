@@ -130,8 +130,8 @@ class Matches:
         for trace, sides in self._changes(after):
             old, new = self._index(trace, sides)
             gone |= old
-            # In a new index every pair is reached from its dispatch.
-            doubtful |= {side for side in new if after or side.is_dispatch}
+            # Each pair is reached from the side that came last, so the others need not be held.
+            doubtful |= {side for side in new if any(self._candidates(side))}
             # The calls of a run that grew are part of its dispatch's task.
             changed |= {one.dispatch_trace for one in self.of(trace)} - {trace}
         doubtful |= {s for side in gone for pair in self._candidates(side) for s in pair[:2]} - gone
