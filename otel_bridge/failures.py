@@ -22,8 +22,8 @@ _WORDING = {
     "too_large": r"exceeds? (?:the )?max|too (?:large|long|big)|context.?(?:window|length)",
     "invalid_input": r"validation|invalid|schema|required param|eisdir|is a directory"
     r"|not supported|unsupported|failed to parse|no changes to make|bad.?request",
-    "not_found": r"not.?found|no such|not exist|enoent|no \w+ found|unknown (?:tool|skill)",
-    "network": r"connect|econn|network|socket|\bdns\b|fetch failed|^terminated",
+    "not_found": r"(?<!\be)not.?found|no such|not exist|enoent|no \w+ found|unknown (?:tool|skill)",
+    "network": r"connect|econn|enotfound|eai_again|network|socket|\bdns\b|fetch failed|^terminated",
     "server_error": r"overloaded|server.?error|unavailable|bad gateway|malformed response",
     "command_exit": r"command failed|exit(?:ed with)? code",
     "check_failed": r"verdict|tests?.fail|gate.fail|assertion",

@@ -79,6 +79,7 @@ def test_parallel_agents_count_once(logs):
         ("Write", "File has not been read yet.", "not_read"),
         ("Read", "File does not exist: /app/timeout.py", "not_found"),
         ("WebFetch", "Request failed with status code 429", "rate_limit"),
+        ("WebFetch", "getaddrinfo ENOTFOUND docs", "network"),
         ("mcp__a__b", "x is not a function", "other"),
     ],
 )
