@@ -1,13 +1,17 @@
-"""Holds this version to what release 0.1 stored and promised. Its files are never rewritten."""
+"""Holds this version to what each release stored and promised. Their files are never rewritten."""
 
 import inspect
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
+import pytest
 import typer
 
 import otel_bridge
+from otel_bridge import readers
 from otel_bridge.attributes import SECTIONS, TABLE
 from otel_bridge.cli.main import app
 from otel_bridge.otlp.metrics import METRICS
@@ -17,6 +21,7 @@ from tests.support.otlp import spans_in
 from tests.support.run import cli, replayed
 
 RELEASE = DATA / "release-0.1"
+RELEASE_2 = DATA / "release-0.2"
 LOGS = (RELEASE / "logs", SAMPLES)
 # The stored ledger and fallback are for this address. No test connects to it.
 STORED_FOR = "http://127.0.0.1:1"
@@ -26,10 +31,16 @@ def ids(spans):
     return sorted(f"{span.trace} {span.id} {span.parent or '-'} {span.name}" for span in spans)
 
 
+def figures(groups):
+    keys = ("source", "user", "tasks", "model_calls", "tool_calls", "input_tokens", "output_tokens")
+    return sorted(" ".join(str(group[key]) for key in keys) for group in groups)
+
+
 def public_names():
     names = [f"attribute {name} {row.type}" for name, row in TABLE.items()]
     names += [f"event {event.name}" for section in SECTIONS for event in section.EVENTS]
     names += [f"metric {metric.name}" for metric in METRICS]
+    names += [f"reader {name}" for name in readers.__all__]
     names += [f"summary {key}" for key in otel_bridge.Summary().to_dict()]
     for name, command in typer.main.get_command(app).commands.items():
         flags = [flag for option in command.params for flag in option.opts if flag[0] == "-"]
@@ -45,13 +56,14 @@ def public_names():
     return sorted(names)
 
 
-def stored(name):
-    return set((RELEASE / name).read_text().splitlines())
+def stored(name, release=RELEASE):
+    return set((release / name).read_text().splitlines())
 
 
-def test_public_names_remain():
+@pytest.mark.parametrize("release", [RELEASE, RELEASE_2], ids=lambda path: path.name)
+def test_public_names_remain(release):
     """Names may be added, and none may go."""
-    assert stored("names.txt") - set(public_names()) == set()
+    assert stored("names.txt", release) - set(public_names()) == set()
 
 
 def test_ids_remain():
@@ -86,3 +98,43 @@ def test_fallback_and_its_ledger_open(receiver):
     assert (result.exit_code, len(kept)) == (0, 57)
     assert receiver.spans == kept
     assert not list(Path("state").rglob("*.jsonl"))
+
+
+@pytest.fixture
+def history_of_0_2(home):
+    """The only copy of its tasks: none of its logs is in the home folder."""
+    folder = home / ".local/state/otel-bridge"
+    folder.mkdir(parents=True)
+    return shutil.copy(RELEASE_2 / "history.sqlite", folder)
+
+
+def test_history_opens(history_of_0_2):
+    """It gives the spans and the figures that it gave then, and its views answer."""
+    everything = replayed("--include-imported", "--settle", 0)
+    answer = json.loads(cli("query", "--by", "source,user", "--json").stdout)
+
+    assert set(ids(everything.spans)) == stored("history-ids.txt", RELEASE_2)
+    assert set(figures(answer["groups"])) == stored("history-figures.txt", RELEASE_2)
+    with closing(sqlite3.connect(history_of_0_2)) as db:
+        for line in stored("history-views.txt", RELEASE_2):
+            view, count, columns = line.split()
+            assert len(db.execute(f"SELECT {columns} FROM {view}").fetchall()) == int(count)
+
+
+def test_history_remembers_what_was_forgotten_and_what_it_has(history_of_0_2):
+    """The same logs add nothing to it, not even the project that it was told to forget."""
+    cli("history", "add", *LOGS, DATA / "agents", "--own")
+
+    everything = replayed("--include-imported", "--settle", 0)
+
+    assert set(ids(everything.spans)) == stored("history-ids.txt", RELEASE_2)
+
+
+def test_ledger_of_0_2_opens(history_of_0_2):
+    """The folder that it belongs to gets nothing again."""
+    shutil.copytree(RELEASE_2 / "folder-ledger", "out/.otel-bridge")
+
+    summary = json.loads(cli("replay", "--out", "out", "--settle", 0, "--json").stdout)
+
+    assert (summary["exit_code"], summary["spans"]) == (0, 0)
+    assert cli("replay", "--out", "other", "--settle", 0).exit_code == 0 < len(spans_in("other"))
