@@ -10,6 +10,9 @@ MAX_PROBLEMS = 100
 _MAX_REASONS = 100
 # One wording for every source, so that their counts add up on one line.
 COPIES = "copies of records already read"
+# Ends a remark on a format with no clock. Reports leave those out, as they mark such times anyway
+# and must read the same once the logs are gone.
+NO_CLOCK = "Only the order of its records is known."
 
 
 @dataclass(frozen=True, slots=True)

@@ -71,9 +71,10 @@ class Logs:
         return read((found.file for found in walk(roots, Diagnostics())), self.diagnostics)
 
     def remarks(self) -> list[str]:
+        from otel_bridge.diagnostics import NO_CLOCK
         from otel_bridge.reports.words import counted
 
-        remarks = sorted(self.diagnostics.remarks)
+        remarks = sorted(text for text in self.diagnostics.remarks if not text.endswith(NO_CLOCK))
         if unreadable := self.diagnostics.unreadable:
             remarks.append(f"Left out: {counted(unreadable, 'unreadable records')}.")
         if self._work.settings.selection.content == "none":

@@ -65,6 +65,17 @@ def test_the_corpus_reports_the_same_from_logs_otlp_and_history(tmp_path, usual)
     assert every_report() == expected
 
 
+def test_every_agents_report_is_the_same_to_its_last_remark(tmp_path):
+    """From the logs, from OTLP files, and from a history that no longer has the logs."""
+    out = exported(tmp_path / "out", corpus(""))
+    answer("history", "add", corpus(""))
+
+    from_logs = answer("report", corpus(""))
+
+    assert from_logs["summary"]["tasks"] > 400
+    assert answer("report", out) == answer("report") == from_logs
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("seed", range(3))
 def test_spans_in_any_order_and_any_files(logs, tmp_path, shape, seed):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
-from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.diagnostics import NO_CLOCK, Diagnostics
 from otel_bridge.inputs.fields import fold
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import MILLISECOND, UNDATED, Task
@@ -23,7 +23,7 @@ _WAITS = Waits(
     asking=("request_user_input", "request_permissions"),
     limits=dict.fromkeys(("apply_patch",), FILE_TOOL),
 )
-NO_TIMES = "The oldest Codex format logs no tokens, and no times but its start: order is kept."
+NO_TIMES = f"The oldest Codex format logs no tokens, and no times but its start. {NO_CLOCK}"
 
 # No model answers this fast, and copying a record is never this slow.
 _BURST_GAP = 200 * MILLISECOND

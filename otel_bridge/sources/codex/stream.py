@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
 
-from otel_bridge.diagnostics import COPIES
+from otel_bridge.diagnostics import COPIES, NO_CLOCK
 from otel_bridge.inputs.fields import fold
 from otel_bridge.model import MILLISECOND, UNDATED, Attributes, Outcome, Task
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
@@ -15,7 +15,7 @@ from otel_bridge.sources.codex.labels import minted
 from otel_bridge.sources.codex.records import Payload, Tokens, pick, pick_text, pick_word, text_of
 from otel_bridge.sources.codex.usage import NOTHING, as_usage, minus, run_name
 
-NO_TIMES = "codex exec --json logs no times: a run is dated to its thread's start, in order."
+NO_TIMES = f"codex exec --json logs no times, so a run is dated to its thread's start. {NO_CLOCK}"
 
 _ENDS = ("turn.completed", "turn.failed")
 _ITEMS = ("item.started", "item.updated", "item.completed")

@@ -9,7 +9,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from otel_bridge.diagnostics import COPIES
+from otel_bridge.diagnostics import COPIES, NO_CLOCK
 from otel_bridge.inputs.fields import Fields
 from otel_bridge.model import MILLISECOND, SECOND, UNDATED, Attributes, Task
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
@@ -18,7 +18,7 @@ from otel_bridge.readers.tool_call import as_text
 from otel_bridge.sources.cursor.calls import CANCELLED
 from otel_bridge.sources.cursor.transcript import Exchange, Transcript, digest, objects, query_of
 
-NO_TIMES = "Cursor's transcripts log no tokens, and no times but a prompt's minute: order is kept."
+NO_TIMES = f"A Cursor transcript has no tokens, and no times but a prompt's minute. {NO_CLOCK}"
 
 _FOLDER_FIELDS = ("path", "working_directory", "target_directory")
 
