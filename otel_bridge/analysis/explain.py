@@ -36,10 +36,12 @@ def _note_shipped(made: list[tuple[Node, Node]]) -> None:
 
 
 def _find(run: Run, prices: PriceList, troubled: bool) -> list[findings.Finding]:
-    found = [*findings.cache_misses(run, prices), *findings.full_context(run, prices)]
+    found: list[findings.Finding] = []
+    if run.models:
+        found += [*findings.cache_misses(run, prices), *findings.full_context(run, prices)]
     if run.node.events:
         found += findings.api_retries(run)
-    if troubled:
+    if troubled and (run.tools or run.runs):
         found += [*findings.loops(run), *findings.discarded(run)]
     return found
 
@@ -50,7 +52,7 @@ def explain(nodes: list[Node], prices: PriceList) -> None:
     if troubled:
         _classify([node for node in troubled if node.outcome == "failed"])
     runs = runs_in(nodes[0])
-    if any("agentic.findings" in run.node.attributes for run in runs):
+    if [run for run in runs if "agentic.findings" in run.node.attributes]:
         # It was explained before, alone or with other prices.
         for node in nodes:
             node.attributes.pop("agentic.findings", None)

@@ -81,7 +81,7 @@ def _own(run: Run) -> list[Stretch]:
                 )
     if run.node.events:
         stretches += retries(run)
-    return _disjoint(stretches, _ALONE, run.node.end)
+    return stretches and _disjoint(stretches, _ALONE, run.node.end)
 
 
 def _note(node: Node, totals: list[int]) -> None:

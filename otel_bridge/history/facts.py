@@ -4,6 +4,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from msgspec import Struct
+from msgspec.structs import astuple
+
 K = TypeVar("K", bound=Hashable)
 
 # Costs are whole numbers of this part of a dollar, so that no sum depends on its order.
@@ -11,7 +14,7 @@ COST_UNITS = 10**10
 _MOST_UNSUMMED = 128
 
 
-class Fact(NamedTuple):
+class Fact(Struct, array_like=True, gc=False):
     """A task, a call or a use of something, or several of them. None is "not recorded".
 
     The SQL views read stored facts by position, so a new order of fields needs new views.
@@ -89,7 +92,8 @@ class Headline(NamedTuple):
     pull_requests: str | None
 
 
-_SUMMED, _OPTIONAL, _OF_SUMS = map(Fact._fields.index, ("number", "retries", "latest"))
+FIELDS = Fact.__struct_fields__
+_SUMMED, _OPTIONAL, _OF_SUMS = map(FIELDS.index, ("number", "retries", "latest"))
 NOTHING = Fact(0, "", "", number=0)
 
 
@@ -101,7 +105,7 @@ def summed(facts: Sequence[Fact]) -> Fact:
     """The sum, under the names of the first fact."""
     if not facts:
         return NOTHING
-    columns: list[Any] = list(zip(*facts, strict=True))
+    columns: list[Any] = list(zip(*map(astuple, facts), strict=True))
     durations: list[int] = []
     latest = max([fact.latest or fact.time for fact in facts])
     longest = max([fact.longest or fact.duration for fact in facts])
@@ -110,15 +114,14 @@ def summed(facts: Sequence[Fact]) -> Fact:
             durations += fact.durations
         elif fact.kind == "task" and fact.timed and not fact.clockless:
             durations.append(fact.duration)
-    return Fact._make(
-        (
-            min(columns[0]),
-            *facts[0][1:_SUMMED],
-            *map(sum, columns[_SUMMED:_OPTIONAL]),
-            *map(_total, columns[_OPTIONAL:_OF_SUMS]),
-            *(latest, longest, durations),
-        )
-    )
+    values: list[Any] = [
+        min(columns[0]),
+        *astuple(facts[0])[1:_SUMMED],
+        *map(sum, columns[_SUMMED:_OPTIONAL]),
+        *map(_total, columns[_OPTIONAL:_OF_SUMS]),
+        *(latest, longest, durations),
+    ]
+    return Fact(*values)
 
 
 class Sums(Generic[K]):

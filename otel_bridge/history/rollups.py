@@ -5,9 +5,11 @@ All of it can be made again from the tasks. Triggers drop it when its task chang
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import count
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from otel_bridge import ids
 from otel_bridge.database import Database, listed
@@ -22,6 +24,7 @@ _PLACE = ", ".join(f"cells.{name}" for name in Place._fields[:-1])
 _HEADLINE = ", ".join(f"counted.{name}" for name in Headline._fields)
 _COUNTED = "counted JOIN cells ON cells.id = cell"
 _OF_SOURCES = "(?1 IS NULL OR cells.source IN (SELECT value FROM json_each(?1)))"
+_names = attrgetter("kind", "name", "agent", "model", "detail")
 _decode = msgspec.json.Decoder(list[Fact]).decode
 
 
@@ -57,14 +60,15 @@ def _rolled_up(facts: list[Fact], day: Callable[[int], Hashable]) -> tuple[list[
     """Just enough for a summary, and everything."""
     detailed: Sums[Hashable] = Sums()
     for fact in facts:
-        detailed.add((day(fact.time), fact[1:6]), fact)
+        detailed.add((day(fact.time), _names(fact)), fact)
     brief: Sums[Hashable] = Sums()
     for fact in detailed.values():
         if fact.kind in ("task", "model", "tools"):
             # The only names in a summary are those of the models that have no price.
             unpriced = fact.kind == "model" and fact.cost is None
-            key = fact.kind, fact.name if unpriced else "", None, None, None
-            brief.add((day(fact.time), key), Fact._make((fact.time, *key, *fact[6:])))
+            name = fact.name if unpriced else ""
+            plain = replace(fact, name=name, agent=None, model=None, detail=None)
+            brief.add((day(fact.time), fact.kind, name), plain)
     return brief.values(), detailed.values()
 
 

@@ -1,6 +1,6 @@
 """The SQL views that analysts are promised. Columns may be added, but never changed or dropped."""
 
-from otel_bridge.history.facts import Fact
+from otel_bridge.history.facts import FIELDS
 
 
 def _time(column: str) -> str:
@@ -8,7 +8,7 @@ def _time(column: str) -> str:
 
 
 _FROM = """counted JOIN cells ON cells.id = counted.cell JOIN tasks ON tasks.id = counted.task"""
-_FIELDS = (f"json_extract(value, '$[{at}]') AS {name}" for at, name in enumerate(Fact._fields))
+_FIELDS = (f"json_extract(value, '$[{at}]') AS {name}" for at, name in enumerate(FIELDS))
 _FACTS = f"{_FROM} JOIN facts ON facts.id = counted.id"
 _RESOURCE = "coalesce(cells.resource, (SELECT value FROM meta WHERE key = 'resource'), '{}')"
 _PLACE = f"""

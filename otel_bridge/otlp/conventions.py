@@ -1,6 +1,8 @@
 """How a node shows as a span: its name and the attributes that follow from its fields."""
 
 from functools import lru_cache
+from itertools import compress
+from operator import attrgetter
 
 from otel_bridge.failures import CLASS, class_of
 from otel_bridge.model import Attributes, Node, Task
@@ -16,6 +18,8 @@ USAGE_DETAILS = (
     ("whole_run", "otel_bridge.usage.whole_run"),
     ("lower_bound", "otel_bridge.usage.lower_bound"),
 )
+_details = attrgetter(*(field for field, _ in USAGE_DETAILS))
+_DETAIL_NAMES = [name for _, name in USAGE_DETAILS]
 _PREFIX_AND_KEY = {
     "task": ("invoke_agent", "gen_ai.agent.name"),
     "workflow": ("invoke_workflow", "gen_ai.workflow.name"),
@@ -27,6 +31,7 @@ _PREFIX_AND_KEY = {
 }
 
 
+@lru_cache(maxsize=1024)
 def span_name(role: str, name: str, workflow: bool = False) -> str:
     if role == "session":
         return role
@@ -72,9 +77,8 @@ def usage_attributes(node: Node) -> Attributes:
         # The conventions have renamed this one, and backends know one name or the other.
         attributes["gen_ai.usage.cache_creation.input_tokens"] = usage.cache_write
         attributes["gen_ai.usage.cache_write.input_tokens"] = usage.cache_write
-    for field, name in USAGE_DETAILS:
-        if value := getattr(usage, field):
-            attributes[name] = value
+    if any(details := _details(usage)):
+        attributes.update(compress(zip(_DETAIL_NAMES, details, strict=True), details))
     if node.cost is not None:
         attributes["agentic.cost.usd"] = node.cost
     return attributes

@@ -15,13 +15,11 @@ from typing import Any
 
 import msgspec
 from google.protobuf.descriptor import FieldDescriptor as Field
-from opentelemetry.proto.common.v1.common_pb2 import KeyValue
-from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans
+from opentelemetry.proto.trace.v1 import trace_pb2
 
 from otel_bridge.model import Attributes, Value
 from otel_bridge.otlp.signals import KEYS, Envelope, Signal
 from otel_bridge.otlp.spans import Span
-from otel_bridge.otlp.values import any_value
 
 Convert = Callable[[Any], Any]
 
@@ -32,6 +30,7 @@ _MESSAGES = {
 }
 _REQUEST, _RESOURCE, _SCOPE = range(3)
 _SCALARS = {str: "string_value", bool: "bool_value", int: "int_value", float: "double_value"}
+_WORD_CHARS = 24
 _IDS = ("trace_id", "span_id", "parent_span_id")
 _LONG = (Field.CPPTYPE_INT64, Field.CPPTYPE_UINT64)
 
@@ -113,29 +112,26 @@ def request(signal: Signal, groups: Iterable[tuple[Envelope, list[bytes]]]) -> b
     return bytes(whole.SerializeToString())
 
 
-def _pair(key: str, value: Value) -> KeyValue:
-    if isinstance(value, list):
-        return _message(KeyValue, {"key": key, "value": any_value(value)})  # type: ignore[no-any-return]
-    pair = KeyValue(key=key)
-    setattr(pair.value, _SCALARS[type(value)], value)
-    return pair
+def _add(holder: Any, key: str, value: Value) -> None:
+    held = holder.attributes.add(key=key).value
+    if type(value) is list:
+        held.array_value.SetInParent()
+        for text in value:
+            held.array_value.values.add(string_value=text)
+    else:
+        setattr(held, _SCALARS[type(value)], value)
 
 
-# Most attributes repeat from span to span, and copying a message is quicker than making one.
-_known_pair = lru_cache(maxsize=2048, typed=True)(_pair)
-
-
-def _pairs(attributes: Attributes) -> list[KeyValue]:
-    return [
-        _pair(key, value)
-        if isinstance(value, list) or (isinstance(value, str) and len(value) > 100)
-        else _known_pair(key, value)
-        for key, value in attributes.items()
-    ]
+@lru_cache(maxsize=2048, typed=True)
+def _alone(key: str, value: Value) -> bytes:
+    """A span that has only this attribute."""
+    span = trace_pb2.Span()
+    _add(span, key, value)
+    return span.SerializeToString()
 
 
 def as_protobuf(span: Span) -> bytes:
-    scope = ScopeSpans()
+    scope = trace_pb2.ScopeSpans()
     message = scope.spans.add(
         trace_id=span.trace_id,
         span_id=span.span_id,
@@ -144,14 +140,26 @@ def as_protobuf(span: Span) -> bytes:
         kind=span.kind,
         start_time_unix_nano=span.start,
         end_time_unix_nano=span.end,
-        attributes=_pairs(span.attributes),
         dropped_events_count=span.dropped_events,
     )
+    # Words and flags repeat from span to span, and parsing one is far quicker than making it.
+    repeated = []
+    for key, value in span.attributes.items():
+        if type(value) is int and value > 9:
+            message.attributes.add(key=key).value.int_value = value
+        elif type(value) is list or (type(value) is str and len(value) > _WORD_CHARS):
+            _add(message, key, value)
+        else:
+            repeated.append(_alone(key, value))
+    message.MergeFromString(b"".join(repeated))
     for event in span.events:
-        about = _pairs(event.attributes)
-        message.events.add(time_unix_nano=event.time, name=event.name, attributes=about)
+        added = message.events.add(time_unix_nano=event.time, name=event.name)
+        for key, value in event.attributes.items():
+            _add(added, key, value)
     for trace, other, attributes in span.links:
-        message.links.add(trace_id=trace, span_id=other, attributes=_pairs(attributes))
+        link = message.links.add(trace_id=trace, span_id=other)
+        for key, value in attributes.items():
+            _add(link, key, value)
     if span.failure is not None:
         message.status.message, message.status.code = span.failure, message.status.STATUS_CODE_ERROR
     return scope.SerializeToString()

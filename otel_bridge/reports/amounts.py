@@ -1,7 +1,7 @@
 """Sums that tell "nothing was logged" from zero."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -19,9 +19,9 @@ _LARGEST = 1e15
 
 def number(attributes: Attributes, key: str) -> float | None:
     value = attributes.get(key)
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return None
-    return value if 0 <= value < _LARGEST else None
+    if type(value) is int or type(value) is float:
+        return value if 0 <= value < _LARGEST else None
+    return None
 
 
 def whole(attributes: Attributes, key: str) -> int | None:
@@ -117,15 +117,15 @@ class Spend:
         tokens = calls.uncached, calls.cache_write, calls.cache_read, calls.output
         return cls(calls.number, *tokens, None if calls.cost is None else calls.cost / COST_UNITS)
 
-    def add(self, call: Node) -> None:
-        self.calls += CORRECTION not in call.attributes
-        self.cost = plus(self.cost, call.cost)
-        if usage := call.usage:
-            self.output = (self.output or 0) + usage.output
-            if not usage.input_unknown:
-                self.uncached = (self.uncached or 0) + usage.uncached
-                self.cache_write = (self.cache_write or 0) + usage.cache_write
-                self.cache_read = (self.cache_read or 0) + usage.cache_read
+    def add(self, calls: Sequence[Node]) -> None:
+        self.calls += len([call for call in calls if CORRECTION not in call.attributes])
+        self.cost = total_of([self.cost, *[call.cost for call in calls]])
+        if usages := [call.usage for call in calls if call.usage]:
+            self.output = sum([usage.output for usage in usages], self.output or 0)
+        if known := [usage for usage in usages if not usage.input_unknown]:
+            self.uncached = sum([usage.uncached for usage in known], self.uncached or 0)
+            self.cache_write = sum([usage.cache_write for usage in known], self.cache_write or 0)
+            self.cache_read = sum([usage.cache_read for usage in known], self.cache_read or 0)
 
     @property
     def input(self) -> int | None:

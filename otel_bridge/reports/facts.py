@@ -1,6 +1,6 @@
 """Takes a task apart into the facts that every total is a sum of."""
 
-from bisect import bisect_right
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from itertools import zip_longest
@@ -17,18 +17,13 @@ from otel_bridge.reports.view import Run, View, role_name
 RULES = 1
 # What SQLite can hold, less room for a sum of a few.
 _LARGEST = 2**60
-_OUTCOMES = {
-    "success": (1, 0, 0, 0),
-    "failed": (0, 1, 0, 0),
-    "cancelled": (0, 0, 1, 0),
-    "skipped": (0, 0, 0, 1),
-}
+_LINES = "agentic.tool.lines_added"
 
 
 def skill_uses(view: View) -> Iterator[tuple[str, Node]]:
     """Each use of a skill, with the node whose outcome is that use's."""
     called = set()
-    for node in view.nodes["tool_call"]:
+    for node in view.having("tool_call", "agentic.skill.name"):
         if skill := text(node.attributes, "agentic.skill.name"):
             called.add(skill)
             yield skill, node
@@ -36,17 +31,15 @@ def skill_uses(view: View) -> Iterator[tuple[str, Node]]:
     skill = text(view.attributes, "agentic.skill.name")
     if skill and skill not in called and view.type != "skill_flag":
         yield skill, view.root
-    for node in view.nodes["dispatch"]:
+    for node in view.having("dispatch", "agentic.skills.loaded"):
         for skill in dict.fromkeys(texts(node.attributes, "agentic.skills.loaded")):
             yield skill, node
 
 
 def _other_uses(view: View) -> Iterator[tuple[str, str, Node]]:
     for node in view.nodes["tool_call"]:
-        if server := text(node.attributes, "agentic.mcp.server"):
-            yield "mcp_servers", server, node
-        elif "mcp.method.name" in node.attributes:
-            yield "mcp_servers", "(not named)", node
+        if "mcp.method.name" in node.attributes or "agentic.mcp.server" in node.attributes:
+            yield "mcp_servers", text(node.attributes, "agentic.mcp.server") or "(not named)", node
     for run in view.runs:
         if run.node.role in ("dispatch", "tool_call"):
             yield "subagents", run.agent, run.node
@@ -60,80 +53,74 @@ def _run(
     node: Node, kind: str, name: str, agent: str | None, model: str | None, first: bool = False
 ) -> Fact:
     """Something that ended in some way, and whether it is the first of its name in the task."""
-    took, outcome = node.end - node.start, node.outcome
+    fact, took, outcome = Fact(node.start, kind, name, agent, model), node.duration, node.outcome
+    if outcome == "success":
+        fact.succeeded = 1
+    elif outcome == "failed":
+        fact.failed, fact.detail = 1, node.error_type or "_OTHER"
+    else:
+        fact.cancelled, fact.skipped = int(outcome == "cancelled"), int(outcome == "skipped")
     # Work whose end is not logged would pull the mean down, as would only starting an agent.
     started_only = kind == "subagents" and node.attributes.get("agentic.tool.background")
-    timed = 0 if node.incomplete or started_only or (node.estimated and not took) else 1
-    detail = (node.error_type or "_OTHER") if outcome == "failed" else None
-    succeeded, failed, cancelled, skipped = _OUTCOMES.get(outcome, (0, 0, 0, 0))
-    return Fact(
-        *(node.start, kind, name, agent, model, detail, 1, succeeded, failed, cancelled, skipped),
-        *(timed, timed * (took + 500) // 1000, timed * node.estimated, int(first)),
-    )
+    if not (node.incomplete or started_only or (node.estimated and not took)):
+        fact.timed, fact.duration, fact.estimated = 1, (took + 500) // 1000, int(node.estimated)
+    fact.tasks = int(first)
+    return fact
 
 
 def _model_call(call: Node, agent: str, tools_logged: int) -> Fact:
     """Its time is that of the response, which is the one that logs give and prices go by."""
-    usage, name, number = call.usage, call.name, int(CORRECTION not in call.attributes)
+    usage, name, number = call.usage, call.name, 0 if CORRECTION in call.attributes else 1
+    fact = Fact(call.end, "model", name, agent, name, None, number)
+    fact.tools_logged = tools_logged
     if not usage:
-        return Fact(call.end, "model", name, agent, name, None, number, tools_logged=tools_logged)
+        return fact
     tokens = [usage.uncached, usage.cache_write, usage.cache_read, usage.output]
-    if max(tokens) > _LARGEST:
+    if sum(tokens) > _LARGEST:
         tokens = [min(count, _LARGEST) for count in tokens]
-    known = not usage.input_unknown
-    return Fact(
-        *(call.end, "model", name, agent, name, None, number),
-        tools_logged=tools_logged,
-        metered=number,
-        lower_bound=number * usage.lower_bound,
-        output_only=number * usage.input_unknown,
-        uncached=tokens[0] if known else None,
-        cache_write=tokens[1] if known else None,
-        cache_read=tokens[2] if known else None,
-        output=tokens[3],
-        cost=None if call.cost is None else min(round(call.cost * COST_UNITS), _LARGEST),
-    )
+    fact.metered, fact.lower_bound, fact.output = number, number * usage.lower_bound, tokens[3]
+    if usage.input_unknown:
+        fact.output_only = number
+    else:
+        fact.uncached, fact.cache_write, fact.cache_read, _ = tokens
+    if call.cost is not None:
+        fact.cost = min(round(call.cost * COST_UNITS), _LARGEST)
+    return fact
 
 
 def _tool_calls(view: View) -> Iterator[Fact]:
     """Each counts to the model that its agent had called last, or else called first."""
-    asked: dict[Node, tuple[list[int], list[str]]] = {}
+    asked: dict[Run, list[tuple[int, str]]] = {}
     seen = set()
     for node in view.nodes["tool_call"]:
         run = view.callers[node]
-        if run.node not in asked:
-            calls = sorted((call.start, call.name) for call in run.calls)
-            asked[run.node] = [start for start, _ in calls], [name for _, name in calls]
-        starts, models = asked[run.node]
+        if (calls := asked.get(run)) is None:
+            calls = asked[run] = sorted([(call.start, call.name) for call in run.calls])
         # The next call may begin at the very instant of a tool call that took no time.
-        model = models[max(bisect_right(starts, node.start - 1) - 1, 0)] if models else None
+        model = calls[(bisect_left(calls, (node.start,)) or 1) - 1][1] if calls else None
         fact = _run(node, "tools", node.name, run.agent, model, node.name not in seen)
         seen.add(node.name)
-        if (lines := whole(node.attributes, "agentic.tool.lines_added")) is not None:
+        if _LINES in node.attributes and (lines := whole(node.attributes, _LINES)) is not None:
             # An edit that failed or was declined put nothing in.
-            fact = fact._replace(lines_added=0 if fact.failed or fact.cancelled else lines)
+            fact.lines_added = 0 if fact.failed or fact.cancelled else lines
         yield fact
 
 
-def _main_model(view: View, top: Run) -> str | None:
-    calls = Counter(call.name for call in top.calls or view.nodes["model_call"])
-    return min(calls, key=lambda name: (-calls[name], name), default=None)
+def _main_model(view: View) -> str | None:
+    calls = Counter([call.name for call in view.owner[view.root].calls or view.nodes["model_call"]])
+    return max(sorted(calls), key=calls.__getitem__, default=None)
 
 
 def facts_of(view: View) -> list[Fact]:
     """The task's, then one for each model call and tool call in their order, then the rest."""
-    root, logged = view.root, int(view.logs_tools)
-    model = _main_model(view, view.owner[root])
-    facts = [
-        _run(root, "task", view.task.source, role_name(root.name), model)._replace(
-            tools_logged=logged,
-            clockless=int(bool(view.spend.calls) and all(node.estimated for node in view.owner)),
-            retries=view.retries,
-            estimated_tokens=view.token_estimate and min(view.token_estimate, _LARGEST),
-        ),
-        *(_model_call(call, view.owner[call].agent, logged) for call in view.nodes["model_call"]),
-        *_tool_calls(view),
-    ]
+    root, owner, logged = view.root, view.owner, int(view.logs_tools)
+    task = _run(root, "task", view.task.source, role_name(root.name), _main_model(view))
+    task.tools_logged, task.retries = logged, view.retries
+    task.clockless = int(bool(view.spend.calls) and all(node.estimated for node in owner))
+    task.estimated_tokens = view.token_estimate and min(view.token_estimate, _LARGEST)
+    facts = [task]
+    facts += [_model_call(call, owner[call].agent, logged) for call in view.nodes["model_call"]]
+    facts += _tool_calls(view)
     seen = set()
     for kind, name, node in _other_uses(view):
         facts.append(_run(node, kind, name, None, None, (kind, name) not in seen))
@@ -150,7 +137,7 @@ def facts_of(view: View) -> list[Fact]:
 
 def _session(view: View) -> str | None:
     """A ledger's task has no session of its own, but all its runs may be from one."""
-    joined = {text(n.attributes, SESSION) for n in view.nodes["dispatch"]}
+    joined = {text(n.attributes, SESSION) for n in view.having("dispatch", SESSION)}
     joined.discard(None)
     return view.task.session or (joined.pop() if len(joined) == 1 else None)
 
@@ -175,7 +162,7 @@ def _place_of_run(dispatch: Node, task: Place) -> Place:
 
 def places_of(view: View) -> dict[Node, Place]:
     """Of the task's root, and of each dispatch that a run was joined to."""
-    own, joined = place_of(view), (n for n in view.nodes["dispatch"] if SOURCE in n.attributes)
+    own, joined = place_of(view), view.having("dispatch", SOURCE)
     return {view.root: own} | {dispatch: _place_of_run(dispatch, own) for dispatch in joined}
 
 

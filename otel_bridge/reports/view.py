@@ -3,8 +3,8 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from otel_bridge.analysis.fanout import dispatched_by
@@ -17,12 +17,13 @@ from otel_bridge.sources import installed
 
 _INSTANCE = re.compile(r"(?<=.)#\d+$")
 _PROMPT_CHARS = 200
+_STAGE_RETRIES = "agentic.stage.retry_count"
 _ESTIMATES = ("agentic.token_estimate.input", "agentic.token_estimate.output")
 
 
 def role_name(name: str) -> str:
     """dev#1 and dev#2 are two runs of one agent."""
-    return _INSTANCE.sub("", name)
+    return _INSTANCE.sub("", name) if "#" in name else name
 
 
 def tasks_in(task: Task) -> Iterator[Task]:
@@ -50,12 +51,26 @@ def _retries(node: Node) -> int | None:
         return None if number is None else int(number > 1)
     # Where the attempts are logged, they are the same retries over again.
     if node.role == "stage" and not dispatched_by(node):
-        return whole(node.attributes, "agentic.stage.retry_count")
+        return whole(node.attributes, _STAGE_RETRIES)
     return None
 
 
-@dataclass(slots=True)
-class Run:
+def _agent(node: Node) -> str | None:
+    """The agent whose run this node is, unless a node below stands for that run."""
+    if node.role == "dispatch":
+        return node.name
+    if node.role == "tool_call" and "agentic.tool.subagent_type" in node.attributes:
+        # A run that was joined to a ledger's dispatch is counted in the ledger's task.
+        own = not (dispatched_by(node) or BY in node.attributes)
+        return text(node.attributes, "agentic.tool.subagent_type") if own else None
+    if node.role == "stage" and node.outcome != "skipped":
+        agent = text(node.attributes, "agentic.stage.agent")
+        below = {role_name(run.name) for run in dispatched_by(node)} if agent else ()
+        return agent if agent and role_name(agent) not in below else None
+    return None
+
+
+class Run(Struct, eq=False):
     """One turn of one agent, with the model calls that it made itself."""
 
     agent: str
@@ -63,7 +78,7 @@ class Run:
     retries: int | None = None
     api_retries: int | None = None
     token_estimate: int | None = None
-    calls: list[Node] = field(default_factory=list)
+    calls: list[Node] = []
 
 
 class View:
@@ -87,14 +102,14 @@ class View:
         # A call that stands for the run of a subagent is its own owner, but not its own caller.
         self.callers: dict[Node, Run] = {}
         self.runs: list[Run] = []
-        self.spend = Spend()
         self._index()
-        # Most tasks lack most attributes, and one look spares a search for each.
-        self._named = set[str]().union(*[node.attributes for node in self.owner])
+        self.spend = Spend()
+        self.spend.add(self.nodes["model_call"])
         self.token_estimate = self._share_estimates()
         self.logs_tools = "tools" in self.records or bool(self.nodes["tool_call"])
-        self.judged = any(node.outcome != "unknown" for node in self.owner)
-        self.errors = sum(node.outcome == "failed" for node in self.owner) if self.judged else None
+        outcomes = [node.outcome for node in self.owner]
+        self.judged = outcomes.count("unknown") < len(outcomes)
+        self.errors = outcomes.count("failed") if self.judged else None
         self.commits = self._made("vcs.ref.head.revision")
         self.pull_requests = self._made("vcs.change.id")
         self.retries = self._count_retries()
@@ -103,46 +118,39 @@ class View:
 
     def _index(self) -> None:
         top = Run(role_name(self.root.name), self.root)
-        stack = [(self.root, top)]
+        nodes, owner = self.nodes, self.owner
+        stack = [(iter([self.root]), top)]
         while stack:
-            node, run = stack.pop()
-            self.nodes[node.role].append(node)
-            self.callers[node] = run
-            if node.role != "model_call" and (agent := self._agent(node)):
-                run = Run(role_name(agent), node, _retries(node))
-                self.runs.append(run)
-            self.owner[node] = run
-            if node.role == "model_call":
-                run.calls.append(node)
-                self.spend.add(node)
-            for event in node.events:
-                self.events[event.name].append((event, node))
-            if node.children:
-                stack += [(child, run) for child in reversed(node.children)]
+            siblings, caller = stack[-1]
+            for node in siblings:
+                nodes[node.role].append(node)
+                run = caller
+                if node.role == "model_call":
+                    run.calls.append(node)
+                else:
+                    self.callers[node] = caller
+                    if agent := _agent(node):
+                        run = Run(role_name(agent), node, _retries(node))
+                        self.runs.append(run)
+                owner[node] = run
+                if node.events:
+                    for event in node.events:
+                        self.events[event.name].append((event, node))
+                if node.children:
+                    stack.append((iter(node.children), run))
+                    break
+            else:
+                stack.pop()
         if top.calls or self._root_is_agent:
             self.runs.insert(0, top)
         for events in self.events.values():
             events.sort(key=lambda pair: pair[0].time)
 
-    @staticmethod
-    def _agent(node: Node) -> str | None:
-        """The agent whose run this node is, unless a node below stands for that run."""
-        if node.role == "dispatch":
-            return node.name
-        if node.role == "tool_call":
-            asked = text(node.attributes, "agentic.tool.subagent_type")
-            # A run that was joined to a ledger's dispatch is counted in the ledger's task.
-            return asked if asked and not (dispatched_by(node) or BY in node.attributes) else None
-        if node.role == "stage" and node.outcome != "skipped":
-            agent = text(node.attributes, "agentic.stage.agent")
-            below = {role_name(run.name) for run in dispatched_by(node)} if agent else ()
-            return agent if agent and role_name(agent) not in below else None
-        return None
-
     def _share_estimates(self) -> int | None:
         """A stage's estimate covers its dispatches, so only the remainder is its own."""
         totals: dict[Node, int] = {}
-        if self._named.isdisjoint(_ESTIMATES):
+        sent, got = _ESTIMATES
+        if not [node for node in self.owner if sent in node.attributes or got in node.attributes]:
             return None
         for node in reversed(self.owner):
             own = _logged_estimate(node) if node.attributes else None
@@ -156,13 +164,12 @@ class View:
         return totals.get(self.root)
 
     def _made(self, key: str) -> list[str]:
-        if key not in self._named:
-            return []
         found = [node.attributes[key] for node in self.owner if key in node.attributes]
         return sorted({str(one) for v in found for one in (v if isinstance(v, list) else [v])})
 
     def _count_retries(self) -> int | None:
-        counted = total_of(map(_retries, self.nodes["dispatch"] + self.nodes["stage"]))
+        runs = [self.owner[node].retries for node in self.nodes["dispatch"]]
+        counted = total_of([*runs, *map(_retries, self.having("stage", _STAGE_RETRIES))])
         if counted is None:
             counted = whole(self.attributes, "agentic.task.total_retries")
         api = self.events["agentic.api_retry"]
@@ -172,6 +179,9 @@ class View:
         for run in self.runs:
             run.api_retries = by_run[run.node]
         return plus(counted, len(api))
+
+    def having(self, role: str, attribute: str) -> list[Node]:
+        return [node for node in self.nodes[role] if attribute in node.attributes]
 
     def decisions(self, kind: str) -> list[Event]:
         events = (event for event, _ in self.events["agentic.decision"])

@@ -36,8 +36,8 @@ class _Agent:
         self.retries = plus(self.retries, run.retries)
         self.api_retries = plus(self.api_retries, run.api_retries)
         self.token_estimate = plus(self.token_estimate, token_estimate)
-        for call in calls:
-            self.spend.add(call)
+        if calls:
+            self.spend.add(calls)
         if outputs := [call.usage.output for call in calls if call.usage]:
             self.outputs.append(sum(outputs))
 
