@@ -2,12 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from otel_bridge.masking import mask
 
 # Enough to find the damage; the count stays exact beyond it.
 MAX_PROBLEMS = 100
 _MAX_REASONS = 100
+_masked = lru_cache(maxsize=_MAX_REASONS)(mask)
 # One wording for every source, so that their counts add up on one line.
 COPIES = "copies of records already read"
 # Ends a remark on a format with no clock. Reports leave those out, as they mark such times anyway
@@ -49,7 +51,8 @@ class Diagnostics:
         """Count records left out on purpose, under a plural phrase: "repeated rows"."""
         # Reasons can name a record type, and a damaged log has any number of those.
         if count and reason not in self.skipped:
-            reason = mask(reason) if len(self.skipped) < _MAX_REASONS else "records of other kinds"
+            many = len(self.skipped) >= _MAX_REASONS
+            reason = "records of other kinds" if many else _masked(reason)
         if count:
             self.skipped[reason] += count
 

@@ -7,7 +7,6 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -82,13 +81,19 @@ class Workers:
 
     def map(self, work: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
         """Like `map`, with few enough results waiting that memory stays flat."""
+        if self._pool is None:
+            return map(work, jobs)
+        return self._shared(self._pool, work, jobs)
+
+    def _shared(
+        self, pool: "ProcessPoolExecutor", work: Callable[[T], R], jobs: Iterable[T]
+    ) -> Iterator[R]:
+        from concurrent.futures import BrokenExecutor
+
         waiting: deque[Future[R]] = deque()
         try:
             for job in jobs:
-                if self._pool is None:
-                    yield work(job)
-                    continue
-                waiting.append(self._pool.submit(work, job))
+                waiting.append(pool.submit(work, job))
                 if len(waiting) > 2 * self._jobs:
                     yield waiting.popleft().result()
             while waiting:

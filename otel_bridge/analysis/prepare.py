@@ -3,7 +3,6 @@
 Spans, metrics, logs and reports all start from prepared tasks, which is why they agree.
 """
 
-from otel_bridge.analysis.explain import explain
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.analysis.providers import provider_name
 from otel_bridge.model import MILLISECOND, Node, Task
@@ -71,6 +70,8 @@ def prepare(task: Task, prices: PriceList, explained: bool = True) -> list[Node]
         if node.role == "model_call":
             _price(node, prices)
     if explained:
+        from otel_bridge.analysis.explain import explain
+
         explain(nodes, prices)
     if task.undated:
         for node in nodes:

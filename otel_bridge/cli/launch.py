@@ -1,4 +1,4 @@
-"""The program's entry point, which lets `log` calls skip the loading of every other command."""
+"""The program's entry point, which loads only the command that is called."""
 
 import gc
 import io
@@ -28,7 +28,11 @@ def main() -> None:
             from otel_bridge.cli.log_call import call
 
             sys.exit(call(kind, arguments))
-        case _:
-            from otel_bridge.cli import main as commands
+        case arguments:
+            from otel_bridge.cli.commands import COMMANDS, application, run
 
-            commands.main()
+            if arguments and arguments[0] in COMMANDS:
+                app = application(arguments[:1])
+            else:
+                from otel_bridge.cli.main import app
+            run(app)

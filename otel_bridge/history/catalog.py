@@ -1,7 +1,9 @@
 """The files that a history has seen, so that an unchanged one is not even opened."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -57,7 +59,9 @@ class Member(NamedTuple):
 # The id, stamp and label of a file, and whether it was read through, and without a fault.
 Known = tuple[int, int, str, bytes, int, int, int]
 
-_TABLE = "found (id INTEGER PRIMARY KEY, place, name, size, changed, inode, stamp, named)"
+# The ids are random, so as the table's own key they would send each row to another page.
+_TABLE = "found (id INTEGER UNIQUE, place, name, size, changed, inode, stamp, named)"
+_NAMES = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 _FOUND = "found.id, place, name, size, changed, inode, found.stamp, named"
 _PRESENT = "found CROSS JOIN files ON files.id = found.id"
 _extent = msgspec.msgpack.Decoder(Extent).decode
@@ -91,11 +95,14 @@ class Catalog:
 
     def look_again(self, files: Iterable[Found]) -> None:
         """Note how these files are now. The others are as they were."""
-        rows = (
-            (key, os.fsencode(path), None if name == path else os.fsencode(name), *rest)
-            for key, (path, name), *rest in files
-        )
-        self._db.write("REPLACE INTO found VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        files = iter(files)
+        # Going back and forth between the disk and the database for each file takes far longer.
+        while batch := list(islice(files, 500)):
+            rows = [
+                (key, path.encode(*_NAMES), None if name == path else name.encode(*_NAMES), *rest)
+                for key, (path, name), *rest in batch
+            ]
+            self._db.write("REPLACE INTO found VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
         self._sources = None
 
     def at(self, paths: Iterable[str]) -> list[Found]:

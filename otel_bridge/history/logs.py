@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct, field
 
 from otel_bridge import ids
 from otel_bridge.database import Database, listed
@@ -20,8 +20,7 @@ _WORK = ("model_call", "tool_call", "dispatch")
 _OF_LOGS = "json_each(?) CROSS JOIN versions ON log = value"
 
 
-@dataclass(slots=True)
-class Reading:
+class Reading(Struct):
     """What reading one log gave."""
 
     # Each file's id, with its stamp and how much of it was read.
@@ -32,7 +31,7 @@ class Reading:
     content: int
     imported: bool
     signature: int
-    tasks: list[Packed] = field(default_factory=list)
+    tasks: list[Packed] = []
     # Problems name a file by its id, as a path would say more than --content may allow.
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
     # All that was read before was read again, or gone on from, so nothing earlier is needed.
@@ -54,7 +53,7 @@ class Checkpoint(NamedTuple):
     state: bytes
 
 
-class _Stored(msgspec.Struct, array_like=True):
+class _Stored(Struct, array_like=True):
     unreadable: int
     problems: list[tuple[str, int, str]]
     skipped: dict[str, int]
@@ -221,10 +220,11 @@ class Logs:
             *(after, faults_too, *sources),
         ):
             stored = _decode(data)
-            problems = [Problem(self._named(f), line, why) for f, line, why in stored.problems]
-            part = Diagnostics(stored.unreadable, problems, remarks=set(stored.remarks))
-            part.skipped.update(stored.skipped)
-            total.merge(part)
+            if stored.unreadable or stored.remarks:
+                problems = [Problem(self._named(f), line, why) for f, line, why in stored.problems]
+                total.merge(Diagnostics(stored.unreadable, problems, remarks=set(stored.remarks)))
+            for reason, count in stored.skipped.items():
+                total.skip(reason, count)
         return total
 
     def _named(self, place: str) -> str:

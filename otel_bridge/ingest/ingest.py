@@ -2,10 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
 from typing import Any
+
+from msgspec import Struct, field
 
 from otel_bridge import sources
 from otel_bridge.attributes.declare import LEVELS
@@ -32,8 +33,7 @@ _COMMIT_BYTES = 2**28
 _COMPANION_REACH = 1800 * SECOND
 
 
-@dataclass(slots=True)
-class Ingested:
+class Ingested(Struct):
     """How an ingest went. What its logs had to say for themselves is in the history."""
 
     diagnostics: Diagnostics = field(default_factory=Diagnostics)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from otel_bridge import ids, sources
 from otel_bridge.attributes.declare import LEVELS
@@ -163,7 +164,7 @@ def _placed(problem: Problem, members: Sequence[Member]) -> Problem:
     named = (m.found for m in members if problem.file.startswith(m.found.file.name))
     found = max(named, key=lambda found: len(found.file.name), default=None)
     rest = problem.file.removeprefix(found.file.name) if found else ""
-    return replace(problem, file=f"{(found or members[0].found).id} {rest}")
+    return Problem(f"{(found or members[0].found).id} {rest}", problem.line, problem.cause)
 
 
 def _conclude(reading: Reading, log: Log, change: Change, options: Options) -> Reading:

@@ -17,7 +17,7 @@ import msgspec
 from google.protobuf.descriptor import FieldDescriptor as Field
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from otel_bridge.model import Attributes, Value
+from otel_bridge.model import Value
 from otel_bridge.otlp.signals import KEYS, Envelope, Signal
 from otel_bridge.otlp.spans import Span
 
@@ -147,7 +147,7 @@ def as_protobuf(span: Span) -> bytes:
     for key, value in span.attributes.items():
         if type(value) is int and value > 9:
             message.attributes.add(key=key).value.int_value = value
-        elif type(value) is list or (type(value) is str and len(value) > _WORD_CHARS):
+        elif isinstance(value, list) or (type(value) is str and len(value) > _WORD_CHARS):
             _add(message, key, value)
         else:
             repeated.append(_alone(key, value))

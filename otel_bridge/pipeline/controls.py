@@ -2,16 +2,16 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from time import time_ns
+
+from msgspec import Struct, field
 
 
 def _ignore(*_: object) -> None:
     """Nobody is listening."""
 
 
-@dataclass(frozen=True, slots=True)
-class Controls:
+class Controls(Struct, frozen=True):
     # Given the bytes read so far, and the bytes to read in all.
     progress: Callable[[int, int], None] = _ignore
     # Called over and over while another run has a ledger or the history.

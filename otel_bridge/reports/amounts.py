@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import TypeVar
+
+from msgspec import Struct, field
 
 from otel_bridge.history.facts import COST_UNITS, Fact
 from otel_bridge.inputs.times import to_datetime
@@ -86,8 +87,7 @@ def milliseconds(node: Node) -> float | None:
     return None if unknown else round(node.duration / MILLISECOND, 3)
 
 
-@dataclass(slots=True)
-class Mean:
+class Mean(Struct):
     total: float = 0
     weight: float = 0
 
@@ -101,8 +101,7 @@ class Mean:
         return ratio(self.total, self.weight)
 
 
-@dataclass(slots=True)
-class Spend:
+class Spend(Struct):
     """The tokens and cost of some model calls."""
 
     calls: int = 0
@@ -152,8 +151,7 @@ class Spend:
         }
 
 
-@dataclass(slots=True)
-class Results:
+class Results(Struct):
     """How some runs or calls ended, and how long they took."""
 
     outcomes: Counter[str] = field(default_factory=Counter)

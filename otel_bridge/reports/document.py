@@ -4,9 +4,10 @@ None always means that the logs do not give the value. The keys are those of the
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+
+from msgspec import Struct
 
 Numeric: TypeAlias = Literal["count", "tokens", "estimate", "number", "rate", "ms", "usd", "varies"]
 Unit: TypeAlias = (
@@ -29,8 +30,7 @@ class Column(NamedTuple):
     absent: str | None = None
 
 
-@dataclass(slots=True)
-class Figures:
+class Figures(Struct):
     """Single values. `values` may hold more than `columns` shows."""
 
     key: str
@@ -44,8 +44,7 @@ class Figures:
         return any(value is not None for value in self.values.values())
 
 
-@dataclass(slots=True)
-class Table:
+class Table(Struct):
     """Rows, the most telling first. No rows means none happened; None, that the logs cannot say."""
 
     key: str
@@ -62,8 +61,7 @@ class Table:
 Section: TypeAlias = Figures | Table
 
 
-@dataclass(slots=True)
-class Report:
+class Report(Struct):
     """The first section holds the headline figures."""
 
     kind: str
@@ -71,7 +69,7 @@ class Report:
     first_day: str | None
     last_day: str | None
     sections: list[Section]
-    remarks: list[str] = field(default_factory=list)
+    remarks: list[str] = []
     # Of its days. Times are held in UTC, and shown to people in this zone.
     zone: tzinfo = UTC
 

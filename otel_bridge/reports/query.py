@@ -1,8 +1,10 @@
 """Tasks that pass some filters, listed or totalled."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from itertools import compress
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from otel_bridge.errors import SettingsError
 from otel_bridge.history.facts import Place
@@ -42,8 +44,7 @@ def _mentions(view: View, wanted: str) -> bool:
     return False
 
 
-@dataclass(frozen=True, slots=True)
-class Filter:
+class Filter(Struct, frozen=True):
     """Words in lower case. A task must match one word of each set that has any."""
 
     projects: frozenset[str] = frozenset()

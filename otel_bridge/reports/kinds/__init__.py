@@ -1,10 +1,11 @@
 """The kinds of report. Each is a module here with `build(work, context) -> Built`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from importlib import import_module
 from time import time_ns
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from msgspec import Struct, field
 
 if TYPE_CHECKING:
     from otel_bridge.reports.document import Report
@@ -26,13 +27,12 @@ KINDS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Context:
+class Context(Struct, frozen=True):
     """What some kinds need besides the work."""
 
     # The config's [slo] and [budget] tables.
-    targets: Mapping[str, float] = field(default_factory=dict)
-    budget: Mapping[str, Any] = field(default_factory=dict)
+    targets: Mapping[str, float] = {}
+    budget: Mapping[str, Any] = {}
     skill_files: "SkillFiles | None" = None
     # The last moment of --until.
     as_of: int | None = None
