@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from itertools import permutations
 from pathlib import Path
 from time import monotonic
 
@@ -10,7 +12,7 @@ from otel_bridge.export.draining import name_refused
 from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.export.exporter import Delivery, Exporter
 from otel_bridge.export.folder import FolderExporter
-from otel_bridge.export.ledger import Ledger
+from otel_bridge.export.ledger import Ledger, delivery_mark
 from otel_bridge.export.sending import Destination, EndpointExporter
 from otel_bridge.export.spool import Spool
 from otel_bridge.export.tenants import with_tenant
@@ -53,12 +55,24 @@ class Destinations:
             closing(RetryingClient(endpoint, retry_for, self._controls.stop, halted)) as client,
         ):
             destination = Destination(client, ledger, spool)
+            self._note_other_spelling(destination, settings)
             yield destination
             name_refused(destination)
             self._note_credential(destination, settings)
         if reply := client.halted:
             rest = until if halted else monotonic() + max(reply.wait or 0, REST)
             self._resting[endpoint.name] = rest, reply
+
+    def _note_other_spelling(self, destination: Destination, settings: Settings) -> None:
+        endpoint = destination.endpoint
+        if destination.ledger.is_new and not settings.resend:
+            for one, other in permutations(("://localhost:", "://127.0.0.1:", "://[::1]:"), 2):
+                twin = replace(endpoint, url=endpoint.url.replace(one, other, 1))
+                if twin != endpoint and delivery_mark(settings.ledger_path(twin)).exists():
+                    self.warnings.append(
+                        f"Earlier runs sent to {twin.url}. {endpoint.url} counts as another "
+                        "destination and gets everything again, so keep to one spelling."
+                    )
 
     def _note_credential(self, destination: Destination, settings: Settings) -> None:
         """A new token may be the old one renewed, or the key to another project."""

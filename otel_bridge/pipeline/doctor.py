@@ -60,7 +60,9 @@ def _advice(endpoint: Endpoint, reply: Reply) -> Iterator[str]:
     if parts.path.endswith(f"/v1/traces/v1/{endpoint.signal}"):
         yield "The path /v1/traces is doubled. Give OTEL_EXPORTER_OTLP_ENDPOINT without it."
     if reply.verdict is Verdict.DENIED:
-        yield "The credentials were refused. Check --header or OTEL_EXPORTER_OTLP_HEADERS."
+        yield (
+            "The credentials were refused. Check the token, --header or OTEL_EXPORTER_OTLP_HEADERS."
+        )
         return
     if reply.verdict is Verdict.NOT_FOUND and endpoint.signal != "traces":
         yield f"This backend may take traces only. Leave {endpoint.signal} out of --signals."

@@ -61,6 +61,8 @@ def _send_fallback(opened: list[Destination], settings: Settings, builder: Summa
         destination.spool.adopt(destination.endpoint.signal)
         builder.summary.files += len(kept_files(destination))
         drain(destination, builder.diagnostics)
+    if not (builder.summary.files or any(d.delivery.drained or d.delivery.failed for d in opened)):
+        builder.diagnostics.remark(f"Nothing waits for this endpoint in {settings.fallback_dir}.")
     own = {folder for one in opened for folder in (one.spool.folder, one.spool.refused)}
     for backlog in backlogs(settings.fallback_dir):
         if backlog.folder not in own:

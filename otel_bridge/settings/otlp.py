@@ -162,7 +162,8 @@ class _SignalSettings:
             if self._layers.env.get(variable, "").strip().lower() == off:
                 applies = self._address.layer is Layer.ENVIRONMENT
                 self._remarks.append(
-                    f"{variable}={off} switches off the endpoint that {self._address.origin} gives."
+                    f"{variable}={off} switches off the endpoint that {self._address.origin} gives"
+                    + ("." if off == "true" else f", for {self._signal} only.")
                     if applies
                     else f"{variable}={off} does not apply to the endpoint that "
                     f"{self._address.origin} gives. --zero-egress stops all sending."

@@ -149,6 +149,25 @@ def test_rotated_token(logs, replay, receiver):
     assert ["has changed" in r.stderr and "--resend" in r.stderr for r in runs] == [0, 1, 0]
 
 
+def test_another_spelling_of_this_machine(logs, replay, receiver):
+    """It may be the same server, so the run that sends everything again says so."""
+    expected = history(logs)
+    named = receiver.url.replace("127.0.0.1", "localhost")
+
+    runs = [replay(url) for url in (receiver.url, named, named, receiver.url)]
+
+    assert len(receiver.spans) == 2 * expected
+    assert ["keep to one spelling" in run.stderr for run in runs] == [0, 1, 0, 0]
+
+
+def test_send_with_nothing_waiting(receiver, fallback):
+    """It names the folder, as the data may wait in another."""
+    result = cli("send", "--endpoint", receiver.url)
+
+    assert (result.exit_code, receiver.requests) == (0, [])
+    assert f"Nothing waits for this endpoint in {fallback}." in result.stdout
+
+
 def test_unfinished_task_dated_in_the_future(logs):
     """It waits until its file has been silent for --settle."""
     path = Transcript(start=datetime.now(UTC) + timedelta(days=400)).user().save(logs)
