@@ -44,6 +44,8 @@ def _cases(agent: str, url: str) -> Iterator[Case]:
     yield Case("first replay PATH, to files", named)
     yield Case("replay PATH, a turn later", named, again=True)
     yield Case("first usage report", usage)
+    yield Case("first session report", [BRIDGE, "report"])
+    yield Case("session report, a turn later", [BRIDGE, "report"], again=True)
     yield Case("first replay, to HTTP", [*replay, "--endpoint", f"{url}/0"])
     yield Case("first replay, to slow HTTP", [*replay, "--endpoint", f"{url}/100"])
     yield Case("--help", [BRIDGE, "--help"])
