@@ -1,4 +1,4 @@
-"""Keeps each task's facts, and their sums by day, so that a question need not unpack trees.
+"""Keeps each task's facts, and their sums by day and month, so that questions unpack no trees.
 
 All of it can be made again from the tasks. Triggers drop it when its task changes or goes.
 """
@@ -6,7 +6,7 @@ All of it can be made again from the tasks. Triggers drop it when its task chang
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import count
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import msgspec
 from msgspec.structs import replace
@@ -17,7 +17,10 @@ from otel_bridge.errors import DamagedHistoryError
 from otel_bridge.history.facts import Fact, Headline, Place, Sums
 from otel_bridge.model import SECOND
 
-_DAY = 86_400 * SECOND
+# Gives the day or the month that a moment is in.
+Period: TypeAlias = Callable[[int], Hashable]
+
+_WEEK = 7 * 86_400 * SECOND
 # A change has its whole cell summed again, which this keeps short.
 _CELL_BYTES = 200_000
 _PLACE = ", ".join(f"cells.{name}" for name in Place._fields[:-1])
@@ -56,27 +59,36 @@ def _places(number: int) -> str:
     return ", ".join("?" * number)
 
 
-def _rolled_up(facts: list[Fact], day: Callable[[int], Hashable]) -> tuple[list[Fact], list[Fact]]:
-    """Just enough for a summary, and everything."""
-    detailed: Sums[Hashable] = Sums()
+def _detailed(facts: list[Fact], period: Period) -> list[Fact]:
+    sums: Sums[Hashable] = Sums()
     for fact in facts:
-        detailed.add((day(fact.time), _names(fact)), fact)
-    brief: Sums[Hashable] = Sums()
-    for fact in detailed.values():
+        sums.add((period(fact.time), _names(fact)), fact)
+    return sums.values()
+
+
+def _brief(facts: list[Fact], period: Period) -> list[Fact]:
+    """Just enough for a summary."""
+    sums: Sums[Hashable] = Sums()
+    for fact in facts:
         if fact.kind in ("task", "model", "tools"):
             # The only names in a summary are those of the models that have no price.
             unpriced = fact.kind == "model" and fact.cost is None
             name = fact.name if unpriced else ""
             plain = replace(fact, name=name, agent=None, model=None, detail=None)
-            brief.add((day(fact.time), fact.kind, name), plain)
-    return brief.values(), detailed.values()
+            sums.add((period(fact.time), fact.kind, name), plain)
+    return sums.values()
+
+
+def by_month(zone: str) -> str:
+    """What a zone's sums by month are kept under. There are only brief ones."""
+    return f"{zone} by month"
 
 
 class Rollups:
     def __init__(self, db: Database, sources: Sequence[str] | None = None) -> None:
         """With `sources`, only the work of those is read."""
         self._db = db
-        # How many cells of a day and place are known to be full.
+        # How many cells of a week and place are known to be full.
         self._full: dict[Hashable, int] = {}
         self._sources = None if sources is None else msgspec.json.encode(sources).decode()
 
@@ -92,8 +104,8 @@ class Rollups:
         return [task for (task,) in self._db.query("SELECT task FROM uncounted ORDER BY task")]
 
     def _cell(self, rules: str, place: Place, start: int) -> int:
-        """The first cell of this day and place that has room."""
-        key = rules, start // _DAY, place[:-1]
+        """The first cell of this week and place that has room."""
+        key = rules, start // _WEEK, place[:-1]
         for number in count(self._full.get(key, 0)):
             cell = ids.fingerprint(ascii((*key, number)))
             size = self._db.value("SELECT size FROM cells WHERE id = ?", cell)
@@ -118,12 +130,12 @@ class Rollups:
         rows = self._db.query("SELECT facts FROM counted WHERE cell = ?", cell)
         return [fact for (text,) in rows for fact in _from_json(text)]
 
-    def sum_by_day(self, zone: str, day: Callable[[int], Hashable]) -> None:
+    def sum_up(self, zone: str, day: Period, month: Period) -> None:
         """Make the sums that are missing for a time zone."""
         db = self._db
         missing = db.query(
-            "SELECT id FROM cells EXCEPT SELECT cell FROM sums INDEXED BY sums_by_cell "
-            "WHERE zone = ?",
+            "SELECT id FROM cells WHERE NOT EXISTS "
+            "(SELECT 1 FROM sums INDEXED BY sums_by_cell WHERE cell = id AND zone = ?)",
             zone,
         )
         for at in range(0, len(missing), 2000):
@@ -131,11 +143,17 @@ class Rollups:
                 for (cell,) in missing[at : at + 2000]:
                     facts = self._facts(cell)
                     times = [fact.time for fact in facts]
-                    for detailed, sums in enumerate(_rolled_up(facts, day)):
-                        row = zone, detailed, cell, min(times), max(times), as_json(sums)
+                    detailed = _detailed(facts, day)
+                    brief = _brief(detailed, day)
+                    for key, sums in (
+                        ((zone, True), detailed),
+                        ((zone, False), brief),
+                        ((by_month(zone), False), _brief(brief, month)),
+                    ):
+                        row = *key, cell, min(times), max(times), as_json(sums)
                         db.query("INSERT INTO sums VALUES (?, ?, ?, ?, ?, ?)", *row)
 
-    def by_day(
+    def sums(
         self, zone: str, detailed: bool, since: int, until: int
     ) -> Iterator[tuple[Place, list[Fact]]]:
         """The facts of a stretch of time, already summed where they can be, and with no session."""
@@ -144,10 +162,13 @@ class Rollups:
             f"WHERE {_OF_SOURCES} AND zone = ? AND detailed = ? AND last >= ? AND first < ?",
             *(self._sources, zone, detailed, since, until),
         ):
-            if since <= first and last < until:
-                yield Place(*place), _from_json(sums)
-            else:
-                yield Place(*place), _between(self._facts(cell), since, until)
+            facts = _from_json(sums)
+            if first < since or until <= last:
+                # A sum is of no use when only a part of it is wanted.
+                if any(f.time < edge <= f.latest for f in facts for edge in (since, until)):
+                    facts = self._facts(cell)
+                facts = _between(facts, since, until)
+            yield Place(*place), facts
 
     def by_task(self, since: int, until: int) -> Iterator[tuple[Place, list[Fact]]]:
         for facts, *place in self._db.rows(

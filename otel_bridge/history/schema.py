@@ -58,7 +58,7 @@ CREATE TABLE forgotten (
     since INTEGER NOT NULL, until INTEGER NOT NULL, project INTEGER, session INTEGER
 );
 
--- The rest is worked out from the tasks: see rollups.py. A cell is tasks that began on one day
+-- The rest is worked out from the tasks: see rollups.py. A cell is tasks that began in one week
 -- in one place, and `rules` tells which program and prices counted them.
 CREATE TABLE uncounted (task INTEGER PRIMARY KEY);
 CREATE TABLE cells (

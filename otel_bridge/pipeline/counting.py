@@ -77,7 +77,7 @@ def count(work: Run, history: History) -> None:
 
 
 def sum_up(work: Run, history: History) -> None:
-    """Have all facts at the present prices, and summed by the days of the present time zone.
+    """Have all facts at the present prices, and summed by the dates of the present time zone.
 
     Only a question does this. Otherwise a `watch` with other prices would keep undoing it.
     """
@@ -86,7 +86,7 @@ def sum_up(work: Run, history: History) -> None:
     if len(rollups.uncounted()) >= _WORTH_WORKERS:
         work.workers.start()
     count(work, history)
-    rollups.sum_by_day(calendar.key, calendar.dates)
+    rollups.sum_up(calendar.key, calendar.dates, lambda moment: calendar.dates(moment).month)
 
 
 def bring_up_to_date(work: Run, history: History) -> None:

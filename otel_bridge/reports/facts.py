@@ -13,8 +13,8 @@ from otel_bridge.model import CORRECTION, Node
 from otel_bridge.reports.amounts import milliseconds, text, texts, whole
 from otel_bridge.reports.view import Run, View, role_name
 
-# Raise this when the facts of a task change, so that stored ones are made again.
-RULES = 1
+# Raise this when the facts of a task or their sums change, so that stored ones are made again.
+RULES = 2
 # What SQLite can hold, less room for a sum of a few.
 _LARGEST = 2**60
 _LINES = "agentic.tool.lines_added"

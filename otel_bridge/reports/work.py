@@ -63,8 +63,9 @@ class Work:
     ) -> Iterator[tuple[Place, list[Fact]]]:
         """The facts in the window. Those of one place and one day may come already summed.
 
-        Without `detailed` only what a summary needs is sure to be there. A place is sure to be
-        right only in its resource, and in the fields that `by` names.
+        Without `detailed` only what a summary needs is sure to be there. If there is no window
+        either, a sum may span a month, unless `by` names the day or the week. A place is sure to
+        be right only in its resource, and in the fields that `by` names.
         """
         return self.placed(self.touching())
 

@@ -4,6 +4,7 @@ import re
 import shutil
 import sqlite3
 from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -44,7 +45,7 @@ def _answers(work):
 @pytest.mark.parametrize("zone", ["UTC", "America/Los_Angeles", "Asia/Kathmandu"])
 @pytest.mark.parametrize("real", [False, True])
 def test_the_quick_way_equals_the_plain_way(zone, real):
-    """For every dimension, also where the window cuts tasks in two, and groups add up."""
+    """For every dimension, also where the window cuts a task or a week, and groups add up."""
     paths = [corpus("")] if real else [SAMPLES, DATA / "agents"]
     settings = resolve({"zero_egress": True, "timezone": zone})
 
@@ -54,7 +55,8 @@ def test_the_quick_way_equals_the_plain_way(zone, real):
         tasks = list(stored.tasks())
         long = [task.root for task in tasks if len(task.root.children) > 3 and not task.undated]
         cut = Window(*((root.start + root.end) // 2 for root in (long[1], long[-2])))
-        for window in (ALWAYS, cut):
+        days = Window(*(stored.calendar.midnight(stored.calendar.local(at).date()) for at in cut))
+        for window in (ALWAYS, cut, days):
             quick = _answers(stored.within(window))
             assert quick == _answers(Work(tasks, window, stored.calendar))
             assert quick[1]["summary"]["tokens"]
@@ -82,6 +84,25 @@ def test_sums_follow_the_logs_and_the_prices(usual):
 
         assert seen[-1] == figures("query", usual, "--by", "day")
     assert len(set(map(repr, seen))) == len(seen)
+
+
+@pytest.mark.parametrize(
+    ("flags", "tasks"),
+    [
+        (["--by", "month"], {"2026-05": 3, "2026-06": 1}),
+        (["--by", "month", "--timezone", "Asia/Tokyo"], {"2026-05": 2, "2026-06": 2}),
+        (["--by", "month", "--since", "2026-05-25"], {"2026-05": 2, "2026-06": 1}),
+        (["--by", "week"], {"2026-05-18": 1, "2026-05-25": 2, "2026-06-01": 1}),
+    ],
+)
+def test_days_that_are_stored_together_count_apart(usual, flags, tasks):
+    for month, day in ((5, 22), (5, 25), (5, 31), (6, 1)):
+        start = datetime(2026, month, day, 20, tzinfo=UTC)
+        Transcript(f"s{day}", start=start).turn().save(usual)
+
+    groups = answer("query", *flags)["groups"]
+
+    assert {row[flags[1]]: row["tasks"] for row in groups} == tasks
 
 
 def test_forgotten_work_leaves_no_name(usual):
