@@ -25,6 +25,7 @@ _DAYS, _TASKS_A_DAY = 250, 50
 _MODELS = ("claude-opus-4-5", "claude-sonnet-4-5", "claude-haiku-4-5")
 _TOOLS = ("Bash", "Read", "Edit", "Write", "Grep", "Glob", "WebFetch", "TodoWrite")
 _QUERY = (BRIDGE, "query", "--by", "user,month", "--json")
+_ROUNDS = 25
 # Beyond any id that the first person's rows have.
 _STRIDE = 10**6
 
@@ -89,16 +90,17 @@ def _build(home: Path, people: int) -> None:
                 _copy(history, person)
 
 
-def _asked_again(home: Path) -> Measure:
-    measure(_QUERY, home)
-    runs = [measure(_QUERY, home) for _ in range(5)]
-    return Measure(median(run.seconds for run in runs), max(run.megabytes for run in runs))
+def _asked_again(*homes: Path) -> Iterator[Measure]:
+    """The homes take turns, so that a slow minute of the machine slows each of them alike."""
+    _first, *rounds = ([measure(_QUERY, home) for home in homes] for _ in range(1 + _ROUNDS))
+    for runs in zip(*rounds, strict=True):
+        yield Measure(median(run.seconds for run in runs), max(run.megabytes for run in runs))
 
 
 def main(corpus: str, people: str = "40") -> None:
     with scratch_home(Path(corpus)) as small, scratch_home() as large:
         _build(large, int(people))
-        alone, team = _asked_again(small), _asked_again(large)
+        alone, team = _asked_again(small, large)
         summary = json.loads(start(_QUERY, large, stdout=PIPE).communicate()[0])["summary"]
     spans = summary["tasks"] + summary["model_calls"] + summary["tool_calls"]
     print(f"The corpus alone: {alone.seconds:.2f} s, {alone.megabytes:.0f} MB")
