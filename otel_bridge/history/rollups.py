@@ -79,8 +79,8 @@ def _brief(facts: list[Fact], period: Period) -> list[Fact]:
     return sums.values()
 
 
-def by_month(zone: str) -> str:
-    """What a zone's sums by month are kept under. There are only brief ones."""
+def _by_month(zone: str) -> str:
+    """What a zone's sums by month are kept under."""
     return f"{zone} by month"
 
 
@@ -148,19 +148,21 @@ class Rollups:
                     for key, sums in (
                         ((zone, True), detailed),
                         ((zone, False), brief),
-                        ((by_month(zone), False), _brief(brief, month)),
+                        ((_by_month(zone), False), _brief(brief, month)),
                     ):
                         row = *key, cell, min(times), max(times), as_json(sums)
                         db.query("INSERT INTO sums VALUES (?, ?, ?, ?, ?, ?)", *row)
 
     def sums(
-        self, zone: str, detailed: bool, since: int, until: int
+        self, zone: str, since: int, until: int, *, detailed: bool, daily: bool
     ) -> Iterator[tuple[Place, list[Fact]]]:
         """The facts of a stretch of time, already summed where they can be, and with no session."""
+        # Only brief sums are kept by month.
+        key = zone if daily or detailed else _by_month(zone)
         for cell, first, last, sums, *place in self._db.rows(
             f"SELECT cell, first, last, facts, {_PLACE} FROM sums CROSS JOIN cells ON id = cell "
             f"WHERE {_OF_SOURCES} AND zone = ? AND detailed = ? AND last >= ? AND first < ?",
-            *(self._sources, zone, detailed, since, until),
+            *(self._sources, key, detailed, since, until),
         ):
             facts = _from_json(sums)
             if first < since or until <= last:

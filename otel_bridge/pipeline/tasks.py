@@ -10,7 +10,7 @@ from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import BridgeError
 from otel_bridge.history.facts import Fact, Headline, Place
 from otel_bridge.history.matches import Matches, orchestrates
-from otel_bridge.history.rollups import Rollups, by_month
+from otel_bridge.history.rollups import Rollups
 from otel_bridge.history.sessions import as_session
 from otel_bridge.history.store import History
 from otel_bridge.model import Task
@@ -100,9 +100,10 @@ class StoredWork(Work):
             if "session" in by:
                 stored = self._rollups.by_task(*self.window)
             else:
-                daily = detailed or self.window != ALWAYS or "day" in by or "week" in by
-                zone = self.calendar.key if daily else by_month(self.calendar.key)
-                stored = self._rollups.sums(zone, detailed, *self.window)
+                # A window may cut a month's sum, whose tasks would then be read one by one.
+                daily = self.window != ALWAYS or "day" in by or "week" in by
+                zone = self.calendar.key
+                stored = self._rollups.sums(zone, *self.window, detailed=detailed, daily=daily)
             yield from (part for part in stored if part[0].source not in mixed)
         if mixed:
             tasks = self.tasks("source IN (SELECT value FROM json_each(?))", json.dumps(mixed))
