@@ -21,6 +21,7 @@ Attributes: TypeAlias = dict[str, Value]
 
 MILLISECOND: Final = 1_000_000
 SECOND: Final = 1_000_000_000
+DAY: Final = 86_400 * SECOND
 # Where work goes when its log has no date at all: 2000-01-01, which nobody takes for real.
 UNDATED: Final = 946_684_800 * SECOND
 # Marks a node that is no call of its own, but holds further tokens of the call above it.
@@ -150,4 +151,4 @@ class Task(Struct, eq=False, array_like=True):
 
     @property
     def undated(self) -> bool:
-        return UNDATED <= self.root.start < UNDATED + 86_400 * SECOND
+        return UNDATED <= self.root.start < UNDATED + DAY

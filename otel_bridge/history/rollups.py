@@ -15,12 +15,12 @@ from otel_bridge import ids
 from otel_bridge.database import Database, listed
 from otel_bridge.errors import DamagedHistoryError
 from otel_bridge.history.facts import Fact, Headline, Place, Sums
-from otel_bridge.model import SECOND
+from otel_bridge.model import DAY
 
 # Gives the day or the month that a moment is in.
 Period: TypeAlias = Callable[[int], Hashable]
 
-_WEEK = 7 * 86_400 * SECOND
+_WEEK = 7 * DAY
 # A change has its whole cell summed again, which this keeps short.
 _CELL_BYTES = 200_000
 _PLACE = ", ".join(f"cells.{name}" for name in Place._fields[:-1])

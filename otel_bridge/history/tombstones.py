@@ -7,7 +7,7 @@ from otel_bridge import ids
 from otel_bridge.database import Database, listed
 from otel_bridge.history.merging import without
 from otel_bridge.history.trees import Packed, pack, unpack
-from otel_bridge.model import SECOND, UNDATED
+from otel_bridge.model import DAY, UNDATED
 from otel_bridge.sources.otlp.names import OTLP
 
 _HOLDERS = "json_each(?) CROSS JOIN holders ON span = value"
@@ -75,7 +75,7 @@ class Tombstones:
         if spans[0] in buried or trace in buried:
             return None
         # Work with no date may be new, so only its ids or its session can rule it out.
-        dated = not UNDATED <= packed.start < UNDATED + 86_400 * SECOND
+        dated = not UNDATED <= packed.start < UNDATED + DAY
         rules = (rule for rule in self._rules if dated or rule.session is not None)
         ruled_out = any(rule.holds(packed.start, packed.project, packed.session) for rule in rules)
         # A piece goes by the date of its task, where that is known.

@@ -13,10 +13,9 @@ from otel_bridge.history.matches import Matches, orchestrates
 from otel_bridge.history.rollups import Rollups
 from otel_bridge.history.sessions import as_session
 from otel_bridge.history.store import History
-from otel_bridge.model import Task
+from otel_bridge.model import DAY, Task
 from otel_bridge.pipeline.counting import bring_up_to_date, sum_up
 from otel_bridge.pipeline.workspace import Workspace, scope_of
-from otel_bridge.reports.amounts import DAY
 from otel_bridge.reports.calendar import ALWAYS, Calendar, Window
 from otel_bridge.reports.view import View
 from otel_bridge.reports.work import Work

@@ -8,12 +8,11 @@ from msgspec import Struct, field
 
 from otel_bridge.history.facts import COST_UNITS, Fact
 from otel_bridge.inputs.times import to_datetime
-from otel_bridge.model import CORRECTION, MILLISECOND, SECOND, UNDATED, Attributes, Node
+from otel_bridge.model import CORRECTION, DAY, MILLISECOND, UNDATED, Attributes, Node
 from otel_bridge.reports.document import Row
 
 N = TypeVar("N", int, float)
 
-DAY = 86_400 * SECOND
 # Beyond this a logged count is damage, and sums of such could overflow.
 _LARGEST = 1e15
 

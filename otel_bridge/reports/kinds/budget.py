@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from otel_bridge.analysis.budget import EACH, Budget, parse
 from otel_bridge.history.facts import COST_UNITS
-from otel_bridge.reports.amounts import DAY, ratio
+from otel_bridge.model import DAY
+from otel_bridge.reports.amounts import ratio
 from otel_bridge.reports.calendar import Window
 from otel_bridge.reports.document import Column, Figures, Report, Row, Table
 from otel_bridge.reports.groups import name_of

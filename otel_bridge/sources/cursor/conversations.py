@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from otel_bridge.diagnostics import COPIES, NO_CLOCK
 from otel_bridge.inputs.fields import Fields
-from otel_bridge.model import MILLISECOND, SECOND, UNDATED, Attributes, Task
+from otel_bridge.model import DAY, MILLISECOND, UNDATED, Attributes, Task
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
 from otel_bridge.readers.source import Context
 from otel_bridge.readers.tool_call import as_text
@@ -130,7 +130,7 @@ class Conversations:
         if spawn:
             # A date under an undated prompt would make a task that lasts for decades.
             called = spawn.call.node.start
-            time = max(called, time) if called > UNDATED + 86_400 * SECOND else called
+            time = max(called, time) if called > UNDATED + DAY else called
         run = self._builder.subagent(
             self._key(f"cursor:prompt:{name}:{digest(exchange.prompt)}"),
             time,

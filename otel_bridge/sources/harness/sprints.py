@@ -1,14 +1,13 @@
 """Joins the contracts, rubrics and runtime logs of one folder, which is all that relates them."""
 
 from otel_bridge.inputs.times import to_datetime
-from otel_bridge.model import SECOND, UNDATED, Node, Task
+from otel_bridge.model import DAY, SECOND, UNDATED, Node, Task
 from otel_bridge.readers.judgements import judge, label
 from otel_bridge.sources.harness.contracts import Contract
 from otel_bridge.sources.harness.rubrics import Rubric
 from otel_bridge.sources.harness.runtime import Run
 
 NAME = "harness"
-_DAY = 86_400 * SECOND
 # The documents give an order and no clock. A microsecond keeps the order and rounds to nothing.
 _STEP = 1000
 
@@ -62,7 +61,7 @@ def _sprint_task(contract: Contract, rubrics: list[Rubric], runs: list[Run]) -> 
     ]
     # A bare date means midnight, and the log knows better when that day's work began.
     began = min((holder.start for holder in holders), default=None)
-    if start is None or (began and start % _DAY == 0 and abs(began - start) < _DAY):
+    if start is None or (began and start % DAY == 0 and abs(began - start) < DAY):
         start = began or UNDATED
     stages = [node for node in root.children if node.role == "stage"]
     for position, node in enumerate(root.children):
@@ -106,10 +105,10 @@ def tasks(contracts: list[Contract], rubrics: list[Rubric], runs: list[Run]) -> 
     if len(contracts) == 1 and runs:
         days = list(filter(None, [contracts[0].date, *(rubric.date for rubric in rubrics)]))
         days = days or [min(run.nodes[0].end for run in runs)]
-    first, last = min(days, default=0) // _DAY, max(days, default=-1) // _DAY
+    first, last = min(days, default=0) // DAY, max(days, default=-1) // DAY
     during = []
     for run in runs:
-        if first <= run.nodes[0].end // _DAY <= last:
+        if first <= run.nodes[0].end // DAY <= last:
             during.append(run)
         else:
             found.append(_runtime_task(run))

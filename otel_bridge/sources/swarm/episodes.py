@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from otel_bridge.audit.attributes import folder_name
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.model import SECOND
+from otel_bridge.model import DAY, SECOND
 from otel_bridge.sources.swarm.records import Record
 
 AMBIGUOUS = (
@@ -23,7 +23,7 @@ AMBIGUOUS = (
     "they are on the earliest such task."
 )
 # Records further apart than this are not joined on the strength of a task id alone.
-_NEAR = 86_400 * SECOND
+_NEAR = DAY
 # Records of differently named projects must be this close to be joined.
 _CLOSE = 600 * SECOND
 # The rows that an attempt has at most once.
