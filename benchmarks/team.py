@@ -14,11 +14,10 @@ from statistics import median
 from subprocess import PIPE
 
 from benchmarks.measure import BRIDGE, Measure, measure, scratch_home, start
-from otel_bridge import ids
 from otel_bridge.history.ownership import Origin, Ownership
 from otel_bridge.history.store import NAME, History
 from otel_bridge.history.trees import pack
-from otel_bridge.model import SECOND, Node, Task, Usage
+from otel_bridge.model import SECOND, Node, Task, Usage, ids
 
 _YEAR_BEGINS = 1_735_722_000
 _DAYS, _TASKS_A_DAY = 250, 50

@@ -39,7 +39,7 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     import logging
 
-    from otel_bridge.masking import mask_log_record
+    from otel_bridge.privacy.masking import mask_log_record
 
     logging.getLogger(__name__).addFilter(mask_log_record)
     return getattr(import_module(_EXPORTS[name]), name)

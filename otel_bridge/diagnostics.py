@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from otel_bridge.masking import mask
+from otel_bridge.privacy.masking import mask
 
 # Enough to find the damage; the count stays exact beyond it.
 MAX_PROBLEMS = 100

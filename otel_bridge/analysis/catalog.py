@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from otel_bridge.files import write_private
+from otel_bridge.system.files import write_private
 
 # One of the library's objects, with its own field names.
 Entry: TypeAlias = dict[str, Any]

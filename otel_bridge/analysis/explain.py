@@ -1,12 +1,11 @@
 """Puts on a task what it shipped, where its time went, how it failed and what it wasted."""
 
-from otel_bridge import failures
 from otel_bridge.analysis import findings
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.analysis.runs import Run, runs_in
 from otel_bridge.analysis.time_split import split_time
-from otel_bridge.model import Node
-from otel_bridge.repositories import NAME, URL
+from otel_bridge.model import Node, failures
+from otel_bridge.model.repositories import NAME, URL
 
 _SHIPPED = ("vcs.ref.head.revision", "vcs.change.id")
 _VAGUE = ("agent_failed", "api_error")

@@ -13,8 +13,8 @@ from otel_bridge.analysis.listed import listing
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.analysis.runs import Run
 from otel_bridge.analysis.time_split import WAIT, number, retries
-from otel_bridge.failures import CLASS, of_text
 from otel_bridge.model import MILLISECOND, SECOND, Attributes, Event, Node, Usage, Value
+from otel_bridge.model.failures import CLASS, of_text
 
 FINDING: Final = "agentic.finding"
 KIND: Final = "agentic.finding.kind"

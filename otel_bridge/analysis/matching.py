@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from otel_bridge import ids
-from otel_bridge.model import SECOND, Node, Task
+from otel_bridge.model import SECOND, Node, Task, ids
 
 # Two logs date the same moment differently, and a ledger often only to the second.
 _SLACK = 2 * SECOND

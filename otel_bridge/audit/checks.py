@@ -12,7 +12,7 @@ from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import BridgeError
 from otel_bridge.inputs.fields import fold
 from otel_bridge.inputs.times import to_datetime
-from otel_bridge.masking import mask
+from otel_bridge.privacy.masking import mask
 
 MAX_RECORD_CHARS = 2**18
 _MAX_NESTING = 20

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.files import private_folder, write_private
 from otel_bridge.inputs.files import LogFile, text_lines
 from otel_bridge.inputs.markdown import documents
+from otel_bridge.system.files import private_folder, write_private
 
 _LOCK_SECONDS = 60
 

@@ -34,7 +34,6 @@ def demo(
     from tempfile import TemporaryDirectory
 
     from otel_bridge.cli.summaries import show
-    from otel_bridge.files import write_private
     from otel_bridge.inputs.files import LogFile
     from otel_bridge.pipeline.controls import Controls
     from otel_bridge.pipeline.replay import Replay
@@ -43,6 +42,7 @@ def demo(
     from otel_bridge.reports import page
     from otel_bridge.settings import Selection, resolve
     from otel_bridge.settings.values import expanded
+    from otel_bridge.system.files import write_private
 
     roots, folder = [LogFile(str(SAMPLE), "sample")], expanded(out)
     traces, report = folder / "traces-demo.jsonl", folder / "report.html"

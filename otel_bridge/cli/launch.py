@@ -9,7 +9,7 @@ class _MaskedStream(io.TextIOWrapper):
     """Standard error, where libraries and tracebacks too may quote an argument or a log."""
 
     def write(self, text: str) -> int:
-        from otel_bridge.masking import mask
+        from otel_bridge.privacy.masking import mask
 
         super().write(text and mask(text))
         return len(text)

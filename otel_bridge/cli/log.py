@@ -11,7 +11,7 @@ class _Masked(TyperGroup):
     """Usage errors quote their arguments. Those of a record are masked where they are parsed."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        from otel_bridge.masking import mask
+        from otel_bridge.privacy.masking import mask
 
         is_record = args and args[0] in _SUMMARIES
         return super().parse_args(ctx, args if is_record else list(map(mask, args)))

@@ -15,7 +15,7 @@ from otel_bridge.audit.schema import KINDS, Field
 from otel_bridge.audit.writer import AuditLog, Kind, write
 from otel_bridge.inputs.files import decode
 from otel_bridge.inputs.limits import check_json, quoted
-from otel_bridge.masking import mask
+from otel_bridge.privacy.masking import mask
 
 _DESCRIPTIONS = {
     "subagent": """Append one step in the life of a dispatch.

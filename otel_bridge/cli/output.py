@@ -62,7 +62,7 @@ class Output:
             # A document is UTF-8 whatever the terminal is.
             typer.echo(text if self.form == "text" else text.encode(), nl=False)
             return
-        from otel_bridge.files import write_private
+        from otel_bridge.system.files import write_private
 
         # Without a byte order mark, Excel takes a file to be in the system's old code page.
         marked = self.form == "csv" and not text.isascii()

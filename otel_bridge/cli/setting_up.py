@@ -11,7 +11,6 @@ import typer
 from otel_bridge import service
 from otel_bridge.cli.terminal import plain, progress_bar, say, warn
 from otel_bridge.errors import BridgeError, SettingsError
-from otel_bridge.files import write_private
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.pipeline.doctor import probe
 from otel_bridge.pipeline.replay import replay
@@ -21,6 +20,7 @@ from otel_bridge.settings import Settings, places, resolve, values
 from otel_bridge.settings.editing import Draft
 from otel_bridge.settings.layers import Layers
 from otel_bridge.settings.table import SETTINGS
+from otel_bridge.system.files import write_private
 
 _CONTENT = {
     "none": "names, ids, counts and times",

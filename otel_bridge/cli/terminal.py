@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import typer
 
 from otel_bridge.errors import BridgeError, SettingsError
-from otel_bridge.masking import mask, without_controls
+from otel_bridge.privacy.masking import mask, without_controls
 
 _PROBLEMS_SHOWN = 20
 

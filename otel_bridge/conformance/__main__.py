@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from otel_bridge.conformance import CHECKS, ConformanceError, check
-from otel_bridge.masking import mask
+from otel_bridge.privacy.masking import mask
 
 
 def main() -> int:

@@ -10,8 +10,8 @@ from pathlib import Path
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export.ledger import Spooled, State
 from otel_bridge.export.sending import MAX_TRIES, Destination, EndpointExporter, tries_after
-from otel_bridge.files import private_folder
 from otel_bridge.inputs.files import LogFile
+from otel_bridge.system.files import private_folder
 
 _FIRST_WAIT = 5.0
 

@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from otel_bridge import database
-from otel_bridge.database import listed
 from otel_bridge.errors import LedgerError
 from otel_bridge.otlp.batch import Item
+from otel_bridge.system import database
+from otel_bridge.system.database import listed
 
 FORMAT = 1
 _SCHEMA = f"""

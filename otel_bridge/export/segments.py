@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from otel_bridge.files import create_private, rename_durably
 from otel_bridge.otlp.signals import Signal
+from otel_bridge.system.files import create_private, rename_durably
 
 UNFINISHED = ".part"
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from otel_bridge.export.segments import UNFINISHED, write_file
-from otel_bridge.files import private_folder
 from otel_bridge.otlp.batch import Batch
 from otel_bridge.otlp.signals import Signal
+from otel_bridge.system.files import private_folder
 
 REFUSED = "refused"
 _ABANDONED_AFTER = 3600

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from otel_bridge import ids
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export.exporter import Exporter
 from otel_bridge.export.ledger import State
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.jsonl import records
+from otel_bridge.model import ids
 from otel_bridge.otlp import protobuf
 from otel_bridge.otlp.batch import Item
 from otel_bridge.otlp.signals import KEYS, SCOPE, SIGNALS, Envelope, Signal

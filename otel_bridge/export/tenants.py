@@ -6,7 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from otel_bridge.export.endpoint import Endpoint
-from otel_bridge.files import create_private
+from otel_bridge.system.files import create_private
 
 
 def with_tenant(endpoint: Endpoint, state_dir: Path, claim: bool = True) -> Endpoint:

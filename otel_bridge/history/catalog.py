@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from otel_bridge import ids
-from otel_bridge.database import Database, listed
 from otel_bridge.inputs.files import LogFile
+from otel_bridge.model import ids
+from otel_bridge.system.database import Database, listed
 
 NOT_A_LOG = ""
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from otel_bridge import ids
 from otel_bridge.analysis.joining import SESSION, SOURCE, joined_runs
 from otel_bridge.errors import BridgeError
 from otel_bridge.history.matches import orchestrates
@@ -13,7 +12,7 @@ from otel_bridge.history.ownership import Ownership
 from otel_bridge.history.store import History, Scope
 from otel_bridge.history.tombstones import Rule, Tombstones, name_key
 from otel_bridge.history.trees import unpack
-from otel_bridge.model import Node
+from otel_bridge.model import Node, ids
 
 _NEVER = 2**63 - 1
 

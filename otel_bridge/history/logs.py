@@ -7,14 +7,14 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct, field
 
-from otel_bridge import ids
-from otel_bridge.database import Database, listed
 from otel_bridge.diagnostics import Diagnostics, Problem
 from otel_bridge.history.catalog import Catalog, Extent
 from otel_bridge.history.merging import COPIES
 from otel_bridge.history.ownership import Origin, Ownership, digest
 from otel_bridge.history.trees import Packed, unpack
+from otel_bridge.model import ids
 from otel_bridge.sources.otlp.names import OTLP
+from otel_bridge.system.database import Database, listed
 
 _WORK = ("model_call", "tool_call", "dispatch")
 _OF_LOGS = "json_each(?) CROSS JOIN versions ON log = value"

@@ -9,13 +9,14 @@ from functools import cache
 
 import msgspec
 
-from otel_bridge import ids, sources
+from otel_bridge import sources
 from otel_bridge.analysis.joining import cut_out, graft
 from otel_bridge.analysis.matching import Match, Side, evidence, keys_of, match, sides_of
-from otel_bridge.database import listed
 from otel_bridge.errors import DamagedHistoryError
 from otel_bridge.history.store import Entry, History, Scope, Stored
 from otel_bridge.history.trees import Packed, pack, unpack
+from otel_bridge.model import ids
+from otel_bridge.system.database import listed
 
 _TABLES = (
     "TABLE sides (span INTEGER PRIMARY KEY, trace BLOB NOT NULL, side BLOB NOT NULL)",

@@ -6,8 +6,7 @@ from operator import attrgetter
 
 from msgspec.structs import astuple, replace
 
-from otel_bridge import ids
-from otel_bridge.model import CORRECTION, MILLISECOND, Node, Task
+from otel_bridge.model import CORRECTION, MILLISECOND, Node, Task, ids
 from otel_bridge.sources.otlp.names import OTLP
 
 COPIES = "calls and events that another task already has"

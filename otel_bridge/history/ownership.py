@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
-from otel_bridge import ids
-from otel_bridge.database import Database, listed
 from otel_bridge.history.merging import catch_up, merged, without
 from otel_bridge.history.tombstones import Tombstones
 from otel_bridge.history.trees import Packed, pack, unpack
+from otel_bridge.model import ids
 from otel_bridge.sources.otlp.names import OTLP
+from otel_bridge.system.database import Database, listed
 
 _COLUMNS = ", ".join(Packed._fields)
 _PLACES = ", ".join("?" * len(Packed._fields))

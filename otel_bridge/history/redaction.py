@@ -3,10 +3,9 @@
 from functools import cache
 from operator import attrgetter
 
-from otel_bridge import repositories
 from otel_bridge.attributes import event_leaves
-from otel_bridge.model import SECOND, Attributes, Node, Task
-from otel_bridge.privacy import MAX_NAME_CHARS, Privacy, project_name
+from otel_bridge.model import SECOND, Attributes, Node, Task, repositories
+from otel_bridge.privacy.content import MAX_NAME_CHARS, Privacy, project_name
 
 _TIME = attrgetter("time")
 # A damaged duration can point far outside what OTLP's unsigned times hold.

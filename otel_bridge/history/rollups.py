@@ -11,11 +11,10 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 from msgspec.structs import replace
 
-from otel_bridge import ids
-from otel_bridge.database import Database, listed
 from otel_bridge.errors import DamagedHistoryError
 from otel_bridge.history.facts import Fact, Headline, Place, Sums
-from otel_bridge.model import DAY
+from otel_bridge.model import DAY, ids
+from otel_bridge.system.database import Database, listed
 
 # Gives the day or the month that a moment is in.
 Period: TypeAlias = Callable[[int], Hashable]

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from otel_bridge import ids
-from otel_bridge.model import Node, Task
+from otel_bridge.model import Node, Task, ids
 
 _DESCRIBING = (
     "otel_bridge.source",

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from otel_bridge import database
 from otel_bridge.attributes.declare import LEVELS
 from otel_bridge.errors import DamagedHistoryError, HistoryError
 from otel_bridge.history.catalog import Catalog
@@ -17,6 +16,7 @@ from otel_bridge.history.redaction import privacy_at, redact
 from otel_bridge.history.schema import FORMAT, SCHEMA
 from otel_bridge.history.trees import unpack
 from otel_bridge.model import Content, Task
+from otel_bridge.system import database
 
 NAME = "history.sqlite"
 

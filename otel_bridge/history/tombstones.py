@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from otel_bridge import ids
-from otel_bridge.database import Database, listed
 from otel_bridge.history.merging import without
 from otel_bridge.history.trees import Packed, pack, unpack
-from otel_bridge.model import DAY, UNDATED
+from otel_bridge.model import DAY, UNDATED, ids
 from otel_bridge.sources.otlp.names import OTLP
+from otel_bridge.system.database import Database, listed
 
 _HOLDERS = "json_each(?) CROSS JOIN holders ON span = value"
 

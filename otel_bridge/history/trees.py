@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from otel_bridge import ids
 from otel_bridge.errors import DamagedHistoryError
-from otel_bridge.model import Node, Task
+from otel_bridge.model import Node, Task, ids
 
 if sys.version_info >= (3, 14):
     from compression import zstd

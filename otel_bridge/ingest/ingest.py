@@ -19,7 +19,7 @@ from otel_bridge.ingest.labels import label_files
 from otel_bridge.ingest.reading import Helpers, Log, Options, read_log, read_logs
 from otel_bridge.model import SECOND
 from otel_bridge.sources.otlp.names import OTLP
-from otel_bridge.workers import Workers, chunks
+from otel_bridge.system.workers import Workers, chunks
 
 # Below this many bytes, starting workers costs more than it saves.
 WORTH_WORKERS = 8 * 2**20

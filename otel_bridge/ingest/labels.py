@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from otel_bridge import ids
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.history.catalog import NOT_A_LOG, Found, Labelled
 from otel_bridge.inputs.files import READ_ERRORS, LogFile, describe
 from otel_bridge.inputs.head import Head
+from otel_bridge.model import ids
 from otel_bridge.sources import recognise
 
 

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Callable, Iterable
 
-from otel_bridge import database
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.history.catalog import Catalog, Found
 from otel_bridge.ingest.walk import looked_at_again, resolved
+from otel_bridge.system import database
 
 
 class Listing:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from otel_bridge import ids, sources
+from otel_bridge import sources
 from otel_bridge.attributes.declare import LEVELS
 from otel_bridge.diagnostics import Diagnostics, Problem
 from otel_bridge.errors import BridgeError, internal_error
@@ -17,7 +17,7 @@ from otel_bridge.history.merging import COPIES, without
 from otel_bridge.history.redaction import privacy_at, redact
 from otel_bridge.history.trees import Packed, pack, unpack
 from otel_bridge.ingest.extents import Change, measure
-from otel_bridge.model import SECOND, Content, Task
+from otel_bridge.model import SECOND, Content, Task, ids
 from otel_bridge.readers.source import Context, Share, StaleCheckpointError
 
 # How long a task that has given its final answer waits for hooks, which may add to it.

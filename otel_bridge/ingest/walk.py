@@ -14,8 +14,8 @@ from pathlib import Path
 from otel_bridge import sources
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.history.catalog import Found
-from otel_bridge.ids import fingerprint
 from otel_bridge.inputs.files import LogFile, describe
+from otel_bridge.model.ids import fingerprint
 
 _SKIPPED = (".git", "node_modules", ".venv", "__pycache__", ".otel-bridge", ".lock")
 _COPY = "otel-bridge-piped-"

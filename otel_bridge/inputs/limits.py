@@ -3,7 +3,7 @@
 docs/limits.md states these for users.
 """
 
-from otel_bridge.masking import mask
+from otel_bridge.privacy.masking import mask
 
 MAX_LINE_BYTES = 32 * 2**20
 MAX_NESTING = 200

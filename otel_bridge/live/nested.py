@@ -12,7 +12,7 @@ from otel_bridge.audit.schema import Values
 from otel_bridge.audit.sessions import with_session
 from otel_bridge.live.step import Step, current, harmless, valid
 from otel_bridge.model import Attributes, Role
-from otel_bridge.privacy import Privacy
+from otel_bridge.privacy.content import Privacy
 
 # Not baggage, which instrumented HTTP clients would send to every server that the child calls.
 _SCOPE_VARIABLE = "OTEL_BRIDGE_SCOPE"

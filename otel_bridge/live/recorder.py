@@ -20,7 +20,7 @@ from otel_bridge.otlp.conventions import (
     state_attributes,
     usage_attributes,
 )
-from otel_bridge.privacy import Privacy
+from otel_bridge.privacy.content import Privacy
 from otel_bridge.settings import resolve
 
 P = ParamSpec("P")

@@ -11,15 +11,14 @@ from typing import Any, Self
 
 from opentelemetry import context, trace
 
-from otel_bridge import repositories
 from otel_bridge.audit.attributes import attributes_of, error_class
 from otel_bridge.audit.schema import EXTRA, STRATEGIES, Values
 from otel_bridge.audit.sessions import session_attributes
 from otel_bridge.audit.validation import MISSING, schema
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.model import MILLISECOND, Attributes, Node, Role
+from otel_bridge.model import MILLISECOND, Attributes, Node, Role, repositories
 from otel_bridge.otlp.conventions import role_attributes, span_name, state_attributes
-from otel_bridge.privacy import Privacy, project_name
+from otel_bridge.privacy.content import Privacy, project_name
 
 CURRENT = context.create_key("otel_bridge.step")
 # The audit record whose fields a step takes, and its fields for outcome and duration.

@@ -4,8 +4,8 @@ from functools import lru_cache
 from itertools import compress
 from operator import attrgetter
 
-from otel_bridge.failures import CLASS, class_of
 from otel_bridge.model import Attributes, Node, Task
+from otel_bridge.model.failures import CLASS, class_of
 from otel_bridge.otlp.messages import add_messages
 
 # Fields of Usage that are attributes only where they have a value.

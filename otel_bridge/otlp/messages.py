@@ -6,7 +6,7 @@ from typing import Final
 import msgspec
 
 from otel_bridge.model import Attributes
-from otel_bridge.privacy import MAX_TEXT_CHARS
+from otel_bridge.privacy.content import MAX_TEXT_CHARS
 
 INPUT: Final = "gen_ai.input.messages"
 OUTPUT: Final = "gen_ai.output.messages"

@@ -14,8 +14,8 @@ from otel_bridge.analysis.fanout import dispatched_by, most_at_once
 from otel_bridge.analysis.findings import DOLLARS, FINDING, KIND
 from otel_bridge.analysis.findings import DURATION as AT_STAKE
 from otel_bridge.analysis.time_split import PARTS, number
-from otel_bridge.failures import class_of
 from otel_bridge.model import SECOND, Node, Task
+from otel_bridge.model.failures import class_of
 from otel_bridge.otlp.points import Metric, Points
 
 COMMON_LABELS: Final = ("source", "project", "repo", "agent", "slot")

@@ -11,7 +11,7 @@ from otel_bridge.model import Attributes, Event, Node, Task
 from otel_bridge.otlp.conventions import span_attributes, span_name
 from otel_bridge.otlp.messages import add_messages
 from otel_bridge.otlp.values import encodable
-from otel_bridge.privacy import MAX_TEXT_CHARS
+from otel_bridge.privacy.content import MAX_TEXT_CHARS
 
 # Half of what a line of an OTLP file may hold.
 MAX_SPAN_BYTES = 2**19

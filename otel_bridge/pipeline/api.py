@@ -12,7 +12,7 @@ from otel_bridge.pipeline.controls import Controls as Controls
 from otel_bridge.pipeline.replay import replay as run
 from otel_bridge.pipeline.summary import Summary
 from otel_bridge.settings import resolve, values
-from otel_bridge.workers import can_fork
+from otel_bridge.system.workers import can_fork
 
 StrPath: TypeAlias = str | PathLike[str]
 

@@ -5,19 +5,20 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Protocol
 
-from otel_bridge import ids, sources
+from otel_bridge import sources
 from otel_bridge.analysis.prepare import prepare
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.history.matches import Matches
 from otel_bridge.history.rollups import Counted, Rollups, as_json
 from otel_bridge.history.store import History, Stored
 from otel_bridge.history.trees import unpack
+from otel_bridge.model import ids
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.reports.calendar import Calendar
 from otel_bridge.reports.facts import RULES, facts_of, headline_of, place_of
 from otel_bridge.reports.view import View, tasks_in
 from otel_bridge.settings import Settings
-from otel_bridge.workers import Workers, chunks
+from otel_bridge.system.workers import Workers, chunks
 
 _JOB_TASKS = 100
 _JOB_BYTES = 2**18

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from otel_bridge import ids
 from otel_bridge.analysis.matching import Match
 from otel_bridge.analysis.prepare import prepare
 from otel_bridge.analysis.prices import PriceList
@@ -15,7 +14,7 @@ from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export.ledger import Sent
 from otel_bridge.history.sessions import as_session
 from otel_bridge.history.store import Stored
-from otel_bridge.model import SECOND, Content, Node, Task
+from otel_bridge.model import SECOND, Content, Node, Task, ids
 from otel_bridge.otlp import spans
 from otel_bridge.otlp.batch import Item
 from otel_bridge.otlp.signals import SCOPE, Encoding, Envelope, Signal

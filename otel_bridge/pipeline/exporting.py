@@ -5,21 +5,20 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from otel_bridge import ids
 from otel_bridge.analysis.matching import Match
 from otel_bridge.export.exporter import Exporter
 from otel_bridge.history.matches import Matches
 from otel_bridge.history.sessions import session_key
 from otel_bridge.history.store import Entry, History
 from otel_bridge.ingest.reading import due
-from otel_bridge.model import SECOND
+from otel_bridge.model import SECOND, ids
 from otel_bridge.pipeline.bookmarks import Bookmark
 from otel_bridge.pipeline.encoding import Encoder, Trace, point_labels
 from otel_bridge.pipeline.joining import Partners, partners_of, remarks
 from otel_bridge.pipeline.summary import OUTSIDE_DATES, SummaryBuilder
 from otel_bridge.pipeline.unsent import account_id
 from otel_bridge.pipeline.workspace import Workspace
-from otel_bridge.workers import chunks
+from otel_bridge.system.workers import chunks
 
 # Below this many changed tasks, starting workers costs more than it saves.
 WORTH_WORKERS = 200

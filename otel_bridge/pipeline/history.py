@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from otel_bridge import ids, sources
+from otel_bridge import sources
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import DamagedHistoryError
 from otel_bridge.history import forgetting
@@ -17,7 +17,7 @@ from otel_bridge.ingest.ingest import Ingest
 from otel_bridge.ingest.reading import Options
 from otel_bridge.ingest.walk import walk
 from otel_bridge.inputs.files import LogFile
-from otel_bridge.model import SECOND
+from otel_bridge.model import SECOND, ids
 from otel_bridge.pipeline.counting import sum_up
 from otel_bridge.pipeline.workspace import Workspace
 from otel_bridge.sources.otlp.names import OTLP

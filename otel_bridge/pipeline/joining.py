@@ -7,7 +7,6 @@ and both of the traces concerned come to the same answer, as they ask the same l
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from otel_bridge import ids
 from otel_bridge.analysis.joining import cut_out, graft, link
 from otel_bridge.analysis.matching import Match
 from otel_bridge.export.ledger import Sent
@@ -15,7 +14,7 @@ from otel_bridge.history.matches import Matches
 from otel_bridge.history.sessions import session_key
 from otel_bridge.history.store import Entry, History, Scope, Stored
 from otel_bridge.ingest.reading import due
-from otel_bridge.model import Content, Link, Node, Task
+from otel_bridge.model import Content, Link, Node, Task, ids
 from otel_bridge.pipeline.bookmarks import Bookmark
 from otel_bridge.pipeline.unsent import account_id, is_told_otherwise
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection, Iterator
 
 from otel_bridge.analysis.prepare import prepare
-from otel_bridge.database import listed
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import BridgeError
 from otel_bridge.history.facts import Fact, Headline, Place
@@ -19,6 +18,7 @@ from otel_bridge.pipeline.workspace import Workspace, scope_of
 from otel_bridge.reports.calendar import ALWAYS, Calendar, Window
 from otel_bridge.reports.view import View
 from otel_bridge.reports.work import Work
+from otel_bridge.system.database import listed
 
 
 class NoLogsError(BridgeError):

@@ -5,12 +5,11 @@ from operator import attrgetter
 
 import msgspec
 
-from otel_bridge import ids
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export.ledger import Counts, Sent
 from otel_bridge.history.merging import COPIES, without
-from otel_bridge.model import CORRECTION, Attributes, Node, Task, Usage
+from otel_bridge.model import CORRECTION, Attributes, Node, Task, Usage, ids
 
 _COUNTED = (
     *("uncached", "cache_read", "cache_write", "output"),

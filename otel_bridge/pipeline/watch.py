@@ -19,7 +19,7 @@ from otel_bridge.pipeline.replay import Replay
 from otel_bridge.pipeline.summary import Summary
 from otel_bridge.pipeline.workspace import Workspace, own_folders
 from otel_bridge.settings import Settings
-from otel_bridge.workers import Workers
+from otel_bridge.system.workers import Workers
 
 _TICK = 0.5
 # Network file systems report no changes, so now and then everything is looked at anyway.

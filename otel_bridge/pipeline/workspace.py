@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TypeVar
 
-from otel_bridge import database, ids, sources
+from otel_bridge import sources
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.errors import DamagedHistoryError, HistoryError
 from otel_bridge.history.matches import Matches
@@ -18,11 +18,12 @@ from otel_bridge.ingest.listing import Listing
 from otel_bridge.ingest.reading import Options
 from otel_bridge.ingest.walk import given_files, usual_roots, walk
 from otel_bridge.inputs.files import LogFile
-from otel_bridge.model import SECOND
+from otel_bridge.model import SECOND, ids
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.settings import Settings
 from otel_bridge.sources.otlp.names import OTLP
-from otel_bridge.workers import Workers
+from otel_bridge.system import database
+from otel_bridge.system.workers import Workers
 
 T = TypeVar("T")
 Paths = Sequence[str | PathLike[str]] | None

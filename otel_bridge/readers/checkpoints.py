@@ -22,8 +22,8 @@ from typing import Any, TypeAlias, TypeVar
 import msgspec
 
 from otel_bridge.diagnostics import Diagnostics, Problem
-from otel_bridge.ids import span_id, trace_id
 from otel_bridge.inputs.files import READ_ERRORS, LogFile, open_utf8
+from otel_bridge.model.ids import span_id, trace_id
 from otel_bridge.readers.conversation import END
 from otel_bridge.readers.decoding import Decoder, Position
 from otel_bridge.readers.source import Context, StaleCheckpointError

@@ -8,10 +8,9 @@ from functools import lru_cache
 
 from msgspec import Struct, msgpack
 
-from otel_bridge import ids
-from otel_bridge.model import MILLISECOND, Node
+from otel_bridge.model import MILLISECOND, Node, ids
+from otel_bridge.model.repositories import NAME, URL, describe, holds_repositories
 from otel_bridge.readers.turn import Turn
-from otel_bridge.repositories import NAME, URL, describe, holds_repositories
 
 # Stands for a part that has no turn yet.
 END = ""

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from otel_bridge.ids import span_id
+from otel_bridge.model.ids import span_id
 from otel_bridge.readers.tool_call import Call
 
 # Durations, times and ids, in which two runs of one failure differ.

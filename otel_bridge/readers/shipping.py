@@ -3,7 +3,7 @@
 import re
 
 from otel_bridge.model import Attributes
-from otel_bridge.repositories import URL, public_url
+from otel_bridge.model.repositories import URL, public_url
 
 COMMIT, CHANGE = "vcs.ref.head.revision", "vcs.change.id"
 

@@ -4,9 +4,8 @@ from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
-from otel_bridge import failures
 from otel_bridge.diagnostics import COPIES
-from otel_bridge.model import MILLISECOND, Attributes, Node, Outcome
+from otel_bridge.model import MILLISECOND, Attributes, Node, Outcome, failures
 from otel_bridge.readers import shipping
 from otel_bridge.readers.source import Context
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from otel_bridge.failures import CLASS, class_of
 from otel_bridge.model import SECOND, Attributes, Event, Node, Outcome, Usage
+from otel_bridge.model.failures import CLASS, class_of
 from otel_bridge.readers.repeats import mark_repeats
 from otel_bridge.readers.source import Context
 from otel_bridge.readers.stages import Stages

@@ -12,7 +12,7 @@ from otel_bridge.inputs.fields import fold
 from otel_bridge.inputs.files import LogFile, text_lines
 from otel_bridge.inputs.markdown import documents
 from otel_bridge.inputs.times import parse_time, to_datetime
-from otel_bridge.privacy import Privacy
+from otel_bridge.privacy.content import Privacy
 
 _HEAD_LINES = 200
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from otel_bridge.analysis.time_split import INFERRED, WAIT
-from otel_bridge.failures import CLASS
 from otel_bridge.model import MILLISECOND, Event, Node, Task
+from otel_bridge.model.failures import CLASS
 from otel_bridge.otlp.conventions import span_name
 from otel_bridge.reports.amounts import milliseconds, number, plus, text, texts, whole
 from otel_bridge.reports.prompts import typed

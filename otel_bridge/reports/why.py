@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from otel_bridge.analysis.findings import DOLLARS, DURATION, FINDING, KIND
 from otel_bridge.analysis.time_split import INFERRED, PARTS, WAIT, number
-from otel_bridge.failures import CLASS
 from otel_bridge.model import MILLISECOND, Attributes, Node
+from otel_bridge.model.failures import CLASS
 from otel_bridge.reports.words import compact, counted, duration, plain, shown
 
 _PARTS = {

@@ -6,8 +6,8 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from otel_bridge.files import private_folder, write_private
 from otel_bridge.service.manager import NAME, Manager, call
+from otel_bridge.system.files import private_folder, write_private
 
 
 class Launchd(Manager):

@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from otel_bridge.files import write_private
 from otel_bridge.service.manager import DESCRIPTION, NAME, Manager, call
+from otel_bridge.system.files import write_private
 
 _UNIT = f"{NAME}.service"
 # Exit code 2 means wrong settings, which starting again would not mend.

@@ -7,9 +7,9 @@ from html import escape
 from pathlib import Path
 from subprocess import list2cmdline
 
-from otel_bridge.files import write_private
 from otel_bridge.service.manager import DESCRIPTION, NAME, Manager, call
 from otel_bridge.settings.places import state_dir
+from otel_bridge.system.files import write_private
 
 # Left to its defaults, a task stops after three days, and whenever a laptop is unplugged.
 _TEXT = """\

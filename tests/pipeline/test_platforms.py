@@ -20,7 +20,7 @@ from tests.support.transcripts import Transcript, history
 
 SPAWNING = """
 import sys
-from otel_bridge import workers
+from otel_bridge.system import workers
 from otel_bridge.cli.launch import main
 from otel_bridge.ingest import ingest
 from otel_bridge.pipeline import exporting
@@ -31,7 +31,7 @@ main()
 """
 IDLE_WORKERS = """
 import multiprocessing, sys, time
-from otel_bridge import workers
+from otel_bridge.system import workers
 
 workers.can_fork = lambda: sys.argv[1] == "fork"
 pool = workers.Workers(2)

@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from otel_bridge.ids import trace_id
 from otel_bridge.inputs.files import LogFile
+from otel_bridge.model.ids import trace_id
 from otel_bridge.readers import checkpoints, decoding
 from otel_bridge.readers.source import Context, StaleCheckpointError
 from otel_bridge.sources import codex

@@ -9,7 +9,7 @@ import pytest
 
 from otel_bridge import readers, sources
 from otel_bridge.attributes import declared
-from otel_bridge.privacy import Privacy
+from otel_bridge.privacy.content import Privacy
 from tests.sources.plugins import SAMPLE, acme
 from tests.support.data import SAMPLES
 from tests.support.otlp import spans_in, totals

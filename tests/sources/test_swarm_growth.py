@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from otel_bridge.ids import trace_id
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import Task
+from otel_bridge.model.ids import trace_id
 from otel_bridge.readers.source import Context, StaleCheckpointError
 from otel_bridge.sources import swarm
 from tests.sources.reading import jsonl

@@ -3,7 +3,7 @@
 from otel_bridge.analysis.prepare import prepare
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.history.redaction import privacy_at, redact
-from otel_bridge.ids import identify
+from otel_bridge.model.ids import identify
 
 
 def prepared(task, content="audit"):

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import otel_bridge
-from otel_bridge.masking import MASK, mask
-from otel_bridge.privacy import MAX_TEXT_CHARS, Privacy, project_name
+from otel_bridge.privacy.content import MAX_TEXT_CHARS, Privacy, project_name
+from otel_bridge.privacy.masking import MASK, mask
 from tests.support.run import command, replayed
 from tests.support.transcripts import Transcript, text
 
@@ -183,7 +183,9 @@ def test_long_text_is_cut_through_no_key(key, written):
 def test_little_of_a_long_text_is_masked(monkeypatch):
     """The work depends on what is kept, not on what was given."""
     seen = []
-    monkeypatch.setattr("otel_bridge.privacy.mask", lambda text: seen.append(len(text)) or text)
+    monkeypatch.setattr(
+        "otel_bridge.privacy.content.mask", lambda text: seen.append(len(text)) or text
+    )
 
     kept = Privacy("full").attributes({"output.value": "a line\n" * 4_000_000})
 

@@ -1,6 +1,6 @@
 import pytest
 
-from otel_bridge.repositories import public_url, repository_name
+from otel_bridge.model.repositories import public_url, repository_name
 from tests.sources.rollouts import Rollout
 from tests.support.data import corpus
 from tests.support.otlp import with_role

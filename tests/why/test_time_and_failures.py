@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from otel_bridge.failures import CLASSES
+from otel_bridge.model.failures import CLASSES
 from tests.support.data import SAMPLES, corpus
 from tests.support.otlp import with_role
 from tests.support.run import cli, replayed

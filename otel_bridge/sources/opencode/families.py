@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from msgspec import DecodeError, Struct, msgpack
 
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.ids import fingerprint, trace_id
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import Task
+from otel_bridge.model.ids import fingerprint, trace_id
 from otel_bridge.readers.source import Context, StaleCheckpointError
 from otel_bridge.sources.opencode.reader import tasks_of
 from otel_bridge.sources.opencode.records import Export
 from otel_bridge.sources.opencode.store import Outline, Store
-from otel_bridge.workers import chunks
+from otel_bridge.system.workers import chunks
 
 _LOAD_BYTES = 2**22
 # Each load may have to copy the database, so a large one is loaded in larger pieces.

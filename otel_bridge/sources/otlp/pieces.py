@@ -7,9 +7,8 @@ from itertools import islice
 
 from msgspec.structs import astuple
 
-from otel_bridge import ids
 from otel_bridge.diagnostics import COPIES, Diagnostics
-from otel_bridge.model import CORRECTION, Node, Task
+from otel_bridge.model import CORRECTION, Node, Task, ids
 from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.sources.otlp.records import identifier
 from otel_bridge.sources.otlp.spans import Placed

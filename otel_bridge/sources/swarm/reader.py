@@ -8,16 +8,16 @@ from typing import NamedTuple
 from msgspec import DecodeError, msgpack
 
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.ids import trace_id
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import Link, Task
+from otel_bridge.model.ids import trace_id
 from otel_bridge.readers.source import Context, StaleCheckpointError
 from otel_bridge.sources.swarm.checkpoint import Checkpoint, Counts, hashed
 from otel_bridge.sources.swarm.episodes import Episode, neighbours, root_key, split
 from otel_bridge.sources.swarm.ledgers import Ledgers, Rows
 from otel_bridge.sources.swarm.records import distinct
 from otel_bridge.sources.swarm.tree import build
-from otel_bridge.workers import chunks
+from otel_bridge.system.workers import chunks
 
 _JOB_BYTES = 2**19
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from otel_bridge.files import create_private
+from otel_bridge.system.files import create_private
 
 
 class NewerFormatError(sqlite3.DatabaseError):

@@ -6,8 +6,8 @@ import re
 
 from otel_bridge.attributes import declared
 from otel_bridge.attributes.declare import LEVELS
-from otel_bridge.masking import is_plain_id, mask, without_controls
 from otel_bridge.model import Attributes, Content, Value
+from otel_bridge.privacy.masking import is_plain_id, mask, without_controls
 
 MAX_TEXT_CHARS = 8192
 MAX_NAME_CHARS = 256

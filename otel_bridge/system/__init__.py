@@ -1,0 +1,1 @@
+"""What the bridge needs of the machine: private files, SQLite and worker processes."""
