@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from otel_bridge.attributes.declare import LEVELS
 from otel_bridge.errors import DamagedHistoryError, HistoryError
+from otel_bridge.history import migration
 from otel_bridge.history.catalog import Catalog
 from otel_bridge.history.logs import Logs
 from otel_bridge.history.redaction import privacy_at, redact
-from otel_bridge.history.schema import FORMAT, SCHEMA
 from otel_bridge.history.trees import unpack
 from otel_bridge.model import Content, Task
 from otel_bridge.system import database
@@ -87,16 +87,14 @@ class History:
         self.path = path
         connection = None
         try:
-            if path:
-                database.create(path, SCHEMA)
-            connection = database.connect(path or "")
+            connection = migration.open_file(path) if path else database.connect("")
             if copy_of:
                 with closing(database.connect(copy_of)) as original:
                     original.backup(connection)
+                migration.upgrade(connection)
                 connection.execute("UPDATE meta SET value = randomblob(8) WHERE key = 'id'")
             elif not path:
-                connection.executescript(SCHEMA)
-            database.check_format(connection, FORMAT)
+                connection.executescript(migration.SCHEMA)
             # Once the logs are deleted, nothing could make up for a commit that was lost.
             connection.execute(f"PRAGMA synchronous = {'FULL' if path else 'OFF'}")
             connection.execute("PRAGMA cache_size = -6000")

@@ -56,33 +56,49 @@ def create(path: Path, schema: str) -> None:
         draft.unlink(missing_ok=True)
 
 
-def check_format(connection: sqlite3.Connection, newest: int) -> None:
-    version = connection.execute("PRAGMA user_version").fetchone()[0]
+def check_format(connection: sqlite3.Connection, newest: int) -> int:
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
     if version > newest:
         raise NewerFormatError(f"its format is {version}, and this version reads {newest}")
     if not version:
         raise sqlite3.DatabaseError("it is empty")
+    return version
+
+
+def run_script(connection: sqlite3.Connection, script: str) -> None:
+    """Like `executescript`, but within the open transaction, which that would commit."""
+    statement = ""
+    for part in script.split(";"):
+        statement += f"{part};"
+        if sqlite3.complete_statement(statement):
+            connection.execute(statement)
+            statement = ""
+
+
+def try_alone(path: Path) -> sqlite3.Connection | None:
+    """A connection that shuts all others out, or None after a pause if another is open."""
+    connection = connect(path)
+    try:
+        connection.executescript(
+            "PRAGMA busy_timeout = 0; PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT"
+        )
+    except sqlite3.Error as error:
+        connection.close()
+        if not getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+            raise
+        # Uneven, so that two runs that met do not keep meeting.
+        time.sleep(0.02 + os.urandom(1)[0] / 2000)
+        return None
+    return connection
 
 
 def connect_alone(path: Path, waiting: Callable[[], None]) -> sqlite3.Connection:
     """Wait until no other run has the file open. The system frees it when a run is killed."""
     with suppress(FileExistsError):
         create_private(path).close()
-    while True:
-        connection = connect(path)
-        try:
-            connection.executescript(
-                "PRAGMA busy_timeout = 0; PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT"
-            )
-        except sqlite3.Error as error:
-            connection.close()
-            if not getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
-                raise
-            waiting()
-            # Uneven, so that two runs that met do not keep meeting.
-            time.sleep(0.02 + os.urandom(1)[0] / 2000)
-        else:
-            return connection
+    while not (connection := try_alone(path)):
+        waiting()
+    return connection
 
 
 def set_aside(path: Path, name: str) -> Path:

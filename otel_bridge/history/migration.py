@@ -1,0 +1,107 @@
+"""Brings a history to this release's format, in one transaction, so that a kill loses nothing."""
+
+import sqlite3
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from otel_bridge.history.derived import DERIVED
+from otel_bridge.history.schema import FORMAT, TABLES
+from otel_bridge.model import ids
+from otel_bridge.system import database
+
+# What each format needs beyond the copying of rows. The earlier tables are there as old_NAME.
+STEPS = {
+    2: """
+    """,
+}
+
+_DERIVED_VERSION = ids.fingerprint(DERIVED)
+# The notes in meta that begin with "matched" are about derived tables.
+_DERIVING = f"""
+{DERIVED};
+DELETE FROM meta WHERE key LIKE 'matched %';
+REPLACE INTO meta VALUES ('derived', {_DERIVED_VERSION});
+PRAGMA user_version = {FORMAT}
+"""
+SCHEMA = f"{TABLES}; {_DERIVING}"
+_PATIENCE = 30
+
+
+def _names(connection: sqlite3.Connection, kind: str) -> list[str]:
+    """Without SQLite's own. Virtual tables come first, as they take their parts with them."""
+    sql = "SELECT name FROM sqlite_master WHERE type = ? AND name NOT LIKE 'sqlite%'"
+    return [name for (name,) in connection.execute(f"{sql} ORDER BY rootpage", (kind,))]
+
+
+def columns(connection: sqlite3.Connection, table: str) -> list[str]:
+    return [row[1] for row in connection.execute(f"PRAGMA table_info({table})")]
+
+
+def _drop(connection: sqlite3.Connection, kind: str, but: set[str]) -> None:
+    for name in _names(connection, kind):
+        if name not in but:
+            connection.execute(f'DROP {kind} IF EXISTS "{name}"')
+
+
+def _drop_derived(connection: sqlite3.Connection) -> None:
+    with closing(database.connect(":memory:")) as model:
+        model.executescript(TABLES)
+        stored = {*_names(model, "table"), *_names(model, "index")}
+    for kind in ("trigger", "view", "table", "index"):
+        _drop(connection, kind, but=stored)
+
+
+def _migrate(connection: sqlite3.Connection, version: int) -> None:
+    for kind in ("trigger", "view", "index"):
+        _drop(connection, kind, but=set())
+    earlier = _names(connection, "table")
+    for table in earlier:
+        connection.execute(f'ALTER TABLE "{table}" RENAME TO "old_{table}"')
+    database.run_script(connection, TABLES)
+    for table in earlier:
+        if shared := {*columns(connection, f'"{table}"')} & {
+            *columns(connection, f'"old_{table}"')
+        }:
+            named = ", ".join(shared)
+            connection.execute(f"REPLACE INTO {table} ({named}) SELECT {named} FROM old_{table}")
+    for step in range(version + 1, FORMAT + 1):
+        database.run_script(connection, STEPS[step])
+
+
+def _is_current(connection: sqlite3.Connection) -> bool:
+    if database.check_format(connection, FORMAT) < FORMAT:
+        return False
+    sql = "SELECT 1 FROM meta WHERE key = 'derived' AND value = ?"
+    return bool(connection.execute(sql, (_DERIVED_VERSION,)).fetchone())
+
+
+def upgrade(connection: sqlite3.Connection) -> None:
+    if _is_current(connection):
+        return
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        if (version := database.check_format(connection, FORMAT)) < FORMAT:
+            _migrate(connection, version)
+        _drop_derived(connection)
+        database.run_script(connection, _DERIVING)
+
+
+def open_file(path: Path) -> sqlite3.Connection:
+    """Make or upgrade a history as needed.
+
+    An upgrade waits to be alone, as a running command would take the changed tables for damage.
+    """
+    database.create(path, SCHEMA)
+    deadline = time.monotonic() + _PATIENCE
+    while time.monotonic() < deadline:
+        with ExitStack() as stack:
+            connection = stack.enter_context(closing(database.connect(path)))
+            if _is_current(connection):
+                stack.pop_all()
+                return connection
+        if alone := database.try_alone(path):
+            with closing(alone):
+                upgrade(alone)
+            deadline = time.monotonic() + _PATIENCE
+    raise sqlite3.OperationalError("it needs an upgrade, and another program has it open")
