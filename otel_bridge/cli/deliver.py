@@ -78,7 +78,7 @@ Example:
 
 @o.takes(
     "endpoint protocol headers zero_egress fallback_dir fallback_limit retry_for resend strict",
-    "state_dir config",
+    "backend max_age state_dir config",
 )
 def send(
     context: typer.Context,

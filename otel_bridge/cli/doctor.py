@@ -52,7 +52,7 @@ def _lines(found: Mapping[str, Any]) -> Iterator[str]:
 
 @o.takes(
     "endpoint protocol headers out zero_egress fallback_dir source content signals history",
-    "state_dir config",
+    "backend max_age state_dir config",
 )
 def doctor(
     context: typer.Context,

@@ -58,6 +58,10 @@ def _fill(draft: Draft, flags: Mapping[str, Any]) -> None:
             draft.set(
                 name, ",".join(value) if name == "signals" else "" if value is None else value
             )
+    if given.get("backend"):
+        draft.set("backend", ",".join(backend.name for backend in given.get("backend")))
+    if given.get("max_age"):
+        draft.set("max_age", flags["max_age"])
     # The service will not see this variable, and cannot reach a private gateway without it.
     if flags["endpoint"] and (authority := os.environ.get("OTEL_EXPORTER_OTLP_CERTIFICATE")):
         draft.set("certificate", str(values.expanded(authority).absolute()))

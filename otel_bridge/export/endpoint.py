@@ -1,5 +1,6 @@
 """Where one signal goes, and with what credentials."""
 
+import math
 import os
 import re
 from base64 import b64decode
@@ -10,6 +11,7 @@ from hashlib import sha256
 from typing import Literal, TypeAlias
 from urllib.parse import unquote, urlsplit
 
+from otel_bridge.backends.table import UNKNOWN, Backend
 from otel_bridge.otlp.signals import Encoding, Signal
 
 Protocol: TypeAlias = Literal["http/protobuf", "grpc", "http/json"]
@@ -35,6 +37,9 @@ class Endpoint:
     client_key: str | None = None
     # Set where another login has sent to this address before.
     tenant: str = field(default="", repr=False)
+    backend: Backend = field(default=UNKNOWN, repr=False)
+    # The age in seconds past which the backend drops this signal's data.
+    max_age: float = math.inf
 
     @property
     def encoding(self) -> Encoding:

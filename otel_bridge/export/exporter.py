@@ -7,6 +7,7 @@ repeats what was in flight and loses nothing.
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from otel_bridge.backends.table import UNKNOWN, Backend
 from otel_bridge.export.ledger import Ledger
 from otel_bridge.otlp.batch import Batch, Item
 from otel_bridge.otlp.signals import Encoding, Signal
@@ -44,6 +45,9 @@ class Delivery:
 
 class Exporter:
     """Gathers items into batches bounded by bytes. By itself it sends nothing: a dry run."""
+
+    # Where the records end up, which decides their form.
+    backend: Backend = UNKNOWN
 
     def __init__(
         self, signal: Signal, encoding: Encoding, ledger: Ledger, delivery: Delivery

@@ -49,6 +49,8 @@ def replay(
     history: bool | None = None,
     include_imported: bool = False,
     default_out: bool = True,
+    backend: str | Sequence[str] | None = None,
+    max_age: float | str | None = None,
 ) -> Summary:
     """Do what `otel-bridge replay` does, print nothing, and return the summary.
 

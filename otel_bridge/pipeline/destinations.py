@@ -7,6 +7,7 @@ from itertools import permutations
 from pathlib import Path
 from time import monotonic
 
+from otel_bridge.backends.table import choose
 from otel_bridge.export.client import RetryingClient
 from otel_bridge.export.draining import name_refused
 from otel_bridge.export.endpoint import Endpoint
@@ -111,6 +112,7 @@ class Destinations:
                         exporters.append(Exporter(signal, "json", to.ledger, to.delivery))
                     else:
                         exporters.append(stack.enter_context(closing(EndpointExporter(to))))
+                    exporters[-1].backend = endpoint.backend
             for signal in settings.signals:
                 if out := settings.out:
                     ledger = stack.enter_context(closing(self._folder(out, signal, settings)))
@@ -120,6 +122,7 @@ class Destinations:
                         )
                     else:
                         exporters.append(FolderExporter(signal, out, ledger))
+                    exporters[-1].backend = choose(settings.backends, signal)
             try:
                 yield exporters
             except BaseException:

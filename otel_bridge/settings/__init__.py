@@ -7,6 +7,7 @@ from datetime import UTC, tzinfo
 from pathlib import Path
 from typing import Any, Literal
 
+from otel_bridge.backends.table import Backend
 from otel_bridge.errors import SettingsError
 from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.model import Content
@@ -74,6 +75,8 @@ class Settings:
     prices: Mapping[str, Any] = field(default_factory=dict)
     budget: Mapping[str, Any] = field(default_factory=dict)
     config_path: Path | None = None
+    # Those that were named. Each endpoint has its own, which may also come from its address.
+    backends: tuple[Backend, ...] = ()
 
     def ledger_path(self, endpoint: Endpoint) -> Path:
         return places.ledger_path(self.state_dir, endpoint)
@@ -164,6 +167,7 @@ def resolve(
         resource=attributes,
         attribute_length_limit=otlp.attribute_length_limit(layers),
         config_path=layers.config,
+        backends=layers.get("backend") or (),
         origins=layers.origins,
         remarks=tuple(dict.fromkeys(layers.remarks)),
     )

@@ -3,9 +3,11 @@
 import re
 from base64 import b64encode
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
+from otel_bridge.backends.table import choose, recognise
 from otel_bridge.errors import SettingsError
 from otel_bridge.export.endpoint import Endpoint, is_loopback
 from otel_bridge.otlp.signals import SIGNALS, Signal
@@ -86,7 +88,7 @@ class _SignalSettings:
         # By the specification, the general variables serve each signal's own endpoint too.
         return named(self._signal) or named(*SIGNALS)
 
-    def _credentials(self, name: str) -> Iterator[Given]:
+    def _own(self, name: str) -> Iterator[Given]:
         """Those places' values that may go to this endpoint, strongest first."""
         target = origin(self._address.value, self._bare_scheme)
         for given in self._layers.each(name, self._signal):
@@ -102,7 +104,7 @@ class _SignalSettings:
     def _headers(self) -> dict[str, str]:
         # A signal's own variable takes the general one's place; the three layers add up.
         strongest: dict[Layer, Given] = {}
-        for given in self._credentials("headers"):
+        for given in self._own("headers"):
             strongest.setdefault(given.layer, given)
         headers = {}
         for given in reversed(strongest.values()):
@@ -116,11 +118,10 @@ class _SignalSettings:
                 self._layers.origins[f"header {name}"] = "[REDACTED]", given.origin
         return headers
 
-    def _file(self, name: str, places: Iterator[Given]) -> str | None:
+    def _first(self, name: str, places: Iterator[Given]) -> Any:
         given = next(places, Given(None, "default", Layer.DEFAULT))
         self._layers.note(name, given)
-        path: str | None = self._layers.read(name, given)
-        return path
+        return self._layers.read(name, given)
 
     def _split(self) -> SplitResult:
         address: str = self._address.value
@@ -194,9 +195,9 @@ class _SignalSettings:
         # Compressing for this same machine would only cost time.
         usual = "none" if is_loopback(parts.hostname or "") else "gzip"
         files = (
-            self._file("certificate", layers.each("certificate", signal)),
-            self._file("client_certificate", self._credentials("client_certificate")),
-            self._file("client_key", self._credentials("client_key")),
+            self._first("certificate", layers.each("certificate", signal)),
+            self._first("client_certificate", self._own("client_certificate")),
+            self._first("client_key", self._own("client_key")),
         )
         # The specification takes 0 for no limit.
         timeout = self._choice("timeout", SETTINGS["timeout"].default) or 86_400.0
@@ -204,7 +205,11 @@ class _SignalSettings:
         found = Endpoint(signal, url, self._protocol, headers, parts.query, timeout, gzip, *files)
         if any(files):
             _check_certificates(found)
-        return found
+        named = self._first("backend", self._own("backend")) or ()
+        backend = choose(named, signal, recognise(url, headers))
+        usual_age = backend.max_age.get(signal, found.max_age)
+        max_age = self._first("max_age", self._own("max_age")) or usual_age
+        return replace(found, backend=backend, max_age=max_age)
 
 
 def endpoints(

@@ -57,6 +57,8 @@ _ROWS = (
     Setting("endpoint", str, None, "--endpoint URL", "OTLP base address, such as http://localhost:4318.", standard=True),
     Setting("protocol", values.one_of("http/protobuf", "grpc", "http/json"), "http/protobuf", "--protocol NAME", "http/protobuf (default), grpc or http/json.", standard=True),
     Setting("headers", values.headers, None, "--header K=V...", "A header for each request. May be repeated.", Pairs, standard=True),
+    Setting("backend", values.backends, None, "--backend NAME...", "The backend behind the endpoint, such as prometheus or newrelic. May be repeated.", Words),
+    Setting("max_age", values.age_limit, None, "--max-age AGE", "The oldest data that the backend takes, such as 18h, or none.", Length),
     Setting("compression", values.one_of("gzip", "none"), standard=True),
     Setting("timeout", values.seconds, 10.0, in_file=Length, standard=True),
     Setting("certificate", values.file, standard=True),

@@ -1,5 +1,6 @@
 """Reads the value of one setting, or raises a ValueError that says what would do."""
 
+import math
 import os
 import re
 import time
@@ -9,6 +10,7 @@ from glob import glob
 from pathlib import Path
 from typing import Any, TypeVar
 
+from otel_bridge.backends.table import BACKENDS, Backend
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.limits import quoted
 from otel_bridge.inputs.times import NO_ZONE, nanoseconds, parse_time, to_datetime
@@ -78,6 +80,17 @@ def size(given: object) -> int:
 
 def sources(given: str | Sequence[str]) -> tuple[str, ...]:
     return some_of(names())(given)
+
+
+def backends(given: str | Sequence[str]) -> tuple[Backend, ...]:
+    return tuple(BACKENDS[name] for name in some_of([*BACKENDS])(given))
+
+
+def age_limit(given: object) -> float:
+    limit = math.inf if str(given).strip().lower() == "none" else seconds(given)
+    if not limit:
+        raise ValueError("0 would let nothing through; give none for no limit")
+    return limit
 
 
 def zone(given: object) -> tzinfo:

@@ -1,0 +1,1 @@
+"""What each backend takes, reads and shows. Knows nothing of tasks."""
