@@ -1,18 +1,15 @@
 """The price list of genai-prices as plain data, cached in the user's cache folder.
 
-Importing that library builds pydantic schemas, which takes longer than most runs do. Its data
-module is only a nest of constructor calls, so it is run here with `dict` for each constructor.
+Importing that library builds pydantic schemas, which takes longer than most runs do.
 """
 
-import builtins
 import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.machinery import PathFinder
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import msgspec
@@ -49,26 +46,9 @@ def version() -> str:
     return f"{max(names, default='genai_prices')}-{zlib.crc32(data.read_bytes()):08x}"
 
 
-def _run_data_module() -> list[Entry]:
-    code = SourceFileLoader("genai_prices.data", str(_data_file())).get_code("genai_prices.data")
-    assert code is not None
-    classes = {name: dict for name in code.co_names if name[0].isupper()}
-    stand_in = SimpleNamespace(**classes | {"Decimal": float})
-
-    def load(name: str, *rest: Any) -> Any:
-        return stand_in if name in ("types", "decimal") else __import__(name, *rest)
-
-    names: dict[str, Any] = {"__builtins__": vars(builtins) | {"__import__": load}}
-    exec(code, names)  # An installed module, which `import` would run as well
-    return list(names["providers"])
-
-
 def _from_library() -> bytes:
-    try:
-        providers: Any = _run_data_module()
-    except (ImportError, NameError, TypeError, KeyError, AttributeError):
-        # A later version may build its data in another way.
-        from genai_prices.data import providers
+    from genai_prices.data import providers
+
     return msgspec.json.Encoder(enc_hook=vars, decimal_format="number").encode(providers)
 
 

@@ -13,7 +13,7 @@ from otel_bridge.analysis.providers import BEDROCK_ID, provider_name
 
 # Raise this with any change here or in prices.py that can change a cost. Stored costs are then
 # worked out again.
-RULES = 1
+RULES = 2
 
 _CATALOG_IDS = {
     "aws.bedrock": "aws",
@@ -28,6 +28,11 @@ _FAST_MODE = {"claude-opus-4-6": 6.0, "claude-opus-4-7": 6.0}
 _US_ONLY = 1.1
 _BEFORE_US_ONLY = re.compile(r"claude-(?:[23]|[a-z]+-4(?:-[015])?$)")
 _WEB_SEARCH = 0.01
+# Servers that run a model on the user's own machine.
+_LOCAL = re.compile(r"ollama.*|lm.?studio|llama.?cpp|llamafile|vllm|local(?:.?ai)?|mlx")
+# Ollama names a model by its size, as in deepseek-r1:14b.
+_SIZE_TAG = re.compile(r":(?:latest|e?\d[\d.x]*[bm])(?:-[\w.-]+)?$")
+_FREE: Entry = {"id": "free", "prices": {}}
 
 
 class Rates(NamedTuple):
@@ -78,11 +83,24 @@ def _places(model: str, provider: str | None) -> Iterator[tuple[str, str]]:
         )
         yield next(makers, "openai"), name
     yield from (("openrouter", name) for name in names if "/" in name)
+    # The catalog has no list of Alibaba's own.
+    yield from (("openrouter", f"qwen/{name}") for name in names if name.startswith("qw"))
+
+
+def _is_free(model: str, provider: str | None) -> bool:
+    """Whether a call ran on the user's machine or on a gateway's free tier."""
+    name = model[:512].lower()
+    sellers = (provider or "").lower(), name.partition("/")[0]
+    local = any(map(_LOCAL.fullmatch, sellers)) or _SIZE_TAG.search(name)
+    hosted = name.endswith("cloud") or "cloud" in sellers[0]
+    return name.endswith((":free", "-free")) or bool(local and not hosted)
 
 
 @lru_cache(maxsize=1024)
 def listing(model: str, provider: str | None) -> Entry | None:
     """The catalog's entry for a model, or None."""
+    if _is_free(model, provider):
+        return _FREE
     for seller, name in _places(model, provider):
         for entry in catalog.offered_by(seller):
             if catalog.matches(entry["match"], name):

@@ -76,7 +76,7 @@ class PriceTable:
         for key, value in table.items():
             if key in ("discount", "discount_percent", "multiplier"):
                 self.factor *= _factor(key, value)
-            elif key in ("models", "aliases", "alias", "overrides") and isinstance(value, Mapping):
+            elif key in ("models", "aliases", "alias") and isinstance(value, Mapping):
                 for model, terms in value.items():
                     self._add(model, terms)
             else:
@@ -97,7 +97,7 @@ class PriceTable:
                 self._add(f"{model}.{word}", value)
                 continue
             terms = self.models.setdefault(model.lower(), Terms())
-            if word in ("alias", "same_as", "like"):
+            if word == "alias":
                 if not isinstance(value, str) or not value:
                     raise _wrong(key, f"expected a model's name, not {value!r}")
                 terms.alias = value.lower()

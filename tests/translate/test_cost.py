@@ -14,7 +14,6 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_bridge import Recorder
-from otel_bridge.analysis import catalog
 from otel_bridge.analysis.prices import PriceList, lines_to_paste
 from otel_bridge.analysis.providers import provider_name
 from otel_bridge.errors import SettingsError
@@ -267,17 +266,19 @@ def cache_home(tmp_path, monkeypatch):
 
 
 def test_cache_is_made_once(cache_home):
-    """Processes that start together leave one private file, and none imports the library."""
+    """Processes that start together leave one private file, which spares later ones the import."""
     first = price_in_new_processes(3)
     [path] = cache_home.glob("*/*")
     made = path.stat()
 
-    assert first == price_in_new_processes() == {"5.0 False"}
+    assert "5.0 True" in first
+    assert first <= {"5.0 True", "5.0 False"}
+    assert price_in_new_processes() == {"5.0 False"}
     assert genai_prices.__version__ in path.name
     assert (made.st_mode & 0o777, made.st_ino) == (0o600, path.stat().st_ino)
 
 
-@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data.replace(b":5.0", b":7.0")])
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data.replace(b":5", b":7")])
 def test_damaged_cache(cache_home, damage):
     """It is made again, even if it still reads as JSON."""
     price_in_new_processes()
@@ -285,7 +286,7 @@ def test_damaged_cache(cache_home, damage):
     whole = path.read_bytes()
     path.write_bytes(damage(whole))
 
-    assert price_in_new_processes() == {"5.0 False"}
+    assert price_in_new_processes() == {"5.0 True"}
     assert path.read_bytes() == whole
 
 
@@ -293,18 +294,25 @@ def test_cache_cannot_be_written(cache_home):
     """Prices are right without it."""
     cache_home.write_text("a file where the folder should be")
 
-    assert price_in_new_processes() == {"5.0 False"}
+    assert price_in_new_processes() == {"5.0 True"}
 
 
-def test_library_that_builds_its_data_in_another_way(monkeypatch):
-    """Importing it gives the same models and prices."""
+@pytest.mark.parametrize(
+    ("model", "provider", "charged"),
+    [
+        ("qwen3-coder-plus", None, True),
+        ("qwen3-coder-flash", "openai", True),
+        ("qwen3.6-plus", None, True),
+        ("deepseek-r1:14b", "ollama", False),
+        ("deepseek-r1:14b", None, False),
+        ("openai/gpt-oss-20b", "lmstudio", False),
+        ("openai/gpt-oss-20b", "openrouter", True),
+        ("deepseek-v4-flash-free", "opencode", False),
+        ("qwen/qwen3-coder:free", "openrouter", False),
+    ],
+)
+def test_who_served_the_call(model, provider, charged):
+    """Qwen's bare names have a price, and local and free models cost nothing."""
+    cost = PriceList().cost(model, Usage(uncached=1000, output=1000), SEPTEMBER, provider)
 
-    def prices():
-        listed = catalog.msgspec.json.decode(catalog._from_library())
-        return {m["id"]: m["prices"] for m in listed[0]["models"] if isinstance(m["prices"], dict)}
-
-    direct = prices()
-    monkeypatch.setattr(catalog, "_run_data_module", lambda: {}["providers"])
-
-    assert prices() == direct
-    assert direct["claude-opus-5"]["input_mtok"] == 5
+    assert cost > 0 if charged else cost == 0
