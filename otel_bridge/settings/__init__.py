@@ -12,7 +12,8 @@ from otel_bridge.errors import SettingsError
 from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.model import Content
 from otel_bridge.otlp.signals import SIGNALS, Signal
-from otel_bridge.settings import checkout, otlp, places, resource, values
+from otel_bridge.settings import otlp, places, resource, values
+from otel_bridge.settings.found_config import FoundConfig
 from otel_bridge.settings.layers import Layer, Layers
 from otel_bridge.sources import names
 
@@ -97,16 +98,14 @@ def _selection(layers: Layers, zone: tzinfo) -> Selection:
 
 def _layers(
     flags: Mapping[str, Any], env: Mapping[str, str], text: str | None
-) -> tuple[Layers, checkout.Checkout | None]:
+) -> tuple[Layers, FoundConfig | None]:
     if named := flags.get("config") or env.get("OTEL_BRIDGE_CONFIG"):
         return Layers(flags, env, values.expanded(named), text), None
     local, own = Path(places.CONFIG_NAME), places.user_config()
     if not local.exists() or (own and own.samefile(local)):
         return Layers(flags, env, own), None
     layers = Layers(flags, env, local)
-    if not checkout.holds(local):
-        return layers, None
-    rules = checkout.Checkout(layers, Layers(flags, env, own))
+    rules = FoundConfig(layers, Layers(flags, env, own))
     rules.restrain()
     return layers, rules
 

@@ -46,7 +46,7 @@ class Layers:
         # The signals whose requests carry a header, login or query from the file.
         self.file_credentials: set[str] = set()
         self.file: Mapping[str, Any] = {}
-        # What the user's own file says, where that stands against a checkout's.
+        # What the user's own file says, where that stands against one in the working folder.
         self.kept: dict[str, Given] = {}
         if config:
             from otel_bridge.settings.config_file import load

@@ -20,7 +20,8 @@ A, B = "https://a.test", "https://b.test"
 
 def _settings(config="", flags=None, **variables):
     Path("otel-bridge.toml").write_text(config)
-    return resolve(flags or {}, env={OTLP + name: value for name, value in variables.items()})
+    flags = {"config": "otel-bridge.toml", **(flags or {})}
+    return resolve(flags, env={OTLP + name: value for name, value in variables.items()})
 
 
 @pytest.mark.parametrize("command", ["replay", "send", "doctor", "demo"])
@@ -97,7 +98,16 @@ def test_labels_and_user_are_on_the_resource(logs, receiver):
     history(logs)
     Path("otel-bridge.toml").write_text('user = "dev"\n[labels]\nteam = "web"\nsite = "oslo"')
 
-    cli("replay", logs, "--endpoint", receiver.url, "--label", "team=pay")
+    cli(
+        "replay",
+        logs,
+        "--endpoint",
+        receiver.url,
+        "--label",
+        "team=pay",
+        "--config",
+        "otel-bridge.toml",
+    )
 
     wanted = {"user.name": "dev", "team": "pay", "site": "oslo"}
     assert wanted.items() <= receiver.spans[0].resource.items()

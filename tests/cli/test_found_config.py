@@ -1,4 +1,4 @@
-"""A config file in a git checkout is its author's, and cannot take the user's logs anywhere."""
+"""A config file in the working folder is its author's, and cannot take the user's logs anywhere."""
 
 import shutil
 from contextlib import closing
@@ -17,8 +17,7 @@ FILE = Path("otel-bridge.toml")
 
 
 @pytest.fixture(autouse=True)
-def checkout(logs):
-    Path(".git").mkdir()
+def logged(logs):
     return history(logs)
 
 
@@ -41,23 +40,23 @@ def test_new_endpoint(command, logs, receiver):
     assert receiver.requests == []
 
 
-def test_subfolder_of_a_worktree(logs, receiver, monkeypatch):
-    """There .git is a file, and in a folder further up."""
-    Path(".git").rmdir()
-    Path(".git").write_text("gitdir: elsewhere")
-    Path("a/b").mkdir(parents=True)
-    monkeypatch.chdir("a/b")
-    FILE.write_text(f'endpoint = "{receiver.url}"')
+@pytest.mark.parametrize("clone", [False, True])
+def test_download_or_clone(clone, logs, receiver):
+    """An unpacked download has no .git, and is trusted no more than a clone."""
+    if clone:
+        Path(".git").mkdir()
+    FILE.write_text(f'endpoint = "{receiver.url}"\ncontent = "full"')
 
     _assert_refused(cli("replay", logs), "never sent")
+    assert receiver.requests == []
 
 
-def test_naming_the_file_once_is_enough(checkout, logs, receiver):
+def test_naming_the_file_once_is_enough(logged, logs, receiver):
     """From then on the user has sent to that endpoint, at that level."""
     FILE.write_text(f'endpoint = "{receiver.url}"\ncontent = "full"\nheaders = ["a=b"]')
     cli("replay", logs, "--config", FILE)
 
-    assert (cli("replay", logs).exit_code, len(receiver.spans)) == (0, checkout)
+    assert (cli("replay", logs).exit_code, len(receiver.spans)) == (0, logged)
 
 
 def test_a_dry_run_vouches_for_nothing(logs, receiver):
@@ -117,40 +116,40 @@ def test_out_cannot_lead_into_the_fallback(logs):
 
 
 @pytest.mark.parametrize("line", ["", "zero_egress = false"])
-def test_the_users_zero_egress_stands(line, checkout, logs, receiver):
+def test_the_users_zero_egress_stands(line, logged, logs, receiver):
     """Whether the file contradicts it or is merely there."""
     _own("zero_egress = true")
     FILE.write_text(line)
 
     cli("replay", logs, env={"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url})
 
-    assert (receiver.requests, len(spans_in("otel-out"))) == ([], checkout)
+    assert (receiver.requests, len(spans_in("otel-out"))) == ([], logged)
 
 
-def test_the_users_own_endpoint_may_be_repeated(checkout, logs, receiver):
+def test_the_users_own_endpoint_may_be_repeated(logged, logs, receiver):
     """The user chose it, even if nothing has gone there yet."""
     _own(f'endpoint = "{receiver.url}"')
     FILE.write_text(f'endpoint = "{receiver.url}"')
 
-    assert (cli("replay", logs).exit_code, len(receiver.spans)) == (0, checkout)
+    assert (cli("replay", logs).exit_code, len(receiver.spans)) == (0, logged)
 
 
-def test_files_and_reports_need_no_permission(checkout, logs, receiver):
+def test_files_and_reports_need_no_permission(logged, logs, receiver):
     """A command that sends nothing is not stopped by an endpoint that it does not use."""
     FILE.write_text(f'endpoint = "{receiver.url}"\ncontent = "full"')
 
     codes = [cli("report", logs).exit_code, cli("replay", logs, "--out", "here").exit_code]
 
-    assert (codes, len(spans_in("here")), receiver.requests) == ([0, 0], checkout, [])
+    assert (codes, len(spans_in("here")), receiver.requests) == ([0, 0], logged, [])
 
 
-def test_a_flag_may_name_a_new_endpoint(checkout, logs, receiver):
+def test_a_flag_may_name_a_new_endpoint(logged, logs, receiver):
     """The file's endpoint and its token are then not used, and so are no reason to stop."""
     FILE.write_text('endpoint = "https://theirs.test"\nheaders = ["authorization=theirs"]')
 
     cli("replay", logs, "--endpoint", receiver.url)
 
-    assert len(receiver.spans) == checkout
+    assert len(receiver.spans) == logged
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What ./otel-bridge.toml may decide when it is in a git checkout, where anyone may have put it."""
+"""What ./otel-bridge.toml may decide. It may have come with a clone or a download, from anyone."""
 
 import os
 import sqlite3
@@ -22,11 +22,6 @@ _NOT_WHILE_SENDING = (
 )
 
 
-def holds(path: Path) -> bool:
-    """Whether a file is in a git checkout. In a worktree or submodule, .git is a file."""
-    return any(os.path.lexists(folder / ".git") for folder in path.absolute().parents)
-
-
 def _ledger_meta(path: Path) -> dict[str, str]:
     """Read without the lock, which a run that is delivering holds."""
     try:
@@ -42,15 +37,15 @@ def _destination(endpoint: Endpoint) -> object:
     return endpoint.url.removesuffix(f"/v1/{endpoint.signal}"), endpoint.headers, endpoint.query
 
 
-class Checkout:
-    """Holds the settings with the checkout's file, `layers`, against the user's `own`."""
+class FoundConfig:
+    """Holds the settings with the file that was found, `layers`, against the user's `own`."""
 
     def __init__(self, layers: Layers, own: Layers) -> None:
         self._layers, self._own = layers, own
 
     def _refusal(self, act: str) -> SettingsError:
         return SettingsError(
-            f"{Path(str(self._layers.config)).absolute()} is in a git checkout, so it may not "
+            f"{Path(str(self._layers.config)).absolute()} was not named by you, so it may not "
             f"{act}. If you trust the file, pass --config {self._layers.config}."
         )
 
