@@ -1,6 +1,9 @@
 """The errors that reach a caller. Bad logs and failed deliveries are in the summary instead."""
 
 INTERNAL_ERROR = "internal error"
+# launchd starts a service again after any exit code but 0, which would not mend wrong settings.
+# With this variable set, they end the program with 0.
+UNDER_LAUNCHD = "OTEL_BRIDGE_UNDER_LAUNCHD"
 
 
 class BridgeError(Exception):

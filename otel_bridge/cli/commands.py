@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from otel_bridge._version import __version__
+from otel_bridge.errors import UNDER_LAUNCHD
 
 # The module of each. One that has an `app` is a group of commands.
 COMMANDS = {
@@ -75,6 +76,9 @@ def run(app: typer.Typer) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(list(map(_as_path, sys.argv[1:])))
+    except SystemExit as end:
+        if not (end.code == 2 and os.environ.get(UNDER_LAUNCHD)):
+            raise
     finally:
         # Spares the exit a last collection of everything.
         gc.freeze()

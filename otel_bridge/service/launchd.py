@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from otel_bridge.errors import UNDER_LAUNCHD
 from otel_bridge.service.manager import NAME, Manager, call
 from otel_bridge.system.files import private_folder, write_private
 
@@ -23,7 +24,7 @@ class Launchd(Manager):
         agent = {
             "Label": NAME,
             "ProgramArguments": list(command),
-            "EnvironmentVariables": dict(env),
+            "EnvironmentVariables": {**env, UNDER_LAUNCHD: "1"},
             "WorkingDirectory": str(Path.home()),
             "RunAtLoad": True,
             "KeepAlive": {"SuccessfulExit": False},

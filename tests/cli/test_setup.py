@@ -245,3 +245,17 @@ def test_variable_that_the_service_will_lack(receiver):
     runs = [cli("setup", *flags, *more, env=env) for more in ((), ("--content", "none"))]
 
     assert ["OTEL_BRIDGE_CONTENT" in run.stderr for run in runs] == [True, False]
+
+
+def test_a_service_that_ends(manager, home):
+    """Wrong settings end it for good where the manager can tell, and Windows starts it again."""
+    assert cli("setup", "--yes").exit_code == 0
+    places.new_config().write_text("content = = 3")
+
+    code = _run_service(manager, home, until=lambda: False)
+
+    assert code == (0 if manager.name == "launchd" else 2)
+    if manager.name == "Task Scheduler":
+        task = ElementTree.fromstring(manager.path.read_bytes())
+        assert task.findtext(".//{*}TimeTrigger/{*}Repetition/{*}Interval") == "PT1M"
+        assert task.findtext(".//{*}MultipleInstancesPolicy") == "IgnoreNew"
