@@ -16,7 +16,7 @@ from otel_bridge.attributes import SECTIONS, TABLE
 from otel_bridge.cli.main import app
 from otel_bridge.otlp.metrics import METRICS
 from otel_bridge.settings import resolve
-from tests.support.data import DATA, SAMPLES
+from tests.support.data import DATA, ROOT, SAMPLES
 from tests.support.otlp import spans_in
 from tests.support.run import cli, replayed
 
@@ -25,6 +25,7 @@ RELEASE_2 = DATA / "release-0.2"
 LOGS = (RELEASE / "logs", SAMPLES)
 # The stored ledger and fallback are for this address. No test connects to it.
 STORED_FOR = "http://127.0.0.1:1"
+REMOVED = {"attribute gen_ai.usage.cache_write.input_tokens int"}
 
 
 def ids(spans):
@@ -62,8 +63,11 @@ def stored(name, release=RELEASE):
 
 @pytest.mark.parametrize("release", [RELEASE, RELEASE_2], ids=lambda path: path.name)
 def test_public_names_remain(release):
-    """Names may be added, and none may go."""
-    assert stored("names.txt", release) - set(public_names()) == set()
+    """Names may be added, and one may go only with an upgrade step in the changelog."""
+    gone = stored("names.txt", release) - set(public_names())
+
+    assert gone <= REMOVED
+    assert all(f"`{name.split()[1]}`" in (ROOT / "CHANGELOG.md").read_text() for name in gone)
 
 
 def test_ids_remain():

@@ -67,7 +67,6 @@ ATTRIBUTES = (
     A("gen_ai.usage.input_tokens", "int", "Input tokens, cache included; only on model calls"),
     A("gen_ai.usage.cache_read.input_tokens", "int", "The input read from the cache"),
     A("gen_ai.usage.cache_creation.input_tokens", "int", "The input written to the cache"),
-    A("gen_ai.usage.cache_write.input_tokens", "int", "The same count, under the conventions' newer name"),
     A("gen_ai.usage.output_tokens", "int", "Output tokens, reasoning included"),
     A("gen_ai.usage.reasoning.output_tokens", "int", "The output spent on reasoning"),
     A("gen_ai.tool.name", "string", "The tool"),

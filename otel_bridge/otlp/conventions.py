@@ -74,9 +74,8 @@ def usage_attributes(node: Node) -> Attributes:
     if not usage.input_unknown:
         attributes["gen_ai.usage.input_tokens"] = usage.input
         attributes["gen_ai.usage.cache_read.input_tokens"] = usage.cache_read
-        # The conventions have renamed this one, and backends know one name or the other.
+        # Later conventions call this cache_write, but backends read the older name.
         attributes["gen_ai.usage.cache_creation.input_tokens"] = usage.cache_write
-        attributes["gen_ai.usage.cache_write.input_tokens"] = usage.cache_write
     if any(details := _details(usage)):
         attributes.update(compress(zip(_DETAIL_NAMES, details, strict=True), details))
     if node.cost is not None:
