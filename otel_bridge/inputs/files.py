@@ -1,5 +1,6 @@
 """Lines of UTF-8 from a file, however it was compressed or encoded."""
 
+import codecs
 import gzip
 import io
 import json
@@ -27,11 +28,6 @@ _DECOMPRESSORS: dict[bytes, Callable[[io.BufferedReader], io.BufferedIOBase]] = 
     b"\x1f\x8b": gzip.open,
     b"\x28\xb5": zstd.open,
 }
-# What a byte that is not UTF-8 means in Windows-1252. Libraries that guess an encoding choose one
-# for a whole line, and so garble the good characters beside one stray byte.
-_WINDOWS = dict(enumerate(bytes(range(128, 256)).decode("cp1252", "replace"), 0xDC80))
-# A character that is missing from the table takes many times as long.
-_WINDOWS |= {code: chr(code) for code in range(128)}
 
 
 class LogFile(NamedTuple):
@@ -100,12 +96,16 @@ def lines(file: LogFile, diagnostics: Diagnostics) -> Iterator[tuple[int, bytes]
         diagnostics.bad(file.name, number and number + 1, f"cannot be read: {describe(error)}")
 
 
+def _as_windows_1252(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("windows-1252", _as_windows_1252)
+
+
 def decode(line: bytes) -> str:
-    """Text from UTF-8. Other bytes are read in the Windows code page that editors save in."""
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("utf-8", "surrogateescape").translate(_WINDOWS)
+    """Text from UTF-8. A stray byte is read in the Windows code page that editors save in."""
+    return line.decode(errors="windows-1252")
 
 
 def text_lines(file: LogFile, diagnostics: Diagnostics) -> Iterator[tuple[int, str]]:

@@ -4,9 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, groupby
 from typing import NamedTuple
 
-from otel_bridge.otlp.signals import KEYS, Encoding, Envelope
-from otel_bridge.otlp.signals import SIGNALS as SIGNALS
-from otel_bridge.otlp.signals import Signal as Signal
+from otel_bridge.otlp.signals import KEYS, Encoding, Envelope, Signal
 
 
 class Item(NamedTuple):

@@ -8,7 +8,7 @@ from os import PathLike
 from typing import Literal, TypeAlias
 
 from otel_bridge.model import Content
-from otel_bridge.pipeline.controls import Controls as Controls
+from otel_bridge.pipeline.controls import Controls
 from otel_bridge.pipeline.replay import replay as run
 from otel_bridge.pipeline.summary import Summary
 from otel_bridge.settings import resolve, values
