@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from otel_bridge import sources
-from otel_bridge.attributes import declared, declared_event
 from otel_bridge.conformance.trial import PATIENT, Line, Sent, Span, Trial, grows, joined, require
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.head import Head
+from otel_bridge.sources import declared, declared_event
 
 T = TypeVar("T")
 

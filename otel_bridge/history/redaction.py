@@ -3,9 +3,9 @@
 from functools import cache
 from operator import attrgetter
 
-from otel_bridge.attributes import event_leaves
-from otel_bridge.model import SECOND, Attributes, Node, Task, repositories
+from otel_bridge.model import SECOND, Attributes, Content, Node, Task, repositories
 from otel_bridge.privacy.content import MAX_NAME_CHARS, Privacy, project_name
+from otel_bridge.sources import declared, event_leaves
 
 _TIME = attrgetter("time")
 # A damaged duration can point far outside what OTLP's unsigned times hold.
@@ -13,8 +13,10 @@ _LATEST = 9_000_000_000 * SECOND
 _TRUNCATED = "otel_bridge.truncated"
 
 
-# One for each level, as it remembers the names that it has masked.
-privacy_at = cache(Privacy)
+@cache
+def privacy_at(content: Content) -> Privacy:
+    """One for each level, as it remembers the names that it has masked."""
+    return Privacy(content, declared)
 
 
 def _clamped(time: int) -> int:

@@ -11,6 +11,7 @@ from opentelemetry import context, trace
 from otel_bridge._version import __version__
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.audit.attributes import attributes_of
+from otel_bridge.history.redaction import privacy_at
 from otel_bridge.live.nested import NestedStep, child_variables, innermost, parent_context, scope
 from otel_bridge.live.step import Step, harmless, valid
 from otel_bridge.model import MILLISECOND, Attributes, Content, Node, Usage
@@ -20,7 +21,6 @@ from otel_bridge.otlp.conventions import (
     state_attributes,
     usage_attributes,
 )
-from otel_bridge.privacy.content import Privacy
 from otel_bridge.settings import resolve
 
 P = ParamSpec("P")
@@ -48,7 +48,7 @@ class Recorder:
         """The provider defaults to the global one. `content` is as --content."""
         if content not in ("none", "audit", "full"):
             raise ValueError(f"content must be none, audit or full, not {content!r}")
-        self._privacy = Privacy(content)
+        self._privacy = privacy_at(content)
         self._tracer: trace.Tracer = trace.NoOpTracer()
         with harmless():
             self._tracer = trace.get_tracer("otel-bridge", __version__, tracer_provider)

@@ -3,9 +3,9 @@
 import json
 import math
 import re
+from collections.abc import Callable
 
-from otel_bridge.attributes import declared
-from otel_bridge.attributes.declare import LEVELS
+from otel_bridge.attributes.declare import LEVELS, Attribute
 from otel_bridge.model import Attributes, Content, Value
 from otel_bridge.privacy.masking import is_plain_id, mask, without_controls
 
@@ -47,10 +47,10 @@ def _shared(one: str, other: str) -> str:
 
 
 class Privacy:
-    """Applies one --content level to names and attributes."""
+    """Applies one --content level to names and attributes. `declared` gives an attribute's row."""
 
-    def __init__(self, content: Content) -> None:
-        self.content = content
+    def __init__(self, content: Content, declared: Callable[[str], Attribute | None]) -> None:
+        self.content, self._declared = content, declared
         self._limits: dict[str, int] = {}
         # Names repeat from span to span, and masking is the costly part of translation.
         self._names: dict[str, str] = {}
@@ -96,7 +96,7 @@ class Privacy:
 
     def _limit(self, key: str) -> int:
         """How much of an attribute's text may leave: 0 for none of the attribute."""
-        row = declared(key)
+        row = self._declared(key)
         # What nobody declared could be anything.
         needs = row.content if row else "full"
         if LEVELS.index(needs) > LEVELS.index(self.content) or self.name(key) != key:

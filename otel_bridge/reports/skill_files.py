@@ -8,11 +8,11 @@ from pathlib import PurePath
 from typing import Any
 
 from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.history.redaction import privacy_at
 from otel_bridge.inputs.fields import fold
 from otel_bridge.inputs.files import LogFile, text_lines
 from otel_bridge.inputs.markdown import documents
 from otel_bridge.inputs.times import parse_time, to_datetime
-from otel_bridge.privacy.content import Privacy
 
 _HEAD_LINES = 200
 
@@ -55,7 +55,7 @@ def _reviewed(
 
 def read(files: Iterable[LogFile], diagnostics: Diagnostics) -> SkillFiles:
     """Pick the skill and agent files out of any files. The first for a name wins."""
-    found, safe = SkillFiles(), Privacy("none").name
+    found, safe = SkillFiles(), privacy_at("none").name
     for file in files:
         path = PurePath(file.path)
         is_skill = path.name.lower() == "skill.md"

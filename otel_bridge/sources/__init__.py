@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import cast, get_args
 
 from otel_bridge._version import __version__
+from otel_bridge.attributes import EVENTS, TABLE, row_in
+from otel_bridge.attributes.declare import LEVELS, Attribute, EventName
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import internal_error
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.head import Head
 from otel_bridge.inputs.limits import TOO_DENSE, TOO_LONG
+from otel_bridge.model import Content
 from otel_bridge.readers.plugins import FAULTS, Plugins, fault
 from otel_bridge.readers.source import Confidence, Label, Source
 from otel_bridge.sources.otlp.names import OTLP
@@ -61,6 +64,30 @@ def signature() -> str:
     """Changes whenever a file might be recognised or read differently."""
     versions = [(name, source(name).version) for name in names()]
     return f"{__version__} {versions} {_plugins().packages}"
+
+
+@cache
+def _own_rows() -> tuple[dict[str, Attribute], dict[str, EventName]]:
+    """What the sources declare. Of two rows for one name, the earlier source's stands."""
+    last_first = [source(name) for name in reversed(names())]
+    return (
+        {row.name: row for each in last_first for row in each.attributes},
+        {row.name: row for each in last_first for row in each.events},
+    )
+
+
+def declared(name: str) -> Attribute | None:
+    return row_in(TABLE, name) or row_in(_own_rows()[0], name)
+
+
+def declared_event(name: str) -> EventName | None:
+    return EVENTS.get(name) or _own_rows()[1].get(name)
+
+
+def event_leaves(name: str, content: Content) -> bool:
+    """Whether an event may leave at a level. The name of an undeclared one could be anything."""
+    row = declared_event(name)
+    return LEVELS.index(row.content if row else "full") <= LEVELS.index(content)
 
 
 def _label(name: str, head: Head) -> Label | None:

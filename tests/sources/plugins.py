@@ -5,7 +5,7 @@ from importlib import invalidate_caches
 
 import pytest
 
-from otel_bridge import attributes, sources
+from otel_bridge import sources
 from tests.support.data import ROOT
 
 EXAMPLE = ROOT / "docs/examples/plugin"
@@ -26,7 +26,7 @@ def _as_a_new_process():
         sources._plugins,
         sources.source,
         sources._claims_anything,
-        attributes._of_sources,
+        sources._own_rows,
     ):
         known.cache_clear()
     for module in [name for name in sys.modules if name.startswith("plugin_")]:

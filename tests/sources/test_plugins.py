@@ -8,8 +8,8 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 from otel_bridge import readers, sources
-from otel_bridge.attributes import declared
-from otel_bridge.privacy.content import Privacy
+from otel_bridge.history.redaction import privacy_at
+from otel_bridge.sources import declared
 from tests.sources.plugins import SAMPLE, acme
 from tests.support.data import SAMPLES
 from tests.support.otlp import spans_in, totals
@@ -64,7 +64,7 @@ def test_a_spawned_worker_knows_its_attributes(install):
 
 
 def _filtered(given):
-    return Privacy("none").attributes(given)
+    return privacy_at("none").attributes(given)
 
 
 def test_files_seen_before_are_offered_to_it(install, tmp_path):

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from otel_bridge.attributes import declared, declared_event
+from otel_bridge.sources import declared, declared_event
 
 _TYPES = {"string": str, "int": int, "double": float, "boolean": bool, "string[]": list}
 

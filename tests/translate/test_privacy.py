@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import otel_bridge
-from otel_bridge.privacy.content import MAX_TEXT_CHARS, Privacy, project_name
+from otel_bridge.history.redaction import privacy_at
+from otel_bridge.privacy.content import MAX_TEXT_CHARS, project_name
 from otel_bridge.privacy.masking import MASK, mask
 from tests.support.run import command, replayed
 from tests.support.transcripts import Transcript, text
@@ -112,7 +113,7 @@ def test_each_shape(key, written):
     """Also inside a tool's JSON arguments, after an escaped line break."""
     given = {"input.value": written([f"before\n{key} after"])}
 
-    masked = Privacy("full").attributes(given)["input.value"]
+    masked = privacy_at("full").attributes(given)["input.value"]
 
     assert BODY[:12].lower() not in masked.lower()
     assert all(part in masked for part in ("before", MASK, "after"))
@@ -138,7 +139,7 @@ def test_masking_comes_before_the_cut(offset):
     """No part of a key that straddles the limit leaves."""
     value = "a " * (MAX_TEXT_CHARS // 2 + offset // 2) + KEYS[3] + " a" * 50
 
-    kept = Privacy("full").attributes({"input.value": value})
+    kept = privacy_at("full").attributes({"input.value": value})
 
     assert "ghp_" not in kept["input.value"]
     assert (len(kept["input.value"]), kept["otel_bridge.truncated"]) == (MAX_TEXT_CHARS, True)
@@ -146,7 +147,7 @@ def test_masking_comes_before_the_cut(offset):
 
 def test_undeclared_attributes_are_content():
     """What the table does not know fails closed."""
-    assert Privacy("audit").attributes({"made.up": "x"}) == {}
+    assert privacy_at("audit").attributes({"made.up": "x"}) == {}
 
 
 @pytest.mark.parametrize(
@@ -174,7 +175,7 @@ def test_long_text_is_cut_through_no_key(key, written):
     for length in range(8700, 9300, 37):
         value = written([f"ghp_{'a' * length}\n{key} end{' and on' * 5000}"])
 
-        kept = Privacy("full").attributes({"output.value": value})
+        kept = privacy_at("full").attributes({"output.value": value})
 
         assert BODY[:6].lower() not in kept["output.value"].lower()
         assert (len(kept["output.value"]), " end and" in kept["output.value"]) == (8192, True)
@@ -187,7 +188,7 @@ def test_little_of_a_long_text_is_masked(monkeypatch):
         "otel_bridge.privacy.content.mask", lambda text: seen.append(len(text)) or text
     )
 
-    kept = Privacy("full").attributes({"output.value": "a line\n" * 4_000_000})
+    kept = privacy_at("full").attributes({"output.value": "a line\n" * 4_000_000})
 
     assert (kept["output.value"], sum(seen) < 50_000) == (("a line\n" * 2000)[:8192], True)
 

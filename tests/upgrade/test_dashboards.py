@@ -11,10 +11,11 @@ import yaml
 
 from grafana.queries import FILTERS
 from grafana.render import rendered
-from otel_bridge.attributes import SECTIONS, declared
+from otel_bridge.attributes import SECTIONS
 from otel_bridge.model import SECOND, Node, Task, Usage
 from otel_bridge.otlp import health
 from otel_bridge.otlp.metrics import measure
+from otel_bridge.sources import declared
 from tests.support.data import ROOT, corpus
 from tests.support.run import replayed
 from tests.support.tasks import prepared
