@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Install the real servers that the tests talk to.
 #
-#   scripts/backends.sh [jaeger] [phoenix] [collector] [prometheus] [kafka] [chromium] [tinyproxy]
+#   scripts/backends.sh [jaeger] [phoenix] [mlflow] [collector] [prometheus] [kafka] [chromium] [tinyproxy]
 #
 # With no argument it installs them all, into $OTEL_BRIDGE_BACKENDS. A part is
 # rebuilt only when its pins under tests/backends/ change. Needs Go, Python and,
@@ -49,6 +49,11 @@ install_phoenix() {
     "$prefix/phoenix/bin/pip" install --quiet --no-deps -r "$pins/phoenix-requirements.txt"
 }
 
+install_mlflow() {
+    "${PYTHON:-python3}" -m venv --clear "$prefix/mlflow"
+    "$prefix/mlflow/bin/pip" install --quiet --no-compile --no-deps -r "$pins/mlflow-requirements.txt"
+}
+
 install_kafka() {
     rm -rf "$prefix/kafka"
     mvn --batch-mode --quiet --file "$pins/kafka/pom.xml" dependency:copy-dependencies \
@@ -67,11 +72,12 @@ from_debian() {
     fi
 }
 
-[[ $# -gt 0 ]] || set -- jaeger phoenix collector prometheus kafka chromium tinyproxy
+[[ $# -gt 0 ]] || set -- jaeger phoenix mlflow collector prometheus kafka chromium tinyproxy
 for part in "$@"; do
     case $part in
         jaeger) cached jaeger bin/jaeger "$pins"/jaeger/go.* ;;
         phoenix) cached phoenix phoenix/bin/phoenix "$pins/phoenix-requirements.txt" ;;
+        mlflow) cached mlflow mlflow/bin/mlflow "$pins/mlflow-requirements.txt" ;;
         collector) cached collector bin/otelcol "$pins"/collector/{go.*,*.go} ;;
         prometheus) cached prometheus bin/promtool "$pins"/prometheus/go.* ;;
         kafka) cached kafka kafka "$pins/kafka/pom.xml" ;;

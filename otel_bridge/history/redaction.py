@@ -3,7 +3,7 @@
 from functools import cache
 from operator import attrgetter
 
-from otel_bridge.model import SECOND, Attributes, Content, Node, Task, repositories
+from otel_bridge.model import SECOND, Attributes, Content, Node, Task, ids, repositories
 from otel_bridge.privacy.content import MAX_NAME_CHARS, Privacy, project_name
 from otel_bridge.sources import declared, event_leaves
 
@@ -69,4 +69,6 @@ def redact(task: Task, nodes: list[Node], privacy: Privacy) -> None:
         privacy.name(key): privacy.name(value) for key, value in task.resource.items()
     }
     task.last_seen = _clamped(task.last_seen)
+    if task.folder:
+        task.folder_ids = ids.folder_ids(task.folder)
     task.folder = None

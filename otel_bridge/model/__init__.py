@@ -148,6 +148,8 @@ class Task(Struct, eq=False, array_like=True):
     parent_id: bytes = b""
     # Whose work it is, for a task that was read from another machine's OTLP.
     resource: dict[str, str] | None = None
+    # Hashes of `folder` and of each folder above it, which are stored where the path is not.
+    folder_ids: bytes = b""
 
     @property
     def undated(self) -> bool:

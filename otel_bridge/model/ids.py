@@ -1,7 +1,10 @@
 """Trace and span ids. They are stored data, so these recipes never change."""
 
+import posixpath
 from collections import Counter
+from functools import lru_cache
 from hashlib import blake2b
+from itertools import accumulate
 from struct import unpack
 
 from otel_bridge.model import Node, Task
@@ -33,6 +36,16 @@ def numbers(joined: bytes) -> tuple[int, ...]:
 def fingerprint(text: str) -> int:
     """A hash by which a store knows a path or a key without holding it."""
     return number(blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest())
+
+
+@lru_cache(maxsize=256)
+def folder_ids(folder: str) -> bytes:
+    """A hash for each folder on the way down to this one, end to end.
+
+    Letter case and the kind of slash are ignored, as they are on Windows and macOS.
+    """
+    parts = posixpath.normpath(folder[:4096].replace("\\", "/").casefold()).strip("/").split("/")
+    return b"".join(map(span_id, accumulate(parts, "{}/{}".format)))
 
 
 def identify(task: Task) -> list[Node]:
