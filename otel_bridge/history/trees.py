@@ -1,21 +1,23 @@
 """A task as it is stored: its tree in a few bytes, and what is asked of it without unpacking."""
 
 import sys
-from typing import NamedTuple
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from otel_bridge.errors import DamagedHistoryError
-from otel_bridge.model import Node, Task, ids
+from otel_bridge.errors import DamagedHistoryError, HistoryError
+from otel_bridge.history import tree_format as stored
+from otel_bridge.model import Event, Link, Node, Task, Usage, ids
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
-# The task with its root, the other nodes in order, and how many children each node has. It is
-# flat because trees outgrow the call stack.
-_decode = msgspec.msgpack.Decoder(tuple[Task, list[Node], list[int]]).decode
+T = TypeVar("T")
+_decode = msgspec.msgpack.Decoder(stored.Tree).decode
 _encode = msgspec.msgpack.Encoder().encode
 _COMPRESSOR = zstd.ZstdCompressor(
     options={
@@ -44,15 +46,50 @@ class Packed(NamedTuple):
     tree: bytes
 
 
+def _copier(*kinds: Any) -> Callable[[Any, list[Any]], tuple[Any, list[Any]]]:
+    """Copies a task and the nodes below its root into other classes, field by field by name."""
+    task, node, usage, event, link = kinds
+    of_task, of_node, of_usage, of_event, of_link = (
+        attrgetter(*kind.__struct_fields__) for kind in kinds
+    )
+
+    def copy(original: Any, below: list[Any]) -> tuple[Any, list[Any]]:
+        nodes = [node(*values) for values in map(of_node, (original.root, *below))]
+        for one in nodes:
+            if one.children:
+                one.children = []
+            if one.usage:
+                one.usage = usage(*of_usage(one.usage))
+            if one.events:
+                one.events = [event(*values) for values in map(of_event, one.events)]
+            if one.links:
+                one.links = [link(*values) for values in map(of_link, one.links)]
+        copied = task(*of_task(original))
+        copied.root = nodes[0]
+        return copied, nodes[1:]
+
+    return copy
+
+
+_to_stored = _copier(stored.Task, stored.Node, stored.Usage, stored.Event, stored.Link)
+_to_model: Callable[..., tuple[Task, list[Node]]] = _copier(Task, Node, Usage, Event, Link)
+
+
+def compress(value: object) -> bytes:
+    """With a checksum."""
+    return _COMPRESSOR.compress(_encode(value), zstd.ZstdCompressor.FLUSH_FRAME)
+
+
+def decompress(data: bytes, decode: Callable[[bytes], T]) -> T:
+    try:
+        return decode(zstd.decompress(data))
+    except (zstd.ZstdError, msgspec.DecodeError, TypeError) as error:
+        raise DamagedHistoryError(f"a part of it cannot be read: {error}") from error
+
+
 def pack(task: Task, nodes: list[Node]) -> Packed:
     """Pack a redacted task, given all its nodes, parents first."""
     counts = [len(node.children) for node in nodes]
-    parents = [(node, node.children) for node in nodes if node.children]
-    for node, _ in parents:
-        node.children = []
-    data = _encode((task, nodes[1:], counts))
-    for node, children in parents:
-        node.children = children
     project = task.root.attributes.get("agentic.project")
     return Packed(
         task.trace_id,
@@ -67,18 +104,19 @@ def pack(task: Task, nodes: list[Node]) -> Packed:
         task.run,
         task.stand_in,
         ids.held_by(nodes),
-        _COMPRESSOR.compress(data, zstd.ZstdCompressor.FLUSH_FRAME),
+        compress([*_to_stored(task, nodes[1:]), counts, stored.VERSION]),
     )
 
 
-def unpack(tree: bytes) -> Task:
-    try:
-        task, below, counts = _decode(zstd.decompress(tree))
-    except (zstd.ZstdError, msgspec.DecodeError, TypeError) as error:
-        raise DamagedHistoryError(f"a task in it cannot be read: {error}") from error
+def unpack(data: bytes) -> Task:
+    tree = decompress(data, _decode)
+    if tree.version > stored.VERSION:
+        raise HistoryError("a task in the history is from a newer otel-bridge")
+
+    task, below = _to_model(tree.task, tree.below)
     # From the last node back, each finds its finished children on top of the stack.
     stack: list[Node] = []
-    for node, count in zip(reversed([task.root, *below]), reversed(counts), strict=True):
+    for node, count in zip(reversed([task.root, *below]), reversed(tree.counts), strict=True):
         if count:
             node.children = stack[: -count - 1 : -1]
             del stack[-count:]

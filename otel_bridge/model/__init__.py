@@ -2,8 +2,7 @@
 
 Times are nanoseconds since the Unix epoch. Attribute names are those of the attribute table.
 
-The history stores these structs field by field, in order. So a new field goes last and has a
-default, and no field is ever moved or taken out.
+A new field is also added to history/tree_format.py, which has the form in which tasks are stored.
 """
 
 from collections.abc import Iterator
