@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from otel_bridge.audit.schema import EXTRA, KINDS, SESSION_FIELDS, Values
+from otel_bridge.audit.schema import EXTRA, KINDS, Values
 from otel_bridge.model import Attributes, Value
 
 # The SDK and several backends keep 128 attributes a span.
@@ -111,7 +111,4 @@ def attributes_of(kind: str, values: Values) -> Attributes:
         found["agentic.delegation.below_floor.justified"] = True
     if EXTRA in values:
         found |= _extras(values[EXTRA])
-    if "session_id" in values or "transcript_path" in values:
-        # Release 0.1 gave these as extras, and queries may rely on that.
-        found.update(_extra(name, values[name]) for name in SESSION_FIELDS if name in values)
     return found

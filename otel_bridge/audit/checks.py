@@ -5,9 +5,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic.json_schema import GenerateJsonSchema
+
 from otel_bridge.attributes import TABLE
+from otel_bridge.audit.kinds import kind_of
+from otel_bridge.audit.records import MODELS
 from otel_bridge.audit.schema import EXTRA, KINDS, ORCHESTRATION_DECISIONS, Values
-from otel_bridge.audit.validation import MISSING, Fault, kind_of, schema
+from otel_bridge.audit.validation import MISSING, Fault, schema
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import BridgeError
 from otel_bridge.inputs.fields import fold
@@ -20,16 +24,6 @@ _YEAR_MS = 366 * 86_400_000
 _TOO_DEEP = Fault("the record", f"is nested more than {_MAX_NESTING} deep")
 _PARALLELISM = re.compile(r"parallel|serial\+blocker:\s*\S.*", re.DOTALL)
 _STAGE_FIELDS = {fold(field.name.partition(".")[0]) for field in KINDS["stage"]}
-_JSON_TYPES: dict[str, dict[str, Any]] = {
-    "text": {"type": "string", "minLength": 1},
-    "word": {"type": "string"},
-    "int": {"type": "integer", "minimum": 0},
-    "number": {"type": "number", "minimum": 0},
-    "boolean": {"type": "boolean"},
-    "time": {"type": "string", "format": "date-time"},
-    "list": {"type": "array", "items": {"type": "string"}},
-    "records": {"type": "array"},
-}
 
 
 class InvalidRecordError(BridgeError, ValueError):
@@ -133,27 +127,25 @@ def written(kind: str, values: Values) -> dict[str, Any]:
     }
 
 
-def _object_schema(kind: str) -> dict[str, Any]:
-    required = [field.name for field in KINDS[kind] if field.required]
-    top: dict[str, Any] = {"type": "object", "required": required, "properties": {}}
-    for field in KINDS[kind]:
-        *groups, name = field.name.split(".")
-        holder = top["properties"]
-        for group in groups:
-            holder = holder.setdefault(group, {"type": "object", "properties": {}})["properties"]
-        holder[name] = dict(_JSON_TYPES[field.type])
-        if field.type == "word":
-            holder[name]["enum"] = list(field.choices)
-        elif field.type == "records":
-            holder[name]["items"] = _object_schema(field.choices[0])
-        elif field.attribute:
-            holder[name]["description"] = TABLE[field.attribute].brief
-    return top
+class _Inline(GenerateJsonSchema):
+    """Agents read these schemas, so each field stands in its place, as what to write there."""
+
+    def generate_inner(self, schema: Any) -> dict[str, Any]:
+        while schema["type"] in ("default", "nullable"):
+            schema = schema["schema"]
+        found = super().generate_inner({key: item for key, item in schema.items() if key != "ref"})
+        return {key: item for key, item in found.items() if key != "title"}
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
 
 
 def json_schema(kind: str) -> dict[str, Any]:
-    found = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": kind}
-    whole: dict[str, Any] = found | _object_schema(kind)
+    whole = MODELS[kind].model_json_schema(schema_generator=_Inline)
+    whole |= {"$schema": _Inline.schema_dialect, "title": kind}
+    for field in KINDS[kind]:
+        if field.attribute and field.name in whole["properties"]:
+            whole["properties"][field.name]["description"] = TABLE[field.attribute].brief
     if kind == "subagent":
         whole["properties"]["attempt"]["minimum"] = 1
         whole["properties"]["parallelism_decision"]["pattern"] = f"^({_PARALLELISM.pattern})$"

@@ -3,9 +3,10 @@
 import os
 import re
 
-from otel_bridge.audit.schema import SESSION_FIELDS, Values
+from otel_bridge.audit.schema import Values
 from otel_bridge.model import Attributes
 
+_FIELDS = ("session_id", "transcript_path")
 # The variables in which each agent names its session, and its transcript, to its commands or hooks.
 VARIABLES = (
     ("CLAUDE_CODE_SESSION_ID", ""),
@@ -28,11 +29,11 @@ def with_session(values: Values) -> Values:
     """Add the session that the environment names, unless the record names one itself."""
     found = [
         {field: text for field, name in pairs if (text := os.environ.get(name, "").strip())}
-        for pairs in (zip(SESSION_FIELDS, names, strict=True) for names in VARIABLES)
+        for pairs in (zip(_FIELDS, names, strict=True) for names in VARIABLES)
     ]
     agents = list(filter(None, found))
     # An agent that another one started has the variables of both, and nothing says which is which.
-    return values | agents[0] if len(agents) == 1 and not values.keys() & SESSION_FIELDS else values
+    return values | agents[0] if len(agents) == 1 and not values.keys() & _FIELDS else values
 
 
 def _transcript_id(path: str) -> str | None:

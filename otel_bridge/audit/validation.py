@@ -1,24 +1,17 @@
 """Checks records against their schema, for the reader and the writer alike."""
 
 import re
-from collections.abc import Callable, Mapping
-from enum import Enum
+from collections.abc import Mapping
 from functools import cache, lru_cache, partial
 from itertools import product
-from numbers import Number
-from os import PathLike
 from typing import Any, NamedTuple
 
-from otel_bridge.audit.schema import (
-    BRAIN_EVENTS,
-    EXTRA,
-    KINDS,
-    ORCHESTRATION_DECISIONS,
-    Values,
-)
+from pydantic import TypeAdapter, ValidationError
+
+from otel_bridge.audit.schema import EXTRA, KINDS, ORCHESTRATION_DECISIONS, Values
+from otel_bridge.audit.types import listed
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.inputs.fields import fold, to_boolean, to_number
-from otel_bridge.inputs.limits import shortened
+from otel_bridge.inputs.fields import fold
 from otel_bridge.inputs.times import parse_time
 
 MISSING = "is missing"
@@ -28,18 +21,6 @@ EMPTY = frozenset(
     for word in ("", "-", "\u2013", "\u2014", "null", "none", "n/a")
     for letters in product(*zip(word, word.upper(), strict=True))
 )
-_SYNONYMS = (
-    ("success", "successful", "succeeded", "ok", "pass", "passed", "completed", "complete", "done"),
-    ("failed", "failure", "fail", "error"),
-    ("cancelled", "canceled"),
-    ("dispatch", "dispatched"),
-    ("started", "start"),
-    ("timeout", "timedout"),
-    ("skipped", "skip"),
-)
-_UNIT = re.compile(r"\s?(%|ms)\Z")
-_BRAIN_EVENTS = frozenset(map(fold, BRAIN_EVENTS))
-_DELEGATION = ("delegationcount", "delegationfloormet", "floormet", "coordinatoragent")
 
 
 class Fault(NamedTuple):
@@ -52,109 +33,20 @@ class Fault(NamedTuple):
         return f"{self.field} {self.cause}"
 
 
-def kind_of(get: Callable[[str], object]) -> str | None:
-    """The kind of a record. `get` gives the value under a folded key, or None."""
-    category = fold(str(get("category") or "")[:20])
-    event = get("eventtype")
-    if category in ("index", "metric", "decision"):
-        return None if category == "index" else category
-    # Agents add fields of one kind to rows of another, so the surest signs come first.
-    if isinstance(event, str) and fold(event[:20]) in _BRAIN_EVENTS:
-        return "brain"
-    if event and (get("agentrunid") or get("targetagent")):
-        return "subagent"
-    if get("stagesexecuted") is not None or get("finaloutcome"):
-        return "metric"
-    if get("decisiontype"):
-        return "decision"
-    if get("ladderdepth"):
-        return "brain"
-    if any(get(key) is not None for key in _DELEGATION) or get("coordinator"):
-        return "delegation"
-    if event and get("dispatchid"):
-        return "subagent"
-    if get("targetagent"):
-        return "subagent" if get("dispatchid") or get("agentrunid") else "orchestration"
-    return None
+_validator = cache(lambda annotation: TypeAdapter(annotation).validator.validate_python)
 
 
-def _choice(choices: tuple[str, ...]) -> Callable[[object], str]:
-    known = {
-        word: choice
-        for words in _SYNONYMS
-        for choice in choices
-        if choice in words
-        for word in words
-    }
-    known |= {choice.removeprefix("L"): choice for choice in choices}
-    known |= {fold(choice): choice for choice in choices}
-
-    def choose(value: object) -> str:
-        if type(value) is str and value in choices:
-            return value
-        text = str(value).strip() if isinstance(value, str | int) else ""
-        if found := known.get(fold(text[:40]).removesuffix(".")):
-            return found
-        raise ValueError(
-            f"{shortened(text)!r} is not one of {', '.join(choices)}".removeprefix("'' ")
-        )
-
-    return choose
-
-
-def _text(value: object) -> str:
-    if type(value) is str:
-        return value.strip()
-    if isinstance(value, Enum):
-        return _text(value.value)
-    if isinstance(value, bytes):
-        return value.decode().strip()
-    if isinstance(value, bool) or not isinstance(value, str | Number | PathLike):
-        raise ValueError("is not text")
-    return str(value).strip()
-
-
-def _number(value: object) -> float:
-    number = to_number(_UNIT.sub("", value) if isinstance(value, str) else value)
-    if number < 0:
-        raise ValueError("is negative")
-    return int(number) if number == int(number) else number
-
-
-def _integer(value: object) -> int:
-    # Token estimates are word counts times 1.3, so fractions do occur.
-    return round(_number(value))
-
-
-def _sentence(value: object) -> str:
-    """YAML reads the list item `- split: by file` as an object, where text was meant."""
-    if isinstance(value, dict):
-        return ", ".join(f"{key}: {_sentence(item)}" for key, item in value.items())
-    if isinstance(value, list | tuple):
-        return ", ".join(map(_sentence, value))
-    return str(value).strip()
-
-
-def _list(value: object) -> list[str]:
-    items = value if isinstance(value, list | tuple) else [value]
-    return [text for item in items if item is not None and (text := _sentence(item))]
-
-
-def _records(value: object) -> list[Mapping[Any, Any]]:
-    items: Any = value if isinstance(value, list | tuple) else [value]
-    if not all(isinstance(item, Mapping) for item in items):
+def _records(value: object) -> list[Any]:
+    if not all(isinstance(item, Mapping) for item in listed(value)):
         raise ValueError("is not a list of objects")
-    return list(items)
+    return listed(value)
 
 
-_CONVERTERS: dict[str, Callable[[object], object]] = {
-    "text": _text,
-    "int": _integer,
-    "number": _number,
-    "boolean": to_boolean,
-    "list": _list,
-    "records": _records,
-}
+def _cause(error: ValueError) -> str:
+    """Every type but text is refused by its own repair, whose words are fit to show."""
+    if isinstance(error, ValidationError):
+        return str(error.errors()[0].get("ctx", {}).get("error", "is not text"))
+    return str(error)
 
 
 def _filled(raw: Mapping[Any, Any]) -> Values:
@@ -177,7 +69,7 @@ class Schema:
         fields = KINDS[kind]
         self._kind = kind
         self._fields = [
-            (f.name, f, _choice(f.choices) if f.type == "word" else _CONVERTERS.get(f.type))
+            (f.name, f, _records if f.type == "records" else _validator(f.annotation))
             for f in fields
         ]
         self._names = {_spelling(field.name): field.name for field in fields}
@@ -237,10 +129,10 @@ class Schema:
                     faults.append(Fault(name, MISSING))
                 continue
             try:
-                values[name] = (convert or read_time)(given[name])
+                values[name] = (read_time if field.type == "time" else convert)(given[name])
             except ValueError as error:
                 extra[name] = given[name]
-                faults.append(Fault(name, str(error)))
+                faults.append(Fault(name, _cause(error)))
                 continue
             if field.type == "records":
                 for index, item in enumerate(values[name]):

@@ -16,6 +16,7 @@ from otel_bridge import AuditLog, InvalidRecordError
 from tests.sources.reading import nodes
 from tests.sources.swarm_ledgers import AUDIT_LOG, BRAIN, at, events, read_files, row
 from tests.support.run import cli
+from tests.support.transcripts import history
 
 KINDS = ("subagent", "metric", "decision", "brain")
 ROW = row("d1", "dispatch")
@@ -316,8 +317,22 @@ def test_token_estimate():
     assert cli("log", "tokens", stdin="ten words " * 5).stdout == "13\n"
 
 
+def test_pydantic_is_loaded_only_for_audit_records(logs):
+    """Once the prices are cached, a replay of transcripts and other files does without it."""
+    history(logs)
+    (logs / "notes.md").write_text("# Notes")
+    code = (
+        "import sys, otel_bridge; summary = otel_bridge.replay([sys.argv[1]], out=sys.argv[2]);"
+        "print(summary.spans > 0, 'pydantic' in sys.modules)"
+    )
+
+    printed = [subprocess.check_output([sys.executable, "-c", code, logs, out]) for out in "ab"]
+
+    assert printed[1].split() == [b"True", b"False"]
+
+
 def test_a_call_loads_nothing_slow(folder):
-    """The entry point writes a record without typer, pydantic's models or the SDK."""
+    """The entry point writes a record without typer or the SDK."""
     code = (
         "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr));"
         "from otel_bridge.cli.launch import main; main()"
@@ -331,7 +346,7 @@ def test_a_call_loads_nothing_slow(folder):
     )
 
     assert (folder / "session.current/metrics-t.md").exists()
-    assert not {"typer", "rich", "pydantic", "opentelemetry"} & set(result.stderr.split())
+    assert not {"typer", "rich", "opentelemetry"} & set(result.stderr.split())
 
 
 SECRET = "ghp_" + "a1" * 18

@@ -88,4 +88,3 @@ def test_rows_from_two_sessions():
 
     (dispatch,) = nodes(tasks, "dispatch")
     assert dispatch.attributes["agentic.dispatch.session_id"] == "own"
-    assert dispatch.attributes["agentic.extra.session_id"] == "caller"

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Literal
 
-from otel_bridge.audit.validation import kind_of
+from otel_bridge.audit.kinds import kind_of
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import fold
 from otel_bridge.inputs.head import Head

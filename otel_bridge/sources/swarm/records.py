@@ -7,8 +7,9 @@ from typing import Any
 
 import msgspec
 
+from otel_bridge.audit.kinds import kind_of
 from otel_bridge.audit.schema import KINDS, Values
-from otel_bridge.audit.validation import MISSING, Fault, kind_of, schema
+from otel_bridge.audit.validation import MISSING, Fault, schema
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs import jsonl
 from otel_bridge.inputs.fields import fold
