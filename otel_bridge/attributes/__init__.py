@@ -6,10 +6,10 @@ to it.
 
 from collections.abc import Mapping
 
-from otel_bridge.attributes import audit, common, quality, why
+from otel_bridge.attributes import audit, common, exports, quality, why
 from otel_bridge.attributes.declare import Attribute, EventName
 
-SECTIONS = (common, why, audit, quality)
+SECTIONS = (common, why, exports, audit, quality)
 TABLE: dict[str, Attribute] = {row.name: row for part in SECTIONS for row in part.ATTRIBUTES}
 EVENTS: dict[str, EventName] = {row.name: row for part in SECTIONS for row in part.EVENTS}
 
