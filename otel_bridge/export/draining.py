@@ -29,8 +29,9 @@ class _Drain:
     ) -> None:
         # It loads protobuf, which a run with nothing waiting can do without.
         from otel_bridge.export import stored
+        from otel_bridge.otlp import files
 
-        self._requests, self._forwarder = stored.requests, stored.Forwarder(exporter, diagnostics)
+        self._requests, self._forwarder = files.requests, stored.Forwarder(exporter, diagnostics)
         self._exporter, self._known, self._diagnostics = exporter, known, diagnostics
         self._destination = exporter.destination
 
@@ -43,6 +44,7 @@ class _Drain:
                 self._forwarder.forward(request, str(path), line)
             else:
                 diagnostics.bad(str(path), line, f"{signal} in a folder of {wanted}")
+        diagnostics.count_torn_lines()
         known = self._known.get(path.name)
         if known and diagnostics.unreadable == faults and path.stat().st_size != known.size:
             diagnostics.bad(str(path), 0, "it is not as long as when it was written")

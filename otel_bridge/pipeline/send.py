@@ -8,11 +8,12 @@ from otel_bridge.export.draining import drain, kept_files
 from otel_bridge.export.segments import UNFINISHED
 from otel_bridge.export.sending import Destination, EndpointExporter
 from otel_bridge.export.spool import REFUSED, backlogs
-from otel_bridge.export.stored import Forwarder, requests
+from otel_bridge.export.stored import Forwarder
 from otel_bridge.history.catalog import Found
 from otel_bridge.ingest.walk import is_piped, walk
 from otel_bridge.inputs.files import READ_ERRORS, LogFile
 from otel_bridge.inputs.head import Head
+from otel_bridge.otlp.files import requests
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.pipeline.destinations import Destinations
 from otel_bridge.pipeline.summary import Summary, SummaryBuilder
@@ -49,6 +50,7 @@ def _send_files(
             elif piped or not forwarders[signal].exporter.delivery.unreachable:
                 forwarders[signal].forward(request, found.file.name, line)
             readable |= diagnostics.unreadable == faults
+        diagnostics.count_torn_lines()
     for exporter in exporters:
         exporter.flush()
         if exporter.delivery.unreachable and not piped:

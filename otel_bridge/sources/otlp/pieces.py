@@ -9,8 +9,8 @@ from msgspec.structs import astuple
 
 from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.model import CORRECTION, Node, Task, ids
+from otel_bridge.otlp.files import identifier
 from otel_bridge.sources.otlp.names import OTLP
-from otel_bridge.sources.otlp.records import identifier
 from otel_bridge.sources.otlp.spans import Placed
 
 # How many spans are held at once. A trace that lies across this limit is just in two pieces.

@@ -7,7 +7,7 @@ from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import Attributes, Event, Link, Node, Outcome, Role, Usage
 from otel_bridge.otlp.conventions import USAGE_DETAILS, role_attributes
-from otel_bridge.sources.otlp.records import Described, Span, decode_span, identifier, requests
+from otel_bridge.otlp.files import Batch, Span, batches, decode_span, identifier, requests
 
 # Worked out whenever a task is read, so what a file says of them may be out of date.
 DERIVED = (
@@ -131,28 +131,33 @@ def _placed(span: Span, service: str, resource: dict[str, str], line: int) -> Pl
     )
 
 
-def _labels(resource: Described | None) -> dict[str, str]:
-    pairs = resource.values().items() if resource else ()
-    return {key: str(value) for key, value in pairs if not key.startswith(_NOT_LABELS)}
+def labels(batch: Batch) -> dict[str, str]:
+    return {k: str(value) for k, value in batch.labels.items() if not k.startswith(_NOT_LABELS)}
+
+
+def of_batch(batch: Batch, name: str, line: int, diagnostics: Diagnostics) -> Iterator[Placed]:
+    resource = labels(batch)
+    service = resource.pop("service.name", "unknown_service")
+    for data in batch.records:
+        try:
+            placed = _placed(decode_span(data), service, resource, line)
+        except (ValueError, RecursionError) as error:
+            cause = str(error).partition(": '")[0]
+            diagnostics.bad(name, line, f"a span cannot be read ({cause})")
+            continue
+        if placed:
+            yield placed
+        else:
+            diagnostics.skip("spans of other programs")
 
 
 def spans(file: LogFile, diagnostics: Diagnostics) -> Iterator[Placed]:
-    for line, request in requests(file, diagnostics):
-        if request.resource_metrics or request.resource_logs:
+    for line, signal, request in requests(file, diagnostics):
+        if signal != "traces":
             diagnostics.skip("batches of OTLP metrics and logs")
-        elif request.resource_spans is None:
-            diagnostics.bad(file.name, line, "not an OTLP export request")
-        for group in request.resource_spans or ():
-            resource = _labels(group.resource)
-            service = resource.pop("service.name", "unknown_service")
-            for data in (data for scope in group.scope_spans for data in scope.spans):
-                try:
-                    placed = _placed(decode_span(data), service, resource, line)
-                except (ValueError, RecursionError) as error:
-                    cause = str(error).partition(": '")[0]
-                    diagnostics.bad(file.name, line, f"a span cannot be read ({cause})")
-                    continue
-                if placed:
-                    yield placed
-                else:
-                    diagnostics.skip("spans of other programs")
+            continue
+        try:
+            for batch in batches(signal, request):
+                yield from of_batch(batch, file.name, line, diagnostics)
+        except (ValueError, RecursionError) as error:
+            diagnostics.bad(file.name, line, str(error))

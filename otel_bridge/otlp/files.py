@@ -1,8 +1,9 @@
-"""OTLP JSON as any program writes it: numbers quoted or not, and defaults left out."""
+"""Reads OTLP JSON as any program writes it: numbers quoted or not, and defaults left out."""
 
 import base64
 from collections.abc import Iterator
 from itertools import chain
+from typing import NamedTuple, TypeAlias
 
 import msgspec
 from msgspec import Raw, Struct
@@ -12,6 +13,7 @@ from otel_bridge.inputs.files import LogFile, lines
 from otel_bridge.inputs.jsonl import parse_typed
 from otel_bridge.inputs.limits import check_json
 from otel_bridge.model import Attributes, Value
+from otel_bridge.otlp.signals import KEYS, SIGNALS, Signal
 
 _BYTES_A_VALUE = 12
 
@@ -77,24 +79,30 @@ class Span(Described):
     status: _Status | None = None
 
 
-class _Scope(Struct):
-    # Decoded one by one, so that a bad span spoils no other and a long line needs little memory.
-    spans: list[Raw] = []
+# An object whose values are decoded only when they are wanted.
+Fields: TypeAlias = dict[str, Raw]
 
 
-class _Resource(Struct, rename="camel"):
-    resource: Described | None = None
-    scope_spans: list[_Scope] = []
+class Batch(NamedTuple):
+    """The records of one scope, with the other fields of the two objects around them."""
 
+    resource: Fields
+    scope: Fields
+    # Decoded one by one, so that a bad record spoils no other and a long line needs little memory.
+    records: list[Raw]
 
-class Request(Struct, rename="camel"):
-    resource_spans: list[_Resource] | None = None
-    resource_metrics: Raw = Raw()
-    resource_logs: Raw = Raw()
+    @property
+    def labels(self) -> Attributes:
+        """The resource's attributes. Raises ValueError."""
+        described = _decode_resource(self.resource.get("resource", b"null"))
+        return described.values() if described else {}
 
 
 decode_span = msgspec.json.Decoder(Span, strict=False).decode
-_decode = msgspec.json.Decoder(Request, strict=False).decode
+decode_request = msgspec.json.Decoder(Fields).decode
+_decode_resource = msgspec.json.Decoder(Described | None, strict=False).decode
+_decode_objects = msgspec.json.Decoder(list[Fields] | None).decode
+_decode_records = msgspec.json.Decoder(list[Raw] | None).decode
 
 
 def identifier(text: str, size: int) -> bytes:
@@ -105,18 +113,44 @@ def identifier(text: str, size: int) -> bytes:
     return own
 
 
-def requests(file: LogFile, diagnostics: Diagnostics) -> Iterator[tuple[int, Request]]:
-    """Yield numbered export requests."""
+def _decoded(file: LogFile, diagnostics: Diagnostics) -> Iterator[tuple[int, Fields]]:
     source = lines(file, diagnostics)
     for number, line in source:
         try:
             # A Collector's batch can pass the limits on a log's record, but is never this dense.
             if line.count(b",") > len(line) // _BYTES_A_VALUE:
                 check_json(line)
-            yield number, _decode(line)
+            yield number, decode_request(line)
         except (ValueError, RecursionError):
             indented = line.strip() in (b"{", b"[")
-            rest = chain([(number, line)], source if indented else ())
             yield from parse_typed(
-                file.name, rest, diagnostics, _decode, lambda o: _decode(msgspec.json.encode(o))
+                file.name,
+                chain([(number, line)], source if indented else ()),
+                diagnostics,
+                decode_request,
+                lambda found: decode_request(msgspec.json.encode(found)),
             )
+
+
+def requests(file: LogFile, diagnostics: Diagnostics) -> Iterator[tuple[int, Signal, Fields]]:
+    """Yield each export request in a file, with its line and its signal."""
+    for line, request in _decoded(file, diagnostics):
+        signals = [signal for signal in SIGNALS if KEYS[signal][0] in request]
+        if request and not signals:
+            diagnostics.bad(file.name, line, "not OTLP JSON; agent logs are for otel-bridge replay")
+        for signal in signals:
+            yield line, signal, request
+
+
+def batches(signal: Signal, request: Fields) -> Iterator[Batch]:
+    """Raises ValueError where the request has another shape."""
+    outer, middle, inner = KEYS[signal]
+    key = outer
+    try:
+        for resource in _decode_objects(request.get(outer, b"null")) or ():
+            key = middle
+            for scope in _decode_objects(resource.pop(middle, b"null")) or ():
+                key = inner
+                yield Batch(resource, scope, _decode_records(scope.pop(inner, b"null")) or [])
+    except msgspec.ValidationError:
+        raise ValueError(f"{key} is not a list of objects") from None
