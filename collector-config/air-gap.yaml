@@ -22,6 +22,23 @@ receivers:
     max_log_size: 2MiB  # the bridge's lines stay under 1 MiB
     force_flush_period: 0s  # a file that is still being copied ends in half a line: wait for it
     fingerprint_size: 16KiB  # files are told apart by their opening, and these all open alike
+    max_concurrent_files: 2  # reads one at a time, as deltas must stay in order
+
+processors:
+  # Prometheus refuses deltas. Those of the bridge's own metrics are stored as they are, for
+  # sum_over_time to add up. The rest become running totals, each of which needs its own series.
+  transform/deltas:
+    error_mode: propagate
+    metric_statements:
+      - conditions: ['scope.name == "otel-bridge" and IsMatch(metric.name, "^agentic[.]")']
+        statements: [convert_sum_to_gauge()]
+      - conditions: [metric.aggregation_temporality == AGGREGATION_TEMPORALITY_DELTA]
+        statements:
+          - >-
+            set(datapoint.attributes["host.name"], resource.attributes["host.name"])
+            where resource.attributes["host.name"] != nil
+  delta_to_cumulative:
+    max_stale: 24h
 
 connectors:
   otlp_json:
@@ -55,6 +72,7 @@ service:
       exporters: [otlp_http/traces]
     metrics:
       receivers: [otlp_json]
+      processors: [transform/deltas, delta_to_cumulative]
       exporters: [otlp_http/prometheus]
     logs:
       receivers: [otlp_json]

@@ -8,7 +8,10 @@ services:
   collector:
     image: otel/opentelemetry-collector-contrib:0.165.0
     command: [--config, /etc/otelcol/local.yaml]
+    user: ${ARCHIVE_OWNER:-0:0}  # set it to $(id -u):$(id -g), so that you can read the archive
     environment:
+      ARCHIVE_DIR: /archive
+      DROP_AGENT_SPANS: ${DROP_AGENT_SPANS:-false}
       LISTEN_HOST: 0.0.0.0  # inside the container; the ports below decide who can connect
       TRACES_URL: http://tempo:4318
       PROMETHEUS_URL: http://prometheus:9090
@@ -18,6 +21,7 @@ services:
       - 127.0.0.1:4318:4318
     volumes:
       - ./local.yaml:/etc/otelcol/local.yaml:ro
+      - ./archive:/archive
     depends_on: [tempo, prometheus, loki]
     restart: unless-stopped
 
@@ -58,6 +62,7 @@ services:
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
       GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      GF_PLUGINS_PREINSTALL_AUTO_UPDATE: "false"  # or the data sources update at each start
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/overview.json
     ports:
       - 127.0.0.1:3000:3000

@@ -2,7 +2,8 @@
 #
 #   LISTEN_HOST=0.0.0.0 otelcol-contrib --config gateway.yaml
 #
-# Replicas share nothing: give each its own STATE_DIR and ARCHIVE_DIR, behind any load balancer.
+# Replicas share nothing: give each its own STATE_DIR, ARCHIVE_DIR and HOSTNAME, behind any load
+# balancer.
 # To take the queue off the replicas' disks, use kafka-gateway.yaml and kafka-consumer.yaml.
 
 extensions:
@@ -60,6 +61,32 @@ processors:
       - *resource
       - statements:
           - delete_matching_keys(log.attributes, "^user([._]name)?$$")
+  # With DROP_AGENT_SPANS=true, the agents' own spans go to the archive alone, so that the trace
+  # backend shows each task once.
+  filter/agent_spans:
+    trace_conditions:
+      - >-
+        ${env:DROP_AGENT_SPANS:-false} and scope.name != "otel-bridge" and
+        IsMatch(resource.attributes["service.name"], "^(claude-code|codex|gemini-cli|github-copilot|qwen-code)")
+  # Prometheus refuses deltas. Those of the bridge's own metrics are stored as they are, for
+  # sum_over_time to add up. The rest become running totals, each of which needs its own series.
+  transform/deltas:
+    error_mode: propagate
+    metric_statements:
+      - conditions: ['scope.name == "otel-bridge" and IsMatch(metric.name, "^agentic[.]")']
+        statements: [convert_sum_to_gauge()]
+      - conditions: [metric.aggregation_temporality == AGGREGATION_TEMPORALITY_DELTA]
+        statements:
+          - >-
+            set(datapoint.attributes["host.name"], resource.attributes["host.name"])
+            where resource.attributes["host.name"] != nil
+          - set(datapoint.attributes["collector"], "${env:HOSTNAME:-}")
+  delta_to_cumulative:
+    max_stale: 24h
+  # The archive has no use for the bridge's metrics and log records, which its spans repeat.
+  filter/own:
+    metric_conditions: [scope.name == "otel-bridge"]
+    log_conditions: [scope.name == "otel-bridge"]
 
 exporters:
   otlp_http/traces:  # Jaeger or Tempo
@@ -79,27 +106,46 @@ exporters:
     endpoint: ${env:LOKI_URL:-http://127.0.0.1:3100}/otlp
     sending_queue: *queue
     retry_on_failure: *forever
-  file/archive:  # for `otel-bridge query` and `report`
+  # For otel-bridge to read. An agent's export can hold prompts, tool output and e-mail addresses.
+  file/traces: &archive
     path: ${env:ARCHIVE_DIR:-./archive}/traces.jsonl
     create_directory: true
     directory_permissions: "0700"
     # With rotation each request is written at once, and a restart appends instead of emptying.
     rotation: {max_megabytes: 100, max_backups: 0}  # 0 keeps every file
+  file/metrics:
+    <<: *archive
+    path: ${env:ARCHIVE_DIR:-./archive}/metrics.jsonl
+  file/logs:
+    <<: *archive
+    path: ${env:ARCHIVE_DIR:-./archive}/logs.jsonl
 
 service:
   extensions: [bearertokenauth, file_storage]
   pipelines:
     traces:
       receivers: [otlp]
-      processors: [memory_limiter, transform/sender]
-      exporters: [otlp_http/traces, file/archive]
+      processors: [memory_limiter, transform/sender, filter/agent_spans]
+      exporters: [otlp_http/traces]
     metrics:
       receivers: [otlp]
-      processors: [memory_limiter, transform/sender]
+      processors: [memory_limiter, transform/sender, transform/deltas, delta_to_cumulative]
       exporters: [otlp_http/prometheus]
     logs:
       receivers: [otlp]
       processors: [memory_limiter, transform/sender]
       exporters: [otlp_http/loki]
+    traces/archive:
+      receivers: [otlp]
+      processors: [memory_limiter, transform/sender]
+      exporters: [file/traces]
+    metrics/archive:
+      receivers: [otlp]
+      processors: [memory_limiter, transform/sender, filter/own]
+      exporters: [file/metrics]
+    logs/archive:
+      receivers: [otlp]
+      processors: [memory_limiter, transform/sender, filter/own]
+      exporters: [file/logs]
   telemetry:
     metrics: {level: none}  # frees port 8888

@@ -58,6 +58,7 @@ exporters:
   kafka:
     brokers: ["${env:KAFKA_BROKER:-127.0.0.1:9092}"]
     partition_traces_by_id: true
+    partition_metrics_by_resource_attributes: true  # deltas must stay in order
     producer:
       required_acks: all
       compression: zstd

@@ -69,7 +69,9 @@ class EndpointExporter(Exporter):
 
     def _ship(self, batch: Batch) -> None:
         # One request finds out whether the endpoint and the credentials work.
-        while len(self._pending) >= (IN_FLIGHT if self._client.proven else 1):
+        # Delta points must arrive in order.
+        at_once = IN_FLIGHT if self._client.proven and self.signal != "metrics" else 1
+        while len(self._pending) >= at_once:
             self._pending.popleft().result()
         try:
             self._pending.append(self._threads.submit(self._send, batch))

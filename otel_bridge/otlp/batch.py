@@ -6,6 +6,17 @@ from typing import NamedTuple
 
 from otel_bridge.otlp.signals import KEYS, Encoding, Envelope, Signal
 
+# Stands in delta points until they are given a writer, whose name is just as long.
+NO_WRITER = "~no writer~~"
+
+
+class Period(NamedTuple):
+    """The first and last second of an item's delta points, and the project that they are of."""
+
+    project: str
+    first: int
+    last: int
+
 
 class Item(NamedTuple):
     """Encoded records, and the ids that the ledger notes once they are safe.
@@ -23,6 +34,7 @@ class Item(NamedTuple):
     usage: bytes = b""
     # Where an item that is not paired was split, its last part has the ids, and the others this.
     part_of: Sequence[int] = ()
+    period: Period | None = None
 
     @classmethod
     def of_ids(cls, ids: Sequence[int], owner: bytes) -> "Item":

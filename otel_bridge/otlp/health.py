@@ -6,7 +6,8 @@ from typing import Any, Final, NamedTuple
 
 from otel_bridge._version import __version__
 from otel_bridge.model import SECOND
-from otel_bridge.otlp.points import Metric, attributes, gauge, point
+from otel_bridge.otlp.points import GAUGE, Metric, as_records, point
+from otel_bridge.otlp.values import key_values
 
 _NAME = "otel_bridge.watch."
 HEARTBEAT = Metric(_NAME + "heartbeat.seconds", "s", "When it last reported", ("version",))
@@ -42,9 +43,9 @@ def measure(
     common = {"machine": machine, **labels}
     succeeded = health.last_success and health.last_success // SECOND
     values = (time // SECOND, succeeded, *health[1:])
-    found = []
+    found: list[dict[str, Any]] = []
     for metric, value in zip(METRICS, values, strict=True):
         if value is not None:
             own = {"version": __version__} if metric is HEARTBEAT else {}
-            found.append(gauge(metric, [point(attributes(common | own), time, value)]))
+            found += as_records(metric, GAUGE, [point(key_values(common | own), time, value)])
     return found

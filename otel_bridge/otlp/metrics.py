@@ -1,24 +1,20 @@
-"""What each node of a task adds to the metrics, as gauge points that carry the work's own date.
-
-A counter would need a running total, which split, repeated and out-of-order replays from several
-machines cannot share. A point that holds one node's amount needs none: `sum_over_time` adds the
-points up, and a point that is sent again lands on itself. points.py sees to that.
-"""
+"""What each node of a task adds to the metrics. deltas.py and gauges.py make the points."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
+from otel_bridge.analysis import figures
 from otel_bridge.analysis.fanout import dispatched_by, most_at_once
 from otel_bridge.analysis.findings import DOLLARS, FINDING, KIND
 from otel_bridge.analysis.findings import DURATION as AT_STAKE
 from otel_bridge.analysis.time_split import PARTS, number
 from otel_bridge.model import SECOND, Node, Task
 from otel_bridge.model.failures import class_of
-from otel_bridge.otlp.points import Metric, Points
+from otel_bridge.otlp.points import Metric
 
-COMMON_LABELS: Final = ("source", "project", "repo", "agent", "slot")
+COMMON_LABELS: Final = ("source", "project", "repo", "agent")
 
 # Units in braces, and names that end in their unit, get no further suffix from Prometheus.
 TOKENS = Metric("agentic.tokens", "{token}", "Tokens", ("model", "outcome", "type"))
@@ -78,114 +74,116 @@ class _Owner(NamedTuple):
     outcome: str
 
 
-def measure(task: Task, nodes: Sequence[Node], labels: Mapping[str, str]) -> list[dict[str, Any]]:
-    """OTLP JSON gauges that total exactly `nodes` of a prepared task, with `labels` on each point.
+class Added(NamedTuple):
+    """What one node adds, by metric and the values of that metric's own labels."""
 
-    An undated task gives none: Prometheus would refuse its date, and the whole request with it.
-    """
-    if task.undated:
-        return []
+    node: Node
+    common: tuple[str, ...]
+    amounts: Mapping[tuple[Metric, tuple[str, ...]], float]
+
+
+def amounts(task: Task, nodes: Sequence[Node]) -> Iterator[Added]:
+    """For every node of a prepared task, parents first. Only those in `nodes` add anything."""
     wanted = set(nodes)
-    # A fallback may be logged both as an audit row and as a decision, and counts once.
-    fallback_rows = any(e.name == "agentic.fallback" for n in task.root.walk() for e in n.events)
-    points = Points(task)
+    shared: defaultdict[Node, list[_Amount]] = defaultdict(list)
+    for root in task.root.children if task.root.role == "session" else [task.root]:
+        for node, own in _of_task(list(root.walk())):
+            shared[node].append(own)
     for node, owner in _owned(task.root):
-        # Nodes that were sent before keep their places.
-        time = points.place(node)
+        added: defaultdict[tuple[Metric, tuple[str, ...]], float] = defaultdict(int)
         if node in wanted:
-            amounts: defaultdict[tuple[Metric, tuple[str, ...]], float] = defaultdict(int)
-            for metric, amount, own in (*_of_node(node, owner), *_of_events(node, fallback_rows)):
-                amounts[metric, own] += amount
-            common = (task.source, owner.project, owner.repo, owner.agent)
-            for (metric, own), amount in amounts.items():
-                points.add(metric, common, own, time, amount)
-    return points.gauges(METRICS, COMMON_LABELS, labels)
+            of_node = *_of_node(node, owner), *_of_events(node), *shared.get(node, ())
+            for metric, amount, values in of_node:
+                added[metric, values] += amount
+        yield Added(node, (task.source, owner.project, owner.repo, owner.agent), added)
 
 
-def _label(value: object) -> str:
+def label(value: object) -> str:
     # Never empty, as Prometheus takes an empty label for an absent one.
     return _SERIAL_PART.sub("", str(value or ""))[:_MAX_LABEL_CHARS] or _UNKNOWN
 
 
 def _owned(root: Node) -> Iterator[tuple[Node, _Owner]]:
-    stack = [(root, _Owner(_UNKNOWN, _UNKNOWN, _label(root.name), root.outcome))]
+    stack = [(root, _Owner(_UNKNOWN, _UNKNOWN, label(root.name), root.outcome))]
     while stack:
         node, owner = stack.pop()
         if project := node.attributes.get("agentic.project"):
-            owner = owner._replace(project=_label(project))
+            owner = owner._replace(project=label(project))
         if repo := node.attributes.get("vcs.repository.name"):
-            owner = owner._replace(repo=_label(repo))
+            owner = owner._replace(repo=label(repo))
         if node.role in ("task", "dispatch"):
-            owner = _Owner(owner.project, owner.repo, _label(node.name), node.outcome)
+            owner = _Owner(owner.project, owner.repo, label(node.name), node.outcome)
         elif agent := node.attributes.get("agentic.stage.agent"):
-            owner = owner._replace(agent=_label(agent))
+            owner = owner._replace(agent=label(agent))
         yield node, owner
         stack.extend((child, owner) for child in reversed(node.children))
 
 
+def _of_task(nodes: Sequence[Node]) -> Iterator[tuple[Node, _Amount]]:
+    """What a log may tell in two ways, so that only the whole task says how many there were."""
+    for node, kind, count in figures.retries(nodes):
+        if count and (kind == "api" or not _is_counted_elsewhere(node)):
+            yield node, (RETRIES, count, (kind,))
+    fallbacks = set(map(id, figures.fallbacks([event for node in nodes for event in node.events])))
+    for node in nodes if fallbacks else ():
+        yield from ((node, (FALLBACKS, 1, ())) for event in node.events if id(event) in fallbacks)
+
+
+def _is_counted_elsewhere(node: Node) -> bool:
+    """A run that a ledger's dispatch stands for is counted there."""
+    return any(link.relation == "run_of" for link in node.links)
+
+
 def _of_node(node: Node, owner: _Owner) -> Iterator[_Amount]:
     role, outcome = node.role, node.outcome
-    # A run that a ledger's dispatch stands for is counted there.
-    if role == "session" or any(link.relation == "run_of" for link in node.links):
+    if role == "session" or _is_counted_elsewhere(node):
         return
     if role == "model_call":
-        yield from _of_spending(node, owner)
-        if node.attributes.get("otel_bridge.usage.correction"):
+        spent = figures.spending(node)
+        yield from _of_spending(spent, label(node.name), owner)
+        if not spent.calls:
             return
     yield DURATION, node.duration / SECOND, (role, outcome)
     if outcome == "failed":
-        yield ERRORS, 1, (role, _label(node.error_type))
+        yield ERRORS, 1, (role, label(node.error_type))
         yield FAILURES, 1, (role, class_of(node))
     if role == "model_call":
-        yield MODEL_CALLS, 1, (_label(node.name), outcome, "false" if node.cost is None else "true")
+        yield MODEL_CALLS, 1, (label(node.name), outcome, "false" if node.cost is None else "true")
     elif role == "tool_call":
-        yield TOOL_CALLS, 1, (_label(node.name), outcome)
+        yield TOOL_CALLS, 1, (label(node.name), outcome)
     elif role == "check":
         yield CHECKS, 1, (outcome,)
     elif role == "stage":
-        yield from _of_stage(node)
+        yield STAGES, 1, (label(node.name), outcome)
     elif role == "dispatch":
         yield from _of_dispatch(node)
         yield from _of_run(node)
     else:
-        yield TASKS, 1, (_label(node.attributes.get("agentic.task.type")), outcome)
+        yield TASKS, 1, (label(node.attributes.get("agentic.task.type")), outcome)
         # Zeros too, so that a task that is sent again replaces all five.
         for part in PARTS:
             yield TIME, number(node.attributes, f"agentic.time.{part}_ms") / 1000, (part,)
         yield from _of_run(node)
 
 
-def _of_spending(node: Node, owner: _Owner) -> Iterator[_Amount]:
-    model = _label(node.name)
+def _of_spending(spent: figures.Spending, model: str, owner: _Owner) -> Iterator[_Amount]:
     # Spending has the outcome of the run that it was for, which shows what failures cost.
-    if node.cost is not None:
-        yield COST, node.cost, (model, owner.outcome)
-    if usage := node.usage:
-        for kind, count in (
-            ("input", usage.uncached),
-            ("cache_read", usage.cache_read),
-            ("cache_write", usage.cache_write),
-            ("output", usage.output),
-        ):
-            if count:
-                yield TOKENS, count, (model, owner.outcome, kind)
-
-
-def _of_stage(node: Node) -> Iterator[_Amount]:
-    yield STAGES, 1, (_label(node.name), node.outcome)
-    retries = node.attributes.get("agentic.stage.retry_count")
-    # Where the attempts are logged, they are the same retries over again.
-    if isinstance(retries, int) and retries > 0 and not dispatched_by(node):
-        yield RETRIES, retries, ("stage",)
+    if spent.cost is not None:
+        yield COST, spent.cost, (model, owner.outcome)
+    for kind, count in (
+        ("input", spent.uncached),
+        ("cache_read", spent.cache_read),
+        ("cache_write", spent.cache_write),
+        ("output", spent.output),
+    ):
+        if count:
+            yield TOKENS, count, (model, owner.outcome, kind)
 
 
 def _of_dispatch(node: Node) -> Iterator[_Amount]:
     attributes = node.attributes
     level = str(attributes.get("agentic.dispatch.level"))
     yield DISPATCHES, 1, (level if level in _LEVELS else _UNKNOWN, node.outcome)
-    attempt = attributes.get("agentic.dispatch.attempt")
-    if isinstance(attempt, int) and attempt > 1:
-        yield RETRIES, 1, ("dispatch",)
     if attributes.get("agentic.dispatch.parallelism") == "serial":
         text = str(attributes.get("agentic.dispatch.serial_blocker", ""))
         matches = (name for name, pattern in _BLOCKER_CLASSES if pattern.search(text))
@@ -195,22 +193,20 @@ def _of_dispatch(node: Node) -> Iterator[_Amount]:
 def _of_run(node: Node) -> Iterator[_Amount]:
     """What a task and a dispatch have in common."""
     # A run whose end is not logged has no duration to rank.
-    if not node.incomplete:
+    if (took := figures.duration(node)) is not None:
         # Empty buckets are sent too, or a quantile would be spread over the gap.
         for bound in _BOUNDS:
-            yield BUCKETS, int(node.duration <= bound * SECOND), (node.role, str(bound))
+            yield BUCKETS, int(took <= bound * SECOND), (node.role, str(bound))
         yield BUCKETS, 1, (node.role, "+Inf")
     if dispatches := dispatched_by(node):
         peak = most_at_once(dispatches)
         yield FANOUTS, 1, (next((name for top, name in _WIDTHS if peak <= top), "10+"),)
 
 
-def _of_events(node: Node, fallback_rows: bool) -> Iterator[_Amount]:
+def _of_events(node: Node) -> Iterator[_Amount]:
     for event in node.events:
         name, attributes = event.name, event.attributes
-        if name == "agentic.api_retry":
-            yield RETRIES, 1, ("api",)
-        elif name == FINDING:
+        if name == FINDING:
             kind = (str(attributes.get(KIND)),)
             yield FINDINGS, 1, kind
             yield WASTED_USD, float(number(attributes, DOLLARS)), kind
@@ -220,9 +216,3 @@ def _of_events(node: Node, fallback_rows: bool) -> Iterator[_Amount]:
         elif name == "agentic.delegation":
             met = attributes.get("agentic.delegation.floor_met")
             yield DELEGATIONS, 1, (_UNKNOWN if met is None else "met" if met else "missed",)
-        elif name == "agentic.fallback" or (
-            name == "agentic.decision"
-            and attributes.get("agentic.decision.type") == "fallback"
-            and not fallback_rows
-        ):
-            yield FALLBACKS, 1, ()

@@ -1,33 +1,23 @@
-"""Places gauge points so that their sums survive being sent again.
+"""Metrics and their points in OTLP JSON."""
 
-Prometheus keeps one value for each series and millisecond. So a node's points must always get the
-same series and time, whatever has been added to its task since, and no other node's may get them.
-"""
+from collections.abc import Iterator, Mapping
+from typing import Any, Final, NamedTuple
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from otel_bridge.otlp.values import KeyValue
 
-from otel_bridge.model import MILLISECOND, Node, Task
+# A kind of metric: its key in OTLP JSON, and what stands beside its points.
+Kind = tuple[str, Mapping[str, object]]
+GAUGE: Final[Kind] = "gauge", {}
+DELTA_SUM: Final[Kind] = "sum", {"aggregationTemporality": 1, "isMonotonic": True}
+CUMULATIVE_SUM: Final[Kind] = "sum", {"aggregationTemporality": 2, "isMonotonic": True}
+DELTA_HISTOGRAM: Final[Kind] = "histogram", {"aggregationTemporality": 1}
 
-_SLOTS = 16
-# In milliseconds. Less than the ten minutes by which Prometheus lets a sample be early.
-_SPREAD = 300_000
-_DAY = 86_400_000
-# The last millisecond of each second is kept for closing zeros.
-_CLOSING = 999
-# Keeps a gauge well below the size of a request.
-_POINTS_PER_GAUGE = 500
-# Labels that can change when a task grows or gets a price, each with its usual value first.
-_CHANGING = {
-    "outcome": ("success", "failed", "cancelled", "skipped", "unknown"),
-    "priced": ("true", "false"),
-    "width": ("1", "2", "3-5", "6-9", "10+"),
-}
+# Keeps a record well below the size of a request.
+_POINTS_PER_RECORD = 500
 
 
 class Metric(NamedTuple):
-    """One gauge. Its points have `labels` besides the common ones."""
+    """Its points have `labels` besides the common ones."""
 
     name: str
     unit: str
@@ -35,98 +25,22 @@ class Metric(NamedTuple):
     labels: tuple[str, ...] = ()
 
 
-def point(attributes: list[dict[str, Any]], time: int, value: float) -> dict[str, Any]:
+def point(attributes: list[KeyValue], time: int, value: float, start: int = 0) -> dict[str, Any]:
+    found: dict[str, Any] = {"attributes": attributes, "timeUnixNano": str(time)}
+    if start:
+        found["startTimeUnixNano"] = str(start)
     # A damaged log can hold a count that OTLP's integers cannot.
     if isinstance(value, int) and abs(value) < 2**63:
-        return {"attributes": attributes, "timeUnixNano": str(time), "asInt": str(value)}
-    return {"attributes": attributes, "timeUnixNano": str(time), "asDouble": float(value)}
+        found["asInt"] = str(value)
+    else:
+        found["asDouble"] = float(value)
+    return found
 
 
-def gauge(metric: Metric, points: list[dict[str, Any]]) -> dict[str, Any]:
-    return {
-        "name": metric.name,
-        "unit": metric.unit,
-        "description": metric.brief,
-        "gauge": {"dataPoints": points},
-    }
-
-
-def attributes(labels: Mapping[str, str]) -> list[dict[str, Any]]:
-    return [{"key": name, "value": {"stringValue": value}} for name, value in labels.items()]
-
-
-def _usual(metric: Metric, values: tuple[str, ...]) -> tuple[tuple[str, ...], int]:
-    """The values with the usual one for each changing label, and a number for what they were."""
-    usual, number = list(values), 0
-    for index, name in enumerate(metric.labels):
-        if choices := _CHANGING.get(name):
-            number = number * len(choices) + choices.index(values[index])
-            usual[index] = choices[0]
-    return tuple(usual), number
-
-
-class Points:
-    """The points of one task. The recipe is stored data: with another, a resend counts twice."""
-
-    def __init__(self, task: Task) -> None:
-        self._slot = int.from_bytes(task.root.id) % _SLOTS
-        self._taken: set[tuple[str, int]] = set()
-        self._series: defaultdict[Metric, defaultdict[tuple[str, ...], dict[int, float]]]
-        self._series = defaultdict(lambda: defaultdict(dict))
-
-    def place(self, node: Node) -> int:
-        """A millisecond for a node, drawn by its id from the minutes before its start.
-
-        The start stays as it is when a log grows, but many nodes share one: parallel calls do,
-        and so does all that a log dates to the second.
-        """
-        start = node.start // MILLISECOND
-        time = start - int.from_bytes(node.id) // _SLOTS % _SPREAD
-        # A query for a day leaves out the day's first instant.
-        if time <= start - start % _DAY:
-            time += _SPREAD
-        while (node.role, time) in self._taken or time % 1000 == _CLOSING:
-            time += 1
-        self._taken.add((node.role, time))
-        return time
-
-    def add(
-        self,
-        metric: Metric,
-        common: tuple[str, ...],
-        own: tuple[str, ...],
-        time: int,
-        amount: float,
-    ) -> None:
-        """Book an amount under the usual labels, and move it to its own if they differ.
-
-        A move adds up to nothing. So the total holds when the node comes again with another
-        outcome, where a single point would count once in each outcome's series.
-        """
-        series, slot = self._series[metric], f"{self._slot:x}"
-        usual, moved = _usual(metric, own)
-        series[*common, slot, *usual][time] = amount
-        if moved:
-            series[*common, f"{(self._slot + moved) % _SLOTS:x}", *usual][time] = -amount
-            series[*common, slot, *own][time] = amount
-
-    def gauges(
-        self, metrics: Sequence[Metric], common: tuple[str, ...], labels: Mapping[str, str]
-    ) -> list[dict[str, Any]]:
-        found = []
-        for metric in metrics:
-            points = list(self._points(metric, common + metric.labels, labels))
-            for first in range(0, len(points), _POINTS_PER_GAUGE):
-                found.append(gauge(metric, points[first : first + _POINTS_PER_GAUGE]))
-        return found
-
-    def _points(
-        self, metric: Metric, names: tuple[str, ...], labels: Mapping[str, str]
-    ) -> Iterator[dict[str, Any]]:
-        for values, samples in sorted(self._series[metric].items()):
-            listed = attributes({**labels, **dict(zip(names, values, strict=True))})
-            for time, amount in sorted(samples.items()):
-                yield point(listed, time * MILLISECOND, amount)
-            # Prometheus refuses a whole request that changes a series' newest sample, as a longer
-            # duration or a new price would. It accepts a change to any other, so a zero comes last.
-            yield point(listed, (time - time % 1000 + _CLOSING) * MILLISECOND, 0)
+def as_records(
+    metric: Metric, kind: Kind, points: list[dict[str, Any]]
+) -> Iterator[dict[str, Any]]:
+    key, about = kind
+    for first in range(0, len(points), _POINTS_PER_RECORD):
+        data = {**about, "dataPoints": points[first : first + _POINTS_PER_RECORD]}
+        yield {"name": metric.name, "unit": metric.unit, "description": metric.brief, key: data}

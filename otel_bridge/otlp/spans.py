@@ -10,7 +10,7 @@ from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import Attributes, Event, Node, Task
 from otel_bridge.otlp.conventions import span_attributes, span_name
 from otel_bridge.otlp.messages import add_messages
-from otel_bridge.otlp.values import encodable
+from otel_bridge.otlp.values import key_values
 from otel_bridge.privacy.content import MAX_TEXT_CHARS
 
 # Half of what a line of an OTLP file may hold.
@@ -45,20 +45,20 @@ def as_json(span: Span) -> bytes:
         "kind": span.kind,
         "startTimeUnixNano": str(span.start),
         "endTimeUnixNano": str(span.end),
-        "attributes": encodable(span.attributes),
+        "attributes": key_values(span.attributes),
     }
     if span.parent_id:
         fields["parentSpanId"] = span.parent_id.hex()
     if span.events:
         fields["events"] = [
-            {"timeUnixNano": str(e.time), "name": e.name, "attributes": encodable(e.attributes)}
+            {"timeUnixNano": str(e.time), "name": e.name, "attributes": key_values(e.attributes)}
             for e in span.events
         ]
     if span.dropped_events:
         fields["droppedEventsCount"] = span.dropped_events
     if span.links:
         fields["links"] = [
-            {"traceId": trace.hex(), "spanId": other.hex(), "attributes": encodable(about)}
+            {"traceId": trace.hex(), "spanId": other.hex(), "attributes": key_values(about)}
             for trace, other, about in span.links
         ]
     if span.failure is not None:

@@ -18,6 +18,7 @@ from otel_bridge.export.sending import Destination, EndpointExporter
 from otel_bridge.export.spool import Spool
 from otel_bridge.export.tenants import with_tenant
 from otel_bridge.export.transport import Reply
+from otel_bridge.export.writers import choose_form
 from otel_bridge.otlp.signals import Signal
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.settings import Settings
@@ -57,6 +58,10 @@ class Destinations:
         ):
             destination = Destination(client, ledger, spool)
             self._note_other_spelling(destination, settings)
+            if endpoint.signal == "metrics":
+                self.warnings += choose_form(
+                    ledger, endpoint.backend, settings.resend, endpoint.url
+                )
             yield destination
             name_refused(destination)
             self._note_credential(destination, settings)
@@ -97,7 +102,11 @@ class Destinations:
             self.warnings.append(
                 f"{folder} has OTLP files but no ledger ({path}), so it gets everything again."
             )
-        return self._ledger(path, settings)
+        ledger = self._ledger(path, settings)
+        if signal == "metrics":
+            backend = choose(settings.backends, signal)
+            self.warnings += choose_form(ledger, backend, settings.resend, folder)
+        return ledger
 
     @contextmanager
     def exporters(self, settings: Settings) -> Iterator[list[Exporter]]:

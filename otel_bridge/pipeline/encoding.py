@@ -10,13 +10,14 @@ import msgspec
 from otel_bridge.analysis.matching import Match
 from otel_bridge.analysis.prepare import prepare
 from otel_bridge.analysis.prices import PriceList
+from otel_bridge.backends.table import MetricForm
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export.ledger import Sent
 from otel_bridge.history.sessions import as_session
 from otel_bridge.history.store import Stored
 from otel_bridge.model import SECOND, Content, Node, Task, ids
 from otel_bridge.otlp import spans
-from otel_bridge.otlp.batch import Item
+from otel_bridge.otlp.batch import Item, Period
 from otel_bridge.otlp.signals import SCOPE, Encoding, Envelope, Signal
 from otel_bridge.otlp.values import key_values
 from otel_bridge.pipeline.joining import ABSORBED, Joined, Partners, join
@@ -73,7 +74,7 @@ def json_records(
         return [_json(record) for record in records]
     from otel_bridge.otlp.protobuf import from_json
 
-    return [from_json(signal, record) for record in records]
+    return [from_json(signal, record) for record in msgspec.to_builtins(records)]
 
 
 class _Piece(NamedTuple):
@@ -98,7 +99,7 @@ def _by_service(piece: _Piece) -> list[_Piece]:
 class Encoder:
     """Called with some traces, it gives what to export of each."""
 
-    destinations: tuple[tuple[Signal, Encoding], ...]
+    destinations: tuple[tuple[Signal, Encoding, MetricForm], ...]
     content: Content
     prices: PriceList
     resource: Mapping[str, str]
@@ -156,7 +157,7 @@ class Encoder:
     def _encode(self, trace: Trace, diagnostics: Diagnostics) -> Encoded:
         matches: dict[Match, bool] = {}
         totals, items, moved = [], [], False
-        for index, (signal, encoding) in enumerate(self.destinations):
+        for index, to in enumerate(self.destinations):
             sent = trace.sent[index]
             if not index or sent != trace.sent[index - 1]:
                 own = Diagnostics() if index else diagnostics
@@ -166,14 +167,16 @@ class Encoder:
                     totals.append(Totals.of(pieces[0].task, [n for p in pieces for n in p.nodes]))
                     matches |= joined.matches
             parts = [p for piece in pieces for p in _by_service(piece)]
-            items.append(
-                noted
-                + [i for part in parts for i in self._items(signal, encoding, part, diagnostics)]
-            )
+            items.append(noted + [i for part in parts for i in self._items(*to, part, diagnostics)])
         return Encoded(max(totals, key=lambda one: one.spans, default=None), items, matches, moved)
 
     def _items(
-        self, signal: Signal, encoding: Encoding, piece: _Piece, diagnostics: Diagnostics
+        self,
+        signal: Signal,
+        encoding: Encoding,
+        form: MetricForm,
+        piece: _Piece,
+        diagnostics: Diagnostics,
     ) -> list[Item]:
         task, nodes, _ = piece
         resource = self.resource if task.resource is None else task.resource
@@ -181,8 +184,9 @@ class Encoder:
         held, trace, usage = ids.numbers(ids.held_by(nodes)), task.trace_id, usage_of(nodes)
         held += (account_id(task.run, task.stand_in),) if task.run else ()
         if signal != "traces":
-            records = json_records(signal, encoding, self._records(signal, piece, diagnostics))
-            return [Item(envelope, records, held, trace, paired=False, usage=usage)]
+            plain, period = self._records(signal, form, piece, diagnostics)
+            records = json_records(signal, encoding, plain)
+            return [Item(envelope, records, held, trace, paired=False, usage=usage, period=period)]
         encode = spans.as_json
         if encoding == "protobuf":
             from otel_bridge.otlp.protobuf import as_protobuf as encode
@@ -193,15 +197,18 @@ class Encoder:
         return [Item.of_ids(held[len(nodes) :], trace), item] if held[len(nodes) :] else [item]
 
     def _records(
-        self, signal: Signal, piece: _Piece, diagnostics: Diagnostics
-    ) -> list[dict[str, object]]:
-        from otel_bridge.otlp import logs, metrics
+        self, signal: Signal, form: MetricForm, piece: _Piece, diagnostics: Diagnostics
+    ) -> tuple[list[dict[str, object]], Period | None]:
+        from otel_bridge.otlp import deltas, gauges, logs
 
         task, nodes, _ = piece
         if task.undated or task.root.end > self.now + _FURTHEST_AHEAD:
             diagnostics.skip(f"tasks with no date or a future one, from the {signal}")
-            return []
+            return [], None
         if signal == "logs":
-            return logs.records(task, nodes)
+            return logs.records(task, nodes), None
         theirs = task.resource and {"user": task.resource.get("user.name", "")}
-        return metrics.measure(task, nodes, self.labels if task.resource is None else theirs or {})
+        labels = self.labels if task.resource is None else theirs or {}
+        if form == "gauge":
+            return gauges.measure(task, nodes, labels), None
+        return deltas.measure(task, nodes, labels)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from otel_bridge.analysis.matching import Match
 from otel_bridge.export.exporter import Exporter
+from otel_bridge.export.writers import metric_form, with_writers
 from otel_bridge.history.matches import Matches
 from otel_bridge.history.sessions import session_key
 from otel_bridge.history.store import Entry, History
@@ -64,7 +65,7 @@ def _trace(
 def _encoder(work: Workspace, exporters: Sequence[Exporter], now: int) -> Encoder:
     settings = work.settings
     return Encoder(
-        tuple((exporter.signal, exporter.encoding) for exporter in exporters),
+        tuple((one.signal, one.encoding, metric_form(one.ledger)) for one in exporters),
         settings.selection.content,
         work.prices,
         settings.resource,
@@ -120,7 +121,7 @@ def export(
                 if totals or not moved:
                     builder.add(totals)
                 for exporter, own in zip(exporters, items, strict=True):
-                    exporter.add(own)
+                    exporter.add(with_writers(own, exporter.ledger, work.settings.state_dir))
     for exporter in exporters:
         exporter.flush()
     for remark in remarks(matched, mark.join):

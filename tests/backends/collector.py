@@ -11,7 +11,7 @@ CONFIGS = ROOT / "collector-config"
 class Collector(Server):
     """`settings` are the environment variables that the config reads."""
 
-    def __init__(self, folder: Path, config: str, **settings: object) -> None:
+    def __init__(self, folder: Path, config: str | Path, **settings: object) -> None:
         self.http_port, self.grpc_port, nowhere = free_ports(3)
         # A backend that the test leaves out must not fall back to its usual port.
         env = dict.fromkeys(

@@ -20,9 +20,8 @@ from tests.join.job import (
 from tests.support.otlp import (
     Span,
     assert_sound,
-    attributes,
     outline,
-    requests_in,
+    points_in,
     spans_in,
     totals,
     with_role,
@@ -197,15 +196,8 @@ def test_ledger_that_is_not_chosen(job, home, chosen):
 
 
 def summed(name, **labels):
-    points = (
-        point
-        for request in requests_in("out", "metrics")
-        for group in request["resourceMetrics"]
-        for metric in group["scopeMetrics"][0]["metrics"]
-        if metric["name"] == name
-        for point in metric["gauge"]["dataPoints"]
-    )
-    return sum(int(p["asInt"]) for p in points if labels.items() <= attributes(p).items())
+    points = (point for point in points_in("out") if point.name == name)
+    return sum(point.value for point in points if labels.items() <= point.labels.items())
 
 
 @pytest.mark.parametrize("flags", [("--join", "--no-join"), ("--no-join", "--join")])

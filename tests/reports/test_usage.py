@@ -5,6 +5,7 @@ import pytest
 
 from tests.reports.work import agent, columns, event, report, task, tool
 from tests.support.data import SAMPLES, corpus
+from tests.support.otlp import points_in
 from tests.support.run import cli, replayed
 
 
@@ -110,12 +111,8 @@ def test_agrees_with_the_metrics(tmp_path):
     """Retries, turns and violations are the dashboards' too."""
     cli("replay", SAMPLES, "--signals", "metrics", "--settle", "0", "--out", tmp_path)
     totals = Counter()
-    for path in tmp_path.glob("metrics*.jsonl"):
-        for line in path.read_text().splitlines():
-            for resource in json.loads(line)["resourceMetrics"]:
-                for metric in (m for s in resource["scopeMetrics"] for m in s["metrics"]):
-                    for point in metric["gauge"]["dataPoints"]:
-                        totals[metric["name"]] += int(point.get("asInt", 0))
+    for point in points_in(tmp_path):
+        totals[point.name] += point.value
 
     usage, floor = (_report(kind, SAMPLES)["summary"] for kind in ("usage", "delegation"))
 

@@ -5,9 +5,16 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from otel_bridge.sources import declared, declared_event
 
 _TYPES = {"string": str, "int": int, "double": float, "boolean": bool, "string[]": list}
+
+
+def plain(records):
+    """Records as a receiver would decode them."""
+    return msgspec.to_builtins(records)
 
 
 def value(any_value):
@@ -81,6 +88,27 @@ def spans_of(request):
 def requests_in(folder, signal="traces"):
     for path in sorted(Path(folder).rglob(f"{signal}*.jsonl")):
         yield from map(json.loads, path.read_bytes().splitlines())
+
+
+@dataclass
+class Point:
+    name: str
+    kind: str
+    labels: dict
+    time: int
+    # Of a histogram, the sum.
+    value: float
+
+
+def points_in(folder):
+    for request in requests_in(folder, "metrics"):
+        scopes = (scope for group in request["resourceMetrics"] for scope in group["scopeMetrics"])
+        for metric in (metric for scope in scopes for metric in scope["metrics"]):
+            (kind,) = metric.keys() & {"gauge", "sum", "histogram"}
+            for point in metric[kind]["dataPoints"]:
+                amount = float(point.get("asInt") or point.get("asDouble") or point.get("sum", 0))
+                time = int(point["timeUnixNano"])
+                yield Point(metric["name"], kind, attributes(point), time, amount)
 
 
 def spans_in(folder):

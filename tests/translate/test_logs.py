@@ -1,7 +1,7 @@
 from otel_bridge.model import SECOND, Event, Node, Task
-from otel_bridge.otlp.logs import records
+from otel_bridge.otlp import logs
 from tests.support import tasks as support
-from tests.support.otlp import attributes
+from tests.support.otlp import attributes, plain
 
 MAY = 1_779_000_000 * SECOND
 DECISION = {
@@ -10,6 +10,10 @@ DECISION = {
     "agentic.decision.alternatives": ["one agent"],
     "agentic.decision.instance_count": 3,
 }
+
+
+def records(*args):
+    return plain(logs.records(*args))
 
 
 def prepared(content="audit"):

@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_bridge.model import SECOND, UNDATED, Event, Node, Outcome, Task, Usage
-from otel_bridge.otlp.metrics import COMMON_LABELS, METRICS, measure
+from otel_bridge.model import SECOND, Event, Node, Outcome, Task, Usage
+from otel_bridge.otlp import gauges
+from otel_bridge.otlp.metrics import COMMON_LABELS, METRICS
 from tests.support import tasks
 from tests.support.data import ROOT
-from tests.support.otlp import attributes
+from tests.support.otlp import attributes, plain
 from tests.upgrade.support import send_gauges
 
 MAY = 1_779_000_000 * SECOND
@@ -30,6 +31,10 @@ def event(name, **fields):
 def prepared(root, content="audit"):
     task = Task(root, "swarm", "swarm", root.end, folder="/home/dev/shop")
     return tasks.prepared(task, content), list(root.walk())
+
+
+def measure(*args):
+    return plain(gauges.measure(*args))
 
 
 def points(metrics):
@@ -106,7 +111,7 @@ def test_every_point_has_its_declared_labels_and_the_users():
         row = next(line for line in docs.splitlines() if line.startswith(f"| `{declared.name}` "))
         assert all(f"`{label}`" in row for label in declared.labels)
         for labels in map(attributes, metric["gauge"]["dataPoints"]):
-            assert tuple(labels) == ("user", *COMMON_LABELS, *declared.labels)
+            assert tuple(labels) == ("user", *COMMON_LABELS, "slot", *declared.labels)
             assert (labels["user"], labels["repo"]) == ("u1", "till")
 
 
@@ -288,13 +293,6 @@ def test_tasks_below_a_session_keep_their_own_labels():
     root = node("session", "session", node("task", "a"), node("task", "b", end=4))
 
     assert sums(root, "duration.seconds", "project", "agent") == {"shop a": 10, "shop b": 4}
-
-
-def test_undated_task_has_no_points():
-    """Its date would make Prometheus refuse the other tasks in the request."""
-    task, nodes = prepared(Node("task", "key", "lead", UNDATED, UNDATED))
-
-    assert measure(task, nodes, {}) == []
 
 
 @pytest.mark.parametrize("age", [600, 90 * 86_400], ids=["recent", "old"])

@@ -8,7 +8,7 @@ from otel_bridge.attributes import SECTIONS, TABLE
 from otel_bridge.ingest import ingest
 from otel_bridge.pipeline import exporting
 from tests.support.data import ROOT, SAMPLES
-from tests.support.otlp import outline, requests_in, spans_in, with_role
+from tests.support.otlp import outline, spans_in, with_role
 from tests.support.run import cli, replayed
 from tests.support.transcripts import Transcript, history
 
@@ -77,23 +77,3 @@ def test_span_too_large_for_a_line(logs, receiver):
         assert 20 < len(spans[0].events) < 200
     assert "of spans over 512 KiB" in result.stdout
     assert max(len(path.read_bytes()) for path in Path("out").glob("*.jsonl")) < 2**20
-
-
-def test_tasks_that_end_together_get_points_apart(logs):
-    """No two points share a series and a millisecond, however many tasks do."""
-    for number in range(400):
-        Transcript(f"s{number}").turn(tools=0).save(logs)
-    cli("replay", logs, "--signals", "metrics", "--out", "out")
-
-    points = [
-        (str(point["attributes"]), point["timeUnixNano"])
-        for request in requests_in("out", "metrics")
-        for group in request["resourceMetrics"]
-        for metric in group["scopeMetrics"][0]["metrics"]
-        if metric["name"] == "agentic.tasks"
-        for point in metric["gauge"]["dataPoints"]
-        # The zeros that close a series may land on one another.
-        if point["asInt"] != "0"
-    ]
-
-    assert len(set(points)) == len(points) == 400

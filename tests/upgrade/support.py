@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from tests.backends.server import eventually
 from tests.support.data import SAMPLES
+from tests.support.otlp import plain
 from tests.support.run import cli
 
 SWARM = SAMPLES / "ai-brain"
@@ -71,5 +72,5 @@ def write_ledger(folder, project, start, endings):
 
 
 def send_gauges(prometheus, gauges):
-    request = {"resourceMetrics": [{"scopeMetrics": [{"metrics": gauges}]}]}
+    request = {"resourceMetrics": [{"scopeMetrics": [{"metrics": plain(gauges)}]}]}
     prometheus.http.post(f"{prometheus.otlp_endpoint}/v1/metrics", json=request).raise_for_status()

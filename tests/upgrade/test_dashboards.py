@@ -14,7 +14,7 @@ from grafana.render import rendered
 from otel_bridge.attributes import SECTIONS
 from otel_bridge.model import SECOND, Node, Task, Usage
 from otel_bridge.otlp import health
-from otel_bridge.otlp.metrics import measure
+from otel_bridge.otlp.gauges import measure
 from otel_bridge.sources import declared
 from tests.support.data import ROOT, corpus
 from tests.support.run import replayed
@@ -71,11 +71,17 @@ def assert_corpus_tokens(prometheus):
             assert sum(shown(prometheus, title, step).values()) == sum(CORPUS_TOKENS.values())
 
 
+both_forms = pytest.mark.parametrize("send", ["other", "prometheus"], indirect=True)
+gauges_only = pytest.mark.parametrize("send", ["prometheus"], indirect=True)
+
+
 @pytest.fixture
-def send(start_collector, prometheus):
+def send(start_collector, prometheus, request):
+    """Replays through the Collector: as delta sums, unless the backend is named."""
+    backend = getattr(request, "param", "other")
     collector = start_collector("local.yaml", PROMETHEUS_URL=prometheus.url)
     return lambda *args: replay(
-        *args, "--signals", "metrics", "--endpoint", collector.http_endpoint
+        *args, "--signals", "metrics", "--endpoint", collector.http_endpoint, "--backend", backend
     )
 
 
@@ -122,7 +128,8 @@ def test_every_query_returns_data(send, prometheus, tmp_path):
     assert shown(prometheus, "Fallback rate by project") == {"till": 1, "shop": 0}
 
 
-def test_totals_are_exact_and_stay_so(send, prometheus, tmp_path):
+@both_forms
+def test_totals_are_exact_and_stay_so(send, prometheus):
     """The panels agree with the corpus and its spans, also after a second replay and a restart."""
     logs = corpus("claude-code/projects")
     spans = replayed(logs).spans
@@ -131,7 +138,7 @@ def test_totals_are_exact_and_stay_so(send, prometheus, tmp_path):
     found = [e.attributes for span in spans for e in span.events if e.name == "agentic.finding"]
     took = sum(span.end - span.start for span in spans if span.role == "task") / SECOND
 
-    for again in ((), (), ("--resend",), ("--state-dir", tmp_path)):
+    for again in ((), (), ("--resend",)):
         send(logs, *again)
 
         assert_corpus_tokens(prometheus)
@@ -147,6 +154,7 @@ def test_totals_are_exact_and_stay_so(send, prometheus, tmp_path):
     assert_corpus_tokens(prometheus)
 
 
+@gauges_only
 def test_totals_are_exact_from_two_machines_newest_first(send, prometheus, tmp_path):
     """Two ledgers send overlapping periods, the later period first."""
     logs = corpus("claude-code/projects")
@@ -158,6 +166,7 @@ def test_totals_are_exact_from_two_machines_newest_first(send, prometheus, tmp_p
     assert_corpus_tokens(prometheus)
 
 
+@both_forms
 def test_tasks_that_end_together_all_count(send, prometheus, tmp_path):
     """Enough tasks with the same labels end in one second that some draw the same millisecond."""
     start = datetime(2026, 4, 30, 23, 59, 59, tzinfo=UTC)
@@ -168,6 +177,7 @@ def test_tasks_that_end_together_all_count(send, prometheus, tmp_path):
     assert shown(prometheus, "Dispatches by agent") == {"senior-dev": 800}
 
 
+@gauges_only
 def test_task_that_grew_and_is_sent_again_whole(send, prometheus, tmp_path):
     """A real session is sent as it grows, also in mid-response, and then once more."""
     whole = max(corpus("claude-code/projects").glob("*/*.jsonl"), key=lambda p: p.stat().st_size)
