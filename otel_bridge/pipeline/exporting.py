@@ -17,7 +17,7 @@ from otel_bridge.pipeline.bookmarks import Bookmark
 from otel_bridge.pipeline.encoding import Encoder, Trace, point_labels
 from otel_bridge.pipeline.joining import Partners, partners_of, remarks
 from otel_bridge.pipeline.summary import OUTSIDE_DATES, SummaryBuilder
-from otel_bridge.pipeline.unsent import account_id
+from otel_bridge.pipeline.unsent import account_id, carriers
 from otel_bridge.pipeline.workspace import Workspace
 from otel_bridge.system.workers import chunks
 
@@ -59,6 +59,9 @@ def _trace(
     held += (account_id(first.run, not first.stand_in),) if first.run else ()
     held += partners.ids() if partners else ()
     sent = [one.ledger.sent(held) for one in exporters]
+    seen = tasks if any(one.usage for one in sent) else []
+    if more := tuple(key for stored in seen for key in carriers(stored.task("none"))):
+        sent = [one.ledger.sent(held + more) for one in exporters]
     return Trace(tasks, candidate.is_session, sent, partners)
 
 

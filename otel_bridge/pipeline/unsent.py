@@ -36,6 +36,22 @@ def is_told_otherwise(task: Task, sent: Sent) -> bool:
     return bool(task.run and account_id(task.run, not task.stand_in) in sent.owners)
 
 
+def carriers(task: Task) -> tuple[int, ...]:
+    """The ids of the calls that may have been sent with the total of a run of this task."""
+    covers = {node.usage.covered_by for node in task.root.walk() if node.usage}
+    return tuple(ids.number(cover[0]) for cover in covers if cover)
+
+
+def _went_in_total(call: Node, sent: Sent) -> bool:
+    """Whether its tokens were sent as part of a run's total, before its own were known."""
+    if not (call.usage and call.usage.covered_by):
+        return False
+    carrier, own_input = call.usage.covered_by
+    if ids.number(carrier) not in sent.owners or ids.number(carrier) not in sent.usage:
+        return False
+    return sum(sum(counts[:3]) for counts in _sent_pieces(carrier, sent)) > own_input
+
+
 def new_nodes(task: Task, sent: Sent, diagnostics: Diagnostics) -> tuple[list[Node], list[int]]:
     """Leave out what went in another trace. Returns the nodes to send, and events that are late."""
     owners = sent.owners
@@ -44,6 +60,11 @@ def new_nodes(task: Task, sent: Sent, diagnostics: Diagnostics) -> tuple[list[No
     # A task that went out under another --trace-per or --parent stays in the trace it is in.
     trace = task.trace_id = owners.get(ids.number(task.root.id), task.trace_id)
     elsewhere = {key.to_bytes(8, signed=True) for key, owner in owners.items() if owner != trace}
+    elsewhere.update(
+        node.id
+        for node in task.root.walk()
+        if _went_in_total(node, sent) and ids.number(node.id) not in owners
+    )
     nodes, copies = without(task, elsewhere)
     diagnostics.skip(COPIES, copies)
     new = [node for node in nodes if ids.number(node.id) not in owners]
@@ -63,19 +84,25 @@ def _with_counts(usage: Usage, counts: Counts) -> Usage:
     return msgspec.structs.replace(usage, **dict(zip(_COUNTED, counts, strict=True)))
 
 
-def _correction_id(call: Node, number: int) -> bytes:
-    return ids.span_id(f"correction:{call.id.hex()}:{number}")
+def _correction_id(call: bytes, number: int) -> bytes:
+    return ids.span_id(f"correction:{call.hex()}:{number}")
 
 
-def _pieces(call: Node, usage: Usage, sent: Sent) -> list[Counts]:
-    """A call's tokens as they were first sent, then each correction, then what is still owed."""
-    pieces = [sent.usage[ids.number(call.id)]]
+def _sent_pieces(call: bytes, sent: Sent) -> list[Counts]:
+    """A call's tokens as they were first sent, and then each correction."""
+    pieces = [sent.usage[ids.number(call)]]
     while (key := ids.number(_correction_id(call, len(pieces)))) in sent.usage:
         if sent.owners and key not in sent.owners:
             break
         pieces.append(sent.usage[key])
+    return pieces
+
+
+def _pieces(call: Node, usage: Usage, sent: Sent) -> list[Counts]:
+    """The same, and then what is still owed."""
+    pieces = _sent_pieces(call.id, sent)
     owed = [max(now - sum(was), 0) for now, *was in zip(_counts(usage), *pieces, strict=True)]
-    return [*pieces, tuple(owed)] if any(owed) else pieces
+    return [*pieces, tuple(owed)] if any(owed) and not _went_in_total(call, sent) else pieces
 
 
 def _split(call: Node, usage: Usage, pieces: list[Counts], prices: PriceList) -> list[Node]:
@@ -83,7 +110,9 @@ def _split(call: Node, usage: Usage, pieces: list[Counts], prices: PriceList) ->
     provider = call.attributes.get("gen_ai.provider.name")
     about: Attributes = {"gen_ai.provider.name": provider} if provider else {}
     nodes = [call] + [
-        Node("model_call", "", call.name, call.start, call.start, id=_correction_id(call, number))
+        Node(
+            "model_call", "", call.name, call.start, call.start, id=_correction_id(call.id, number)
+        )
         for number in range(1, len(pieces))
     ]
     paid = 0.0

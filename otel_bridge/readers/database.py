@@ -12,7 +12,8 @@ from typing import TypeVar
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import Fields
-from otel_bridge.inputs.files import READ_ERRORS, decode, open_utf8
+from otel_bridge.inputs.files import READ_ERRORS, LogFile, decode, describe, open_utf8
+from otel_bridge.inputs.head import Head
 
 T = TypeVar("T")
 
@@ -89,6 +90,41 @@ def read_only(file: str, load: Callable[[sqlite3.Connection], T]) -> T:
             if before == (_state(path), _state(path, "-wal")):
                 return result
     return _query(path, "mode=ro", load)
+
+
+def load(
+    file: LogFile, diagnostics: Diagnostics, read: Callable[[sqlite3.Connection, Diagnostics], T]
+) -> T | None:
+    """What `read` gives, or None for a file that cannot be read, which is reported."""
+
+    def attempt(connection: sqlite3.Connection) -> tuple[T, Diagnostics]:
+        # A read that met the writer is done again, and must leave no notes behind.
+        notes = Diagnostics()
+        return read(connection, notes), notes
+
+    try:
+        found, notes = read_only(file.path, attempt)
+    except ERRORS as error:
+        diagnostics.bad(file.name, 0, f"cannot be read: {describe(error)}")
+        return None
+    diagnostics.merge(notes)
+    return found
+
+
+def is_database(file: LogFile) -> bool:
+    try:
+        return Head(file).data.startswith(MAGIC)
+    except READ_ERRORS:
+        return False
+
+
+def has_table(head: Head, table: str, *names: str) -> bool:
+    """Whether a database has a table with these columns."""
+    try:
+        return read_only(head.file.path, lambda db: columns(db, table).issuperset(names))
+    except ERRORS:
+        # Claiming a damaged database lets its reader say what is wrong with it.
+        return all(name.encode() in head.data for name in (table, *names))
 
 
 def tables(connection: sqlite3.Connection) -> set[str]:

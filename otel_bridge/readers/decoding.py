@@ -11,6 +11,7 @@
 Declare only the fields that are used: the others are skipped without being decoded.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import cache, partial
@@ -20,9 +21,17 @@ from typing import IO, Annotated, Any, Generic, TypeVar
 import msgspec
 
 from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.inputs.fields import fold
 from otel_bridge.inputs.files import READ_ERRORS, LogFile, describe, lines, open_utf8
 from otel_bridge.inputs.jsonl import Object, parse_typed
-from otel_bridge.inputs.limits import MAX_CONTAINERS, MAX_KEYS, MAX_LINE_BYTES, TOO_LONG, check_json
+from otel_bridge.inputs.limits import (
+    MAX_CONTAINERS,
+    MAX_KEYS,
+    MAX_LINE_BYTES,
+    TOO_LONG,
+    check_json,
+    shortened,
+)
 from otel_bridge.readers.lenient import conform
 
 T = TypeVar("T")
@@ -32,6 +41,10 @@ Timestamp = Annotated[datetime, msgspec.Meta(tz=True)]
 ABSENT = msgspec.Raw(b"null")
 # Small enough to stay in the processor's cache between being read and being decoded.
 _BLOCK_BYTES = 2**17
+_TOKENS = re.compile(
+    r"(?:total|cached?(?:read|write|creation)?)?(?:input|output|prompt|completion|candidates|total)"
+    r"tokens?(?:count)?|tokens(?:in|out)"
+)
 
 
 def nanoseconds(moment: datetime | None) -> int | None:
@@ -52,6 +65,29 @@ def part(raw: msgspec.Raw, shape: type[T]) -> T | None:
         return None
 
 
+def _has_usage(value: Any, is_usage: bool = False) -> bool:
+    if isinstance(value, list):
+        return any(map(_has_usage, value))
+    for key, item in value.items() if isinstance(value, dict) else ():
+        name = fold(key)
+        counts = _TOKENS.fullmatch(name) or (is_usage and name in ("input", "output"))
+        if (counts and item and not isinstance(item, dict | list)) or _has_usage(
+            item, name in ("usage", "tokens")
+        ):
+            return True
+    return False
+
+
+def refuse_usage(kind: str, found: object) -> None:
+    """Raise ValueError if a record that is skipped holds tokens, which would go uncounted."""
+    if _has_usage(found):
+        raise ValueError(f"a record of unknown type {shortened(kind)} has uncounted token usage")
+
+
+def _may_have_usage(line: bytes) -> bool:
+    return b"oken" in line or b'sage"' in line.replace(b'"message"', b"")
+
+
 def _check_limits(line: bytes) -> None:
     """Most long lines are images, which `replace` searches far quicker than `count` does."""
     if len(line) > MAX_CONTAINERS:
@@ -69,20 +105,34 @@ class Decoder(Generic[T]):
         *,
         are_plain: Callable[[list[T]], bool] | None = None,
         lenient: Callable[[Object, Diagnostics], T] | None = None,
+        skips: Callable[[T], str | None] | None = None,
     ) -> None:
         """A line that does not fit `shape` is given to `lenient`, which by default is `conform`.
 
         Keys in another spelling are not noticed unless a required field is then missing. So
         `are_plain` can send records that did fit to `lenient` too, by returning False.
+        `skips` gives the type of a record that the reader does not use, which is reported if it
+        holds token counts.
         """
         self._exact = msgspec.json.Decoder(shape)
         self._are_plain = are_plain or (lambda _: True)
-        self._lenient: Callable[[Object, Diagnostics], Any] = lenient or partial(conform, shape)
+        self._conform: Callable[[Object, Diagnostics], T] = lenient or partial(conform, shape)
+        self._skips = skips
+
+    def _lenient(self, found: Object, diagnostics: Diagnostics) -> T:
+        record = self._conform(found, diagnostics)
+        if self._skips and (kind := self._skips(record)):
+            refuse_usage(kind, found)
+        return record
+
+    def _hides_usage(self, record: T, line: bytes) -> bool:
+        skipped = self._skips and self._skips(record) and _may_have_usage(line)
+        return bool(skipped and _has_usage(msgspec.json.decode(line)))
 
     def decode(self, line: bytes) -> T:
         """The record on a clean line. Raises ValueError for any other."""
         record = self._exact.decode(line)
-        if not self._are_plain([record]):
+        if not self._are_plain([record]) or self._hides_usage(record, line):
             raise ValueError
         return record
 
@@ -145,6 +195,10 @@ class Decoder(Generic[T]):
                     found += self._exact.decode_lines(last)
                 if not self._are_plain(found):
                     raise ValueError
+                if self._skips and any(map(self._skips, found)):
+                    each = filter(bytes.strip, (block[:whole] + last).split(b"\n"))
+                    if any(self._hides_usage(*pair) for pair in zip(found, each, strict=True)):
+                        raise ValueError
             except (ValueError, RecursionError):
                 end = stream.tell()
                 count.move(stream, offset)

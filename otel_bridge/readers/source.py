@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -55,6 +56,12 @@ class Context:
     # For a source that `shares_work`. The function may run in other processes, and its tasks may
     # be taken there. The reader yields those that come back.
     share: Share = field(default_factory=lambda: map)
+
+
+def deferred(package: str, name: str) -> Callable[..., Any]:
+    """A package's "module.function", imported when it is first called, as most runs never do."""
+    module, _, function = f"{package}.{name}".rpartition(".")
+    return lambda *given: getattr(import_module(module), function)(*given)
 
 
 class StaleCheckpointError(Exception):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from otel_bridge.model import SECOND, Attributes, Event, Node, Outcome, Usage
+from otel_bridge.model import SECOND, Attributes, Event, Node, Outcome, Usage, ids
 from otel_bridge.model.failures import CLASS, class_of
 from otel_bridge.readers.repeats import mark_repeats
 from otel_bridge.readers.source import Context
@@ -162,6 +162,10 @@ class Turn(Struct, eq=False):
             covered[-1].usage = counted[-1]
         for usage in counted:
             usage.lower_bound = False
+        if covered and (last := covered[-1]).usage:
+            carrier = ids.span_id(last.key), last.usage.input
+            for usage in (node.usage for node in covered[:-1] if node.usage and node.usage.input):
+                usage.covered_by = carrier
 
     def side_call(self, key: str, start: int, end: int, model: str, usage: Usage | None) -> Node:
         """Add a model call that is billed but is no step of the conversation, at guessed times."""

@@ -1,12 +1,9 @@
 """Claude Code's transcripts and headless streams: a task for each prompt, with all its work."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
-from otel_bridge.inputs.files import LogFile
-from otel_bridge.inputs.head import Head
-from otel_bridge.model import Task
-from otel_bridge.readers.source import Context, Label, Source
+from otel_bridge.readers.source import Source, deferred
 
 
 def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
@@ -28,24 +25,12 @@ def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
     ]
 
 
-def recognise(head: Head) -> Label | None:
-    from otel_bridge.sources.claude_code import layout
-
-    return layout.recognise(head)
-
-
-def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    from otel_bridge.sources.claude_code import reading
-
-    return reading.read(files, context)
-
-
 SOURCE = Source(
     name="claude-code",
     records=("tools", "subagents", "mcp_servers", "skills", "commands", "api_retries"),
     skipped_folders=("tool-results",),
     skill_folders=(".claude/skills", ".claude/agents"),
     usual_places=usual_places,
-    recognise=recognise,
-    read=read,
+    recognise=deferred(__name__, "layout.recognise"),
+    read=deferred(__name__, "reading.read"),
 )

@@ -12,9 +12,16 @@ from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.jsonl import Object
 from otel_bridge.inputs.times import YEARS, to_datetime
 from otel_bridge.model import MILLISECOND
-from otel_bridge.readers.decoding import ABSENT, Count, Decoder, Timestamp, nanoseconds, part
+from otel_bridge.readers.decoding import (
+    ABSENT,
+    Count,
+    Decoder,
+    Timestamp,
+    nanoseconds,
+    part,
+    refuse_usage,
+)
 from otel_bridge.readers.lenient import conform
-from otel_bridge.sources.claude_format.decoding import refuse_usage
 from otel_bridge.sources.claude_format.records import Message, Tokens
 from otel_bridge.sources.claude_format.responses import usage_of
 

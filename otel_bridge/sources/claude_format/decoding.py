@@ -5,9 +5,8 @@ from typing import Any
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import fold
 from otel_bridge.inputs.jsonl import Object
-from otel_bridge.inputs.limits import shortened
 from otel_bridge.inputs.times import YEARS
-from otel_bridge.readers.decoding import Decoder
+from otel_bridge.readers.decoding import Decoder, refuse_usage
 from otel_bridge.readers.lenient import conform
 from otel_bridge.sources.claude_format.records import Edit, Input, Record, Result, Todo, dig
 
@@ -26,7 +25,6 @@ _FIRST_YEAR, _LAST_YEAR = YEARS[0], YEARS[-1]
 
 # Gateways to other models may pass their own names through.
 _ALIASES = {"prompttokens": "input_tokens", "completiontokens": "output_tokens"}
-_COUNTS = {"inputtokens", "outputtokens", "totaltokens", "cachereadinputtokens", *_ALIASES}
 _WORDS = {"type", "subtype", "stopreason", "status", "operation", "permissionmode"}
 # A tool's input is the tool's own data, so its keys stay as they are unless all keys were recased.
 _OPAQUE = ("input", "tooluseresult")
@@ -51,18 +49,6 @@ def _tidied(value: Any, recased: bool) -> Any:
             item = _tidied(item, recased)
         result[_SPELLINGS.get(name) or key] = item
     return result
-
-
-def _has_usage(value: Any) -> bool:
-    if isinstance(value, dict):
-        return any((fold(k) in _COUNTS and bool(v)) or _has_usage(v) for k, v in value.items())
-    return isinstance(value, list) and any(map(_has_usage, value))
-
-
-def refuse_usage(kind: str, found: Object) -> None:
-    """Raise ValueError if a record of an unknown type holds tokens, which would go uncounted."""
-    if _has_usage(found):
-        raise ValueError(f"a record of unknown type {shortened(kind)} has uncounted token usage")
 
 
 def _lenient(found: Object, diagnostics: Diagnostics) -> Record:

@@ -1,11 +1,9 @@
 """Codex: its rollouts, one file a thread, and the output of `codex exec --json`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
-from otel_bridge.inputs.files import LogFile
-from otel_bridge.model import Task
-from otel_bridge.readers.source import Context, Source
+from otel_bridge.readers.source import Source, deferred
 from otel_bridge.sources.codex.labels import recognise
 
 
@@ -14,16 +12,10 @@ def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
     return [root / "sessions", root / "archived_sessions"]
 
 
-def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    from otel_bridge.sources.codex import reader
-
-    return reader.read(files, context)
-
-
 SOURCE = Source(
     name="codex",
     usual_places=usual_places,
     recognise=recognise,
-    read=read,
+    read=deferred(__name__, "reader.read"),
     records=("tools", "subagents", "mcp_servers"),
 )

@@ -1,12 +1,10 @@
-"""The events that GitHub Copilot CLI keeps for each session."""
+"""The events that GitHub Copilot CLI keeps for each session, and its store of their tokens."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
-from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.head import Head
-from otel_bridge.model import Task
-from otel_bridge.readers.source import Context, Label, Source
+from otel_bridge.readers.source import Label, Source, deferred
 
 _TYPES = ("session.start", "session.resume", "user.message", "assistant.turn_start")
 
@@ -17,10 +15,14 @@ def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
     folders += [
         Path(env[n], ".copilot") for n in ("XDG_STATE_HOME", "XDG_CONFIG_HOME") if env.get(n)
     ]
-    return [folder / "session-state" for folder in folders]
+    return [folder / name for folder in folders for name in ("session-state", "session-store.db")]
 
 
 def recognise(head: Head) -> Label | None:
+    if head.data.startswith(b"SQLite format 3"):
+        from otel_bridge.sources.copilot.reader import label_store
+
+        return label_store(head)
     for record in head.records:
         if record.raw("type") in _TYPES and all(
             name in record for name in ("data", "id", "timestamp")
@@ -29,16 +31,11 @@ def recognise(head: Head) -> Label | None:
     return None
 
 
-def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    from otel_bridge.sources.copilot import reader
-
-    return reader.read(files, context)
-
-
 SOURCE = Source(
     name="copilot",
     usual_places=usual_places,
     recognise=recognise,
-    read=read,
+    read=deferred(__name__, "reader.read"),
+    tracks_files=True,
     records=("tools", "subagents", "mcp_servers", "skills"),
 )

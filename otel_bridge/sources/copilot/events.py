@@ -14,9 +14,12 @@ class Tokens(Struct, rename="camel"):
     cache_write_tokens: Count = 0
     output_tokens: Count = 0
     reasoning_tokens: Count = 0
-    # The rest is a compaction's. Earlier versions use the three shorter names.
     model: str | None = None
     duration: float = 0
+    api_call_id: str | None = None
+    parent_tool_call_id: str | None = None
+    interaction_type: str = ""
+    # Earlier versions use these names for a compaction's.
     input: Count = 0
     cached_input: Count = 0
     output: Count = 0
@@ -69,6 +72,8 @@ class Data(Request, rename="camel", kw_only=True):
     new_model: str | None = None
     chosen_model: str | None = None
     model_metrics: dict[str, Metrics] = {}
+    usage: Tokens | None = None
+    total_nano_aiu: float = 0
 
     content: str | None = None
     source: str | None = None

@@ -1,23 +1,29 @@
 """Tells the session builder what Copilot's events say."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from msgspec.structs import replace
 
-from otel_bridge.diagnostics import COPIES
-from otel_bridge.inputs.files import LogFile
+from otel_bridge.diagnostics import COPIES, Diagnostics
+from otel_bridge.inputs.files import READ_ERRORS, LogFile
+from otel_bridge.inputs.head import Head
 from otel_bridge.model import MILLISECOND, Attributes, Node, Outcome, Task, Usage
+from otel_bridge.readers import database
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
 from otel_bridge.readers.decoding import ABSENT, Decoder, nanoseconds, part
-from otel_bridge.readers.source import Context
+from otel_bridge.readers.sessions import Sessions, state_of
+from otel_bridge.readers.source import Context, Label
 from otel_bridge.readers.tool_call import count_lines
 from otel_bridge.readers.waits import Waits
+from otel_bridge.sources.copilot import recognise, requests
 from otel_bridge.sources.copilot.events import Arguments, Data, Event, Metrics, Place, Request
 
 _WAITS = Waits(asking=("ask_user", "exit_plan_mode"))
 _EXIT = re.compile(r"<[^<>]*(?:exited|completed) with exit code (-?\d{1,10})>\s*\Z")
+_SESSION = re.compile(rb'\{"type":"session.start","data":\{"sessionId":"([\w-]+)"')
 _SHELLS = ("bash", "powershell", "read_bash", "write_bash", "read_powershell", "write_powershell")
 _COUNTS = ("uncached", "cache_read", "cache_write", "output", "reasoning")
 
@@ -28,6 +34,18 @@ def _requests(metrics: dict[str, Metrics]) -> int:
 
 def _growth(now: Usage, before: Usage) -> Usage:
     return replace(now, **{n: max(getattr(now, n) - getattr(before, n), 0) for n in _COUNTS})
+
+
+class _Total(NamedTuple):
+    """What one model used between the program's start and its end."""
+
+    turn: Turn
+    key: str
+    start: int
+    end: int
+    model: str
+    usage: Usage
+    calls: list[Node]
 
 
 class _Session:
@@ -48,6 +66,12 @@ class _Session:
         # The model calls since the program last started, and the totals that it last gave.
         self._run: list[Node] = []
         self._totals: dict[str, Metrics] = {}
+        self._run_start = 0
+        self._closed: list[_Total] = []
+        self._requests: list[requests.Request] = []
+        # Each agent's turns, and when one of its steps last ended.
+        self._history: dict[str | None, list[Turn]] = defaultdict(list)
+        self._stepped: dict[str | None, int] = {}
         # The event that is being read.
         self._id, self._time = "", 0
         self._agent: str | None = None
@@ -58,6 +82,9 @@ class _Session:
         if model := data.selected_model or data.new_model or data.chosen_model:
             self._models[self._agent] = "" if model == "auto" else model
         self._title = data.title or self._title
+        if data.total_nano_aiu > 0 and (turn := self._turns.get(None)):
+            # A credit is a thousand million of these, and costs a cent.
+            turn.node.attributes["agentic.session.vendor_cost_usd"] = data.total_nano_aiu / 1e11
         if event.type == "session.context_changed":
             self._place = part(event.data, Place) or self._place
         elif handle := self.HANDLERS[event.type]:
@@ -80,6 +107,7 @@ class _Session:
             version=self._about.copilot_version,
             title=self._title,
         )
+        self._history[None].append(turn)
         return turn
 
     def _running(self) -> Turn | None:
@@ -94,14 +122,16 @@ class _Session:
 
     def _start(self, data: Data) -> None:
         self._place, self._run = data.context or self._place, []
+        self._run_start = self._time
         if data.session_id:
             self._about = data
         self._stop()
 
     def _stop(self) -> None:
         """The program has ended, so nothing that it left open will be heard of again."""
-        for turn in self._turns.values():
+        for agent, turn in self._turns.items():
             turn.sealed = turn.finished = True
+            self._stepped[agent] = self._time
 
     def _prompt(self, data: Data) -> None:
         turn, text = self._running(), data.content or ""
@@ -124,7 +154,7 @@ class _Session:
         self._steps[self._agent] = self._time
 
     def _step_end(self, data: Data) -> None:
-        turn = self._running()
+        turn, self._stepped[self._agent] = self._running(), self._time
         # On autopilot the agent is prompted again until it says that the task is complete.
         if turn and turn.answered and not (turn.open_calls or self._autopilot or self._agent):
             turn.end(self._time)
@@ -214,6 +244,7 @@ class _Session:
             folder=self._place.cwd,
         )
         self._models[agent] = data.model or ""
+        self._history[agent] = self._history[data.tool_call_id or agent] = [run]
         # One that runs in the background outlives its call, and keeps the task open.
         run.finished = False
         if parent := call or self._turns.get(None):
@@ -227,6 +258,7 @@ class _Session:
                 self._time, "cancelled" if data.cancelled else outcome, error_type="agent_error"
             )
             run.finished = True
+            self._stepped[self._agent or data.tool_call_id] = self._time
             if isinstance(run.parent, ToolCall) and not run.parent.open:
                 run.node.attributes["agentic.dispatch.background"] = True
 
@@ -235,6 +267,7 @@ class _Session:
             self._autopilot, turn.answered = False, True
 
     def _abort(self, data: Data) -> None:
+        self._stepped[self._agent] = self._time
         if turn := self._running():
             for call in turn.tools:
                 if call.open:
@@ -274,8 +307,13 @@ class _Session:
         if not running:
             turn.end(end)
 
+    def _usage(self, data: Data) -> None:
+        if used := data.usage:
+            agents = self._agent, used.parent_tool_call_id
+            self._requests.append(requests.Request(self._time, agents, used))
+
     def _shutdown(self, data: Data) -> None:
-        """The only record of input tokens: totals for each model."""
+        """Totals for each model, which in earlier versions are the only record of input."""
         totals, calls = data.model_metrics, self._run
         # After a resume, newer versions go on from their last totals and older ones start anew.
         now, before = _requests(totals), _requests(self._totals)
@@ -291,11 +329,41 @@ class _Session:
                 own[-1].name = model
             if total.total:
                 turn = self._turns.get(None) or self._begin("background")
-                turn.run_usage(f"copilot:usage:{self._id}:{model}", self._time, model, total, own)
-        for usage in (node.usage for node in calls if node.usage and node.usage.whole_run):
-            usage.input_unknown = False
+                key = f"copilot:usage:{self._id}:{model}"
+                self._closed.append(
+                    _Total(turn, key, self._run_start, self._time, model, total, own)
+                )
         self._totals, self._run = totals or self._totals, []
         self._stop()
+
+    def count(self, stores: Sequence[list[requests.Request]]) -> None:
+        """When all events are read: give the calls their tokens, and then what the totals add."""
+        calls = [node for node, _ in self._builder.calls.models.values()]
+        left = requests.give(requests.once(self._requests, stores), calls)
+        alike = Counter[str]()
+        others = [node for request in left if (node := self._other_call(request, alike))]
+        for turn, key, start, end, model, total, own in self._closed:
+            # The last of the responses carries the rest, whatever else is known of the run.
+            more = [node for node in others if node.name == model and start <= node.end <= end]
+            turn.run_usage(key, end, model, total, more + own)
+            for usage in (node.usage for node in own if node.usage and node.usage.whole_run):
+                usage.input_unknown = False
+
+    def _other_call(self, request: requests.Request, alike: Counter[str]) -> Node | None:
+        """A request that left no message, such as one for a title."""
+        agent = next((one for one in request.agents if one and one in self._history), None)
+        turns, usage = self._history[agent], request.used.usage()
+        over = max(self._stepped.get(one, 0) for one in {agent, *filter(None, request.agents)})
+        if not turns or (request.is_answered and request.end > over):
+            self._diagnostics.skip("requests whose response is not in the log yet")
+            return None
+        turn = next((one for one in turns[::-1] if one.node.start <= request.end), turns[0])
+        key = f"{turn.node.key}:request:{usage.input}:{usage.output}"
+        alike[key] += 1
+        model = request.used.model or "unknown"
+        node = turn.side_call(f"{key}:{alike[key]}", request.start, request.end, model, usage)
+        node.estimated = node.start == node.end
+        return node
 
     HANDLERS: ClassVar[dict[str, Callable[["_Session", Data], object] | None]] = {
         "session.start": _start,
@@ -304,6 +372,7 @@ class _Session:
         "session.model_change": None,
         "session.auto_mode_resolved": None,
         "session.title_changed": None,
+        "session.usage_checkpoint": None,
         "user.message": _prompt,
         "assistant.turn_start": _step_start,
         "assistant.message": _response,
@@ -319,16 +388,27 @@ class _Session:
         "abort": _abort,
         "session.error": _error,
         "session.compaction_complete": _compaction,
+        "session.usage_record": _usage,
         "session.shutdown": _shutdown,
     }
 
 
-def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
+def _skips(event: Event) -> str | None:
+    # What hooks and tools say of tokens is not the agent's usage.
+    known = event.type in _Session.HANDLERS or event.type.startswith(("hook.", "tool."))
+    return None if known else event.type
+
+
+_EVENT, _DATA = Decoder(Event, skips=_skips), Decoder(Data)
+
+
+def _read_session(
+    files: Sequence[LogFile], stores: Sequence[list[requests.Request]], context: Context
+) -> Iterator[Task]:
     builder, diagnostics = SessionBuilder(context, "copilot", waits=_WAITS), context.diagnostics
-    session, events, details = _Session(builder, context), Decoder(Event), Decoder(Data)
-    seen: set[str] = set()
+    session, seen = _Session(builder, context), set()
     for file in files:
-        for line, event in events.numbered(file, diagnostics):
+        for line, event in _EVENT.numbered(file, diagnostics):
             if event.id in seen:
                 diagnostics.skip(COPIES)
             elif event.type not in session.HANDLERS:
@@ -336,6 +416,50 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
             else:
                 seen.add(event.id)
                 given = b"{}" if event.data is ABSENT else bytes(event.data)
-                if data := details.one(given, file.name, line, diagnostics):
+                if data := _DATA.one(given, file.name, line, diagnostics):
                     session.take(event, data)
+    session.count(stores)
     return builder.tasks()
+
+
+def _outline(store: LogFile, diagnostics: Diagnostics) -> dict[str, tuple[int, int]]:
+    return database.load(store, diagnostics, lambda db, _: requests.outline(db)) or {}
+
+
+def label_store(head: Head) -> Label | None:
+    """The store is one log with all the sessions that it has rows of."""
+    ours = database.has_table(head, requests.TABLE, "session_id", "output_tokens")
+    return Label(tuple(_outline(head.file, Diagnostics()))) if ours else None
+
+
+def _session_of(file: LogFile) -> str:
+    try:
+        head = Head(file)
+        named = _SESSION.match(head.data)
+        return named[1].decode() if named else (recognise(head) or Label((file.path,))).keys[0]
+    except READ_ERRORS:
+        return file.path
+
+
+def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
+    diagnostics = context.diagnostics
+    stores = {file: _outline(file, diagnostics) for file in files if database.is_database(file)}
+    logs = defaultdict(list)
+    for file in files:
+        if file not in stores:
+            logs[_session_of(file)].append(file)
+    for rows in stores.values():
+        alone = sum(count for id, (count, _) in rows.items() if id not in logs)
+        diagnostics.skip("requests in Copilot's store whose session's events are gone", alone)
+    sessions = Sessions(
+        context,
+        {
+            id: ([*map(state_of, own)], [rows.get(id) for rows in stores.values()])
+            for id, own in logs.items()
+        },
+    )
+    for id in sessions.changed:
+        own = sessions.context()
+        held = [requests.stored(s, id, own.diagnostics) for s, rows in stores.items() if id in rows]
+        yield from sessions.keep(id, own, _read_session(logs[id], held, own))
+    sessions.save()

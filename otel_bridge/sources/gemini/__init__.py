@@ -1,13 +1,11 @@
 """Gemini CLI's chats: JSON Lines, or the one JSON document that older versions rewrite."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
-from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.head import Head
-from otel_bridge.model import Task
-from otel_bridge.readers.source import Context, Label, Source
+from otel_bridge.readers.source import Label, Source, deferred
 
 
 def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
@@ -33,17 +31,11 @@ def recognise(head: Head) -> Label | None:
     return Label((*sessions, *(name for name in parent if name != "chats"), head.file.path))
 
 
-def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    from otel_bridge.sources.gemini import reader
-
-    return reader.read(files, context)
-
-
 SOURCE = Source(
     name="gemini",
     usual_places=usual_places,
     recognise=recognise,
-    read=read,
+    read=deferred(__name__, "reader.read"),
     records=("tools", "subagents", "mcp_servers", "skills"),
     skipped_folders=("tool-outputs",),
 )

@@ -1,13 +1,11 @@
 """OpenCode's database, and the documents that `opencode export` writes."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
-from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.head import Head
-from otel_bridge.model import Task
-from otel_bridge.readers.source import Context, Label, Source
+from otel_bridge.readers.source import Label, Source, deferred
 
 SQLITE = b"SQLite format 3"
 
@@ -33,17 +31,11 @@ def recognise(head: Head) -> Label | None:
     return Label(("sessions",)) if ours else None
 
 
-def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    from otel_bridge.sources.opencode import families
-
-    return families.read(files, context)
-
-
 SOURCE = Source(
     name="opencode",
     usual_places=usual_places,
     recognise=recognise,
-    read=read,
+    read=deferred(__name__, "families.read"),
     tracks_files=True,
     records=("tools", "subagents", "skills"),
 )

@@ -1,13 +1,11 @@
 """The sessions of pi, in all three versions of their format."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
-from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.head import Head
-from otel_bridge.model import Task
-from otel_bridge.readers.source import Context, Label, Source
+from otel_bridge.readers.source import Label, Source, deferred
 
 
 def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
@@ -36,16 +34,10 @@ def recognise(head: Head) -> Label | None:
     return None
 
 
-def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    from otel_bridge.sources.pi import reader
-
-    return reader.read(files, context)
-
-
 SOURCE = Source(
     name="pi",
     usual_places=usual_places,
     recognise=recognise,
-    read=read,
+    read=deferred(__name__, "reader.read"),
     records=("tools", "subagents", "api_retries"),
 )

@@ -1,13 +1,11 @@
 """The audit ledgers that a swarm of agents writes about itself under ~/ai-brain."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from otel_bridge.audit import FOLDER_VARIABLE
-from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.head import Head
-from otel_bridge.model import Task
-from otel_bridge.readers.source import Context, Label, Source
+from otel_bridge.readers.source import Label, Source, deferred
 
 
 def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
@@ -22,12 +20,6 @@ def recognise(head: Head) -> Label | None:
     return Label(("ledgers",)) if form_of(head) else None
 
 
-def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    from otel_bridge.sources.swarm import reader
-
-    return reader.read(files, context)
-
-
 SOURCE = Source(
     name="swarm",
     records=["audit"],
@@ -35,5 +27,5 @@ SOURCE = Source(
     shares_work=True,
     usual_places=usual_places,
     recognise=recognise,
-    read=read,
+    read=deferred(__name__, "reader.read"),
 )

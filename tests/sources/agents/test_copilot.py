@@ -1,3 +1,6 @@
+import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -5,6 +8,7 @@ import pytest
 from otel_bridge.sources.copilot import SOURCE
 from tests.sources.agents.logs import AGENTS, events, finished, ids, iso, outcomes, spans_of
 from tests.sources.reading import write
+from tests.support.data import DATA
 from tests.support.otlp import outline, spans_in, totals, with_role
 from tests.support.run import cli, replayed
 
@@ -182,3 +186,89 @@ def test_background_subagent():
     ended = event(11, "subagent.completed", "a1", toolCallId="t2")
 
     assert (finished(SOURCE, log), finished(SOURCE, [*log, ended])) == ([False], [True])
+
+
+STORE = DATA / "cases/copilot-session-store/input"
+
+
+def record(at, **more):
+    used = {"model": "gpt-5-mini", "inputTokens": 100, "cacheReadTokens": 60, "outputTokens": 10}
+    return event(at, "session.usage_record", usage=used | {"cacheWriteTokens": 5} | more)
+
+
+def store(*rows):
+    """Each row is a session, a time and an input."""
+    with closing(sqlite3.connect("logs/session-store.db")) as db, db:
+        columns = "session_id, created_at, input_tokens, output_tokens, model"
+        columns += ", cache_read_tokens, cache_write_tokens"
+        db.execute(f"CREATE TABLE IF NOT EXISTS assistant_usage_events ({columns})")
+        for session, at, size in rows:
+            sql = "INSERT INTO assistant_usage_events VALUES (?, ?, ?, 10, 'gpt-5-mini', 60, 5)"
+            db.execute(sql, (session, iso(at), size))
+
+
+def sent():
+    cli("replay", "logs", "--out", "out", "--settle", "0")
+    return totals(spans_in("out"))[2:]
+
+
+def test_store_after_the_totals_were_sent():
+    """Tokens that went out in a run's total, as before the store was read, do not go again."""
+    write("logs/1.jsonl", [*FIRST, prompt(7), *step(8), shutdown(12, 2)])
+    before = sent()
+
+    store(("s1", 3, 70), ("s1", 9, 130))
+
+    assert sum(before[:3]) == 200
+    assert sum(sent()[:3]) == 200
+
+
+def test_store_after_the_calls_were_sent():
+    """Calls that went without their input get it, though the session never closes."""
+    shutil.copytree(STORE / "session-state", "logs")
+    sent()
+
+    shutil.copy(STORE / "session-store.db", "logs")
+
+    assert sent() == (9432, 16769, 94442, 1803)
+
+
+def test_record_and_row_of_one_request():
+    """They count once, and a request that left no message is a call of its own."""
+    title = record(4.5, inputTokens=70, outputTokens=3, interactionType="conversation-background")
+    opening, *rest = step(2, outputTokens=None)
+    write("logs/1.jsonl", [start(), prompt(1), opening, record(2.9), *rest, title])
+    store(("s1", 2.9, 100), ("gone", 1, 999))
+
+    run = replayed("logs", "--settle", "0")
+
+    assert totals(run.spans) == (2, 0, 40, 10, 120, 13)
+    assert "events are gone" in str(run.summary["skipped"])
+
+
+def test_record_before_its_response():
+    """A log that is read between the two counts the request once."""
+    opening, *rest = step(2, outputTokens=None)
+    log = [start(), prompt(1), opening, record(2.9)]
+    write("logs/1.jsonl", log)
+    sent()
+
+    write("logs/1.jsonl", log + rest)
+
+    assert sent() == (35, 5, 60, 10)
+
+
+def test_fork_that_grows_beside_a_store():
+    """Reading the fork again does not cost the original its input."""
+    fork = [start(0, "s2"), *FIRST[1:], prompt(11), *step(12)]
+    write("logs/1.jsonl", FIRST)
+    write("logs/2.jsonl", fork)
+    store(("s1", 3, 100), ("s2", 13, 200))
+    cli("history", "add", "logs")
+
+    write("logs/2.jsonl", [*fork, prompt(21), *step(22)])
+    store(("s2", 23, 400))
+    cli("history", "add", "logs")
+
+    result = cli("query", "SELECT sum(input_tokens) FROM v1_model_calls")
+    assert "700" in result.stdout, result.stderr

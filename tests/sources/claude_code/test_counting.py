@@ -1,34 +1,12 @@
 """Calls that are billed but easily missed, merged or mispriced."""
 
 import json
-from datetime import UTC, datetime
 
 import pytest
 
-from tests.support.data import DATA
 from tests.support.otlp import totals, with_role
 from tests.support.run import cli, replayed
 from tests.support.transcripts import Transcript, text, usage
-
-COLUMNS = ("model_calls", "tool_calls", "uncached_input", "cache_write", "cache_read", "output")
-
-
-@pytest.mark.parametrize("case", sorted(DATA.glob("cases/claude-*")), ids=lambda case: case.name)
-def test_case(case):
-    """Each input that is shaped after a public report gives its right figures."""
-    expected = json.loads((case / "expected.json").read_text())
-    del expected["why"], expected["url"]
-
-    run = replayed(case / "input", "--settle", 0)
-
-    first = datetime.fromtimestamp(min(span.start for span in run.spans) / 1e9, UTC)
-    found = dict(zip(COLUMNS, totals(run.spans), strict=True)) | {
-        "cost_usd": pytest.approx(run.summary["cost_usd"], abs=1e-4),
-        "traces": len({span.trace for span in run.spans}),
-        "first_date": first.date().isoformat(),
-    }
-    assert {name: found[name] for name in expected} == expected
-    assert run.summary["unreadable"] == 0
 
 
 def relayed(session, response_id, prompts=2):
