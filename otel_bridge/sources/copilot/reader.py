@@ -13,8 +13,8 @@ from otel_bridge.inputs.head import Head
 from otel_bridge.model import MILLISECOND, Attributes, Node, Outcome, Task, Usage
 from otel_bridge.readers import database
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
+from otel_bridge.readers.changes import ChangedSessions, state_of
 from otel_bridge.readers.decoding import ABSENT, Decoder, nanoseconds, part
-from otel_bridge.readers.sessions import Sessions, state_of
 from otel_bridge.readers.source import Context, Label
 from otel_bridge.readers.tool_call import count_lines
 from otel_bridge.readers.waits import Waits
@@ -451,7 +451,7 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     for rows in stores.values():
         alone = sum(count for id, (count, _) in rows.items() if id not in logs)
         diagnostics.skip("requests in Copilot's store whose session's events are gone", alone)
-    sessions = Sessions(
+    sessions = ChangedSessions(
         context,
         {
             id: ([*map(state_of, own)], [rows.get(id) for rows in stores.values()])

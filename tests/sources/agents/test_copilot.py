@@ -1,3 +1,4 @@
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -270,5 +271,5 @@ def test_fork_that_grows_beside_a_store():
     store(("s2", 23, 400))
     cli("history", "add", "logs")
 
-    result = cli("query", "SELECT sum(input_tokens) FROM v1_model_calls")
-    assert "700" in result.stdout, result.stderr
+    summary = json.loads(cli("query", "--json").stdout)["summary"]
+    assert summary["tokens"] == 700 + 30

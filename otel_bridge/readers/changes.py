@@ -31,7 +31,7 @@ def state_of(file: LogFile) -> tuple[int, int, int] | None:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-class Sessions:
+class ChangedSessions:
     """Read each of `changed` with its `context`, pass its tasks through `keep`, and then `save`.
 
     The source must say that it `tracks_files`.
