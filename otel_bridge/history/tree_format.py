@@ -29,6 +29,7 @@ class Usage(_Stored):
     region: str
     web_searches: int
     input_unknown: bool
+    covered_by: tuple[bytes, int] | None = None
 
 
 class Event(_Stored):
