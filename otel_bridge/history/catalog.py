@@ -2,12 +2,13 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 import msgspec
 
+from otel_bridge.history.places import within
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import ids
 from otel_bridge.system.database import Database, listed
@@ -27,6 +28,8 @@ class Found(NamedTuple):
     stamp: int
     # The user named this very file, so they should hear if it is no log.
     named: bool
+    # The place that it was found in.
+    place: int
 
 
 class Labelled(NamedTuple):
@@ -60,9 +63,9 @@ class Member(NamedTuple):
 Known = tuple[int, int, str, bytes, int, int, int]
 
 # The ids are random, so as the table's own key they would send each row to another page.
-_TABLE = "found (id INTEGER UNIQUE, place, name, size, changed, inode, stamp, named)"
+_TABLE = "found (id INTEGER UNIQUE, path, name, size, changed, inode, stamp, named, place)"
 _NAMES = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
-_FOUND = "found.id, place, name, size, changed, inode, found.stamp, named"
+_FOUND = "found.id, found.path, name, size, changed, inode, found.stamp, named, place"
 _PRESENT = "found CROSS JOIN files ON files.id = found.id"
 _extent = msgspec.msgpack.Decoder(Extent).decode
 
@@ -102,7 +105,7 @@ class Catalog:
                 (key, path.encode(*_NAMES), None if name == path else name.encode(*_NAMES), *rest)
                 for key, (path, name), *rest in batch
             ]
-            self._db.write("REPLACE INTO found VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+            self._db.write("REPLACE INTO found VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
         self._sources = None
 
     def at(self, paths: Iterable[str]) -> list[Found]:
@@ -116,7 +119,7 @@ class Catalog:
         """How many files are new or changed, their size, and the files in batches."""
         rows = self._db.query(
             "SELECT found.id, size FROM found LEFT JOIN files ON files.id = found.id "
-            "WHERE files.stamp IS NOT found.stamp ORDER BY place"
+            "WHERE files.stamp IS NOT found.stamp ORDER BY found.path"
         )
         keys = [key for key, _ in rows]
         batches = (self._files(keys[at : at + 100]) for at in range(0, len(keys), 100))
@@ -157,16 +160,25 @@ class Catalog:
 
     def of_source(self, source: str) -> Iterator[Found]:
         sql = f"SELECT {_FOUND} FROM {_PRESENT} WHERE source = ? AND files.stamp = found.stamp"
-        return map(_found, self._db.rows(f"{sql} ORDER BY place", source))
+        return map(_found, self._db.rows(f"{sql} ORDER BY found.path", source))
 
-    def unread(self, source: str, content: int, now: int) -> tuple[list[int], int]:
-        """The files of a source whose logs must be read, and their size."""
+    def unread(
+        self, source: str, content: int, now: int, places: Collection[int]
+    ) -> tuple[list[int], int]:
+        """The files of a source whose logs must be read, and their size.
+
+        So must a log that was last read together with files from other places than these.
+        """
         rows = self._db.query(
             f"SELECT found.id, size FROM {_PRESENT} LEFT JOIN logs ON logs.id = log "
             "WHERE source = ? AND files.stamp = found.stamp "
-            "AND (done IS NOT found.stamp OR content < ? OR recheck <= ?) ORDER BY place",
-            *(source, content, now),
+            "AND (done IS NOT found.stamp OR content < ? OR recheck <= ? "
+            f"OR (logs.places != '[' || place || ']' AND NOT {within('logs.places')})) "
+            "ORDER BY found.path",
+            *(source, content, now, listed([*places])),
         )
+        if rows:
+            self._db.query("INSERT OR IGNORE INTO places SELECT DISTINCT place FROM found")
         return [key for key, _ in rows], sum(size for _, size in rows)
 
     def log_of(self, file: int) -> list[Member]:
@@ -191,10 +203,28 @@ class Catalog:
             wanted = [key for (key,) in self._db.query(sql, listed([*new])) if key not in members]
         return sorted(members.values(), key=lambda member: member.found.file)
 
-    def files_in(self, logs: Iterable[int]) -> set[int]:
+    def members(self, log: int) -> list[Member]:
+        """A stored log's files, as they are now."""
+        sql = "SELECT id FROM files WHERE log = ? AND id IN (SELECT id FROM found)"
+        return self.log_of(file) if (file := self._db.value(sql, log)) else []
+
+    def moved_from(self, members: Sequence[Member], places: Collection[int]) -> set[int]:
+        """The logs that share a key with these files, and whose own are gone from `places`."""
+        keys = ids.numbers(b"".join({member.label.keys for member in members if not member.log}))
+        rows = self._db.query(
+            "SELECT DISTINCT log FROM json_each(?) AS wanted "
+            "CROSS JOIN file_keys ON file_keys.key = wanted.value "
+            "CROSS JOIN files ON files.id = file CROSS JOIN logs ON logs.id = log "
+            f"WHERE {within('logs.places')} AND NOT EXISTS "
+            "(SELECT 1 FROM files AS own JOIN found USING (id) WHERE own.log = logs.id)",
+            *(listed(keys), listed([*places])),
+        )
+        return {log for (log,) in rows}
+
+    def extents(self, logs: Collection[int]) -> dict[int, Extent]:
         """The files that these logs had when they were read."""
-        sql = "SELECT files.id FROM json_each(?) CROSS JOIN files ON log = value"
-        return {key for (key,) in self._db.query(sql, listed([*logs]))}
+        sql = "SELECT files.id, extent FROM json_each(?) CROSS JOIN files ON log = value"
+        return {key: _extent(extent) for key, extent in self._db.query(sql, listed([*logs]))}
 
     def name(self, file: int) -> str | None:
         return next((found.file.name for found in self._files([file])), None)

@@ -14,15 +14,37 @@ _COUNTS = (
     *("uncached", "cache_read", "cache_write", "output"),
     *("cache_write_1h", "reasoning", "web_searches"),
 )
+# Success is often assumed, while any other known outcome takes a record that says so.
+_EVIDENCE = {"unknown": 0, "success": 1}
 
 
-def _progress(node: Node) -> tuple[int, bool, int, int]:
+def _certainty(node: Node) -> tuple[bool, bool]:
+    return not node.incomplete, not node.estimated
+
+
+def _progress(node: Node) -> tuple[int, tuple[bool, bool], int, int, int]:
     """A copy that was cut short has counted fewer tokens, or does not know how it ended."""
     usage = node.usage.total if node.usage else -1
     # A span that was widened to hold its children has got no further for that.
     logged = node.attributes.get("agentic.logged_duration_ms")
     end = node.start + int(logged * MILLISECOND) if isinstance(logged, float | int) else node.end
-    return usage, not node.incomplete, end, len(node.children)
+    return usage, _certainty(node), end, len(node.children), _EVIDENCE.get(node.outcome, 2)
+
+
+def is_richer(old: Task, new: Task, editable: bool) -> bool:
+    """Whether a log that still has all the calls of a task said more about them before."""
+    before, now = ({node.id: node for node in task.root.walk()} for task in (old, new))
+    had, has = (sum(n.usage.total for n in nodes.values() if n.usage) for nodes in (before, now))
+    if had > has:
+        return True
+    # Work that has gone on may well be unfinished again.
+    if not now.keys() <= before.keys():
+        return False
+    return any(
+        _certainty(before[key]) > _certainty(node)
+        or (not editable and _EVIDENCE.get(before[key].outcome, 2) > _EVIDENCE.get(node.outcome, 2))
+        for key, node in now.items()
+    )
 
 
 def catch_up(node: Node, copy: Node) -> None:
@@ -85,13 +107,13 @@ def _fold_corrections(call: Node) -> None:
             call.usage = more
 
 
-def _rootless(pieces: Sequence[Task]) -> Task:
+def _rootless(fragments: Sequence[Task]) -> Task:
     """A task for spans whose root has not come."""
-    start, end = min(p.root.start for p in pieces), max(p.root.end for p in pieces)
-    own = ids.span_id(f"rootless:{pieces[0].trace_id.hex()}")
-    root = replace(pieces[0].root, start=start, end=end, children=[], id=own)
+    start, end = min(p.root.start for p in fragments), max(p.root.end for p in fragments)
+    own = ids.span_id(f"rootless:{fragments[0].trace_id.hex()}")
+    root = replace(fragments[0].root, start=start, end=end, children=[], id=own)
     root.estimated = root.incomplete = True
-    return replace(pieces[0], root=root, last_seen=end)
+    return replace(fragments[0], root=root, last_seen=end)
 
 
 def merged(versions: Sequence[Task]) -> Task:
@@ -155,4 +177,6 @@ def without(task: Task, foreign: Container[bytes]) -> tuple[list[Node], int]:
         hollow = {node for node in root.children if node in emptied and _is_bare(node)}
         root.children = [node for node in root.children if node not in hollow]
         nodes = [node for node in nodes if node not in hollow]
-    return [] if removed and _is_bare(root) else nodes, removed
+    # A run that goes on from another shares that one's total of tokens, and is no copy for that.
+    resumed = task.stand_in and root.id not in foreign
+    return [] if removed and _is_bare(root) and not resumed else nodes, removed

@@ -13,6 +13,10 @@ from otel_bridge.system import database
 # What each format needs beyond the copying of rows. The earlier tables are there as old_NAME.
 STEPS = {
     2: """
+    UPDATE versions SET retained = 1 WHERE id IN (SELECT id FROM old_versions WHERE outlived);
+    -- Imported work is sent from anywhere, and its logs are in no place that is looked at.
+    UPDATE versions SET places = '[]' WHERE imported;
+    UPDATE logs SET places = '[1]' WHERE id IN (SELECT log FROM versions WHERE imported);
     """,
 }
 

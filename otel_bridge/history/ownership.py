@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
+from otel_bridge.history import former_ids
 from otel_bridge.history.merging import catch_up, merged, without
 from otel_bridge.history.tombstones import Tombstones
 from otel_bridge.history.trees import Packed, pack, unpack
@@ -16,7 +17,7 @@ from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system.database import Database, listed
 
 _COLUMNS = ", ".join(Packed._fields)
-_PLACES = ", ".join("?" * len(Packed._fields))
+_VALUES = ", ".join("?" * len(Packed._fields))
 _HOLDERS = """
 SELECT span, versions.id, trace_id, rank FROM json_each(?)
 CROSS JOIN holders ON span = value CROSS JOIN versions ON versions.id = version
@@ -40,19 +41,21 @@ class Origin(NamedTuple):
     rank: bytes
     content: int
     imported: bool
+    # A sender must read all these places, or have read them, to send the versions.
+    places: str
 
 
 class _Version(NamedTuple):
     id: int
     origin: Origin
     digest: bytes
-    outlived: bool
+    retained: bool
     packed: Packed
 
 
 def digest(origin: Origin, packed: Packed) -> bytes:
     """Equal for a version that need not be stored again."""
-    return blake2b(repr(origin[1:]).encode() + packed.tree, digest_size=12).digest()
+    return blake2b(repr(origin[1:4]).encode() + packed.tree, digest_size=12).digest()
 
 
 class Ownership:
@@ -66,13 +69,13 @@ class Ownership:
         self._homes: dict[int, bytes] = {}
 
     def _versions(self, where: str, *values: object) -> list[_Version]:
-        """Of equals the outlived comes first, as it was read before the log lost anything."""
+        """Of equals a retained one comes first, as it was read before the log lost anything."""
         sql = (
-            f"SELECT id, log, rank, content, imported, digest, outlived, {_COLUMNS} FROM versions "
-            f"WHERE {where} ORDER BY rank, outlived DESC, digest"
+            f"SELECT id, {', '.join(Origin._fields)}, digest, retained, {_COLUMNS} FROM versions "
+            f"WHERE {where} ORDER BY rank, retained DESC, digest"
         )
         rows = self._db.query(sql, *values)
-        return [_Version(r[0], Origin(*r[1:5]), r[5], r[6], Packed(*r[7:])) for r in rows]
+        return [_Version(r[0], Origin(*r[1:6]), r[6], r[7], Packed(*r[8:])) for r in rows]
 
     def _unsettle_sharers(self, spans: Sequence[int], run: str | None) -> bool:
         """Note the tasks that hold any of these spans, and say whether there are any."""
@@ -98,34 +101,36 @@ class Ownership:
                 self._unsettle_sharers(spans, run)
                 self._unsettled.add(trace)
 
-    def add(self, origin: Origin, packed: Packed) -> bool:
+    def add(self, origin: Origin, digest: bytes, packed: Packed) -> bool:
         """Returns False for work that was forgotten."""
+        if packed.source == OTLP:
+            packed = former_ids.up_to_date(self._db, packed)
         ranked = origin._replace(rank=origin.rank + packed.start.to_bytes(8) + packed.trace_id)
         if spared := self._tombstones.spared(packed):
-            self._insert(_Version(0, ranked, digest(origin, packed), False, spared))
+            self._insert(_Version(0, ranked, digest, False, spared))
         else:
             self.sift(self._tombstones.bury_rest(packed))
         return spared is not None
 
     def sift(self, versions: Iterable[int]) -> None:
-        """Take what was forgotten out of these versions, and out of all that hangs from them."""
+        """Take former ids and forgotten work out of these versions, and all that hang from them."""
         waiting = set(versions)
         while waiting:
             for version in self._versions("id = ?", waiting.pop()):
                 self.remove([version.id])
-                if spared := self._tombstones.spared(version.packed):
+                packed = former_ids.up_to_date(self._db, version.packed)
+                if spared := self._tombstones.spared(packed):
                     self._insert(version._replace(packed=spared))
                 else:
-                    waiting |= self._tombstones.bury_rest(version.packed)
+                    waiting |= self._tombstones.bury_rest(packed)
 
     def _insert(self, version: _Version) -> None:
         origin, packed = version.origin, version.packed
         spans = ids.numbers(packed.ids)
         shared = self._unsettle_sharers(spans, packed.run)
         key = self._db.insert(
-            f"INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?, ?, {_PLACES})",
-            *(origin.log, origin.rank, version.digest, origin.content, origin.imported),
-            *(version.outlived, *packed),
+            f"INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, {_VALUES})",
+            *(*origin, version.digest, version.retained, *packed),
         )
         sql = "INSERT OR IGNORE INTO holders SELECT value, ? FROM json_each(?)"
         self._db.query(sql, key, listed(spans))
@@ -143,7 +148,7 @@ class Ownership:
         self, version: int, content: int, imported: bool, packed: Packed, own_tree: bool
     ) -> None:
         self._db.query(
-            f"REPLACE INTO tasks VALUES (NULL, ?, ?, ?, ?, {_PLACES})",
+            f"REPLACE INTO tasks VALUES (NULL, ?, ?, ?, ?, {_VALUES})",
             *(self._seq, version, content, imported),
             *(packed if own_tree else (*packed[:-2], None, None)),
         )
@@ -158,7 +163,7 @@ class Ownership:
     def _home(self, version: int) -> bytes:
         """The trace that a version is part of: that of whichever version holds its root.
 
-        So a piece of an OTLP trace finds its task, and so does a subagent that was seen alone.
+        So a fragment of an OTLP trace finds its task, and so does a subagent that was seen alone.
         """
         path: dict[int, bytes] = {}
         while version not in self._homes and version not in path:
@@ -198,7 +203,7 @@ class Ownership:
                 if not guests:
                     break
                 parts += self._versions("id IN (SELECT value FROM json_each(?))", listed(guests))
-        # Pieces come before another trace's task, as they may say where its root belongs.
+        # An OTLP fragment may name the parent of another trace's root, so it is merged first.
         parts.sort(key=lambda v: 1 if v.packed.source == OTLP else 2 * (v.packed.trace_id != trace))
         return parts, rivals
 

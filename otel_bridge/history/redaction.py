@@ -1,5 +1,6 @@
 """Makes a task fit to be stored or to leave: no more text than a content level allows."""
 
+from collections.abc import Mapping
 from functools import cache
 from operator import attrgetter
 
@@ -72,3 +73,25 @@ def redact(task: Task, nodes: list[Node], privacy: Privacy) -> None:
     if task.folder:
         task.folder_ids = ids.folder_ids(task.folder)
     task.folder = None
+
+
+def _restore(attributes: Attributes, fuller: Attributes, privacy: Privacy) -> None:
+    redacted = _allowed(fuller, privacy)
+    attributes |= {k: v for k, v in fuller.items() if redacted.get(k) == attributes.get(k)}
+
+
+def restore_text(task: Task, fuller: Mapping[bytes, Node], content: Content) -> None:
+    """Put back what `redact` took out at a level, from copies of a task's nodes that have it."""
+    privacy = privacy_at(content)
+    for node in task.root.walk():
+        if not (copy := fuller.get(node.id)):
+            continue
+        if privacy.name(copy.name) == node.name:
+            node.name = copy.name
+        _restore(node.attributes, copy.attributes, privacy)
+        events = {event.id: event for event in node.events}
+        for event in copy.events:
+            if event.id in events:
+                _restore(events[event.id].attributes, event.attributes, privacy)
+            elif not event_leaves(event.name, content):
+                node.events = sorted([*node.events, event], key=_TIME)

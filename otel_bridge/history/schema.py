@@ -26,23 +26,31 @@ CREATE TABLE files (
 CREATE INDEX files_by_log ON files (log);
 CREATE TABLE file_keys (key INTEGER, file INTEGER, PRIMARY KEY (key, file)) WITHOUT ROWID;
 
+-- Each place that logs were read from: see places.py. The columns of that name are JSON lists.
+CREATE TABLE places (id INTEGER PRIMARY KEY);
+
 -- Files that were read together. recheck is when to read them again even if they are unchanged.
 CREATE TABLE logs (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, seq INTEGER NOT NULL, signature INTEGER NOT NULL,
-    content INTEGER NOT NULL, recheck INTEGER, tasks INTEGER NOT NULL, diagnostics BLOB NOT NULL,
+    id INTEGER PRIMARY KEY AUTOINCREMENT, seq INTEGER, signature INTEGER, content INTEGER,
+    places TEXT NOT NULL DEFAULT '[0]', recheck INTEGER, tasks INTEGER, diagnostics BLOB,
     checkpoint BLOB
 );
 
--- What one log says of one task. It is outlived once the log no longer says all of that. Of
+-- What one log says of one task. It is retained once the log no longer says all of that. Of
 -- versions that hold the same call, the one with the lowest rank owns it.
 CREATE TABLE versions (
-    id INTEGER PRIMARY KEY, log INTEGER NOT NULL, rank BLOB NOT NULL, digest BLOB NOT NULL,
-    content INTEGER NOT NULL, imported INTEGER NOT NULL, outlived INTEGER NOT NULL, {_TASK_COLUMNS}
+    id INTEGER PRIMARY KEY, log INTEGER NOT NULL, rank BLOB NOT NULL, content INTEGER NOT NULL,
+    imported INTEGER NOT NULL, places TEXT NOT NULL DEFAULT '[0]', digest BLOB NOT NULL,
+    retained INTEGER NOT NULL DEFAULT 0, {_TASK_COLUMNS}
 );
 CREATE INDEX versions_by_log ON versions (log, trace_id);
 CREATE INDEX versions_by_trace ON versions (trace_id);
 CREATE INDEX versions_by_run ON versions (run) WHERE run NOT NULL;
 CREATE TABLE holders (span INTEGER, version INTEGER, PRIMARY KEY (span, version)) WITHOUT ROWID;
+
+-- See former_ids.py.
+CREATE TABLE former_ids (former INTEGER PRIMARY KEY, id BLOB NOT NULL, trace_id BLOB NOT NULL);
+CREATE INDEX former_ids_by_trace ON former_ids (trace_id);
 
 -- The versions of a task joined, less what other tasks own. Nearly always that is just its one
 -- version, and then ids and tree are NULL here.

@@ -13,6 +13,7 @@ from otel_bridge.errors import DamagedHistoryError, HistoryError
 from otel_bridge.history import migration
 from otel_bridge.history.catalog import Catalog
 from otel_bridge.history.logs import Logs
+from otel_bridge.history.places import within
 from otel_bridge.history.redaction import privacy_at, redact
 from otel_bridge.history.trees import unpack
 from otel_bridge.model import Content, Task
@@ -58,6 +59,8 @@ class Scope:
     since: int | None = None
     until: int | None = None
     imported: bool = True
+    # For a sender, the places that it reads or has read.
+    places: frozenset[int] | None = None
 
     def holds(self, start: int) -> bool:
         return (self.since or start) <= start < (self.until or start + 1)
@@ -68,7 +71,8 @@ class Scope:
         )
         since = (self.since or 0) <= (other.since or 0)
         until = not self.until or 0 < (other.until or 0) <= self.until
-        return sources and since and until and self.imported >= other.imported
+        places = self.places is None or (other.places is not None and other.places <= self.places)
+        return sources and since and until and places and self.imported >= other.imported
 
 
 def _explained(path: Path | None, error: Exception) -> HistoryError:
@@ -144,6 +148,12 @@ class History:
             where = f"({where}) AND source IN ({', '.join('?' * len(scope.sources))})"
         sql = f"SELECT {', '.join(Entry._fields)} FROM tasks WHERE ({where}) AND imported <= ?"
         values = *values, *(scope.sources or ()), scope.imported
+        if scope.places is not None:
+            sql += (
+                " AND EXISTS (SELECT 1 FROM versions AS v WHERE v.trace_id = tasks.trace_id "
+                f"AND v.imported <= ? AND {within('v.places')})"
+            )
+            values += scope.imported, database.listed([*scope.places])
         return map(Entry._make, self.db.rows(f"{sql} ORDER BY start, trace_id", *values))
 
     def changed(self, scope: Scope, after: int, also: Sequence[bytes] = ()) -> Iterator[Entry]:

@@ -1,8 +1,10 @@
 """Tells a file that has only grown from one that was cut, rewritten or replaced."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 from hashlib import sha256
 from io import FileIO
+from itertools import chain
 
 from otel_bridge.history.catalog import Extent, Found
 
@@ -34,7 +36,7 @@ def _digest(path: str, size: int) -> bytes | None:
 
 def measure(found: Found, before: Extent | None) -> tuple[Extent, Change]:
     """A file's extent now, and how that compares with the one before."""
-    if before and before.digest and (before.size, before.changed, before.inode) == found[2:5]:
+    if before and (before.size, before.changed, before.inode) == found[2:5]:
         return before, Change.INTACT
     path = found.file.path
     extent = Extent(found.size, found.changed, found.inode, _digest(path, found.size))
@@ -45,3 +47,17 @@ def measure(found: Found, before: Extent | None) -> tuple[Extent, Change]:
     # An offset in an archive is not one in its text.
     appended = found.size > before.size and not path.endswith((".gz", ".zst"))
     return extent, Change.INTACT if appended and found.inode == before.inode else Change.COPIED
+
+
+def were_moved(gone: Sequence[Extent], new: Sequence[Found]) -> bool:
+    """Whether all that was read of some files that are gone is in files that are new."""
+    by_inode, by_size = {f.inode: [f] for f in new}, {f.size: [f] for f in new}
+    return all(
+        extent.digest
+        and any(
+            found.size >= extent.size and _digest(found.file.path, extent.size) == extent.digest
+            # A session can have thousands of files, so the likely ones are tried first.
+            for found in chain(by_inode.get(extent.inode, ()), by_size.get(extent.size, ()), new)
+        )
+        for extent in gone
+    )

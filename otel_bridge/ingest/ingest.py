@@ -55,6 +55,8 @@ class Ingest:
         self._workers, self._progress, self._stopped = workers, progress, stopped
         self.result = Ingested()
         self._read_bytes = self._total_bytes = 0
+        # A log that is gone gives its place to one other at most.
+        self._taken_over: set[int] = set()
 
     def label(self, wanted: Sequence[str]) -> list[str]:
         """Label the catalog's files, and return those of the wanted sources that have any."""
@@ -89,13 +91,15 @@ class Ingest:
             changed = self._read([name], ())
             if changed and (annotated := sources.source(name).annotates):
                 start, end = min(changed) - _COMPANION_REACH, max(changed) + _COMPANION_REACH
-                self._history.logs.doubt(annotated, start, end)
+                self._history.logs.invalidate(annotated, start, end)
         self._read([name for name in names if name not in companions], companions)
 
     def _read(self, names: Sequence[str], companions: Sequence[str]) -> list[int]:
         """Returns the earliest and latest time of the tasks that changed, if any did."""
         content, now = LEVELS.index(self._options.content), self._options.now
-        unread = {name: self._catalog.unread(name, content, now) for name in names}
+        unread = {
+            name: self._catalog.unread(name, content, now, self._options.places) for name in names
+        }
         size = sum(size for _, size in unread.values())
         self._total_bytes += size
         logs = chain.from_iterable(
@@ -137,16 +141,20 @@ class Ingest:
             if file in unread:
                 members = self._catalog.log_of(file)
                 unread.difference_update(member.found.id for member in members)
-                yield self._log(name, members)._replace(companions=beside)
+                yield self._log(members)._replace(companions=beside)
 
-    def _log(self, name: str, members: list[Member]) -> Log:
+    def _log(self, members: list[Member]) -> Log:
+        options, own = self._options, {member.found.id for member in members}
         earlier = {member.log for member in members if member.log}
-        before = self._catalog.files_in(earlier) if earlier else set()
-        lost_files = not before <= {member.found.id for member in members}
+        if not all(member.log for member in members):
+            earlier |= self._catalog.moved_from(members, options.places) - self._taken_over
+            self._taken_over |= earlier
+        before = self._catalog.extents(earlier) if earlier else {}
+        log = Log(members, [*earlier], [extent for key, extent in before.items() if key not in own])
         saved = self._history.logs.checkpoint(*earlier) if len(earlier) == 1 else None
-        wanted = self._options.signature, LEVELS.index(self._options.content)
-        state = saved.state if saved and saved[:2] == wanted else None
-        return Log(name, members, lost_files, state, ())
+        if saved and saved[:3] == (options.signature, LEVELS.index(options.content), log.places):
+            return log._replace(checkpoint=saved.state)
+        return log
 
     def _share(self, work: Callable[[Any], Any], jobs: Iterable[Any]) -> Iterator[Any]:
         first = list(islice(jobs := iter(jobs), _WORTH_SHARING))
@@ -157,7 +165,7 @@ class Ingest:
     def _store(self, log: Log, reading: Reading | None, seq: int) -> list[Packed]:
         helpers = None
         if reading is None:
-            helpers = Helpers(self._share, partial(self._history.logs.begin, seq=seq))
+            helpers = Helpers(self._share)
             reading = read_log(log, self._options, helpers)
         if self._history.logs.reaches_back(reading):
             reading = read_log(log._replace(checkpoint=None), self._options, helpers)

@@ -11,14 +11,17 @@ from otel_bridge import sources
 from otel_bridge.attributes.declare import LEVELS
 from otel_bridge.diagnostics import Diagnostics, Problem
 from otel_bridge.errors import BridgeError, internal_error
-from otel_bridge.history.catalog import Found, Member
+from otel_bridge.history.catalog import Extent, Found, Member
+from otel_bridge.history.former_ids import Renamed
 from otel_bridge.history.logs import Reading
 from otel_bridge.history.merging import COPIES, without
+from otel_bridge.history.ownership import Origin
 from otel_bridge.history.redaction import privacy_at, redact
 from otel_bridge.history.trees import Packed, pack, unpack
-from otel_bridge.ingest.extents import Change, measure
+from otel_bridge.ingest.extents import Change, measure, were_moved
 from otel_bridge.model import SECOND, Content, Task, ids
 from otel_bridge.readers.source import Context, Share, StaleCheckpointError
+from otel_bridge.system.database import listed
 
 # How long a task that has given its final answer waits for hooks, which may add to it.
 CLOSING_TIME = 5 * SECOND
@@ -29,6 +32,10 @@ class Options(NamedTuple):
     now: int
     settle: int
     signature: int
+    # Where the command looks, whether or not there is anything.
+    places: frozenset[int] = frozenset()
+    # The user added these logs by name, so any sender may send them.
+    added: bool = False
     imported: bool = False
     # Whose these logs are, where they are not the user's own.
     resource: dict[str, str] | None = None
@@ -37,13 +44,21 @@ class Options(NamedTuple):
 class Log(NamedTuple):
     """Files that are read together."""
 
-    source: str
     members: list[Member]
-    # Some files that were read with these before are no longer among them.
-    lost_files: bool
-    checkpoint: bytes | None
+    # The stored logs that it takes the place of, and their files that are not among its own.
+    earlier: Sequence[int] = ()
+    gone: Sequence[Extent] = ()
+    checkpoint: bytes | None = None
     # By source, the files that say more about this log's tasks.
-    companions: tuple[tuple[str, tuple[Found, ...]], ...]
+    companions: tuple[tuple[str, tuple[Found, ...]], ...] = ()
+
+    @property
+    def source(self) -> str:
+        return self.members[0].label.source
+
+    @property
+    def places(self) -> str:
+        return listed(sorted({member.found.place for member in self.members}))
 
     @property
     def size(self) -> int:
@@ -58,7 +73,6 @@ class Helpers(NamedTuple):
     """What the main process offers a reader that shares its work."""
 
     map: Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
-    store: Callable[[Reading, list[Packed]], None]
 
 
 def due(finished: bool, closing: bool, last_seen: int, settle: int) -> int:
@@ -101,6 +115,20 @@ def _packed(
             yield packed
 
 
+def _noting_former_ids(
+    tasks: Iterable[Task], former: dict[str, str], renamed: list[Renamed]
+) -> Iterator[Task]:
+    for task in tasks:
+        if key := former.get(task.root.key):
+            trace = ids.trace_id(task.root.key)
+            renamed.append(Renamed(ids.number(ids.trace_id(key)[-8:]), trace, trace))
+            renamed += [
+                Renamed(ids.number(ids.span_id(former[node.key])), ids.span_id(node.key), trace)
+                for node in task.root.walk()
+            ]
+        yield task
+
+
 def _do_share(
     work: Callable[[Any], tuple[list[Task], Any]], log: Log, options: Options, job: Any
 ) -> tuple[list[Packed], Diagnostics, Any]:
@@ -120,11 +148,6 @@ def _sharing(reading: Reading, log: Log, options: Options, helpers: Helpers) -> 
         for tasks, diagnostics, result in helpers.map(partial(_do_share, work, log, options), jobs):
             reading.diagnostics.merge(diagnostics)
             reading.tasks += tasks
-            if tasks and not reading.earlier:
-                # With nothing to compare them with, they need not wait. `_conclude` needs the last.
-                *rest, last = sorted(reading.tasks, key=partial(_due, options))
-                helpers.store(reading, rest)
-                reading.tasks = [last]
             yield [], result
 
     return share
@@ -134,11 +157,13 @@ def _fill(
     reading: Reading, log: Log, resume: bytes | None, options: Options, helpers: Helpers | None
 ) -> Reading:
     context = Context(full_content=options.content == "full", resume=resume)
-    reading = replace(reading, tasks=[], diagnostics=context.diagnostics)
+    reading = replace(reading, tasks=[], renamed=[], diagnostics=context.diagnostics)
     if helpers:
         context.share = _sharing(reading, log, options, helpers)
     try:
         tasks = sources.source(log.source).read([m.found.file for m in log.members], context)
+        if context.former_keys:
+            tasks = _noting_former_ids(tasks, context.former_keys, reading.renamed)
         for packed in _packed(tasks, log, context.diagnostics, options):
             reading.tasks.append(packed)
     except Exception as error:
@@ -189,21 +214,27 @@ def _conclude(reading: Reading, log: Log, change: Change, options: Options) -> R
 
 def read_log(log: Log, options: Options, helpers: Helpers | None = None) -> Reading:
     measured = [measure(member.found, member.extent) for member in log.members]
-    change = Change.REWRITTEN if log.lost_files else min(change for _, change in measured)
+    change, source = min(change for _, change in measured), sources.source(log.source)
+    new = [member.found for member in log.members if not member.extent]
+    lost_files = not were_moved(log.gone, new)
+    if log.gone:
+        change = min(change, Change.REWRITTEN if lost_files else Change.COPIED)
     start = min(filter(None, (member.label.start for member in log.members)), default=0)
+    rank = bytes((options.imported, sources.names().index(log.source))) + start.to_bytes(8)
+    content, places = LEVELS.index(options.content), "[]" if options.added else log.places
     empty = Reading(
         files={
             member.found.id: (member.found.stamp, extent)
             for member, (extent, _) in zip(log.members, measured, strict=True)
         },
-        earlier=sorted({member.log for member in log.members if member.log}),
-        rank=bytes((options.imported, sources.names().index(log.source))) + start.to_bytes(8),
-        content=LEVELS.index(options.content),
-        imported=options.imported,
+        earlier=sorted(log.earlier),
+        origin=Origin(0, rank, content, options.imported, places),
         signature=options.signature,
-        lost_files=log.lost_files,
+        places=log.places,
+        lost_files=lost_files,
+        editable=not source.agent or "audit" in source.records,
     )
-    if log.checkpoint and (change is Change.INTACT or sources.source(log.source).tracks_files):
+    if log.checkpoint and (change is Change.INTACT or source.tracks_files):
         with suppress(StaleCheckpointError):
             reading = _fill(empty, log, log.checkpoint, options, helpers)
             return _conclude(reading, log, change, options)

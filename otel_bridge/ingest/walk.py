@@ -33,7 +33,7 @@ def _signature() -> str:
     return str(fingerprint(sources.signature()))
 
 
-def _found(file: LogFile, status: os.stat_result, named: bool, signature: str) -> Found:
+def _found(file: LogFile, status: os.stat_result, named: bool, place: int, signature: str) -> Found:
     size, changed, inode = status.st_size, status.st_mtime_ns, status.st_ino
     state = f"{signature} {size} {changed} {status.st_ctime_ns} {inode}"
     if file.path.endswith(_DATABASES):
@@ -46,7 +46,7 @@ def _found(file: LogFile, status: os.stat_result, named: bool, signature: str) -
         # Whoever wrote it set its time ahead, but this one is the system's own.
         changed = status.st_ctime_ns
     key, stamp = fingerprint(file.path), fingerprint(state)
-    return Found(key, file, size, changed, inode % 2**63, stamp, named)
+    return Found(key, file, size, changed, inode % 2**63, stamp, named, place)
 
 
 def looked_at_again(files: Iterable[Found]) -> Iterator[Found]:
@@ -55,7 +55,7 @@ def looked_at_again(files: Iterable[Found]) -> Iterator[Found]:
     for found in files:
         with suppress(OSError):
             if stat.S_ISREG((status := Path(found.file.path).stat()).st_mode):
-                yield _found(found.file, status, found.named, signature)
+                yield _found(found.file, status, found.named, found.place, signature)
 
 
 def resolved(name: str | os.PathLike[str]) -> LogFile:
@@ -64,6 +64,10 @@ def resolved(name: str | os.PathLike[str]) -> LogFile:
     if sys.platform == "win32" and not path.startswith(_LONG_PATH):
         path = _LONG_PATH + (f"UNC{path[1:]}" if path.startswith("\\\\") else path)
     return LogFile(path, os.fspath(name))
+
+
+def place_of(root: LogFile) -> int:
+    return fingerprint(root.path)
 
 
 def usual_places(names: Iterable[str]) -> list[Path]:
@@ -120,9 +124,9 @@ def walk(
     ours = {resolved(path).path for path in excluded} - {root.path for root in roots}
     skipped, signature = skipped_names(), _signature()
     seen: set[int] = set()
-    stack = [(root, True) for root in reversed(roots)]
+    stack = [(root, True, place_of(root)) for root in reversed(roots)]
     while stack:
-        file, named = stack.pop()
+        file, named, place = stack.pop()
         try:
             status = os.stat(file.path)  # noqa: PTH116
             identity = status.st_dev << 64 | status.st_ino
@@ -130,12 +134,14 @@ def walk(
                 continue
             seen.add(identity)
             if stat.S_ISREG(status.st_mode):
-                yield _found(file, status, named, signature)
+                yield _found(file, status, named, place, signature)
             elif stat.S_ISDIR(status.st_mode):
                 inside, shown = file.path + os.sep, file.name.rstrip(os.sep) + os.sep
                 names = sorted(os.listdir(file.path), reverse=True)  # noqa: PTH208
                 stack += [
-                    (LogFile(inside + n, shown + n), False) for n in names if n not in skipped
+                    (LogFile(inside + n, shown + n), False, place)
+                    for n in names
+                    if n not in skipped
                 ]
             else:
                 diagnostics.skip("files that are not logs")

@@ -72,7 +72,9 @@ def save(ledgers: Sequence[Ledger], history: History, mark: Bookmark) -> None:
     if not history.path:
         matches = Matches(history)
         waiting = [match.run_trace for trace in mark.held for match in matches.of(trace)]
-        mark.files = history.catalog.known(unfinished=history.logs.holding(mark.held + waiting))
+        mark.files = history.catalog.known(
+            unfinished=history.logs.holding(mark.held + waiting).keys()
+        )
     data = msgspec.msgpack.encode(mark)
     for ledger in ledgers:
         if ledger.get(_key(history)) != data:

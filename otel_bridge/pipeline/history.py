@@ -15,7 +15,7 @@ from otel_bridge.history.forgetting import Forgotten, Unwanted
 from otel_bridge.history.store import NAME, History
 from otel_bridge.ingest.ingest import Ingest
 from otel_bridge.ingest.reading import Options
-from otel_bridge.ingest.walk import walk
+from otel_bridge.ingest.walk import place_of, walk
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import SECOND, ids
 from otel_bridge.pipeline.counting import sum_up
@@ -77,11 +77,15 @@ def shares(work: Workspace) -> list[Share]:
     return _on_lasting(work, lambda history: [Share(*row) for row in history.db.query(sql)])
 
 
+def _added(key: int) -> int:
+    return ids.fingerprint(f"added:{key}")
+
+
 def _as_added(files: Iterator[Found], signature: int) -> Iterator[Found]:
     """A file that is also in a usual place makes two logs, so that one never relabels the other."""
     for found in files:
         stamp = ids.fingerprint(f"{found.stamp} {signature}")
-        yield found._replace(id=ids.fingerprint(f"added:{found.id}"), stamp=stamp)
+        yield found._replace(id=_added(found.id), stamp=stamp, place=_added(found.place))
 
 
 def add(work: Workspace, roots: Sequence[LogFile], own: bool, whose: dict[str, str]) -> Added:
@@ -94,6 +98,8 @@ def add(work: Workspace, roots: Sequence[LogFile], own: bool, whose: dict[str, s
         controls.clock(),
         int(settings.settle * SECOND),
         signature,
+        frozenset(_added(place_of(root)) for root in roots),
+        added=True,
         imported=not own,
         resource=None if own and not whose else whose,
     )

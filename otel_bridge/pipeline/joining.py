@@ -69,7 +69,7 @@ def partners_of(
     found += [match for trace in sorted(others) for match in index.of(trace)]
     traces, sendable = {}, {}
     for trace in {trace for match in found for trace in (match.dispatch_trace, match.run_trace)}:
-        if entry := index.entry(trace, Scope()):
+        if entry := index.entry(trace, Scope(places=mark.scope.places)):
             shared = mark.trace_per == "session" and entry.session
             traces[trace] = ids.trace_id(session_key(entry.source, shared)) if shared else trace
             if index.entry(trace, mark.scope):

@@ -1,16 +1,20 @@
 """Replay: send what waits in the fallback, ingest what has changed, and export what is new."""
 
+import json
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from otel_bridge.errors import SettingsError
 from otel_bridge.export.draining import drain
 from otel_bridge.export.exporter import Exporter
-from otel_bridge.export.ledger import Ledger
+from otel_bridge.export.ledger import BOOKMARK, Ledger
 from otel_bridge.export.sending import EndpointExporter
+from otel_bridge.history.places import UNKNOWN, ever_read
 from otel_bridge.history.store import History
 from otel_bridge.ingest.ingest import Ingested
 from otel_bridge.ingest.reading import CLOSING_TIME
+from otel_bridge.ingest.walk import place_of
 from otel_bridge.model import SECOND
 from otel_bridge.pipeline import bookmarks
 from otel_bridge.pipeline.controls import Controls
@@ -40,6 +44,21 @@ def _note_flags(exporter: Exporter, builder: SummaryBuilder, settings: Settings)
             )
         if before != value and builder.summary.traces:
             exporter.ledger.put(flag, value)
+
+
+def _note_other_places(history: History, mark: bookmarks.Bookmark, builder: SummaryBuilder) -> None:
+    if (places := mark.scope.places) is None or mark.seq == history.seq:
+        return
+    own, with_unknown, every = (
+        sum(1 for _ in history.changed(replace(mark.scope, places=chosen), mark.seq))
+        for chosen in (places, places | {UNKNOWN}, None)
+    )
+    builder.diagnostics.skip("tasks from places not read for this destination", every - own)
+    if with_unknown > own:
+        builder.diagnostics.remark(
+            "Release 0.2 did not note where it read some tasks, and their logs are not in the "
+            "usual places. If they are yours, give --include-imported once to send them."
+        )
 
 
 class Replay:
@@ -74,11 +93,28 @@ class Replay:
         warnings = work.warnings + self.destinations.warnings
         return builder.finish(deliveries, warnings, settings.strict, idle or crashed)
 
+    def _places(self, history: History, exporters: Sequence[Exporter]) -> frozenset[int]:
+        """The places whose work may be sent: those read now, or before for these destinations."""
+        work, settings = self._work, self._work.settings
+        now = {*map(place_of, work.roots)} | ever_read(history.db, work.places)
+        if settings.include_imported or settings.resend:
+            now.add(UNKNOWN)
+        allowed = []
+        for ledger in (exporter.ledger for exporter in exporters):
+            noted = ledger.get("places")
+            # Release 0.2 promised a new destination the whole past. What one of its own
+            # destinations lacks, though, was stored by a question, and may be from anywhere.
+            before = json.loads(noted) if noted else [] if ledger.get(BOOKMARK) else [UNKNOWN]
+            allowed.append(places := now.union(before))
+            if (text := json.dumps(sorted(places))) != noted:
+                ledger.put("places", text)
+        return frozenset(set.intersection(*allowed))
+
     def _ingest(self, history: History, mark: bookmarks.Bookmark) -> Ingested:
         work, controls = self._work, self._work.controls
-        ingested = work.ingest(history)
+        ingested = work.ingest(history, keep_text=True)
         if 0 < ingested.read_files < ingested.files and bookmarks.skip_none(history, work.wanted()):
-            rest = work.ingest(history)
+            rest = work.ingest(history, keep_text=True)
             ingested.read_files = min(ingested.read_files + rest.read_files, ingested.files)
             ingested.crashed |= rest.crashed
         if self._repeats:
@@ -88,7 +124,7 @@ class Replay:
         dues = (candidate.due for candidate in candidates(history, mark, settle))
         if soon := max((due for due in dues if now < due <= now + CLOSING_TIME), default=0):
             controls.stop.wait((soon - now) / SECOND + 0.01)
-            ingested.crashed |= work.ingest(history).crashed
+            ingested.crashed |= work.ingest(history, keep_text=True).crashed
         return ingested
 
     def _from(
@@ -100,12 +136,15 @@ class Replay:
             # Only if the history failed half way through, and this is the second try.
             exporter.flush()
         scope = scope_of(settings, settings.include_imported or work.named is not None)
+        if work.named is None and exporters:
+            scope = replace(scope, places=self._places(history, exporters))
         blank = bookmarks.Bookmark(scope, settings.selection.trace_per, join=settings.join)
         ledgers = [] if settings.resend else [exporter.ledger for exporter in exporters]
         mark = bookmarks.resume(ledgers, history, blank, settings.strict)
         mark.seq = mark.seq if exporters else history.seq
         ingested = self._ingest(history, mark)
         if exporters:
+            _note_other_places(history, mark, builder)
             later, self.due = export(work, history, mark, exporters, builder)
             if not work.controls.stop.is_set():
                 bookmarks.save([one.ledger for one in exporters if one.complete], history, later)

@@ -42,7 +42,7 @@ def prepared_tasks(
     A run that did a dispatch is in that dispatch's task. With `as_logged` it is in its own too.
     """
     selection, scope = work.settings.selection, scope_of(work.settings, imported=True)
-    sessions = set()
+    sessions, content = set(), selection.content
     with history.db.transaction("DEFERRED"):
         matches = Matches(history)
         for entry in history.entries(scope, where, *values):
@@ -55,7 +55,9 @@ def prepared_tasks(
                 entries = history.of_session(scope, entry.source, entry.session)
             whole = as_logged and not orchestrates(entry.source)
             stored = (history.stored(e) if whole else matches.joined(e.id, scope) for e in entries)
-            if tasks := [one.task(selection.content) for one in stored if one]:
+            if tasks := [
+                work.with_text(history, one.task(content), content) for one in stored if one
+            ]:
                 task = as_session(tasks) if is_session else tasks[0]
                 prepare(task, work.prices)
                 yield task

@@ -12,13 +12,15 @@ from otel_bridge import sources
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.errors import DamagedHistoryError, HistoryError
 from otel_bridge.history.matches import Matches
+from otel_bridge.history.places import UNKNOWN
 from otel_bridge.history.store import NAME, History, Scope
 from otel_bridge.ingest.ingest import Ingest, Ingested
 from otel_bridge.ingest.listing import Listing
 from otel_bridge.ingest.reading import Options
-from otel_bridge.ingest.walk import given_files, usual_roots, walk
+from otel_bridge.ingest.text import Texts
+from otel_bridge.ingest.walk import given_files, place_of, resolved, usual_places, usual_roots, walk
 from otel_bridge.inputs.files import LogFile
-from otel_bridge.model import SECOND, ids
+from otel_bridge.model import SECOND, Content, Task, ids
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.settings import Settings
 from otel_bridge.sources.otlp.names import OTLP
@@ -55,6 +57,7 @@ class Workspace:
         self._temporary: History | None = None
         self.prices = PriceList(settings.prices, write_cache=write_cache and not settings.dry_run)
         self.workers = Workers(settings.jobs)
+        self._texts: Texts | None = None
         self.listing: Listing | None = None
         self.warnings = [*settings.remarks, *sources.failures()]
 
@@ -101,13 +104,33 @@ class Workspace:
         chosen = [name for name in self.settings.selection.sources if name != OTLP]
         return chosen + [OTLP] * (otlp and self.named is not None)
 
-    def ingest(self, history: History, otlp: bool = False) -> Ingested:
+    @property
+    def places(self) -> frozenset[int]:
+        """Where this command looks, whether or not there is anything."""
+        usual = map(resolved, usual_places(self.settings.selection.sources))
+        return frozenset(map(place_of, usual if self.named is None else self.named))
+
+    @property
+    def _kept_by_questions(self) -> Content:
+        content = self.settings.selection.content
+        return "audit" if self._path and content == "full" else content
+
+    def _options(self, content: Content) -> Options:
+        settle, signature = int(self.settings.settle * SECOND), ids.fingerprint(sources.signature())
+        return Options(content, self.controls.clock(), settle, signature, self.places | {UNKNOWN})
+
+    def with_text(self, history: History, task: Task, content: Content = "full") -> Task:
+        """Give a task its text from the logs that still exist, after `ingest`. None is stored."""
+        if not self._texts or (self._texts.history, self._texts.options[0]) != (history, content):
+            self._texts = Texts(history, self._options(content), self._kept_by_questions)
+        if content not in ("none", self._kept_by_questions):
+            self._texts.add_to(task)
+        return task
+
+    def ingest(self, history: History, otlp: bool = False, keep_text: bool = False) -> Ingested:
         settings, controls = self.settings, self.controls
-        options = Options(
-            settings.selection.content,
-            controls.clock(),
-            int(settings.settle * SECOND),
-            ids.fingerprint(sources.signature()),
+        options = self._options(
+            settings.selection.content if keep_text else self._kept_by_questions
         )
         ingest = Ingest(history, options, self.workers, controls.progress, controls.stop.is_set)
         files = partial(walk, self.roots, excluded=own_folders(settings))

@@ -53,6 +53,9 @@ class Context:
     checkpoint: bytes | None = None
     # When going on, the trace ids of tasks that it yielded before and that are no longer tasks.
     withdrawn: list[bytes] = field(default_factory=list)
+    # For a built-in reader whose keys have changed: each node's key in the release before, by its
+    # present one. It is complete when `read` returns.
+    former_keys: dict[str, str] = field(default_factory=dict)
     # For a source that `shares_work`. The function may run in other processes, and its tasks may
     # be taken there. The reader yields those that come back.
     share: Share = field(default_factory=lambda: map)

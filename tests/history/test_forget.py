@@ -32,7 +32,7 @@ def secret(usual):
 @pytest.mark.parametrize("chosen", FILTERS)
 def test_nothing_of_it_is_left(secret, usual, chosen):
     """Neither its figures nor its words stay, in any table or free page."""
-    answer("query", "--content", "full")
+    answer("history", "add", usual, "--own", "--content", "full")
     assert all(word in all_bytes() for word in WORDS)
 
     gone = answer("history", "forget", *chosen)

@@ -113,6 +113,9 @@ class _Reader:
                 title=session.title,
             )
         turn.session, turn.folder = session.parent or session.id, session.directory
+        # A fork's copy of a turn has new ids. It counts only where its original is not known.
+        turn.run = f"opencode:{message.time.created}"
+        turn.stand_in = message.time.created < session.time.created
         self.turns.append(turn)
         return turn
 

@@ -1,0 +1,143 @@
+"""A question changes neither what is sent nor what text is kept."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from otel_bridge.audit import FOLDER_VARIABLE
+from tests.history.helpers import all_bytes, answer, exported, store, summary
+from tests.sources.reading import jsonl
+from tests.sources.swarm_ledgers import run
+from tests.support.data import DATA, SAMPLES
+from tests.support.otlp import spans_in
+from tests.support.run import cli
+from tests.support.transcripts import Transcript
+
+
+@pytest.fixture
+def personal(home, usual):
+    """A second account with one task beside the usual one, and the variable that chooses it."""
+    Transcript("work").turn(0).save(usual)
+    Transcript("own", cwd="/src/diary").turn(0).save(home / ".claude-personal/projects/diary")
+    return {"CLAUDE_CONFIG_DIR": str(home / ".claude-personal")}
+
+
+def sessions(folder):
+    return sorted({span.attributes["session.id"] for span in spans_in(folder) if not span.parent})
+
+
+@pytest.mark.parametrize("flags", [(), ("--resend",), ("--include-imported",)])
+def test_a_question_about_another_account(personal, flags):
+    """Its work counts in answers, and is left out of a replay, which says so."""
+    cli("query", env=personal)
+
+    skipped = answer("replay", "--out", "out", *flags)["skipped"]
+
+    assert (sessions("out"), summary()["tasks"]) == (["work"], 2)
+    assert skipped["tasks from places not read for this destination"] == 1
+
+
+def test_each_destination_has_its_own_places(personal):
+    """What one account's replay read is not sent by the other's, until that reads it too."""
+    cli("replay", "--out", "home", env=personal)
+    exported("office")
+    assert (sessions("home"), sessions("office")) == (["own"], ["work"])
+
+    shutil.rmtree(personal["CLAUDE_CONFIG_DIR"])
+    cli("replay", "--out", "office", env=personal)
+
+    assert sessions("office") == ["own", "work"]
+
+
+def test_a_place_that_was_read_before(personal):
+    """What a question finds there later is sent from anywhere."""
+    cli("replay", "--out", "out", env=personal)
+    Transcript("later").turn(0).save(Path(personal["CLAUDE_CONFIG_DIR"], "projects/diary"))
+    cli("query", env=personal)
+
+    assert sessions(exported("out")) == ["later", "own", "work"]
+
+
+def test_a_question_in_somebody_s_repository(tmp_path, monkeypatch):
+    """Its documents are not sent from another folder."""
+    (theirs := tmp_path / "theirs").mkdir()
+    shutil.copy(next((SAMPLES / "harness").rglob("sprint-contract.md")), theirs)
+    with monkeypatch.context() as inside:
+        inside.chdir(theirs)
+        assert summary()["tasks"]
+
+    assert answer("replay", "--out", "out", "--settle", 0)["spans"] == 0
+
+
+def test_a_log_that_a_question_widened(home, tmp_path):
+    """All audit ledgers are one log, and still only the usual ones are sent."""
+    for folder, task in (home / "ai-brain", "mine"), (tmp_path / "other", "theirs"):
+        folder.mkdir()
+        (folder / "log.jsonl").write_bytes(jsonl(run("d1", 1, 2, task_id=task, trace_id=task)))
+    asked = cli("query", "--json", env={FOLDER_VARIABLE: str(tmp_path / "other")})
+
+    roots = [span for span in spans_in(exported("out")) if not span.parent]
+    assert json.loads(asked.stdout)["summary"]["tasks"] == 2
+    assert [root.attributes["agentic.task.id"] for root in roots] == ["mine"]
+
+
+def test_work_that_release_0_2_stored_and_never_sent(home):
+    """A destination of that release gets it only when asked, and then once."""
+    release, state = DATA / "release-0.2", home / ".local/state/otel-bridge"
+    state.mkdir(parents=True)
+    shutil.copy(release / "history.sqlite", state)
+    ledger = shutil.copytree(release / "folder-ledger", Path("out/.otel-bridge"))
+    with closing(sqlite3.connect(ledger / "ledger-traces.sqlite")) as db:
+        db.executescript("DELETE FROM sent; DELETE FROM journal")
+    with closing(sqlite3.connect(store())) as db, db:
+        db.execute("UPDATE meta SET value = value + 1 WHERE key = 'seq'")
+        db.execute("UPDATE tasks SET seq = (SELECT value FROM meta WHERE key = 'seq')")
+
+    plain, *asked = (
+        answer("replay", "--out", "out", "--settle", 0, *flags)
+        for flags in ((), ("--include-imported",), ("--include-imported",))
+    )
+
+    assert (plain["spans"], "--include-imported" in str(plain)) == (0, True)
+    assert [one["spans"] > 0 for one in asked] == [True, False]
+
+
+def talk(session, word):
+    session.user(f"{word} prompt").tool(
+        "Bash", f"toolu_{len(word)}", {"command": f"/home/dev/{word}"}
+    )
+    return session.answer(f"{word} reply").close()
+
+
+@pytest.mark.parametrize("asked", [("query", "--grep", "hush"), ("show", "s1")])
+def test_a_question_shows_text_and_stores_none(usual, asked):
+    """It reads the text from the logs, for as long as they exist."""
+    path = talk(Transcript(), "hush").save(usual)
+
+    shown = cli(*asked, "--content", "full", "--json").stdout
+
+    assert "hush prompt" in shown
+    assert b"hush" not in all_bytes()
+    path.unlink()
+    assert "hush prompt" not in cli(*asked, "--content", "full", "--json").stdout
+
+
+@pytest.mark.parametrize("later", [("query",), ("query", "--content", "none"), ("replay",)])
+def test_stored_text_stays_as_a_session_grows(usual, later):
+    """A run at a lower level takes none of it out, and adds none."""
+    session = talk(Transcript(), "first").user("open prompt").call("Read", "toolu_open")
+    session.save(usual)
+    exported("then", "--content", "full")
+
+    talk(session.result("toolu_open").answer().close(), "hush").save(usual)
+    cli(*later)
+    shutil.rmtree(usual)
+
+    text = str(spans_in(exported("now", "--content", "full")))
+    assert all(word in text for word in ("first prompt", "/home/dev/first", "open prompt"))
+    assert "hush prompt" not in text
+    assert "first prompt" not in str(spans_in(exported("default")))
