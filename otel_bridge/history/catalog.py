@@ -178,7 +178,7 @@ class Catalog:
             *(source, content, now, listed([*places])),
         )
         if rows:
-            self._db.query("INSERT OR IGNORE INTO places SELECT DISTINCT place FROM found")
+            self._db.query("INSERT OR IGNORE INTO read_places SELECT DISTINCT place FROM found")
         return [key for key, _ in rows], sum(size for _, size in rows)
 
     def log_of(self, file: int) -> list[Member]:

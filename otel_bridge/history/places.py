@@ -21,5 +21,5 @@ def within(column: str) -> str:
 
 
 def ever_read(db: Database, places: Collection[int]) -> set[int]:
-    sql = "SELECT value FROM json_each(?) WHERE value IN places"
+    sql = "SELECT value FROM json_each(?) WHERE value IN read_places"
     return {place for (place,) in db.query(sql, listed([*places]))}

@@ -27,7 +27,7 @@ CREATE INDEX files_by_log ON files (log);
 CREATE TABLE file_keys (key INTEGER, file INTEGER, PRIMARY KEY (key, file)) WITHOUT ROWID;
 
 -- Each place that logs were read from: see places.py. The columns of that name are JSON lists.
-CREATE TABLE places (id INTEGER PRIMARY KEY);
+CREATE TABLE read_places (id INTEGER PRIMARY KEY);
 
 -- Files that were read together. recheck is when to read them again even if they are unchanged.
 CREATE TABLE logs (
