@@ -1,13 +1,30 @@
-"""Puts on a task what it shipped, where its time went, how it failed and what it wasted."""
+"""Puts on a task what it shipped, where its time and money went, and what went wrong."""
 
-from otel_bridge.analysis import findings
+from typing import Final
+
+from otel_bridge.analysis import costs, findings
+from otel_bridge.analysis.figures import texts
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.analysis.runs import Run, runs_in
-from otel_bridge.analysis.time_split import split_time
+from otel_bridge.analysis.time_split import PARTS, split_time
 from otel_bridge.model import Node, failures
 from otel_bridge.model.repositories import NAME, URL
 
 _SHIPPED = ("vcs.ref.head.revision", "vcs.change.id")
+_FOUND = "agentic.task.finding"
+# Worked out whenever a task is read, so what an OTLP file says of them may be out of date.
+DERIVED: Final = frozenset(
+    (
+        *("agentic.tokens.input", "agentic.tokens.output", "agentic.model_calls"),
+        *("agentic.cost.usd", costs.TOTAL, *costs.PARTS, costs.OPENING, costs.CARRIED),
+        *("agentic.cost.costliest_results", "agentic.task.cost_band", "agentic.task.outcome"),
+        *("agentic.context.opening_tokens", "agentic.context.peak_tokens"),
+        *(f"agentic.time.{part}_ms" for part in PARTS),
+        *("agentic.wait.inferred_ms", "otel_bridge.time.unknown", "agentic.findings"),
+        *(f"{_FOUND}.{kind}" for kind in (*findings.WASTE, *findings.RISKS)),
+        *("gen_ai.input.messages", "gen_ai.output.messages"),
+    )
+)
 _VAGUE = ("agent_failed", "api_error")
 
 
@@ -42,6 +59,9 @@ def _find(run: Run, prices: PriceList, troubled: bool) -> list[findings.Finding]
         found += findings.api_retries(run)
     if troubled and (run.tools or run.runs):
         found += [*findings.loops(run), *findings.discarded(run)]
+    if run.tools:
+        found += findings.slow_calls(run)
+    found += [*findings.slow_hooks(run), *findings.risks(run)]
     return found
 
 
@@ -54,19 +74,26 @@ def explain(nodes: list[Node], prices: PriceList) -> None:
     if [run for run in runs if "agentic.findings" in run.node.attributes]:
         # It was explained before, alone or with other prices.
         for node in nodes:
+            for kind in texts(node.attributes, "agentic.findings"):
+                node.attributes.pop(f"{_FOUND}.{kind}", None)
             node.attributes.pop("agentic.findings", None)
             node.events = [event for event in node.events if event.name != findings.FINDING]
     split_time(runs)
+    costs.split_cost(runs, prices)
     kinds: dict[Node, set[str]] = {}
     made = []
     for run in runs:
         for node, event in _find(run, prices, bool(troubled)):
             node.events.append(event)
             kinds.setdefault(run.task, set()).add(str(event.attributes[findings.KIND]))
+        if run.node.role == "task":
+            run.node.attributes["agentic.task.outcome"] = run.node.outcome
         for call in run.tools:
             if URL in call.attributes or "vcs.ref.head.revision" in call.attributes:
                 made.append((call, run.task))
     for task, found in kinds.items():
         task.attributes["agentic.findings"] = sorted(found)
+        # Jaeger cannot search within a list.
+        task.attributes |= {f"{_FOUND}.{kind}": True for kind in sorted(found)}
     if made:
         _note_shipped(made)

@@ -1,4 +1,4 @@
-"""Time and money that a run lost, each as an event with its evidence.
+"""Time and money that a run lost, and risks that it took, each as an event with its evidence.
 
 A finding stays on the same span as its task grows, so that its metric points count once.
 """
@@ -9,11 +9,14 @@ from typing import Final, TypeAlias
 
 from msgspec.structs import replace
 
+from otel_bridge.analysis import hooks
+from otel_bridge.analysis.costs import SAME_CONVERSATION, label
 from otel_bridge.analysis.listed import listing
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.analysis.runs import Run
-from otel_bridge.analysis.time_split import WAIT, number, retries
+from otel_bridge.analysis.time_split import INFERRED, WAIT, number, own_tool_time, retries
 from otel_bridge.model import MILLISECOND, SECOND, Attributes, Event, Node, Usage, Value
+from otel_bridge.model.actions import ACTION, COMMAND, NEVER_ASKING, PERMISSION_MODE
 from otel_bridge.model.failures import CLASS, of_text
 
 FINDING: Final = "agentic.finding"
@@ -21,18 +24,31 @@ KIND: Final = "agentic.finding.kind"
 DOLLARS: Final = "agentic.finding.cost_usd"
 DURATION: Final = "agentic.finding.duration_ms"
 
+WASTE: Final = (
+    *("loop", "cache_miss", "context_limit", "api_retries", "discarded_work"),
+    *("slow_command", "slow_hook", "permission_wait"),
+)
+# Each with the attribute in which the reader left what it saw.
+RISKS: Final = {
+    "secret_seen": "agentic.secret.kinds",
+    "sensitive_file": "agentic.tool.sensitive_file",
+    "risky_command": "agentic.tool.risky_command",
+}
+_MARKS = frozenset(RISKS.values())
+
 Finding: TypeAlias = tuple[Node, Event]
 
 _LOOP = 3
+_SLOW = 60 * SECOND
+_SLOW_HOOKS_MS = 10_000
 # A smaller miss is the usual drift of a cache's end, and costs about a cent.
 _MISSED_TOKENS, _MISSED_SHARE = 5000, 0.25
-# A prompt that shrank by more is another conversation: one that was compacted or rewound.
-_SAME_CONVERSATION = 0.9
 _NEAR = 0.8
 # Below this no model is near its limit, so the price list need not be asked.
 _SMALL_CONTEXT = 25_000
 # In characters. A smaller result is not what filled a context.
 _LARGE_RESULT = 8000
+_LINES = "agentic.tool.lines_added"
 _LIMIT = "agentic.context.limit_tokens"
 
 
@@ -136,7 +152,7 @@ def cache_misses(run: Run, prices: PriceList) -> Iterator[Finding]:
             cached = int(number(call.attributes, "agentic.previous_call.cached_tokens"))
         elif call.start == before.start and call.end == before.end:
             continue  # Billed along with that response, and no step of the conversation.
-        if cached - usage.cache_read >= _MISSED_TOKENS and size >= cached * _SAME_CONVERSATION:
+        if cached - usage.cache_read >= _MISSED_TOKENS and size >= cached * SAME_CONVERSATION:
             missed = min(cached, size) - usage.cache_read
             if missed >= max(_MISSED_TOKENS, cached * _MISSED_SHARE):
                 if before:
@@ -223,12 +239,76 @@ def discarded(run: Run) -> Iterator[Finding]:
                     call, "discarded_work", asking.cost, asking.duration, cause="cancelled_edit"
                 )
     replaced = run.replaced if run.runs else ()
-    for node in (child.node for child in run.runs):
-        broke = node.outcome == "failed" and node.attributes[CLASS] != "check_failed"
-        if not (broke or node.outcome == "cancelled") or node.role != "dispatch":
-            continue
+    for node in (child.node for child in run.runs if child.node.role == "dispatch"):
         dollars = number(node.attributes, "agentic.cost.total_usd") or None
+        broke = node.outcome == "failed" and node.attributes[CLASS] != "check_failed"
+        stopped = broke or node.outcome == "cancelled"
         if node.id in replaced:
-            yield _finding(node, "discarded_work", dollars, node.duration, cause="failed_attempt")
-        elif dollars and not any("agentic.tool.lines_added" in n.attributes for n in node.walk()):
+            if stopped or node.outcome == "failed" or _was_refused(run, node):
+                cause = "failed_attempt" if stopped else "failed_check"
+                yield _finding(node, "discarded_work", dollars, node.duration, cause=cause)
+        elif stopped and dollars and not any(_LINES in n.attributes for n in node.walk()):
             yield _finding(node, "discarded_work", dollars, node.duration, cause="stopped_agent")
+
+
+def _was_refused(run: Run, attempt: Node) -> bool:
+    """Whether a check or a reviewer said no between an attempt's start and that of its retry."""
+    others = [child.node for child in run.runs]
+    retry = min(n.start for n in others if any(link.span_id == attempt.id for link in n.links))
+    judges = (n for n in (*run.tools, *others, *attempt.children) if n.outcome == "failed")
+    return any(
+        attempt.start <= n.start <= retry
+        and (n.role == "check" or n.attributes[CLASS] == "check_failed")
+        for n in judges
+    )
+
+
+def slow_calls(run: Run) -> Iterator[Finding]:
+    """Commands that ran long, and calls that waited long for permission."""
+    slow = [call for call in run.tools if call.end - call.start >= _SLOW and not call.estimated]
+    worked, reach = own_tool_time(run) if slow else {}, 0
+    never_asks = run.task.attributes.get(PERMISSION_MODE) in NEVER_ASKING
+    for call in slow:
+        about, action = call.attributes, call.attributes.get(ACTION)
+        # Calls that wait side by side cost the time once.
+        until = call.start + int(number(about, WAIT) * MILLISECOND)
+        waited, reach = until - max(call.start, reach), max(until, reach)
+        if waited >= _SLOW and action != "ask":
+            cause = "guess" if INFERRED in about else "logged"
+            yield _finding(call, "permission_wait", None, waited, cause=cause, tool=label(call))
+        elif action == "command" and worked.get(call, 0) >= _SLOW and about.get(COMMAND) != "sleep":
+            # Most logs do not show a permission prompt, which then looks like a slow command.
+            timed = (WAIT in about and INFERRED not in about) or about.get(CLASS) == "timeout"
+            cause = "ran" if never_asks or timed else "ran_or_waited"
+            yield _finding(call, "slow_command", None, worked[call], cause=cause, tool=label(call))
+
+
+def slow_hooks(run: Run) -> Iterator[Finding]:
+    """At stake is the time of all firings of one hook. Hooks on one event run side by side."""
+    firings: dict[str, dict[tuple[Node, int], float]] = {}
+    for node in (run.node, *run.tools):
+        for event in node.events:
+            if event.name == hooks.HOOK and (took := number(event.attributes, hooks.DURATION)):
+                times = firings.setdefault(str(event.attributes.get("agentic.hook.name")), {})
+                when = node, 0 if node is not run.node else (event.time - node.start) // _SLOW
+                times[when] = max(took, times.get(when, 0))
+    for name, times in firings.items():
+        if (total := sum(times.values())) >= _SLOW_HOOKS_MS or max(
+            times.values()
+        ) >= _SLOW_HOOKS_MS / 2:
+            time = int(total * MILLISECOND)
+            yield _finding(run.node, "slow_hook", None, time, count=len(times), tool=name)
+
+
+def risks(run: Run) -> Iterator[Finding]:
+    for node in (run.node, *run.tools):
+        if _MARKS.isdisjoint(node.attributes):
+            continue
+        tool = "" if node is run.node else label(node)
+        for kind, mark in RISKS.items():
+            # A file that could not be opened was not seen. A command that was tried is a risk.
+            if kind == "sensitive_file" and node.outcome in ("failed", "cancelled"):
+                continue
+            seen = node.attributes.get(mark, [])
+            for cause in seen if isinstance(seen, list) else [seen]:
+                yield _finding(node, kind, cause=cause, tool=tool)

@@ -3,10 +3,15 @@
 Spans, metrics, logs and reports all start from prepared tasks, which is why they agree.
 """
 
+from typing import Final
+
+from otel_bridge.analysis import hooks
+from otel_bridge.analysis.figures import Spending, spending, summed
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.analysis.providers import provider_name
-from otel_bridge.model import MILLISECOND, Node, Task
+from otel_bridge.model import MILLISECOND, Node, Task, actions
 
+INFERRED_STAGE: Final = "otel_bridge.stage.inferred"
 _ROLLED_UP = ("session", "task", "stage", "dispatch")
 _PROVIDER = "gen_ai.provider.name"
 
@@ -24,30 +29,19 @@ def _fit(node: Node) -> None:
         node.start, node.end = start, end
 
 
-def _roll_up(node: Node, below: dict[Node, tuple[int, int, float | None]]) -> None:
-    tokens_in = tokens_out = 0
-    dollars = None
-    counted = False
-    for child in node.children:
-        if child.usage:
-            totals = child.usage.input, child.usage.output, child.cost
-        elif child in below:
-            totals = below[child]
-        else:
-            continue
-        counted = True
-        tokens_in += totals[0]
-        tokens_out += totals[1]
-        if totals[2] is not None:
-            dollars = (dollars or 0.0) + totals[2]
-    if counted:
-        below[node] = tokens_in, tokens_out, dollars
-        if node.role in _ROLLED_UP:
-            if tokens_in or not all(n.usage.input_unknown for n in node.walk() if n.usage):
-                node.attributes["agentic.tokens.input"] = tokens_in
-            node.attributes["agentic.tokens.output"] = tokens_out
-            if dollars is not None:
-                node.attributes["agentic.cost.total_usd"] = round(dollars, 8)
+def _note_totals(node: Node, spent: Spending) -> None:
+    if spent.output is not None and node.role in _ROLLED_UP:
+        node.attributes["agentic.model_calls"] = spent.calls
+        if (tokens := spent.input) is not None:
+            node.attributes["agentic.tokens.input"] = tokens
+        node.attributes["agentic.tokens.output"] = spent.output
+        if spent.cost is not None:
+            node.attributes["agentic.cost.total_usd"] = round(spent.cost, 8)
+
+
+def total_up(node: Node) -> None:
+    """Give its totals to a node that was put above some prepared ones."""
+    _note_totals(node, summed([spending(n) for n in node.walk() if n.role == "model_call"]))
 
 
 def _price(call: Node, prices: PriceList) -> None:
@@ -59,16 +53,34 @@ def _price(call: Node, prices: PriceList) -> None:
         call.cost = prices.cost(call.name, call.usage, call.end, provider)
 
 
+def _without_inferred_stages(root: Node) -> list[Node]:
+    """A task that was read from OTLP has the stages that it was sent with."""
+    for node in root.walk():
+        if any(INFERRED_STAGE in child.attributes for child in node.children):
+            own = [c.children if INFERRED_STAGE in c.attributes else [c] for c in node.children]
+            node.children = sorted((n for part in own for n in part), key=lambda n: n.start)
+    return list(root.walk())
+
+
 def prepare(task: Task, prices: PriceList, explained: bool = True) -> list[Node]:
     """Finish a task in place, and return its nodes, parents first. Totals need no explaining."""
     nodes = list(task.root.walk())
-    below: dict[Node, tuple[int, int, float | None]] = {}
+    if [node for node in nodes if node.role == "stage" and INFERRED_STAGE in node.attributes]:
+        nodes = _without_inferred_stages(task.root)
+    spent: dict[Node, Spending] = {}
     for node in reversed(nodes):
         if node.children:
             _fit(node)
-            _roll_up(node, below)
+            if below := [spent[child] for child in node.children if child in spent]:
+                spent[node] = summed(below)
+                _note_totals(node, spent[node])
         if node.role == "model_call":
             _price(node, prices)
+            spent[node] = spending(node)
+        elif node.role == "tool_call":
+            node.attributes[actions.ACTION] = actions.of_call(node)
+        if hooks.FIRED in node.attributes:
+            hooks.unfold(node)
     if explained:
         from otel_bridge.analysis.explain import explain
 

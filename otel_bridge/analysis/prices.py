@@ -21,6 +21,18 @@ _PERIOD = 1800 * SECOND
 _REMEMBERED = 4096
 
 
+def parts(usage: Usage, rates: Rates) -> tuple[float, float, float, float, float]:
+    """In millionths of a dollar: uncached input, cache writes, cache reads, output and fees."""
+    uncached, read, write, write_1h, output, search = rates
+    return (
+        usage.uncached * uncached,
+        (usage.cache_write - usage.cache_write_1h) * write + usage.cache_write_1h * write_1h,
+        usage.cache_read * read,
+        usage.output * output,
+        usage.web_searches * search * 1e6,
+    )
+
+
 class PriceList:
     """Prices model calls. Raises SettingsError for a table that is wrong."""
 
@@ -42,6 +54,10 @@ class PriceList:
         self, model: str, usage: Usage, time: int, provider: str | None = None
     ) -> float | None:
         """Dollars at the prices of that time, or None for a model with no price."""
+        rates = self.rates(model, usage, time, provider)
+        return rates and round(sum(parts(usage, rates)) * 1e4) / 1e10
+
+    def rates(self, model: str, usage: Usage, time: int, provider: str | None) -> Rates | None:
         key = model, provider, usage.tier, usage.region, time // _PERIOD
         steps = self._known.get(key)
         if steps is None:
@@ -52,17 +68,9 @@ class PriceList:
                 catalog.save()
         # A run's total says nothing of how long any one prompt was.
         prompt = 0 if usage.whole_run else usage.uncached + usage.cache_read + usage.cache_write
-        for above, (uncached, read, write, write_1h, output, search) in steps:
+        for above, rates in steps:
             if prompt > above:
-                per_million = (
-                    usage.uncached * uncached
-                    + usage.cache_read * read
-                    + (usage.cache_write - usage.cache_write_1h) * write
-                    + usage.cache_write_1h * write_1h
-                    + usage.output * output
-                    + usage.web_searches * search * 1e6
-                )
-                return round(per_million * 1e4) / 1e10
+                return rates
         return None
 
     def _entry_for(self, model: str) -> Terms | None:

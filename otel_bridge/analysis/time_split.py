@@ -1,6 +1,8 @@
 """Where the time of a task or dispatch went. Each instant counts once, so the parts add up."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Final, TypeAlias
 
 from otel_bridge.analysis.runs import Run
@@ -68,17 +70,23 @@ def retries(run: Run) -> list[Stretch]:
     return found
 
 
+def _is_an_agent(call: Node) -> bool:
+    """The time of a call that started an agent is that agent's."""
+    return any(child.role == "dispatch" for child in call.children)
+
+
+def _begins_work(call: Node) -> int:
+    return min(call.start + round(number(call.attributes, WAIT) * MILLISECOND), call.end)
+
+
 def _own(run: Run) -> list[Stretch]:
     stretches = [(call.start, call.end, _MODEL) for call in run.models]
     for call in run.tools:
-        # The time of a call that started an agent is that agent's.
-        if not (call.children and any(child.role == "dispatch" for child in call.children)):
+        if not (call.children and _is_an_agent(call)):
             stretches.append((call.start, call.end, _TOOLS))
             if WAIT in call.attributes:
-                end = min(call.start + round(number(call.attributes, WAIT) * MILLISECOND), call.end)
-                stretches.append(
-                    (call.start, end, _GUESS if INFERRED in call.attributes else _PERSON)
-                )
+                kind = _GUESS if INFERRED in call.attributes else _PERSON
+                stretches.append((call.start, _begins_work(call), kind))
     if run.node.events:
         stretches += retries(run)
     return stretches and _disjoint(stretches, _ALONE, run.node.end)
@@ -96,8 +104,37 @@ def _note(node: Node, totals: list[int]) -> None:
         attributes[INFERRED] = True
 
 
-def split_time(runs: Sequence[Run]) -> None:
-    """Set the five parts on each run. They are given callers first, and hold their children."""
+def _shared_out(stretches: list[Stretch], calls: list[Node]) -> dict[Node, int]:
+    """Give each instant of tool time to the call that had been running longest."""
+    working = [(start, end) for start, end, kind in stretches if kind == _TOOLS]
+    starts, before = [start for start, _ in working], [0, *accumulate(e - s for s, e in working)]
+
+    def until(time: int) -> int:
+        begun = bisect_right(starts, time)
+        return before[begun] - max(working[begun - 1][1] - time, 0) if begun else 0
+
+    shares, reach = {}, 0
+    for call in sorted(calls, key=lambda call: (_begins_work(call), -call.end)):
+        if call.end > reach and not _is_an_agent(call):
+            shares[call] = until(call.end) - until(max(_begins_work(call), reach))
+            reach = call.end
+    return shares
+
+
+def own_tool_time(run: Run) -> dict[Node, int]:
+    """The time that each of a run's own calls was at work, while nothing waited for a person."""
+    return _shared_out(_own(run), run.tools)
+
+
+def tool_time(runs: Sequence[Run]) -> dict[Node, int]:
+    """The same for a whole tree, so that the times add up to the tool time of its top."""
+    replaced = {span for run in runs for span in run.replaced}
+    calls = [call for run in runs if run.node.id not in replaced for call in run.tools]
+    return _shared_out(split_time(runs), calls)
+
+
+def split_time(runs: Sequence[Run]) -> list[Stretch]:
+    """Set the five parts on each run, given callers first. Returns the first one's stretches."""
     below: dict[Run, tuple[list[Stretch], int]] = {}
     for run in reversed(runs):
         node, stretches, depth = run.node, _own(run), 0
@@ -118,3 +155,4 @@ def split_time(runs: Sequence[Run]) -> None:
             at = node.start
             stretches = [(at, at := at + total, kind) for kind, total in enumerate(totals)]
         below[run] = stretches, depth
+    return below[runs[0]][0]

@@ -12,7 +12,7 @@ ATTRIBUTES = (
     A("agentic.task.id", "string", "The log's own id for the task"),
     A("agentic.task.type", "string", "prompt, command, background, or an audit log's own type"),
     A("agentic.session.title", "string", "The session's title", "full"),
-    A("agentic.stage.id", "string", "The stage's id; plan or todo-N in a transcript"),
+    A("agentic.stage.id", "string", "The stage's id; plan, todo-N or an inferred stage in a transcript"),
     A("agentic.stage.title", "string", "The to-do item's title", "full"),
     A("agentic.check.name", "string", "The verification step or gate"),
     A("agentic.dispatch.attempt", "int", "1 for the first try of a dispatch"),
@@ -103,7 +103,7 @@ ATTRIBUTES = (
 )
 
 EVENTS = (
-    E("agentic.hook", "A hook fired"),
+    E("agentic.hook", "A hook blocked, asked, failed or was slow"),
     E("agentic.api_retry", "An API request failed and was tried again"),
     E("agentic.api_error", "The API gave an error in place of a response"),
     E("agentic.compaction", "The context was compacted"),

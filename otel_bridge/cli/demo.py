@@ -53,7 +53,6 @@ def demo(
             settings,
             selection=Selection(content=settings.selection.content),
             signals=("traces",),
-            join=True,
             out=scratch / "out",
             state_dir=scratch,
             fallback_dir=scratch,

@@ -65,8 +65,6 @@ def _fill(draft: Draft, flags: Mapping[str, Any]) -> None:
     # The service will not see this variable, and cannot reach a private gateway without it.
     if flags["endpoint"] and (authority := os.environ.get("OTEL_EXPORTER_OTLP_CERTIFICATE")):
         draft.set("certificate", str(values.expanded(authority).absolute()))
-    if flags["join"] is None and "join" not in draft.before:
-        draft.set("join", True)
     headers = given.read("headers", given.find("headers")) or {}
     if token := (flags["token"] or "").strip():
         if not (token.isascii() and token.isprintable()):

@@ -13,7 +13,8 @@ from msgspec import Struct
 Role: TypeAlias = Literal[
     "session", "task", "stage", "dispatch", "model_call", "tool_call", "check"
 ]
-Outcome: TypeAlias = Literal["success", "failed", "cancelled", "skipped", "unknown"]
+# No log says "running": only a question that is asked while a task is at work finds it so.
+Outcome: TypeAlias = Literal["success", "failed", "cancelled", "skipped", "unknown", "running"]
 Content: TypeAlias = Literal["none", "audit", "full"]
 Value: TypeAlias = str | bool | int | float | list[str]
 Attributes: TypeAlias = dict[str, Value]

@@ -5,6 +5,7 @@ from itertools import compress
 from operator import attrgetter
 
 from otel_bridge.model import Attributes, Node, Task
+from otel_bridge.model.actions import ACTION, COMMAND, OTHER, of_call
 from otel_bridge.model.failures import CLASS, class_of
 from otel_bridge.otlp.messages import add_messages
 
@@ -38,6 +39,16 @@ def span_name(role: str, name: str, workflow: bool = False) -> str:
     return f"{_PREFIX_AND_KEY['workflow' if workflow and role == 'task' else role][0]} {name}"
 
 
+def full_name(node: Node, workflow: bool = False) -> str:
+    """The conventions' name, and then the command, the skill or the repository."""
+    name, about = span_name(node.role, node.name, workflow), node.attributes
+    if node.role == "tool_call":
+        detail = about.get("agentic.skill.name" if about.get(ACTION) == "skill" else COMMAND)
+    else:
+        detail = node.role == "task" and about.get("vcs.repository.name")
+    return f"{name} {detail}" if detail and detail not in (OTHER, "~", node.name) else name
+
+
 @lru_cache(maxsize=1024)
 def role_attributes(role: str, name: str, workflow: bool = False) -> Attributes:
     """The attributes that every span of this role and name has. Do not change the result."""
@@ -54,8 +65,13 @@ def role_attributes(role: str, name: str, workflow: bool = False) -> Attributes:
 
 
 def state_attributes(node: Node) -> Attributes:
-    """The attributes for a node's outcome and guesses."""
+    """The attributes for what a node did, its outcome and its guesses."""
     attributes: Attributes = {"agentic.outcome": node.outcome}
+    if node.role == "tool_call":
+        attributes[ACTION] = of_call(node)
+    elif node.role == "task":
+        # Jaeger on Badger matches each tag of a search against any span of a trace.
+        attributes["agentic.task.outcome"] = node.outcome
     if node.outcome == "failed":
         attributes["error.type"] = node.error_type or "_OTHER"
         attributes[CLASS] = class_of(node)

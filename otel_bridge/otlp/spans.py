@@ -6,9 +6,10 @@ from itertools import accumulate
 import msgspec
 from msgspec import Struct
 
+from otel_bridge.analysis import hooks
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import Attributes, Event, Node, Task
-from otel_bridge.otlp.conventions import span_attributes, span_name
+from otel_bridge.otlp.conventions import full_name, span_attributes
 from otel_bridge.otlp.messages import add_messages
 from otel_bridge.otlp.values import key_values
 from otel_bridge.privacy.content import MAX_TEXT_CHARS
@@ -115,7 +116,7 @@ def spans(task: Task, nodes: Iterable[Node], length_limit: int | None = None) ->
             task.trace_id,
             node.id,
             task.parent_id if node is task.root else parents[node].id,
-            span_name(node.role, node.name, task.workflow),
+            full_name(node, task.workflow),
             CLIENT if node.role == "model_call" else INTERNAL,
             node.start,
             node.end + (node in stretched),
@@ -124,6 +125,9 @@ def spans(task: Task, nodes: Iterable[Node], length_limit: int | None = None) ->
             [],
             failure,
         )
+        if node.events:
+            span.events, counts = hooks.folded(node)
+            span.attributes |= counts
         for link in node.links:
             trace = task.trace_id if link.relation == "retry_of" else link.trace_id
             span.links.append((trace, link.span_id, {"agentic.link.relation": link.relation}))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from otel_bridge.analysis.matching import Match
-from otel_bridge.analysis.prepare import prepare
+from otel_bridge.analysis.prepare import INFERRED_STAGE, prepare
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.backends.table import MetricForm
 from otel_bridge.diagnostics import Diagnostics
@@ -28,6 +28,7 @@ from otel_bridge.pipeline.unsent import (
     is_told_otherwise,
     new_nodes,
     usage_of,
+    with_stages,
 )
 from otel_bridge.settings import Settings
 
@@ -144,9 +145,9 @@ class Encoder:
             diagnostics.skip("tasks of a run that was sent from another of its logs")
             return [], [], joined
         nodes, late = new_nodes(task, sent, diagnostics)
+        if nodes or sent.owed:
+            nodes = with_stages(prepare(task, self.prices), nodes, sent)
         pieces = [_Piece(task, nodes, joined.origins)] if nodes else []
-        if nodes:
-            prepare(task, self.prices)
         if sent.usage and sent.owners:
             pieces += self._corrections(trace, sent)
         elif sent.usage:
@@ -201,7 +202,7 @@ class Encoder:
     ) -> tuple[list[dict[str, object]], Period | None]:
         from otel_bridge.otlp import deltas, gauges, logs
 
-        task, nodes, _ = piece
+        task, nodes = piece.task, [n for n in piece.nodes if INFERRED_STAGE not in n.attributes]
         if task.undated or task.root.end > self.now + _FURTHEST_AHEAD:
             diagnostics.skip(f"tasks with no date or a future one, from the {signal}")
             return [], None

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from otel_bridge.analysis.matching import Match
+from otel_bridge.analysis.stages import LONG, stage_numbers
 from otel_bridge.export.exporter import Exporter
 from otel_bridge.export.writers import metric_form, with_writers
 from otel_bridge.history.matches import Matches
@@ -60,7 +61,10 @@ def _trace(
     held += partners.ids() if partners else ()
     sent = [one.ledger.sent(held) for one in exporters]
     seen = tasks if any(one.usage for one in sent) else []
-    if more := tuple(key for stored in seen for key in carriers(stored.task("none"))):
+    more = tuple(key for stored in seen for key in carriers(stored.task("none")))
+    if len(held) > LONG and any(one.owners for one in sent):
+        more += stage_numbers(held)
+    if more:
         sent = [one.ledger.sent(held + more) for one in exporters]
     return Trace(tasks, candidate.is_session, sent, partners)
 

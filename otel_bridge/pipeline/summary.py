@@ -8,7 +8,7 @@ from otel_bridge.diagnostics import Diagnostics, Problem
 from otel_bridge.export.exporter import Delivery
 from otel_bridge.inputs.times import to_datetime
 from otel_bridge.model import CORRECTION, SECOND, Node, Task
-from otel_bridge.otlp.conventions import span_name
+from otel_bridge.otlp.conventions import full_name
 
 OUTSIDE_DATES = "tasks outside --since and --until"
 _EXAMPLES = 3
@@ -57,7 +57,7 @@ class Totals(NamedTuple):
         counts = [(u.uncached, u.cache_write, u.cache_read, u.output) for u in usages]
         return cls(
             task.trace_id,
-            span_name(root.role, root.name, task.workflow),
+            full_name(root, task.workflow),
             root.start,
             root.end,
             task.undated,

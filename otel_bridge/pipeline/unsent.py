@@ -6,6 +6,7 @@ from operator import attrgetter
 import msgspec
 
 from otel_bridge.analysis.prices import PriceList
+from otel_bridge.analysis.stages import infer_stages
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export.ledger import Counts, Sent
 from otel_bridge.history.merging import COPIES, without
@@ -78,6 +79,13 @@ def new_nodes(task: Task, sent: Sent, diagnostics: Diagnostics) -> tuple[list[No
     ]
     diagnostics.skip("events logged after their span was sent", len(late))
     return new, late
+
+
+def with_stages(prepared: list[Node], new: list[Node], sent: Sent) -> list[Node]:
+    """The nodes to send, parents first, with the inferred stages that the destination lacks."""
+    stages = infer_stages(prepared, {*sent.owners, *sent.owed})
+    wanted = {*new, *(stage for stage in stages if ids.number(stage.id) not in sent.owners)}
+    return [node for node in (prepared[0].walk() if stages else prepared) if node in wanted]
 
 
 def _with_counts(usage: Usage, counts: Counts) -> Usage:

@@ -5,9 +5,11 @@ import math
 import re
 from collections.abc import Callable
 
+import msgspec
+
 from otel_bridge.attributes.declare import LEVELS, Attribute
 from otel_bridge.model import Attributes, Content, Value
-from otel_bridge.privacy.masking import is_plain_id, mask, without_controls
+from otel_bridge.privacy.masking import is_plain_id, mask, masked_member, without_controls
 
 MAX_TEXT_CHARS = 8192
 MAX_NAME_CHARS = 256
@@ -25,6 +27,12 @@ _HOME = re.compile(
 )
 # A string in JSON, with its closing quote unless the text was cut inside it.
 _JSON_STRING = re.compile(r'"((?:[^"\\\n]++|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])*+)("?)')
+# In JSON that is whole: a string, or a name with its string or number. Each is masked by itself,
+# so that the JSON stays valid.
+_STRING = r'"(?:[^"\\]++|\\.)*+"'
+_JSON_MEMBER = re.compile(
+    rf"(?:(?P<name>{_STRING})(?P<colon>\s*:\s*))?(?P<value>{_STRING}|(?(name)-?\d[\d.eE+-]*|(?!)))"
+)
 _JSON_DEPTH = 4
 # How much of a long text is looked at, in turn. Masking and escapes may leave little of it.
 _STRETCHES = (MAX_TEXT_CHARS + 1024, 2**16, 2**19)
@@ -37,6 +45,18 @@ def project_name(folder: str) -> str:
     parts = [part for part in folder.replace("\\", "/").split("/") if part]
     home = parts == ["root"] or (len(parts) > 1 and parts[-2].lower() in ("home", "users"))
     return "~" if home else parts[-1] if parts else "/"
+
+
+def _is_json(text: str) -> bool:
+    try:
+        msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 def _shared(one: str, other: str) -> str:
@@ -60,9 +80,23 @@ class Privacy:
         clean = self._clean(text, depth)
         return match[0] if clean == text else json.dumps(clean, ensure_ascii=False)[:-1] + match[2]
 
+    def _json_member(self, match: re.Match[str], depth: int) -> str:
+        given = json.loads(match["value"]) if match["value"][0] == '"' else match["value"]
+        name = match["name"] and json.loads(match["name"])
+        clean = self._clean(given, depth)
+        clean = masked_member(name, clean) if name else clean
+        if clean == given and (not name or self._clean(name, depth) == name):
+            return match[0]
+        start = f"{_quoted(self._clean(name, depth))}{match['colon']}" if match["name"] else ""
+        return start + (match["value"] if clean == given else _quoted(clean))
+
     def _clean(self, text: str, depth: int = 0) -> str:
-        if depth < _JSON_DEPTH and text.startswith(("{", "[")) and "\\" in text:
+        if depth < _JSON_DEPTH and text.startswith(("{", "[")):
             # In JSON, such as a tool's arguments, escapes would hide the shapes.
+            if "\\" not in text and text.isprintable() and self._clean(text, _JSON_DEPTH) == text:
+                return text
+            if _is_json(text):
+                return _JSON_MEMBER.sub(lambda match: self._json_member(match, depth + 1), text)
             text = _JSON_STRING.sub(lambda match: self._json_string(match, depth + 1), text)
         text = mask(without_controls(text))
         if self.content != "full" and ("/" in text or "\\" in text):

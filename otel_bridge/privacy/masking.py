@@ -1,41 +1,15 @@
-"""Known shapes of secrets, and their masking."""
+"""Masks secrets, which are known by their shape or by the name that they are given."""
 
 import re
 from functools import cache
 from typing import TYPE_CHECKING
 
+from otel_bridge.privacy.secrets import SHAPES, may_have_shape
+
 if TYPE_CHECKING:
     from logging import LogRecord
 
 MASK = "[REDACTED]"
-
-# Text may hold quoted JSON, where a line break before a key reads "\n" with a letter n.
-_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%3D)|(?<=%20))"
-# Each alternative starts with a plain letter, which lets a search skip all the other letters.
-_ANYWHERE = (
-    r"-----BEGIN[A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----[\s\S]*?(?:-----END[A-Z ]{0,50}-----|\Z)"
-    r"|sk-(?:ant-(?:api|admin|oat|ort)\d\d)-[\w-]{8,}|sk-(?:proj|svcacct)-[\w-]{32,}"
-    r"|gh[pousr]_[A-Za-z0-9]{16,}|github_pat_\w{16,}"
-    r"|A[KS]IA[A-Z0-9]{16}"
-    r"|AIza[\w-]{30,}"
-    r"|xox[abeprs]-[\w-]{8,}|xapp-\d-[\w-]{8,}"
-    r"|hooks\.slack\.com/services/[\w/]+|discord(?:app)?\.com/api/webhooks/[\w/-]+"
-)
-_AT_A_WORD = "|".join(
-    (
-        r"sk-(?:ant|proj|or|lf)-[\w-]{8,}|sk-[\w-]{20,}|whsec_\w{16,}",
-        *(rf"{name}_(?:live|test)_\w{{10,}}" for name in ("sk", "rk")),
-        r"gl(?:pat|rt|dt)-[\w-]{16,}|gl(?:sa|c)_[\w=+/-]{24,}",
-        *(
-            f"{name}_[A-Za-z0-9]{{28,}}"
-            for name in ("npm", "hf", "gsk", "r8", "dop_v1", "shpat", "lin_api", "ntn")
-        ),
-        *(f"{name}-[A-Za-z0-9]{{30,}}" for name in ("xai", "pplx")),
-        r"pypi-[\w-]{40,}|ya29\.[\w-]{20,}|GOCSPX-[\w-]{20,}|hvs\.[\w-]{20,}",
-        r"SG\.[\w-]{16,}\.[\w-]{16,}|AGE-SECRET-KEY-\w+",
-    )
-)
-_SHAPES = rf"{_ANYWHERE}|{_START}(?:{_AT_A_WORD}|(?<![_-])eyJ[\w-]{{8,}}\.[\w-]{{8,}}\.[\w-]*)"
 
 _NAME = (
     r"(?:token|secret|passw(?:or)?d|passphrase|pwd|credentials?|_key(?:_base)?|_pass|[?&]sig(?:nature)?"
@@ -66,9 +40,19 @@ _LABELLED = "(?i)" + "|".join(
         rf"|{_NAME}{_ASSIGNED}(?![>=]|\*\*|(?:str|string|bytes) ?=)){_UNMASKED}{_VALUE}",
     )
 )
-# Most text holds no secret. These searches are far quicker than the patterns above, and find
-# something wherever those would. The second is for text in lower case.
-_may_have_shape = re.compile(f"{_ANYWHERE}|{_AT_A_WORD}|eyJ").search
+_CODE = (
+    r"(?:None|null|nil|undefined|[Tt]rue|[Ff]alse|str|string|String|bytes|int|number|bool|boolean"
+    r"|await|new|\$\{?[A-Z_]+\}?|\$\{\{|(?:self|this|os|process\.env|config|settings)(?:\.\w+)+)"
+    r"[,;)}\]]*$|[A-Za-z_][A-Za-z_.]*[(\[](?:[a-z_.]*[)\],]+[;,]?)?$"
+)
+_ANY_KEY = r"(?:_key|[a-z]_Key)\W*(?:str|string|bytes)?\W*$"
+_SECRET_KEY = (
+    r"(?i)(?:api|access|secret|private|account|auth|signing|encryption|license|master|app|client"
+    r"|session|service|admin|deploy|ssh|jwt|hmac|aes|subscription)_key"
+)
+_RANDOM = r"(?<![\w+/=-])(?=[\w+/=-]*\d)[\w+/=-]{12}"
+# Most text holds no secret. This search of it in lower case is far quicker than the patterns above,
+# and finds something wherever those would.
 _may_have_label = re.compile(
     "|".join(
         rf"""{word}(?:\\*["']\]?|\*\*)?[ \t]{{0,40}}[:=>]"""
@@ -92,17 +76,42 @@ is_plain_id = re.compile(
 ).fullmatch
 
 
+def _is_ordinary(before: str, value: str) -> bool:
+    """Whether what follows a secret's name is code that fetches one, or just some key of a map."""
+    if _compiled(_CODE).match(value):
+        return True
+    plain_key = _compiled(_ANY_KEY).search(before) and not _compiled(_SECRET_KEY).search(before)
+    return bool(plain_key) and not _compiled(_RANDOM).search(value)
+
+
 def _keep_label(match: re.Match[str]) -> str:
-    return match[match.lastindex or 0] + MASK
+    label = match[match.lastindex or 0]
+    value = match[0][len(label) :]
+    if match.lastindex != match.re.groups:
+        return label + MASK
+    before = match.string[max(match.start() - 20, 0) : match.start()] + label
+    if _is_ordinary(before, value):
+        # Only its first word is known to be harmless, and another name may follow within it.
+        return f"{label}{value[0]}{_compiled(_LABELLED).sub(_keep_label, value[1:], 1)}"
+    quote = value[: len(value) - len(value.lstrip("\\")) + 1]
+    closed = quote[-1] in "\"'" and len(value) > len(quote) and value.endswith(quote)
+    return f"{label}{quote}{MASK}{quote}" if closed else label + MASK
 
 
 def mask(text: str) -> str:
     """Replace each known secret with MASK."""
-    if _may_have_shape(text):
-        text = _compiled(_SHAPES).sub(MASK, text)
+    if may_have_shape(text):
+        text = _compiled(SHAPES).sub(MASK, text)
     if _may_have_label(text.casefold()):
         text = _compiled(_LABELLED).sub(_keep_label, text)
     return text
+
+
+def masked_member(name: str, value: str) -> str:
+    """The same for the text of a value that stands under a name in JSON."""
+    line = f'{name}: "{value[:400].partition(chr(10))[0].replace(chr(34), "")}"'
+    hidden = value and _may_have_label(f"{name.casefold()}:") and MASK in mask(line)
+    return MASK if hidden and MASK not in value else value
 
 
 def without_controls(text: str) -> str:

@@ -18,6 +18,7 @@ from typing import Literal
 
 from otel_bridge.diagnostics import COPIES
 from otel_bridge.model import Node, Task
+from otel_bridge.readers.call_text import note_secrets
 from otel_bridge.readers.checkpoints import Checkpoints
 from otel_bridge.readers.conversation import carry_over
 from otel_bridge.readers.source import Context
@@ -133,6 +134,8 @@ class SessionBuilder:
     def _begin(self, node: Node, prompt: str | None, provider: str | None) -> Turn:
         calls = Calls() if self._local_keys else self.calls
         turn = Turn(node, self._context, calls, provider or self._provider, self._local_keys)
+        if prompt:
+            note_secrets(node.attributes, prompt)
         if prompt and self._context.full_content:
             node.attributes["input.value"] = prompt
         if node.key:
@@ -186,6 +189,9 @@ class SessionBuilder:
         )
         for turn in turns:
             calls = turn.tools
+            for call in calls if turn.open_calls else ():
+                if call.open:
+                    call.note_text()
             turn.close(self._stretch)
             if calls and self._clock:
                 self._waits.mark(calls)

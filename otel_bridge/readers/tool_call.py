@@ -6,7 +6,7 @@ import msgspec
 
 from otel_bridge.diagnostics import COPIES
 from otel_bridge.model import MILLISECOND, Attributes, Node, Outcome, failures
-from otel_bridge.readers import shipping
+from otel_bridge.readers import call_text, shipping
 from otel_bridge.readers.source import Context
 
 
@@ -76,13 +76,22 @@ class Call(msgspec.Struct, Generic[T], eq=False):
         self.judge(outcome, exit_code=exit_code, error_type=error_type)
         # A success ends a row of like failures, and an edit does so whatever its arguments are.
         compared = turn.failures and (self.lines_added is None or node.outcome == "failed")
+        self.note_text(result or "")
         if self.command or compared or "mcp.method.name" in node.attributes:
             self._read(result or "")
         self.arguments = self.command = None
         return True
 
-    def _read(self, result: str) -> None:
+    def note_text(self, result: str = "") -> None:
         """Take from the text, while it is at hand, what may be kept at every content level."""
+        node, given = self.node, self.arguments
+        call_text.note_call(node.attributes, node.name, given, self.command, ())
+        if isinstance(given, msgspec.Raw):
+            given = str(given, errors="replace")
+        call_text.note_secrets(node.attributes, f"{self.command or as_text(given)}\n{result}")
+
+    def _read(self, result: str) -> None:
+        """What it shipped, and how it failed."""
         node, command = self.node, self.command
         attributes, failed = node.attributes, node.outcome == "failed"
         if command:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from otel_bridge.analysis.time_split import INFERRED, WAIT
 from otel_bridge.model import MILLISECOND, Event, Node, Task
 from otel_bridge.model.failures import CLASS
-from otel_bridge.otlp.conventions import span_name
+from otel_bridge.otlp.conventions import full_name
 from otel_bridge.reports.amounts import milliseconds, number, plus, text, texts, whole
 from otel_bridge.reports.prompts import typed
 from otel_bridge.reports.words import counted, shown
@@ -166,7 +166,7 @@ class Waterfall:
         stack: list[tuple[Node, Line | None]] = [(task.root, None)]
         while stack:
             node, parent = stack.pop()
-            name = span_name(node.role, node.name, task.workflow)
+            name = full_name(node, task.workflow)
             depth = parent.depth + 1 if parent else 0
             line = Line(node, parent, depth, name, node in self._path, list(_notes(node)))
             if replies and (reply := _reply(node)):

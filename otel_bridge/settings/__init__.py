@@ -67,7 +67,7 @@ class Settings:
     # Both are in `resource` too.
     user: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
-    join: bool = False
+    join: bool = True
     # The trace id and span id of the caller's span.
     parent: tuple[bytes, bytes] | None = None
     timezone: tzinfo = UTC

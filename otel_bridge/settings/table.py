@@ -77,7 +77,7 @@ _ROWS = (
     Setting("source", values.sources, None, "--source NAME...", "Only this source; doctor lists them. May be repeated.", Words),
     Setting("content", values.one_of("none", "audit", "full"), "audit", "--content LEVEL", "Text to include: none, audit (default) or full."),
     Setting("trace_per", values.one_of("task", "session"), "task", "--trace-per UNIT", "One trace a task (default) or a session."),
-    Setting("join", values.switch, False, "--join/--no-join", "Put each dispatch and the agent run that did it in one trace.", Switch),
+    Setting("join", values.switch, True, "--join/--no-join", "Put each dispatch and the agent run that did it in one trace (default on).", Switch),
     Setting("parent", values.traceparent, None, "--parent TRACEPARENT", "Put the tasks under this span of another trace.", None),
     Setting("signals", values.some_of(SIGNALS), "traces", "--signals LIST", "Any of traces,metrics,logs (default traces).", Words),
     Setting("user", values.user, None, "--user NAME", "Say whose work this is. git takes the name from git's settings."),

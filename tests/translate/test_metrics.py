@@ -141,7 +141,7 @@ def test_parts_are_the_points_of_the_whole(data):
     assert stored(*(measure(task, part, {}) for part in parts)) == stored(measure(task, nodes, {}))
 
 
-@given(st.lists(st.sampled_from(get_args(Outcome)), min_size=2, max_size=5))
+@given(st.lists(st.sampled_from(get_args(Outcome)[:-1]), min_size=2, max_size=5))
 def test_growing_task_sent_whole_each_time(outcomes):
     """Its outcome, end and fan-out change with each send, and everything still counts once."""
     sends = []

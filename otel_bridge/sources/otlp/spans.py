@@ -3,21 +3,14 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple, cast, get_args, get_type_hints
 
+from otel_bridge.analysis.explain import DERIVED
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import Attributes, Event, Link, Node, Outcome, Role, Usage
 from otel_bridge.otlp.conventions import USAGE_DETAILS, role_attributes
 from otel_bridge.otlp.files import Batch, Span, batches, decode_span, identifier, requests
 
-# Worked out whenever a task is read, so what a file says of them may be out of date.
-DERIVED = (
-    *("agentic.tokens.input", "agentic.tokens.output", "agentic.cost.usd"),
-    *("agentic.cost.total_usd", "otel_bridge.time.unknown"),
-    *(f"agentic.time.{part}_ms" for part in ("model", "tools", "person", "retry", "other")),
-    *("agentic.wait.inferred_ms", "agentic.findings"),
-    *("gen_ai.input.messages", "gen_ai.output.messages"),
-)
-_ROLES, _OUTCOMES = get_args(Role), get_args(Outcome)
+_ROLES, _OUTCOMES = get_args(Role), set(get_args(Outcome)) - {"running"}
 _RELATIONS = get_args(get_type_hints(Link)["relation"])
 # What an SDK says of itself and its process, which may hold a command line.
 _NOT_LABELS = ("telemetry.", "process.")
@@ -88,7 +81,7 @@ def _node(span: Span, role: Role, attributes: Attributes, workflow: bool) -> Nod
         value = attributes.pop(key, name)
         name = name if fixed else str(value)
     outcome = attributes.pop("agentic.outcome", None)
-    if outcome not in _OUTCOMES:
+    if str(outcome) not in _OUTCOMES:
         failed = span.status and span.status.code in (2, "2", "STATUS_CODE_ERROR")
         outcome = "failed" if failed else "unknown"
     node = Node(role, "", name, *_times(span), cast("Outcome", outcome), attributes)
@@ -99,8 +92,8 @@ def _node(span: Span, role: Role, attributes: Attributes, workflow: bool) -> Nod
         node.error_type = str(attributes.pop("error.type", "_OTHER"))
     if role == "model_call":
         node.usage = _usage(attributes)
-    for key in DERIVED:
-        attributes.pop(key, None)
+    for key in DERIVED.intersection(attributes):
+        del attributes[key]
     if span.events:
         logged = (e for e in span.events if e.name != "agentic.finding")
         node.events = [Event(e.name, e.time_unix_nano, e.values()) for e in logged]

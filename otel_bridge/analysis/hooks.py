@@ -1,0 +1,62 @@
+"""Routine hook firings leave as counts on their span. One that mattered stays an event."""
+
+from collections import Counter
+from typing import Final
+
+from otel_bridge.analysis.figures import number, texts
+from otel_bridge.model import Attributes, Event, Node
+
+HOOK: Final = "agentic.hook"
+DURATION: Final = "agentic.hook.duration_ms"
+FIRED: Final = "agentic.hooks.fired"
+SLOW_MS: Final = 2000
+_COUNT, _TOTAL = "agentic.hooks.count", "agentic.hooks.duration_ms"
+_KNOWN_BY = ("agentic.hook.event", "agentic.hook.decision", "agentic.hook.name")
+_MOST_UNFOLDED = 10_000
+
+
+def _is_routine(event: Event) -> bool:
+    about = event.attributes
+    return (
+        event.name == HOOK
+        and about.get("agentic.hook.outcome", "success") == "success"
+        and about.get("agentic.hook.decision", "allow") == "allow"
+        and (number(about, DURATION) or 0) < SLOW_MS
+    )
+
+
+def folded(node: Node) -> tuple[list[Event], Attributes]:
+    """The events that a node's span has, and the attributes that stand for the others."""
+    kept: list[Event] = []
+    routine: list[Attributes] = []
+    for event in node.events:
+        # A firing that belongs to no task is a check of its own, and all there is to that span.
+        if node.role != "check" and _is_routine(event):
+            routine.append(event.attributes)
+        else:
+            kept.append(event)
+    if not routine:
+        return kept, {}
+    fired = Counter(tuple([about.get(key, "") for key in _KNOWN_BY]) for about in routine)
+    counts: Attributes = {_COUNT: len(routine)}
+    counts[FIRED] = [f"{n},{on},{decision},{name}" for (on, decision, name), n in fired.items()]
+    if took := sum([number(about, DURATION) or 0 for about in routine]):
+        counts[_TOTAL] = round(took)
+    return kept, counts
+
+
+def unfold(node: Node) -> None:
+    """Give a span that was read from OTLP its firings back, unless its log has told of them too."""
+    fired, took = texts(node.attributes, FIRED), number(node.attributes, _TOTAL)
+    for key in (FIRED, _COUNT, _TOTAL):
+        node.attributes.pop(key, None)
+    if any(map(_is_routine, node.events)):
+        return
+    events = []
+    for count, *values in (entry.split(",", 3) for entry in fired):
+        about: Attributes = {k: v for k, v in zip(_KNOWN_BY, values, strict=False) if v}
+        times = min(int(count[:9]), _MOST_UNFOLDED) if count.isdecimal() else 0
+        events += [Event(HOOK, node.start, dict(about)) for _ in range(times)]
+    for at, event in enumerate(events if took else ()):
+        event.attributes[DURATION] = min((int(took or 0) + at) // len(events), SLOW_MS - 1)
+    node.events = events + node.events

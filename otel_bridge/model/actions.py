@@ -1,0 +1,71 @@
+"""What a tool call did, in words that are the same for every agent and are never the user's."""
+
+from functools import lru_cache
+from typing import Final
+
+from otel_bridge.model import Node
+
+ACTION: Final = "agentic.tool.action"
+COMMAND: Final = "agentic.tool.command"
+FILE_TYPE: Final = "agentic.tool.file_type"
+OTHER: Final = "other"
+PERMISSION_MODE: Final = "agentic.permission_mode"
+# The agents' names for the modes in which a tool call never waits for a person's permission.
+NEVER_ASKING: Final = ("bypassPermissions", "dontAsk", "never", "yolo")
+
+# The agents' names for their tools, in lower case and with no separators.
+_TOOLS = {
+    "read": """read readfile readmanyfiles readfiles view viewfile viewimage viewcodeitem
+        viewfileoutline notebookread readnotebookcelloutput readlints geterrors getchangedfiles
+        readmcpresourcetool readmcpresource""",
+    "edit": """edit multiedit write notebookedit applypatch patch create createfile writefile
+        replace strreplace strreplaceeditor strreplacebasededittool searchreplace searchandreplace
+        delete deletefile editfile editfiles editor editnotebook editnotebookfile writetofile
+        replaceinfile applydiff insertcontent replacestringinfile multireplacestringinfile
+        inserteditintofile replacefilecontent multireplacefilecontent createdirectory filechange
+        editedexistingfile newfilecreated applieddiff codeaction""",
+    "search": """grep glob ls rg find list search listdir listdirectory listfiles grepsearch
+        filesearch findfiles findtextinfiles searchfiles searchfilecontent searchcodebase findbyname
+        codebasesearch semanticsearch codesearch lsp listcodeusages listcodedefinitionnames
+        listfilestoplevel listfilesrecursive""",
+    "command": """bash shell powershell shellcommand localshell containerexec execcommand exec
+        jsrepl command runshellcommand runcommand runcommands runterminalcmd runinterminal runtests
+        runtask executecommand commandexecution writestdin bashoutput killbash killshell readbash
+        writebash stopbash readpowershell writepowershell getterminaloutput commandstatus
+        sendcommandinput monitor""",
+    "web": """webfetch websearch fetch fetchwebpage fetchwebcontent googlewebsearch searchweb
+        readurlcontent browseraction browsersubagent""",
+    "delegate": """task agent subagent workflow newtask spawnagent waitagent closeagent readagent
+        resumeagent sendinput sendmessage followuptask assigntask runsubagent invokesubagent
+        invokeagent delegatetoagent usesubagents teamcreate teamdelete""",
+    "ask": """askuserquestion askuser askquestion askquestions askfollowupquestion followup question
+        requestuserinput requestpermissions notifyuser exitplanmode planexit planmoderespond""",
+    "plan": """todowrite todoread writetodos updatetodolist managetodolist updateplan enterplanmode
+        planenter createplan switchmode taskcreate taskupdate tasklist taskget taskboundary
+        reportintent updatetopic think""",
+    "wait": "wait taskoutput taskstop schedulewakeup",
+    "skill": "skill useskill activateskill slashcommand",
+    "mcp": "usemcptool usemcpserver callmcptool accessmcpresource",
+}
+ACTIONS: Final = (*_TOOLS, OTHER)
+_BY_TOOL = {tool: action for action, tools in _TOOLS.items() for tool in tools.split()}
+_SEPARATORS = str.maketrans("", "", "_-. ")
+
+
+@lru_cache(maxsize=1024)
+def of_tool(name: str) -> str:
+    """The action of a tool with this name. VS Code puts copilot_ before some of them."""
+    folded = name.lower().translate(_SEPARATORS)
+    return _BY_TOOL.get(folded.removeprefix("copilot"), OTHER)
+
+
+def of_call(call: Node) -> str:
+    """What its reader found out about a call outweighs its name, and may say the action itself."""
+    attributes = call.attributes
+    if (known := attributes.get(ACTION)) in ACTIONS:
+        return str(known)
+    if command := attributes.get(COMMAND):
+        return "edit" if command == "apply_patch" else "command"
+    if "mcp.method.name" in attributes:
+        return "mcp"
+    return "edit" if "agentic.tool.lines_added" in attributes else of_tool(call.name)

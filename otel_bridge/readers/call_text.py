@@ -1,0 +1,126 @@
+"""What a tool call's text tells, taken while it is at hand and kept at every content level.
+
+Each value comes from a fixed list, or from the config, so none of them holds the user's words.
+"""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+
+from otel_bridge.model import Attributes, actions
+from otel_bridge.model.actions import COMMAND, FILE_TYPE, OTHER
+from otel_bridge.model.commands import RANKS, UNKNOWN_RANK
+from otel_bridge.privacy.secrets import kinds_in
+from otel_bridge.readers import risks
+from otel_bridge.readers.shell import Command, commands_in
+
+_FILE_TYPES = frozenset(
+    """py pyi ipynb js jsx mjs cjs ts tsx vue svelte astro go rs java kt kts scala clj swift m c h
+    cc cpp hpp cs fs rb php pl lua r jl dart ex exs heex erl hs ml zig sol sh bash zsh ps1 bat sql
+    graphql proto html css scss md mdx rst txt tex json jsonl yaml yml toml ini cfg conf xml csv tsv
+    lock mod gradle tf nix env log diff patch png jpg jpeg gif svg webp pdf dockerfile makefile
+    gitignore""".split()  # noqa: SIM905
+)
+_PATH_KEYS = (
+    *("file_path", "path", "filePath", "absolute_path", "notebook_path", "target_file"),
+    *("TargetFile", "AbsolutePath", "input", "patchText"),
+)
+_decode_paths = msgspec.json.Decoder(
+    msgspec.defstruct("Paths", [(key, Any, None) for key in _PATH_KEYS]) | str
+).decode
+_patched = re.compile(r"\n\*\*\* (?:Add|Update|Delete) File: ([^\n]+)").findall
+# Options before a subcommand whose value is a word of its own.
+_TAKE_VALUES = frozenset(
+    ("-C", "-c", "-R", "-n", "-f", "-w", "-F", "--repo", "--prefix", "--filter", "--cwd", "--dir")
+)
+_LONGEST_NAME = 3
+
+
+def _named(command: Command, extra: Collection[str]) -> str:
+    """The longest known start of a command. A script such as test:unit counts as test."""
+    name = start = command.program
+    words, skip = 1, False
+    for argument in command.arguments[:8] if name in _HAVE_SUBCOMMANDS or extra else ():
+        if not skip and argument[:1] != "-":
+            start = f"{start} {argument.partition(':')[0]}"
+            name = start if start in RANKS or start in extra else name
+            if (words := words + 1) == _LONGEST_NAME:
+                break
+        skip = argument in _TAKE_VALUES
+    return name if name in RANKS or name in extra else OTHER
+
+
+_HAVE_SUBCOMMANDS = frozenset(name.partition(" ")[0] for name in RANKS if " " in name)
+
+
+def _note_sensitive(attributes: Attributes, paths: list[str]) -> None:
+    if kind := next(filter(None, map(risks.sensitive_kind, paths)), None):
+        attributes["agentic.tool.sensitive_file"] = kind
+
+
+def note_command(attributes: Attributes, line: str, extra: Collection[str] = ()) -> None:
+    """`extra` are the config's own commands."""
+    if line.startswith("*** Begin Patch"):
+        # Codex takes a patch in place of a command.
+        attributes[COMMAND] = "apply_patch"
+        note_files(attributes, line)
+        return
+    commands = list(commands_in(line))
+    best, top, paths = OTHER, -1.0, []
+    for command in commands:
+        name = _named(command, extra)
+        rank = RANKS.get(name, UNKNOWN_RANK - 0.5 * (name == OTHER))
+        # What a pipe leads to mostly just trims or formats the output.
+        if rank > top and (command.after != "|" or top < 1 or rank > UNKNOWN_RANK):
+            best, top = name, rank
+        paths += risks.opened_by(command)
+    attributes[COMMAND] = best
+    if risk := next(risks.risks_in(commands), None):
+        attributes["agentic.tool.risky_command"] = risk
+    if paths:
+        _note_sensitive(attributes, paths)
+
+
+def _paths(arguments: object) -> list[str]:
+    if isinstance(arguments, msgspec.Raw) or (isinstance(arguments, str) and arguments[:1] == "{"):
+        try:
+            arguments = _decode_paths(arguments)
+        except (ValueError, RecursionError):
+            return []
+    if isinstance(arguments, msgspec.Struct):
+        given = msgspec.structs.astuple(arguments)
+    else:
+        given = (
+            tuple(map(arguments.get, _PATH_KEYS)) if isinstance(arguments, dict) else (arguments,)
+        )
+    for text in given:
+        if text and isinstance(text, str):
+            return _patched(text) if "\n" in text else [text]
+    return []
+
+
+def note_files(attributes: Attributes, arguments: object) -> None:
+    """For a call that reads or edits. A patch of several files has the type of its first."""
+    if paths := _paths(arguments):
+        ending = paths[0].rpartition("/")[2].rpartition("\\")[2].rpartition(".")[2].lower()
+        attributes[FILE_TYPE] = ending if ending in _FILE_TYPES else OTHER
+        _note_sensitive(attributes, paths)
+
+
+def note_secrets(attributes: Attributes, text: str) -> None:
+    if kinds := kinds_in(text):
+        attributes["agentic.secret.kinds"] = kinds
+
+
+def note_call(
+    attributes: Attributes, tool: str, arguments: object, line: str | None, extra: Collection[str]
+) -> None:
+    if line:
+        note_command(attributes, line, extra)
+        if tool == "write_stdin":
+            # It only follows a command that an earlier call ran.
+            attributes.pop("agentic.tool.risky_command", None)
+    elif arguments is not None and actions.of_tool(tool) in ("read", "edit"):
+        note_files(attributes, arguments)

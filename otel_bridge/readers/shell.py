@@ -1,0 +1,122 @@
+"""Splits a command line into the commands that it runs. What is only quoted is not among them.
+
+`shlex` knows neither here-documents nor substitutions, and is too slow for every call of a log.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_WORD = r"""(?:[^\s'"\\;&|<>()`$]++|'[^']*+'?|"(?:[^"\\]++|\\.)*+"?|\\[^\n]|\$(?!\())++"""
+_tokens = re.compile(
+    rf"(?s)#[^\n]*|\\\n|(\d?>>?&?|&>>?|<(?!\()<*)|({_WORD})|(&&|\|\||[$<]\(|[;&|()`\n])"
+).findall
+_without_documents = re.compile(
+    r"""(?<!<)<<-? ?\\?["']?([A-Za-z_]\w*+)["']?([^\n]*+)"""
+    r"""(?:\n[^\n]*+)*?(?:\n[ \t]*+\1(?=[ \t]*+(?:[\r\n)"']|\Z))|\Z)"""
+).sub
+_assignment = re.compile(r"(?s)([A-Za-z_]\w*)=(.*)").match
+_without_ending = re.compile(r"\.(?:exe|cmd|bat)$|(?<=^python)[\d.]+$|(?<=^pip)[\d.]+$").sub
+_QUOTES = str.maketrans("", "", "'\"")
+_KEYWORDS = frozenset(("if", "then", "else", "elif", "while", "until", "do", "!", "{"))
+_NO_COMMANDS = frozenset(("for", "case", "done", "fi", "esac", "}", "[", "[[", ":", "function"))
+_ALIASES = {"gradlew": "gradle", "mvnw": "mvn", ".": "source", "py": "python", "gmake": "make"}
+# Programs that run the command which follows them and their own options.
+_WRAPPERS = frozenset(
+    (
+        *("sudo", "doas", "env", "time", "timeout", "gtimeout", "nohup", "nice", "exec", "command"),
+        *("xargs", "watch", "stdbuf", "caffeinate", "npx", "bunx", "pnpx", "uvx", "cross-env"),
+        *(f"{name} run" for name in ("uv", "poetry", "pipenv", "pdm", "hatch", "pipx", "conda")),
+        *(f"{name} exec" for name in ("npm", "pnpm", "yarn", "bundle", "mise", "asdf")),
+        *("pnpm dlx", "yarn dlx", "bun x", "python -m"),
+    )
+)
+_MAY_WRAP = frozenset(wrapper.partition(" ")[0] for wrapper in _WRAPPERS)
+_WRAPPERS_VALUES = frozenset(
+    (
+        *("-u", "-n", "-s", "-k", "-p", "-I", "-P", "--with", "--python", "--project", "--from"),
+        *("--directory", "--extra", "--group", "--package", "--env-file", "--name"),
+    )
+)
+SHELLS = frozenset(("sh", "bash", "zsh", "dash", "pwsh", "powershell", "cmd"))
+# Among a command's files, this stands for a here-document.
+DOCUMENT = "DOCUMENT"
+_gives_line = re.compile(r"(?i)-[a-z]{0,3}c|-command|/c").fullmatch
+# More than this is a file's text, and what runs it comes first.
+_LONGEST = 20_000
+_DEEPEST = 3
+
+
+class Command(NamedTuple):
+    # In lower case, without its folder or version.
+    program: str
+    arguments: list[str]
+    # What stands before it: | after a pipe, $( or <( in a substitution, and so on.
+    after: str
+    # The files that its input or output is redirected to.
+    files: list[str]
+
+
+def _program(word: str) -> str:
+    name = word.rpartition("/")[2].lower()
+    if not name.isalpha():
+        name = _without_ending("", name.rpartition("\\")[2])
+    return _ALIASES.get(name, name)
+
+
+def _unwrapped(words: list[str], variables: dict[str, str]) -> tuple[str, list[str]]:
+    """The program and arguments behind any assignments, keywords and wrappers."""
+    at, program, arguments = 0, "", words
+    while at < len(words):
+        word = words[at]
+        at += 1
+        if "=" in word and (assigned := _assignment(word)):
+            variables[assigned[1]] = assigned[2]
+        elif word in _NO_COMMANDS:
+            break
+        elif word[:1] == "$" and (value := variables.pop(word.strip("${}"), "").split()):
+            words[at:at] = value
+        elif program and (word[:1] == "-" or word[:1].isdigit()):
+            if program == "command":
+                return "which", words[at:]
+            at += word in _WRAPPERS_VALUES
+        elif word not in _KEYWORDS:
+            program, arguments = _program(word), words[at:]
+            if program not in _MAY_WRAP:
+                break
+            if arguments and f"{program} {arguments[0]}" in _WRAPPERS:
+                at += 1
+            elif program not in _WRAPPERS:
+                break
+    return program, arguments
+
+
+def commands_in(line: str, depth: int = 0) -> Iterator[Command]:
+    if "<<" in line:
+        line = _without_documents(rf"< {DOCUMENT} \2", line[: _LONGEST * 10])
+    variables: dict[str, str] = {}
+    words: list[str] = []
+    files: list[str] = []
+    after, redirected = "", False
+    for redirection, word, operator in (*_tokens(line[:_LONGEST]), ("", "", ";")):
+        if word:
+            plain = (
+                word.translate(_QUOTES) if word[0] not in "'\"" else word[1:].removesuffix(word[0])
+            )
+            (files if redirected else words).append(plain)
+        elif operator:
+            program, arguments = _unwrapped(words, variables)
+            given = [
+                at for at, a in enumerate(arguments[:-1]) if program in SHELLS and _gives_line(a)
+            ]
+            if given and depth < _DEEPEST:
+                inner = " ".join(arguments[given[0] + 1 :])
+                if inner.startswith("$("):
+                    yield Command(program, [], after, files)
+                yield from commands_in(inner, depth + 1)
+            elif program:
+                yield Command(program, arguments, after, files)
+            if words or operator != "\n":
+                after = operator
+            words, files = [], []
+        redirected = bool(redirection)
