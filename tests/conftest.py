@@ -21,6 +21,7 @@ settings.load_profile("seeded")
 _SETTINGS = (
     *("OTEL_", "XDG_", "TRACEPARENT", "TRACESTATE", "GIT_", "GRPC_DEFAULT_SSL"),
     *("CLAUDE_", "CODEX_", "CURSOR_", "GEMINI_", "QWEN_", "COPILOT_", "PI_", "OPENCODE_"),
+    *("KILO_", "OMP_PROFILE", "CLINE_", "VSCODE_", "APPDATA", "LOCALAPPDATA"),
 )
 
 

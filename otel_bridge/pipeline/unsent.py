@@ -47,10 +47,10 @@ def _went_in_total(call: Node, sent: Sent) -> bool:
     """Whether its tokens were sent as part of a run's total, before its own were known."""
     if not (call.usage and call.usage.covered_by):
         return False
-    carrier, own_input = call.usage.covered_by
+    carrier, own = call.usage.covered_by
     if ids.number(carrier) not in sent.owners or ids.number(carrier) not in sent.usage:
         return False
-    return sum(sum(counts[:3]) for counts in _sent_pieces(carrier, sent)) > own_input
+    return sum(sum(counts[:4]) for counts in _sent_pieces(carrier, sent)) > own
 
 
 def new_nodes(task: Task, sent: Sent, diagnostics: Diagnostics) -> tuple[list[Node], list[int]]:

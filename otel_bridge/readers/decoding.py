@@ -78,14 +78,20 @@ def _has_usage(value: Any, is_usage: bool = False) -> bool:
     return False
 
 
+def uncounted(kind: str) -> str:
+    return f"a record of unknown type {shortened(kind)} has uncounted token usage"
+
+
 def refuse_usage(kind: str, found: object) -> None:
     """Raise ValueError if a record that is skipped holds tokens, which would go uncounted."""
     if _has_usage(found):
-        raise ValueError(f"a record of unknown type {shortened(kind)} has uncounted token usage")
+        raise ValueError(uncounted(kind))
 
 
-def _may_have_usage(line: bytes) -> bool:
-    return b"oken" in line or b'sage"' in line.replace(b'"message"', b"")
+def holds_usage(data: bytes) -> bool:
+    """Whether some JSON has token counts anywhere in it."""
+    likely = b"oken" in data or b'usage"' in data or b'Usage"' in data
+    return likely and _has_usage(part(msgspec.Raw(data), object))
 
 
 def _check_limits(line: bytes) -> None:
@@ -126,8 +132,7 @@ class Decoder(Generic[T]):
         return record
 
     def _hides_usage(self, record: T, line: bytes) -> bool:
-        skipped = self._skips and self._skips(record) and _may_have_usage(line)
-        return bool(skipped and _has_usage(msgspec.json.decode(line)))
+        return bool(self._skips and self._skips(record) and holds_usage(line))
 
     def decode(self, line: bytes) -> T:
         """The record on a clean line. Raises ValueError for any other."""

@@ -1,9 +1,9 @@
 """The work on one prompt, or one run of a subagent."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
 from otel_bridge.model import SECOND, Attributes, Event, Node, Outcome, Usage, ids
 from otel_bridge.model.failures import CLASS, class_of
@@ -11,12 +11,9 @@ from otel_bridge.readers.repeats import mark_repeats
 from otel_bridge.readers.source import Context
 from otel_bridge.readers.stages import Stages
 from otel_bridge.readers.tool_call import Call, as_text
+from otel_bridge.readers.usage import beyond, plus
 
 _STOP = "gen_ai.response.finish_reasons"
-_COUNTS = (
-    *("uncached", "cache_read", "cache_write", "output"),
-    *("cache_write_1h", "reasoning", "web_searches"),
-)
 
 
 class ToolCall(Call["Turn"]):
@@ -149,22 +146,19 @@ class Turn(Struct, eq=False):
             calls = (n for n, turn in held if n.name == model and turn.session == self.session)
         covered = list(calls)
         counted = [node.usage for node in covered if node.usage]
-        rest = {
-            name: max(getattr(total, name) - sum(getattr(usage, name) for usage in counted), 0)
-            for name in _COUNTS
-        }
-        if any(rest.values()):
+        rest = beyond(total, counted)
+        if rest.total or rest.cache_write_1h or rest.reasoning or rest.web_searches:
             if not covered:
                 covered = [self.side_call(key, min(self.cursor, time), time, model, None)]
             own = covered[-1].usage or Usage(tier=total.tier, region=total.region)
-            sums = {name: getattr(own, name) + more for name, more in rest.items()}
-            counted.append(replace(own, whole_run=True, **sums))
-            covered[-1].usage = counted[-1]
+            covered[-1].usage = whole = plus(own, [rest])
+            whole.whole_run = True
+            counted.append(whole)
         for usage in counted:
             usage.lower_bound = False
         if covered and (last := covered[-1]).usage:
-            carrier = ids.span_id(last.key), last.usage.input
-            for usage in (node.usage for node in covered[:-1] if node.usage and node.usage.input):
+            carrier = ids.span_id(last.key), last.usage.total
+            for usage in (node.usage for node in covered[:-1] if node.usage):
                 usage.covered_by = carrier
 
     def side_call(self, key: str, start: int, end: int, model: str, usage: Usage | None) -> Node:
@@ -235,10 +229,58 @@ class Turn(Struct, eq=False):
             self.node.attributes["output.value"] = reply
         self.reach(time)
 
-    def interrupt(self, time: int) -> None:
-        """The person stopped the turn."""
+    def interrupt(self, time: int, call: Node | None = None) -> None:
+        """The person stopped the turn, perhaps during a model call."""
+        if call:
+            call.outcome = "cancelled"
         self.event("agentic.interrupt", time)
         self.end(time, "cancelled")
+
+    def fail(
+        self,
+        time: int,
+        message: str,
+        status: object = None,
+        *,
+        call: Node | None = None,
+        error_type: str = "api_error",
+        may_go_on: bool = False,
+    ) -> None:
+        """A request to the model failed, and so did the turn. With no `call` it is an event.
+
+        `status` is the HTTP status. With `may_go_on` the turn is not finished, as the agent may
+        try again.
+        """
+        about: Attributes = {"agentic.error.message": message}
+        if type(status) is int and 100 <= status < 600:
+            about["http.response.status_code"] = status
+        if call:
+            call.outcome, call.error_type = "failed", error_type
+            call.attributes |= about
+        else:
+            self.event("agentic.api_error", time, about)
+        self.end(time, "failed", error_type=error_type)
+        if may_go_on:
+            self.ended = self.sealed = False
+
+    def note_retry(self, time: int) -> None:
+        """Before a model call: if the last ones failed, it is a further attempt."""
+        calls = (node for node in reversed(self.node.children) if node.role == "model_call")
+        if failed := len(list(takewhile(lambda node: node.outcome == "failed", calls))):
+            self.event("agentic.api_retry", time, {"agentic.retry.attempt": failed})
+
+    def steer(self, time: int, text: str) -> None:
+        """The person typed a message while the work ran."""
+        self.event("agentic.user_message", time, {"input.value": text})
+
+    def compaction(
+        self, time: int, trigger: str | None = None, tokens_before: int | None = None
+    ) -> None:
+        """The conversation was summarised. `trigger` is auto or manual."""
+        about: Attributes = {"agentic.compaction.trigger": trigger} if trigger else {}
+        if tokens_before is not None:
+            about["agentic.compaction.pre_tokens"] = tokens_before
+        self.event("agentic.compaction", time, about)
 
     def heard(self, time: int) -> None:
         """The model was given something to answer. A tool's result says so by itself."""

@@ -22,9 +22,22 @@ from otel_bridge.sources.otlp.names import OTLP
 # Files are offered to the sources in this order. Where two sources hold the same call or hook
 # firing, the earlier one keeps it.
 _BUILT_IN = (
-    *("claude-code", "codex", "cursor", "gemini", "qwen", "copilot", "pi", "opencode"),
+    *(
+        "claude-code",
+        "codex",
+        "cursor",
+        "gemini",
+        "qwen",
+        "copilot",
+        "omp",
+        "pi",
+        "kilo",
+        "opencode",
+    ),
     *("factory", "swarm", "observe", "harness", "project-init", OTLP),
 )
+# A fork of an agent is read by that agent's package, which has its Source under the fork's name.
+_FORKS = {"omp": "pi", "kilo": "opencode"}
 # A log of no program at all, with the keys that most logs have.
 STRANGER = Path(__file__).with_name("stranger.jsonl")
 
@@ -44,7 +57,8 @@ def source(name: str) -> Source:
     """Import a source on first use, so that a run pays only for the formats it meets."""
     if name not in _BUILT_IN:
         return _plugins().sources[name]
-    return cast("Source", import_module(f"{__name__}.{name.replace('-', '_')}").SOURCE)
+    package = import_module(f"{__name__}.{_FORKS.get(name, name).replace('-', '_')}")
+    return cast("Source", getattr(package, name.upper() if name in _FORKS else "SOURCE"))
 
 
 def is_plugin(name: str) -> bool:

@@ -23,12 +23,13 @@ def write(path, records):
 
 
 def label(source, path):
-    return source.recognise(Head(LogFile(str(path), str(path))))
+    return getattr(source, "SOURCE", source).recognise(Head(LogFile(str(path), str(path))))
 
 
 def read(source, *paths):
     """The prepared tasks of files read as one group, and the notes."""
     context = Context(full_content=True)
+    source = getattr(source, "SOURCE", source)
     tasks = list(source.read([LogFile(str(path), str(path)) for path in paths], context))
     for task in tasks:
         support.prepared(task, "full")

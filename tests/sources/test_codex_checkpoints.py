@@ -25,7 +25,7 @@ def small_logs_count(monkeypatch):
 
 def _read(resume):
     context = Context(full_content=True, resume=resume)
-    tasks = codex.read([LogFile("log.jsonl", "log.jsonl")], context)
+    tasks = codex.SOURCE.read([LogFile("log.jsonl", "log.jsonl")], context)
     return {trace_id(task.root.key): msgspec.to_builtins(task) for task in tasks}, context
 
 
@@ -111,7 +111,7 @@ def test_family_is_read_whole():
         log.records.append({"type": "event_msg"})
     context = Context()
 
-    tasks = list(codex.read([LogFile(*[str(log.write())] * 2) for log in logs], context))
+    tasks = list(codex.SOURCE.read([LogFile(*[str(log.write())] * 2) for log in logs], context))
 
     assert (len(tasks), context.checkpoint) == (4, None)
     assert [fault.line for fault in context.diagnostics.problems] == [len(x.records) for x in logs]

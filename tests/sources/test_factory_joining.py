@@ -53,7 +53,7 @@ def transcripts_of_the_sample():
 def test_a_transcript_is_given_what_only_the_database_knows():
     """The reviewers of the transcript get their skills and verdicts."""
     paths = sorted(map(str, Path(transcripts_of_the_sample()).rglob("*.jsonl")))
-    (task,) = claude_code.read([LogFile(path, path) for path in paths], Context())
+    (task,) = claude_code.SOURCE.read([LogFile(path, path) for path in paths], Context())
 
     factory.annotator([LogFile(str(HOOKED), "factory.db")], Context())(task)
 

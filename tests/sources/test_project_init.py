@@ -32,7 +32,7 @@ def taken(lines, folder="/src/shop", session="s1"):
     """The hooks that are added to a task that runs for the minute after noon."""
     root = Node("task", "key", "claude-code", NOON, NOON + 60 * SECOND)
     task = Task(root, "claude-code", "claude-code", root.end, folder=folder, session=session)
-    project_init.annotator([LogFile(write(*lines), "log")], Context())(task)
+    project_init.SOURCE.annotator([LogFile(write(*lines), "log")], Context())(task)
     return sorted(event.attributes["agentic.hook.name"] for event in root.events)
 
 

@@ -30,7 +30,7 @@ class Follower:
         """The task ids that were built again."""
         files = [LogFile(str(path), path.name) for path in sorted(Path().iterdir())]
         self.context = Context(resume=self.context.checkpoint)
-        found = list(swarm.read(files, self.context))
+        found = list(swarm.SOURCE.read(files, self.context))
         for withdrawn in self.context.withdrawn:
             del self.tasks[withdrawn]
         self.tasks |= {trace_id(task.root.key): msgspec.to_builtins(task) for task in found}

@@ -81,6 +81,11 @@ def api_error(record: Record, time: int) -> Event:
     return Event("agentic.api_error", time, attributes)
 
 
+def asks_for_login(error: Event) -> bool:
+    kind, text = error.attributes["error.type"], str(error.attributes["agentic.error.message"])
+    return kind == "authentication_failed" or "/login" in text
+
+
 def compaction(record: Record, time: int) -> Event:
     attributes: Attributes = {}
     if trigger := word(dig(record.compact_metadata, "trigger")):

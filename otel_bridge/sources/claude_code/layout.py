@@ -19,7 +19,7 @@ from otel_bridge.readers.decoding import nanoseconds
 from otel_bridge.readers.source import Label
 from otel_bridge.sources.claude_code import stream
 from otel_bridge.sources.claude_format.decoding import IDLE_TYPES, READ_TYPES, TALK, TRANSCRIPT
-from otel_bridge.sources.claude_format.records import Record
+from otel_bridge.sources.claude_format.records import Record, dig
 from otel_bridge.sources.claude_format.responses import is_unique
 
 _MARKS = re.compile(rb'"(sessionid|session_id|leafuuid|messageid|uuid|message)"', re.IGNORECASE)
@@ -135,6 +135,19 @@ def read_sidecar(file: LogFile, diagnostics: Diagnostics) -> Sidecar:
         fields = Fields(record, file.name, line, diagnostics)
         return Sidecar(*map(fields.text, _SIDECAR_KEYS))
     return Sidecar()
+
+
+def is_renamed_copy(record: Record) -> bool:
+    """The Agent SDK gives a fork's copies new ids, which Claude Code's own forks do not."""
+    return dig(record.forked_from, "messageUuid") not in (None, record.uuid)
+
+
+def last_renamed_copy(file: LogFile) -> str | None:
+    """The id of the record that the Agent SDK dated to the fork, and not to when it happened."""
+    last = None
+    for record in TRANSCRIPT.records(file, Diagnostics()):
+        last = record.uuid if is_renamed_copy(record) else last
+    return last
 
 
 def originals_first(files: Sequence[LogFile]) -> list[LogFile]:

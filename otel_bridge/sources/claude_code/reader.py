@@ -78,8 +78,14 @@ class Reader:
     def read(self, file: LogFile, records: Iterable[Record]) -> None:
         self._subagents.file = file
         own_agent, time = layout.agent_id_of(file), 0
+        redated = ""
         for record in records:
-            if moment := record.timestamp:
+            if record.forked_from and redated == "" and layout.is_renamed_copy(record):
+                redated = layout.last_renamed_copy(file) or "?"
+            if record.uuid == redated and time:
+                # Its own time is lost, and an original that is there has a later one than this.
+                pass
+            elif moment := record.timestamp:
                 time = int(moment.timestamp() * 1e6 + 0.5) * 1000
             elif record.message:
                 time = time or layout.opening(file).start or UNDATED
@@ -153,7 +159,10 @@ class Reader:
     def _assistant(self, record: Record, message: Message, side: bool, time: int) -> None:
         if record.is_api_error_message:
             if self._is_new(record):
-                events.stop(self._answering(record, side, time), events.api_error(record, time))
+                turn, error = self._answering(record, side, time), events.api_error(record, time)
+                events.stop(turn, error)
+                if not side and events.asks_for_login(error):
+                    self._turns.await_login(turn)
             return
         if message.model == "<synthetic>":
             self._diagnostics.skip("messages written by the client, not a model")

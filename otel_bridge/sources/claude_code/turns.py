@@ -22,6 +22,10 @@ class Cue(NamedTuple):
     command: str = ""
 
 
+def _is_login(command: str) -> bool:
+    return tagged(command, "command-name") == "/login"
+
+
 def is_over(turn: Turn) -> bool:
     return turn.sealed and not turn.open_background and not turn.open_calls
 
@@ -31,6 +35,7 @@ class Turns:
         self._builder, self._tools, self._diagnostics = builder, tools, diagnostics
         self.current: Turn | None = None
         self.cue: Cue | None = None
+        self._logged_out: Turn | None = None
         # Events between turns, which go to the next one.
         self.waiting: list[Event] = []
         # Turns whose prompt has no id, and that will be known by their first response.
@@ -39,6 +44,7 @@ class Turns:
     def end_file(self) -> None:
         self._diagnostics.skip("hook and compaction records outside any task", len(self.waiting))
         self.current, self.cue, self.waiting = None, None, []
+        self._logged_out = None
         self._tools.planning = False
 
     def open(self, record: Record, time: int, kind: str, text: str = "") -> Turn:
@@ -74,10 +80,22 @@ class Turns:
 
     def _follow(self, turn: Turn) -> None:
         self.current, self.cue, turn.passed = turn, None, False
+        if self._logged_out:
+            self._logged_out.finished = None
+        self._logged_out = None
+
+    def await_login(self, turn: Turn) -> None:
+        """Claude Code goes on with this turn by itself once the person has logged in again."""
+        self._logged_out, turn.finished = turn, False
 
     def answering(self, record: Record, time: int) -> Turn:
         """The turn that a new response belongs to."""
-        if cue := self.cue:
+        cue, stopped = self.cue, self._logged_out
+        if stopped and not (cue and cue.command and not _is_login(cue.command)):
+            stopped.heard(cue.time if cue else time)
+            self._follow(stopped)
+            return stopped
+        if cue:
             kind = "command" if cue.command else "background"
             return self.open(cue.record, cue.time, kind, cue.command)
         if self.current is None or is_over(self.current):

@@ -108,6 +108,7 @@ class Record(Struct, gc=False, rename="camel"):
     ai_title: Any = None
     custom_title: Any = None
     pr_url: Any = None
+    forked_from: Any = None
 
 
 class Edit(Struct, gc=False):

@@ -222,4 +222,7 @@ def decoder(is_read: Callable[[str], bool]) -> Decoder[Record]:
                 return False
         return True
 
-    return Decoder(Record, are_plain=are_plain, lenient=partial(_lenient, is_read))
+    def skips(record: Record) -> str | None:
+        return None if is_read(record.kind) else record.payload.type or record.type
+
+    return Decoder(Record, are_plain=are_plain, lenient=partial(_lenient, is_read), skips=skips)

@@ -6,6 +6,7 @@ from msgspec import Raw, Struct
 
 from otel_bridge.model import Usage
 from otel_bridge.readers.decoding import ABSENT, Count, Timestamp
+from otel_bridge.readers.usage import cache_included
 
 
 class Tokens(Struct, rename="camel"):
@@ -26,9 +27,8 @@ class Tokens(Struct, rename="camel"):
 
     def usage(self) -> Usage:
         read, write = self.cache_read_tokens or self.cached_input, self.cache_write_tokens
-        uncached = max((self.input_tokens or self.input) - read - write, 0)
-        output = self.output_tokens or self.output
-        return Usage(uncached, read, write, output, reasoning=self.reasoning_tokens)
+        given, output = self.input_tokens or self.input, self.output_tokens or self.output
+        return cache_included(given, read, write, output, self.reasoning_tokens)
 
 
 class Requests(Struct):
@@ -111,12 +111,3 @@ class Event(Struct, rename="camel"):
     agent_id: str | None = None
     # Decoded only for the types that are read, as others use the same names for other things.
     data: Raw = ABSENT
-
-
-class Arguments(Struct):
-    command: str | None = None
-    skill: str | None = None
-    agent_type: str | None = None
-    description: str | None = None
-    file_text: str | None = None
-    new_str: str | None = None

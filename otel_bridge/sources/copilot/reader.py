@@ -5,35 +5,35 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
-from msgspec.structs import replace
-
 from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.inputs.files import READ_ERRORS, LogFile
 from otel_bridge.inputs.head import Head
-from otel_bridge.model import MILLISECOND, Attributes, Node, Outcome, Task, Usage
+from otel_bridge.model import MILLISECOND, Node, Outcome, Task, Usage
 from otel_bridge.readers import database
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
 from otel_bridge.readers.changes import ChangedSessions, state_of
 from otel_bridge.readers.decoding import ABSENT, Decoder, nanoseconds, part
 from otel_bridge.readers.source import Context, Label
-from otel_bridge.readers.tool_call import count_lines
+from otel_bridge.readers.toolbox import Toolbox
+from otel_bridge.readers.usage import beyond
 from otel_bridge.readers.waits import Waits
 from otel_bridge.sources.copilot import recognise, requests
-from otel_bridge.sources.copilot.events import Arguments, Data, Event, Metrics, Place, Request
+from otel_bridge.sources.copilot.events import Data, Event, Metrics, Place, Request
 
 _WAITS = Waits(asking=("ask_user", "exit_plan_mode"))
 _EXIT = re.compile(r"<[^<>]*(?:exited|completed) with exit code (-?\d{1,10})>\s*\Z")
 _SESSION = re.compile(rb'\{"type":"session.start","data":\{"sessionId":"([\w-]+)"')
 _SHELLS = ("bash", "powershell", "read_bash", "write_bash", "read_powershell", "write_powershell")
-_COUNTS = ("uncached", "cache_read", "cache_write", "output", "reasoning")
+_TOOLS = Toolbox(
+    commands=dict.fromkeys(_SHELLS, "command"),
+    edits={"create": "file_text", "edit": "new_str", "str_replace": "new_str"},
+    skills={"skill": "skill"},
+    subagents={"task": "agent_type"},
+)
 
 
 def _requests(metrics: dict[str, Metrics]) -> int:
     return sum(one.requests.count for one in metrics.values() if one.requests)
-
-
-def _growth(now: Usage, before: Usage) -> Usage:
-    return replace(now, **{n: max(getattr(now, n) - getattr(before, n), 0) for n in _COUNTS})
 
 
 class _Total(NamedTuple):
@@ -141,7 +141,7 @@ class _Session:
             turn = self._working()
             turn.node.attributes.setdefault("input.value", text)
         elif turn and not automatic and (same or data.delivery == "steering"):
-            turn.event("agentic.user_message", self._time, {"input.value": text})
+            turn.steer(self._time, text)
         elif not (turn and automatic):
             self._autopilot, self._interaction = data.agent_mode == "autopilot", data.interaction_id
             turn = self._begin("background" if automatic else "prompt", text)
@@ -181,21 +181,11 @@ class _Session:
             self._call(turn, request, request.name)
 
     def _call(self, turn: Turn, request: Request, name: str | None) -> None:
-        given = part(request.arguments, Arguments) or Arguments()
-        written = given.file_text or given.new_str
-        call = self._calls[request.tool_call_id] = turn.tool_call(
-            f"copilot:tool:{self._id}:{request.tool_call_id}",
-            self._time,
-            name,
-            id=request.tool_call_id,
-            arguments=request.arguments,
-            command=given.command if name in _SHELLS else None,
-            lines_added=count_lines(written) if written else None,
+        id = request.tool_call_id
+        key = f"copilot:tool:{self._id}:{id}"
+        call = self._calls[id] = _TOOLS.call(
+            turn, key, self._time, name or "", request.arguments, id
         )
-        if name == "skill" and given.skill:
-            call.node.attributes["agentic.skill.name"] = given.skill
-        if name == "task" and given.agent_type:
-            call.node.attributes["agentic.tool.subagent_type"] = given.agent_type
         if request.mcp_server_name:
             call.mcp(request.mcp_server_name, request.mcp_tool_name)
 
@@ -278,11 +268,8 @@ class _Session:
 
     def _error(self, data: Data) -> None:
         if turn := self._running():
-            about: Attributes = {"agentic.error.message": data.message or ""}
-            if data.status_code:
-                about["http.response.status_code"] = data.status_code
-            turn.event("agentic.api_error", self._time, about)
-            turn.end(self._time, "failed", error_type=data.error_type or "api_error")
+            kind = data.error_type or "api_error"
+            turn.fail(self._time, data.message or "", data.status_code, error_type=kind)
         else:
             self._diagnostics.skip("errors outside any task")
 
@@ -295,10 +282,7 @@ class _Session:
         start = end - int(min(max(used.duration if used else 0, 0), 10**8) * MILLISECOND)
         self._time = start
         turn = running or self._begin("command" if data.trigger == "manual" else "background")
-        about: Attributes = {"agentic.compaction.trigger": data.trigger} if data.trigger else {}
-        if data.pre_compaction_tokens is not None:
-            about["agentic.compaction.pre_tokens"] = data.pre_compaction_tokens
-        turn.event("agentic.compaction", end, about)
+        turn.compaction(end, data.trigger, data.pre_compaction_tokens)
         model = (used and used.model) or self._models.get(self._agent) or "unknown"
         node = turn.side_call(
             f"copilot:response:{self._id}", start, end, model, used.usage() if used else None
@@ -322,7 +306,7 @@ class _Session:
             if not metrics.usage:
                 continue
             earlier = self._totals.get(model, Metrics()).usage if goes_on else None
-            total = _growth(metrics.usage.usage(), earlier.usage() if earlier else Usage())
+            total = beyond(metrics.usage.usage(), [earlier.usage()] if earlier else [])
             own = [node for node in calls if node.name == model]
             if not own and (unnamed := [node for node in calls if node.name == "unknown"]):
                 own = unnamed if len(totals) == 1 else unnamed[-1:]

@@ -10,7 +10,9 @@ from otel_bridge.readers.source import Label, Source, deferred
 
 def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
     # The variable stands for the home folder, not for .gemini.
-    return [Path(env.get("GEMINI_CLI_HOME") or home, ".gemini/tmp")]
+    base = Path(env.get("GEMINI_CLI_HOME") or home)
+    # The macOS sandbox lets it write only to the second.
+    return [base / ".gemini/tmp", base / ".cache/.gemini/tmp"]
 
 
 def recognise(head: Head) -> Label | None:

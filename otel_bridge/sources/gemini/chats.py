@@ -75,10 +75,17 @@ def text_of(content: Any) -> str:
     return "".join(text for text in texts if isinstance(text, str))
 
 
+def _skips(record: Record) -> str | None:
+    if record.id:
+        return None if record.type in ("user", "gemini") else record.type or "unknown"
+    known = record.session_id or record.set or record.patch is not None or record.rewind_to
+    return None if known else record.type or "unknown"
+
+
 def read_chats(files: Sequence[LogFile], diagnostics: Diagnostics) -> list[Chat]:
     # Resuming an older document copies it to a file of lines, with the same session and start.
     chats: dict[object, Chat] = {}
-    decoder = Decoder(Record)
+    decoder = Decoder(Record, skips=_skips)
     for file in files:
         chat = chats[file] = Chat(Record())
         # The messages since the last `$set`, which follows each message that was really sent.

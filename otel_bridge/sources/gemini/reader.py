@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from msgspec import Struct
-
 from otel_bridge.inputs.files import LogFile
-from otel_bridge.model import Attributes, Outcome, Task, Usage
+from otel_bridge.model import Outcome, Task, Usage
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
-from otel_bridge.readers.decoding import nanoseconds, part
+from otel_bridge.readers.decoding import nanoseconds
+from otel_bridge.readers.session import Session
 from otel_bridge.readers.source import Context
-from otel_bridge.readers.tool_call import as_text, count_lines
+from otel_bridge.readers.tool_call import as_text
+from otel_bridge.readers.toolbox import Toolbox
 from otel_bridge.readers.waits import FILE_TOOL, WEB_TOOL, Waits
 from otel_bridge.sources.gemini.chats import Chat, Record, Tokens, Tool, read_chats, text_of
 
@@ -19,6 +19,12 @@ _WAITS = Waits(
     asking=("ask_user", "exit_plan_mode"),
     limits=dict.fromkeys(("read_file", "write_file", "replace"), FILE_TOOL)
     | dict.fromkeys(("web_fetch", "google_web_search"), WEB_TOOL),
+)
+_TOOLS = Toolbox(
+    commands={"run_shell_command": "command"},
+    edits={"write_file": "content", "replace": "new_string"},
+    skills={"activate_skill": "name"},
+    subagents=dict.fromkeys(("invoke_agent", "delegate_to_agent"), "agent_name"),
 )
 _OUTCOMES: dict[str, Outcome] = {"success": "success", "error": "failed", "cancelled": "cancelled"}
 _NOT_PROMPTS = ("I ran the following shell command:", "<state_snapshot>", "<scratchpad>")
@@ -37,14 +43,6 @@ _STATUS = re.compile(r'(?:"code\\?": ?|status:? )([45]\d\d)\b')
 # About one token each: a word, a digit, a run of punctuation, a run of line ends.
 _PIECE = re.compile(r"[^\W\d_]+|\d|[^\w\s]+|\n+")
 _FEWER_TOKENS_THAN_A_TOOL_CALL = 5
-
-
-class _Arguments(Struct):
-    command: str | None = None
-    name: str | None = None
-    agent_name: str | None = None
-    content: str | None = None
-    new_string: str | None = None
 
 
 class _Delegation(NamedTuple):
@@ -87,11 +85,12 @@ class _Reader:
     """Reads one chat: a session, or one run of a subagent."""
 
     def __init__(self, builder: SessionBuilder, chat: Chat, context: Context) -> None:
-        self._builder, self._chat, self._diagnostics = builder, chat, context.diagnostics
-        self._compacted: int | None = None
-        self.header = chat.header
+        self._diagnostics, self.header = context.diagnostics, chat.header
+        id = chat.header.session_id or None
+        self._session = Session(builder, id, chat.folder, chat.header.summary, agent_id=id)
         self.is_subagent = chat.header.kind == "subagent"
-        self.turns: list[Turn] = []
+        self._session.agent = "subagent" if self.is_subagent else None
+        self.turns = self._session.turns
         self.delegations: list[_Delegation] = []
         for message in chat.messages.values():
             time, text = nanoseconds(message.timestamp) or 0, text_of(message.content)
@@ -103,28 +102,7 @@ class _Reader:
                 self._notice(message, time, text)
 
     def _begin(self, message: Record, time: int, prompt: str | None) -> Turn:
-        key, session, folder = (
-            f"gemini:turn:{message.id}",
-            self.header.session_id,
-            self._chat.folder,
-        )
-        if self.is_subagent:
-            turn = self._builder.subagent(
-                key, time, id=session, prompt=prompt, session=session, folder=folder
-            )
-        else:
-            turn = self._builder.turn(
-                key,
-                time,
-                after=self.turns[-1] if self.turns else None,
-                id=message.id,
-                prompt=prompt,
-                session=session or None,
-                folder=folder,
-                title=self.header.summary,
-            )
-        self.turns.append(turn)
-        return turn
+        return self._session.begin(f"gemini:turn:{message.id}", time, "prompt", prompt, message.id)
 
     def _user(self, message: Record, time: int, text: str) -> None:
         if text.startswith(_NOT_PROMPTS):
@@ -140,17 +118,15 @@ class _Reader:
     def _response(self, message: Record, time: int, text: str) -> None:
         tokens = message.tokens
         if not tokens and not message.tool_calls:
-            self._compacted = time if text == _COMPACTED else self._compacted
+            if text == _COMPACTED:
+                self._session.compacted(time)
             self._diagnostics.skip("replies with no token counts, such as compaction writes")
             if message.model and text and self.turns:
                 self.turns[-1].answered = True
                 self.turns[-1].reach(time)
             return
         turn = self.turns[-1] if self.turns else self._begin(message, time, None)
-        if self._compacted:
-            # It counts to the work that needed the room, as the task before may have been sent.
-            turn.event("agentic.compaction", self._compacted)
-            self._compacted = None
+        self._session.note_compactions(turn)
         if tokens:
             final = bool(text) and not message.tool_calls and _is_only_text(text, tokens)
             key = f"gemini:response:{message.id}"
@@ -160,28 +136,19 @@ class _Reader:
             self._tool(turn, f"gemini:tool:{message.id}:{tool.id}", tool, time)
 
     def _tool(self, turn: Turn, key: str, tool: Tool, time: int) -> None:
-        given, result = part(tool.args, _Arguments) or _Arguments(), _result(tool)
-        shell, edit = tool.name == "run_shell_command", tool.name in ("write_file", "replace")
-        call = turn.tool_call(
-            key,
-            time,
-            tool.name,
-            id=tool.id,
-            arguments=tool.args,
-            command=given.command if shell else None,
-            lines_added=count_lines(given.content or given.new_string) if edit else None,
-        )
+        call = _TOOLS.call(turn, key, time, tool.name, tool.args, tool.id)
+        shell, result = tool.name in _TOOLS.commands, _result(tool)
         if mcp := _MCP.fullmatch(tool.display_name):
             call.mcp(mcp[2], mcp[1])
-        if tool.name == "activate_skill" and given.name:
-            call.node.attributes["agentic.skill.name"] = given.name
         outcome, code = _OUTCOMES.get(tool.status), _EXIT.search(result) if shell else None
         ended = _SUBAGENT.match(result)
         if ended and ended[2] != "GOAL":
             outcome = "cancelled" if ended[2] == "ABORTED" else "failed"
-        if ended or tool.agent_id or tool.name in ("invoke_agent", "delegate_to_agent"):
-            name = ended[1] if ended else given.agent_name or tool.name
-            call.node.attributes["agentic.tool.subagent_type"] = name
+        if ended or tool.agent_id or tool.name in _TOOLS.subagents:
+            asked = call.node.attributes.get("agentic.tool.subagent_type", tool.name)
+            name = call.node.attributes["agentic.tool.subagent_type"] = (
+                ended[1] if ended else str(asked)
+            )
             self.delegations.append(_Delegation(call, tool.agent_id, name))
         timed_out = shell and result.startswith("Command was automatically cancelled")
         if outcome:
@@ -198,11 +165,8 @@ class _Reader:
         if turn and message.type == "info" and text.startswith(_CANCELLED):
             turn.interrupt(time)
         elif turn and message.type == "error" and "API Error" in text:
-            about: Attributes = {"agentic.error.message": text}
-            if status := _STATUS.search(text):
-                about["http.response.status_code"] = int(status[1])
-            turn.event("agentic.api_error", time, about)
-            turn.end(time, "failed", error_type="api_error")
+            status = _STATUS.search(text)
+            turn.fail(time, text, status and int(status[1]))
         else:
             self._diagnostics.skip("notices shown to the user")
 

@@ -1,14 +1,12 @@
 """Reads each session with those of its subagents, a few at a time, and only if it has changed."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-
-from msgspec import DecodeError, Struct, msgpack
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import Task
-from otel_bridge.model.ids import fingerprint, trace_id
+from otel_bridge.readers.changes import ChangedSessions
 from otel_bridge.readers.source import Context, StaleCheckpointError
 from otel_bridge.sources.opencode.reader import tasks_of
 from otel_bridge.sources.opencode.records import Export
@@ -18,15 +16,6 @@ from otel_bridge.system.workers import chunks
 _LOAD_BYTES = 2**22
 # Each load may have to copy the database, so a large one is loaded in larger pieces.
 _MOST_LOADS = 64
-
-
-class _Saved(Struct, array_like=True):
-    """What a checkpoint keeps of a family, under the hash of its first session's id."""
-
-    digest: int
-    traces: list[bytes] = []
-    skipped: dict[str, int] = {}
-    remarks: list[str] = []
 
 
 class _Forks:
@@ -52,7 +41,7 @@ class _Forks:
         return Export(session, own)
 
 
-def _families(outlines: dict[str, Outline]) -> dict[int, list[Outline]]:
+def _families(outlines: dict[str, Outline]) -> dict[str, list[Outline]]:
     """Oldest first."""
     families = defaultdict(list)
     for outline in sorted(outlines.values(), key=lambda o: (o.session.time.created, o.session.id)):
@@ -60,38 +49,31 @@ def _families(outlines: dict[str, Outline]) -> dict[int, list[Outline]]:
         while (parent := outlines[top].session.parent) in outlines and top not in below:
             below.add(top)
             top = parent
-        families[fingerprint(top)].append(outline)
+        families[top].append(outline)
     return families
 
 
-def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    try:
-        saved = msgpack.decode(context.resume, type=dict[int, _Saved]) if context.resume else {}
-    except DecodeError:
-        raise StaleCheckpointError from None
-    total, forks = context.diagnostics, _Forks()
-    store = Store(files, total)
+def read_kilo(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
+    # Its keys are OpenCode's, as its sessions were once read as OpenCode's.
+    return read(files, context, "kilo")
+
+
+def read(files: Sequence[LogFile], context: Context, source: str = "opencode") -> Iterator[Task]:
+    store, forks = Store(files, context.diagnostics), _Forks()
     families = _families(store.outlines)
-    if saved.keys() - families.keys():
-        raise StaleCheckpointError
-    digests = {key: fingerprint(f"{[o.digest for o in own]}") for key, own in families.items()}
-    changed = [key for key in families if key not in saved or saved[key].digest != digests[key]]
+    sessions = ChangedSessions(context, {id: [o.digest for o in f] for id, f in families.items()})
     most = max(_LOAD_BYTES, sum(o.size for o in store.outlines.values()) / _MOST_LOADS)
-    for keys in chunks(changed, lambda key: sum(o.size for o in families[key]) / most):
-        notes = {key: Diagnostics(torn=total.torn) for key in keys}
-        exports = store.load({o.session.id: notes[key] for key in keys for o in families[key]})
-        for key, own in notes.items():
-            family = [forks.without_copies(exports.pop(o.session.id), own) for o in families[key]]
-            tasks = list(tasks_of(family, Context(own, context.full_content)))
-            traces = [trace_id(task.root.key) for task in tasks]
-            context.withdrawn += set(saved[key].traces if key in saved else ()).difference(traces)
-            saved[key] = _Saved(digests[key], traces, dict(own.skipped), sorted(own.remarks))
-            total.merge(Diagnostics(own.unreadable, own.problems))
-            yield from tasks
-    for one in saved.values():
-        total.merge(Diagnostics(0, [], Counter(one.skipped), set(one.remarks)))
-    # A checkpoint holds no messages about faults, so a log that has any is read whole.
-    if not (total.unreadable or total.torn or forks.looked_back):
-        context.checkpoint = msgpack.encode(saved)
-    elif context.resume:
-        raise StaleCheckpointError
+    for ids in chunks(sessions.changed, lambda id: sum(o.size for o in families[id]) / most):
+        own = {id: sessions.context() for id in ids}
+        exports = store.load(
+            {o.session.id: own[id].diagnostics for id in ids for o in families[id]}
+        )
+        for id, one in own.items():
+            family = [exports.pop(o.session.id) for o in families[id]]
+            kept = [forks.without_copies(export, one.diagnostics) for export in family]
+            yield from sessions.keep(id, one, tasks_of(kept, one, source))
+    sessions.save()
+    if forks.looked_back:
+        if context.resume:
+            raise StaleCheckpointError
+        context.checkpoint = None

@@ -4,17 +4,20 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from otel_bridge.model import MILLISECOND, Node, Outcome, Task, Usage
+from otel_bridge.model import MILLISECOND, SECOND, Node, Outcome, Task, Usage
+from otel_bridge.model.repositories import NAME, repository_name
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
 from otel_bridge.readers.decoding import part as decoded
+from otel_bridge.readers.session import Session
 from otel_bridge.readers.source import Context
-from otel_bridge.readers.tool_call import count_lines
+from otel_bridge.readers.toolbox import Toolbox, argument
+from otel_bridge.readers.usage import beyond, plus
 from otel_bridge.readers.waits import FILE_TOOL, WEB_TOOL, Waits
 from otel_bridge.sources.opencode.records import (
-    Arguments,
     Export,
     Message,
     Metadata,
+    Moved,
     Part,
     State,
     Tokens,
@@ -24,6 +27,15 @@ _WAITS = Waits(
     asking=("question", "plan_exit"),
     limits=dict.fromkeys(("read", "write", "edit", "apply_patch"), FILE_TOOL)
     | dict.fromkeys(("webfetch", "websearch"), WEB_TOOL),
+)
+_TOOLS = Toolbox(
+    commands=dict.fromkeys(("bash", "shell"), "command"),
+    edits={"write": "content", "edit": "newString"},
+    skills={"skill": "name"},
+    subagents=dict.fromkeys(("task", "subagent"), "subagent_type"),
+)
+_UNDONE = (
+    "The totals of some OpenCode sessions include calls that an undo deleted; they are left out."
 )
 _DECLINED = re.compile(r"(Error: )?(The user (rejected|dismissed)|Tool execution (aborted|interr))")
 _TIMED_OUT = re.compile(r"tool terminated command after exceeding timeout")
@@ -72,9 +84,16 @@ class _Reader:
     """Reads one session. Each prompt to a subagent's session is a run of its own."""
 
     def __init__(self, builder: SessionBuilder, export: Export, context: Context) -> None:
-        self._builder, self._diagnostics, self.session = builder, context.diagnostics, export.info
+        self._diagnostics, self.session = context.diagnostics, (info := export.info)
+        self._session = Session(builder, info.parent or info.id, info.directory, info.title)
+        self._session.version, self._session.agent_id = info.version, info.id
+        # A move overwrites the session's folder, so the first move says where it began.
+        for move in (one for one in export.messages[::-1] if one.role == "location-switched"):
+            before = decoded(move.previous, Moved) or Moved()
+            self._session.folder = before.location.directory or self._session.folder
         self._last: Message | None = None
-        self.turns: list[Turn] = []
+        self._idle = True
+        self.turns = self._session.turns
         self.delegations: list[_Delegation] = []
         for message in export.messages:
             time = message.time.created * MILLISECOND
@@ -84,49 +103,68 @@ class _Reader:
                 self._response(message, time)
             elif message.role == "compaction":
                 self._compaction(message, time)
-            elif message.role == "idle" and (turn := self._running()):
-                turn.end(time, _IDLE.get(message.outcome, "unknown"), error_type="api_error")
+            elif message.role == "idle":
+                self._idle = True
+                if turn := self._session.running:
+                    turn.end(time, _IDLE.get(message.outcome, "unknown"), error_type="api_error")
+            elif message.role == "location-switched" and message.location:
+                self._session.folder = message.location.directory
             else:
                 self._diagnostics.skip("records that describe no work")
+        # A session from version 1 brings that version's totals along.
+        if info.totals and all(message.type for message in export.messages):
+            self._add_totals(_usage(info.totals, None), export.messages)
 
-    def _running(self) -> Turn | None:
-        return self.turns[-1] if self.turns and not self.turns[-1].sealed else None
+    def _add_totals(self, total: Usage, messages: list[Message]) -> None:
+        """They include the request for a title, and compactions whose message has no tokens."""
+        own = [turn for turn in self.turns if not turn.stand_in]
+        calls = [node for turn in own for node in turn.node.children if node.usage]
+        rest = beyond(total, (node.usage for node in calls))
+        if not (rest.total and calls) or (self.session.version or "").startswith("1."):
+            return
+        compacted = any(one.role == "compaction" and not one.tokens for one in messages)
+        if not compacted and rest.input >= min(node.usage.input for node in calls if node.usage):
+            # That is too much for a title, and the history may have those calls already.
+            self._diagnostics.remark(_UNDONE)
+            return
+        # Always the same call, so that it grows and is never sent a second time.
+        first, rest.whole_run = own[0], True
+        start, key = first.node.start, f"opencode:usage:{self.session.id}"
+        node = first.side_call(key, start, start, calls[0].name, rest)
+        if provider := calls[0].attributes.get("gen_ai.provider.name"):
+            node.attributes["gen_ai.provider.name"] = provider
 
     def _begin(self, message: Message, time: int, kind: str = "background") -> Turn:
-        key, session = f"opencode:turn:{message.id}", self.session
+        session, info, self._idle = self._session, self.session, False
+        session.agent = (message.agent or "subagent") if info.parent else None
         prompt = _text(message) if kind == "prompt" else None
-        if session.parent:
-            name = message.agent or "subagent"
-            turn = self._builder.subagent(
-                key, time, name, id=session.id, prompt=prompt, version=session.version
-            )
-        else:
-            before = self.turns[-1] if self.turns else None
-            turn = self._builder.turn(
-                key,
-                time,
-                after=before,
-                id=message.id,
-                kind=kind,
-                prompt=prompt,
-                version=session.version,
-                title=session.title,
-            )
-        turn.session, turn.folder = session.parent or session.id, session.directory
+        turn = session.begin(f"opencode:turn:{message.id}", time, kind, prompt, message.id)
+        # A worktree's folder says nothing of its repository.
+        unmoved = session.folder == info.directory and not info.parent
+        if unmoved and (name := repository_name(info.checkout, None)):
+            turn.node.attributes[NAME] = name
         # A fork's copy of a turn has new ids. It counts only where its original is not known.
         turn.run = f"opencode:{message.time.created}"
-        turn.stand_in = message.time.created < session.time.created
-        self.turns.append(turn)
+        turn.stand_in = message.time.created < info.time.created
         return turn
 
+    def _is_steering(self, message: Message, time: int) -> bool:
+        turn, last = self._session.latest, self._last
+        if turn and message.type and not self._idle:
+            # Version 2 dates a message to its delivery, which follows the step before it at once.
+            # Its first releases log no idle rows, and neither does a program that is killed.
+            return time - turn.last_seen <= (SECOND if turn.sealed else 30 * SECOND)
+        return bool(self._session.running and last and message.time.created < last.time.completed)
+
     def _user(self, message: Message, time: int) -> None:
-        turn, last = self._running(), self._last
+        turn, last = self._session.running, self._last
         if compaction := next((one for one in message.parts if one.type == "compaction"), None):
             self._note_compaction(message, time, compaction.auto)
         elif message.parts and all(one.synthetic for one in message.parts):
             (turn or self._begin(message, time)).heard(time)
-        elif turn and last and message.time.created < last.time.completed:
-            turn.event("agentic.user_message", time, {"input.value": _text(message)})
+        elif self._is_steering(message, time):
+            self.turns[-1].steer(time, _text(message))
+            self.turns[-1].sealed = self.turns[-1].ended = False
         else:
             self._begin(message, time, "prompt")
             if turn and last and not last.time.completed:
@@ -135,13 +173,13 @@ class _Reader:
             self._last = None
 
     def _note_compaction(self, message: Message, time: int, auto: bool) -> Turn:
-        turn = self._running() or self._begin(message, time, "background" if auto else "command")
-        trigger = "auto" if auto else "manual"
-        turn.event("agentic.compaction", time, {"agentic.compaction.trigger": trigger})
+        kind = "background" if auto else "command"
+        turn = self._session.running or self._begin(message, time, kind)
+        turn.compaction(time, "auto" if auto else "manual")
         return turn
 
     def _compaction(self, message: Message, time: int) -> None:
-        running = self._running()
+        running = self._session.running
         turn = self._note_compaction(message, time, message.reason == "auto")
         if message.tokens:
             key, usage = f"opencode:response:{message.id}", _usage(message.tokens, None)
@@ -150,7 +188,7 @@ class _Reader:
                 turn.end(time)
 
     def _response(self, message: Message, time: int) -> None:
-        turn, self._last = self._running() or self._begin(message, time), message
+        turn, self._last = self._session.running or self._begin(message, time), message
         tools = [part for part in message.parts if part.state]
         node = self._model_call(turn, message, tools)
         for part in message.parts:
@@ -179,10 +217,7 @@ class _Reader:
         # A message of several steps keeps only the last one's tokens.
         steps = [part.tokens for part in message.parts if part.tokens]
         given = steps if len(steps) > 1 else [message.tokens or Tokens()]
-        usage = Usage()
-        for step in (_usage(tokens, self.session.version) for tokens in given):
-            for name in ("uncached", "cache_read", "cache_write", "output", "reasoning"):
-                setattr(usage, name, getattr(usage, name) + getattr(step, name))
+        usage = plus(Usage(), (_usage(tokens, self.session.version) for tokens in given))
         time = message.time
         if not time.completed and not usage.total:
             self._diagnostics.skip("responses that have not ended")
@@ -205,42 +240,23 @@ class _Reader:
     def _error(self, turn: Turn, node: Node, error: dict[str, object], time: int) -> None:
         name = str(error.get("name") or error.get("type"))
         if "abort" in name.lower():
-            node.outcome = "cancelled"
-            turn.interrupt(time)
+            turn.interrupt(time, node)
             return
         details = data if isinstance(data := error.get("data"), dict) else error
-        node.outcome, node.error_type = "failed", "api_error"
-        node.attributes["agentic.error.message"] = str(details.get("message") or name)
-        if type(status := details.get("statusCode")) is int and 100 <= status < 600:
-            node.attributes["http.response.status_code"] = status
-        turn.end(time, "failed", error_type="api_error")
-        if name == "ContextOverflowError":
-            # It compacts the context and goes on.
-            turn.ended = turn.sealed = False
+        cause, status = str(details.get("message") or name), details.get("statusCode")
+        # After an overflow it compacts the context and goes on.
+        turn.fail(time, cause, status, call=node, may_go_on=name == "ContextOverflowError")
 
     def _tool(self, turn: Turn, message: Message, part: Part, state: State) -> None:
         name, id = part.tool or part.name, part.call_id or part.id
-        given = decoded(state.input, Arguments) or Arguments()
-        about = decoded(state.metadata, Metadata) or Metadata()
-        shell, edit = name in ("bash", "shell"), name in ("write", "edit")
-        call = turn.tool_call(
-            f"opencode:tool:{message.id}:{part.id or id}",
-            (_began(part) or message.time.created) * MILLISECOND,
-            name,
-            id=id,
-            arguments=state.input,
-            command=given.command if shell else None,
-            lines_added=count_lines(given.content or given.new_string) if edit else None,
-        )
-        if name == "skill" and given.name:
-            call.node.attributes["agentic.skill.name"] = given.name
-        if name in ("task", "subagent"):
+        about, shell = decoded(state.metadata, Metadata) or Metadata(), name in _TOOLS.commands
+        key = f"opencode:tool:{message.id}:{part.id or id}"
+        start = (_began(part) or message.time.created) * MILLISECOND
+        call = _TOOLS.call(turn, key, start, name, state.input, id)
+        if name in _TOOLS.subagents:
             asked, child = message.time.created * MILLISECOND, about.session or about.session_2
-            self.delegations.append(
-                _Delegation(call, asked, child, given.description, about.background)
-            )
-            if given.subagent_type:
-                call.node.attributes["agentic.tool.subagent_type"] = given.subagent_type
+            description = argument(state.input, "description")
+            self.delegations.append(_Delegation(call, asked, child, description, about.background))
         end = (state.time.end or part.time.completed) * MILLISECOND or call.node.start
         if state.status == "error":
             error = state.error.get("message") if isinstance(state.error, dict) else state.error
@@ -249,7 +265,10 @@ class _Reader:
         elif state.status == "completed":
             text = state.output or "\n".join(one.text for one in state.content)
             tail = text[-400:] if shell and not about.exit else ""
-            if about.exit is None and _TIMED_OUT.search(tail):
+            if name == "invalid":
+                # It stands for a call that could not be run, such as one of an unknown tool.
+                call.finish(end, "failed", result=text)
+            elif about.exit is None and _TIMED_OUT.search(tail):
                 call.finish(end, "failed", result=text, error_type="timeout")
             elif about.exit is None and "User aborted the command" in tail:
                 call.finish(end, "cancelled", result=text)
@@ -270,9 +289,9 @@ def _place(run: Turn, child: str, delegations: list[_Delegation]) -> None:
             run.finished = run.sealed
 
 
-def tasks_of(exports: Iterable[Export], context: Context) -> Iterator[Task]:
+def tasks_of(exports: Iterable[Export], context: Context, source: str) -> Iterator[Task]:
     """The tasks of a session and its subagents' sessions."""
-    builder = SessionBuilder(context, "opencode", waits=_WAITS)
+    builder = SessionBuilder(context, source, waits=_WAITS)
     readers = {export.info.id: _Reader(builder, export, context) for export in exports}
     for id, reader in readers.items():
         if parent := readers.get(reader.session.parent or ""):

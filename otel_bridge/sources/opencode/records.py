@@ -65,6 +65,14 @@ class Model(Struct):
     provider: str | None = field(default=None, name="providerID")
 
 
+class Location(Struct):
+    directory: str | None = None
+
+
+class Moved(Struct):
+    location: Location = field(default_factory=Location)
+
+
 class Message(Struct):
     id: str = ""
     role: str = ""
@@ -87,6 +95,9 @@ class Message(Struct):
     content: list[Part] = []
     reason: str = ""
     outcome: str = ""
+    # Where a session was moved to, and from.
+    location: Location | None = None
+    previous: Raw = ABSENT
 
 
 class Session(Struct):
@@ -96,20 +107,14 @@ class Session(Struct):
     title: str | None = None
     version: str | None = None
     time: Time = field(default_factory=Time)
+    # Only a database has these: the folder of its repository, and version 2's account of it.
+    checkout: str | None = None
+    totals: Tokens | None = None
 
 
 class Export(Struct):
     info: Session
     messages: list[Message] = []
-
-
-class Arguments(Struct):
-    command: str | None = None
-    name: str | None = None
-    subagent_type: str | None = None
-    description: str | None = None
-    content: str | None = None
-    new_string: str | None = field(default=None, name="newString")
 
 
 class Metadata(Struct):

@@ -15,25 +15,36 @@ from otel_bridge.inputs.fields import Fields
 from otel_bridge.inputs.files import LogFile, describe
 from otel_bridge.inputs.head import Head
 from otel_bridge.readers import database
-from otel_bridge.readers.decoding import Decoder
-from otel_bridge.sources.opencode.records import Export, Message, Part, Session, Time
+from otel_bridge.readers.decoding import Decoder, uncounted
+from otel_bridge.sources.opencode.records import Cache, Export, Message, Part, Session, Time, Tokens
 
 T = TypeVar("T")
 _SESSIONS = ("session", "session_v2")
 _MARKS = ("project_id", "parent_id", "slug", "directory", "time_created")
 _ORPHANS = "parts whose message is not in the log"
-_MESSAGE, _PART = Decoder(Message), Decoder(Part)
+_MESSAGE = Decoder(Message)
+_PART = Decoder(Part, skips=lambda one: None if one.tokens or one.state else one.type)
 
 
 def is_database(head: Head) -> bool:
-    def ours(connection: sqlite3.Connection) -> bool:
-        return any(database.columns(connection, table).issuperset(_MARKS) for table in _SESSIONS)
+    return any(database.has_table(head, table, *_MARKS) for table in _SESSIONS)
 
-    try:
-        return database.read_only(head.file.path, ours)
-    except database.ERRORS:
-        # Claiming a damaged database lets `read` say what is wrong with it.
-        return all(mark.encode() in head.data for mark in _MARKS)
+
+def versions(head: Head) -> str:
+    """The versions that wrote a database, each in quotes."""
+
+    def read(connection: sqlite3.Connection, _: Diagnostics) -> str:
+        tables = (t for t in _SESSIONS if "version" in database.columns(connection, t))
+        rows = (connection.execute(f"SELECT DISTINCT version FROM {table}") for table in tables)
+        return " ".join(f'"version": "{version}"' for found in rows for (version,) in found)
+
+    return database.load(head.file, Diagnostics(), read) or ""
+
+
+def _totals(row: Fields) -> Tokens:
+    names = ("input", "output", "reasoning", "cache_read", "cache_write")
+    given, made, thought, read, write = (max(row.integer(f"tokens_{n}") or 0, 0) for n in names)
+    return Tokens(given, made, thought, Cache(read, write))
 
 
 @dataclass(slots=True)
@@ -49,16 +60,20 @@ class Outline:
         self.digest = crc32(data, self.digest)
 
 
-def _outlines(connection: sqlite3.Connection, file: str) -> tuple[list[Outline], Diagnostics]:
-    # A read that met the writer is done again, and must leave no notes behind.
-    diagnostics = Diagnostics()
+def _outlines(connection: sqlite3.Connection, diagnostics: Diagnostics, file: str) -> list[Outline]:
+    projects = database.rows(connection, "project", file, diagnostics)
+    checkouts = {row.text("id"): row.text("worktree") for row in projects if row.text("vcs")}
     found: dict[str, Outline] = {}
     by_message: dict[str, Outline] = {}
     for table in _SESSIONS:
         for row in database.rows(connection, table, file, diagnostics):
             id, time = row.text("id") or "", Time(row.integer("time_created") or 0)
             about = map(row.text, ("parent_id", "directory", "title", "version"))
-            found.setdefault(id, Outline(Session(id, *about, time=time)))  # type: ignore[misc,arg-type]
+            session = Session(id, *about, time=time)  # type: ignore[misc,arg-type]
+            session.checkout = checkouts.get(row.text("project_id"))
+            # Those of version 1 include what a fork copied.
+            session.totals = _totals(row) if table == "session_v2" else None
+            found.setdefault(id, Outline(session))
     for table in ("message", "part", "session_message"):
         for row in database.rows(connection, table, file, diagnostics):
             if table == "part":
@@ -72,7 +87,7 @@ def _outlines(connection: sqlite3.Connection, file: str) -> tuple[list[Outline],
             owner.add(f"{row.raw('id')} {row.raw('data')}".encode())
             if table == "message":
                 by_message[row.text("id") or ""] = owner
-    return list(found.values()), diagnostics
+    return list(found.values())
 
 
 def _load(
@@ -163,15 +178,10 @@ class Store:
         self._files[file] = {}
 
     def _outline(self, file: LogFile) -> list[Outline]:
-        try:
-            if Head(file).data.startswith(database.MAGIC):
-                found, faults = database.read_only(file.path, partial(_outlines, file=file.name))
-                self._diagnostics.merge(faults)
-                self._files[file] = {outline.session.id for outline in found}
-                return found
-        except database.ERRORS as error:
-            self._fail(file, error)
-            return []
+        if database.is_database(file):
+            rows = database.load(file, self._diagnostics, partial(_outlines, file=file.name)) or []
+            self._files[file] = {outline.session.id for outline in rows}
+            return rows
         found, held = [], defaultdict[str, list[Message]](list)
         for _, export in Decoder(Export).numbered(file, self._diagnostics):
             held[export.info.id] += export.messages
@@ -206,6 +216,8 @@ class Store:
                     if not (message.id and message.time.created):
                         notes[id].bad(file.name, 0, "a message has no id or no time")
                         continue
+                    if message.tokens and message.role not in ("assistant", "compaction"):
+                        notes[id].bad(file.name, 0, uncounted(message.role))
                     known = merged[id].setdefault(message.id, message)
                     notes[id].skip(COPIES, int(known is not message))
                     merged[id][message.id] = max(known, message, key=_progress)

@@ -30,6 +30,8 @@ class Message(Struct, rename="camel"):
     content: str | list[Block] = ""
     provider: str | None = None
     model: str | None = None
+    # The model that answered, where `model` names a router.
+    response_model: str | None = None
     response_id: str | None = None
     usage: Tokens | None = None
     stop_reason: str | None = None
@@ -68,13 +70,10 @@ class Entry(Struct, rename="camel"):
     model_id: str | None = None
     usage: Tokens | None = None
     tokens_before: Count = 0
-
-
-class Edit(Struct, rename="camel"):
-    command: str | None = None
-    content: str | None = None
-    new_text: str | None = None
-    edits: list["Edit"] = []
+    data: Raw = ABSENT
+    # These two are Oh My Pi's.
+    title: str | None = None
+    agent: str | None = None
 
 
 def usage_of(used: Tokens | None) -> Usage | None:

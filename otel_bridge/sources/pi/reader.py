@@ -3,15 +3,20 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from otel_bridge.diagnostics import COPIES
+from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.inputs.files import LogFile
-from otel_bridge.model import MILLISECOND, Attributes, Task
+from otel_bridge.inputs.jsonl import Object
+from otel_bridge.inputs.times import to_datetime
+from otel_bridge.model import MILLISECOND, SECOND, UNDATED, Task, Usage
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
-from otel_bridge.readers.decoding import Decoder, nanoseconds, part
+from otel_bridge.readers.decoding import Decoder, holds_usage, nanoseconds, part
+from otel_bridge.readers.lenient import conform
+from otel_bridge.readers.session import Session
 from otel_bridge.readers.source import Context
-from otel_bridge.readers.tool_call import count_lines
-from otel_bridge.sources.pi import session_of
-from otel_bridge.sources.pi.entries import Block, Edit, Entry, Message, Run, Runs, text_of, usage_of
+from otel_bridge.readers.toolbox import Toolbox
+from otel_bridge.readers.usage import beyond, plus
+from otel_bridge.sources.pi import parent_folder, session_of
+from otel_bridge.sources.pi.entries import Entry, Message, Run, Runs, text_of, usage_of
 
 _EXIT = re.compile(r"Command exited with code (-?\d{1,10})\s*\Z")
 _TIMED_OUT = re.compile(r"Command timed out after \S+ seconds\s*\Z")
@@ -22,21 +27,31 @@ _PASSING = re.compile(
     r"|network|connect|socket|fetch failed|time.?out|timed out|terminated|context|retry",
     re.I,
 )
+_READ = ("message", "session", "session_info", "model_change", "compaction", "custom")
 _SETTINGS = frozenset(
-    ("thinking_level_change", "label", "custom", "custom_message", "context_edit", "leaf")
+    """thinking_level_change label custom custom_message context_edit leaf branch_summary title
+    title_change service_tier_change mode_change reset_boundary ttsr_injection credential_pin
+    session_init""".split()  # noqa: SIM905
 )
+_TOOLS = Toolbox(
+    commands=dict.fromkeys(("bash", "powershell"), "command"),
+    edits={"write": "content", "edit": "newText"},
+    subagents={"Agent": "subagent_type", "subagent": "agent", "task": "agent"},
+)
+_EXTENSIONS = "Some pi extensions keep token counts in entries of their own, which are not added."
+# A subagent in the background may wait this long for its turn.
+_QUEUED = 3600 * SECOND
 
 
 class _Session:
     def __init__(self, builder: SessionBuilder, context: Context, header: Entry) -> None:
-        self._builder, self._diagnostics, self.header = builder, context.diagnostics, header
+        self._diagnostics, self.header = context.diagnostics, header
         self._model, self._provider = header.model_id, header.provider
-        self._title: str | None = None
-        self._turn: Turn | None = None
+        self.session = Session(builder, header.id, header.cwd, header.title)
         self._calls: dict[str, ToolCall] = {}
-        # Failed requests since the last response that worked.
-        self._failures = 0
-        self._compactions: list[tuple[int, Attributes]] = []
+        self.delegations: list[ToolCall] = []
+        # What tools say that they asked of a model, with the keys for it.
+        self._reported: list[tuple[ToolCall, str, Usage]] = []
 
     def take(self, entry: Entry, key: str, time: int) -> None:
         message = entry.message
@@ -50,57 +65,41 @@ class _Session:
         elif kind == "model_change":
             self._model, self._provider = entry.model_id, entry.provider
         elif kind == "session_info":
-            self._title = entry.name
+            self.session.title = entry.name
         elif kind == "compaction" or entry.usage:
             self._upkeep(entry, key, time)
         elif kind == "bashExecution":
             self._diagnostics.skip("commands that the user ran")
-        elif message or kind in _SETTINGS or kind == "branch_summary":
+        elif message or kind in _SETTINGS:
+            if self.session.agent and entry.agent:
+                self.session.agent = entry.agent
+            if holds_usage(bytes(entry.data)):
+                self._diagnostics.remark(_EXTENSIONS)
             self._diagnostics.skip("records that describe no work")
         else:
             self._diagnostics.skip("records of unknown types")
 
-    def _begin(self, key: str, time: int, kind: str, prompt: str | None = None) -> Turn:
-        self._failures = 0
-        self._turn = self._builder.turn(
-            f"pi:turn:{key}",
-            time,
-            after=self._turn,
-            kind=kind,
-            prompt=prompt,
-            session=self.header.id,
-            folder=self.header.cwd,
-            title=self._title,
-        )
-        return self._turn
-
-    def _working(self, key: str, time: int) -> Turn:
-        """The turn that runs, or a new one for work that an extension or pi itself began."""
-        if self._turn and (self._turn.parent or not self._turn.sealed):
-            return self._turn
-        return self._begin(key, time, "background")
-
     def _prompt(self, message: Message, key: str, time: int) -> None:
-        turn = self._turn
+        turn = self.session.latest
         if turn and not turn.answered and 0 < message.timestamp * MILLISECOND < turn.cursor:
-            turn.event("agentic.user_message", time, {"input.value": text_of(message)})
+            turn.steer(time, text_of(message))
             turn.heard(time)
         else:
-            self._begin(key, time, "prompt", text_of(message))
+            self.session.begin(f"pi:turn:{key}", time, "prompt", text_of(message))
+
+    def _working(self, key: str, time: int) -> Turn:
+        turn = self.session.latest
+        return turn if turn and turn.parent else self.session.working(f"pi:turn:{key}", time)
 
     def _response(self, message: Message, key: str, time: int) -> None:
         start = int(message.timestamp * MILLISECOND) if 0 < message.timestamp < time else None
         turn, stop = self._working(key, min(start or time, time)), message.stop_reason
-        self._model, self._provider = message.model, message.provider
-        self._note_compactions(turn)
-        if self._failures:
-            turn.event(
-                "agentic.api_retry", start or time, {"agentic.retry.attempt": self._failures}
-            )
+        self._model, self._provider = message.response_model or message.model, message.provider
+        turn.note_retry(start or time)
         node = turn.model_call(
             f"pi:response:{key}",
             time,
-            message.model,
+            self._model,
             usage_of(message.usage),
             start=start,
             id=message.response_id,
@@ -109,11 +108,13 @@ class _Session:
             provider=message.provider,
         )
         blocks = [] if isinstance(message.content, str) else message.content
-        calls = [
-            self._call(turn, block, f"pi:tool:{key}:{index}", time)
-            for index, block in enumerate(block for block in blocks if block.type == "toolCall")
-        ]
-        self._failures = self._failures + 1 if stop == "error" else 0
+        calls = []
+        for index, block in enumerate(block for block in blocks if block.type == "toolCall"):
+            call = self._calls[block.id] = _TOOLS.call(
+                turn, f"pi:tool:{key}:{index}", time, block.name, block.arguments, block.id
+            )
+            calls.append(call)
+            self.delegations += [call] if block.name in _TOOLS.subagents else []
         if stop not in ("aborted", "error"):
             if not calls:
                 turn.end(time)
@@ -122,29 +123,10 @@ class _Session:
             # The tools of a response that broke off are never run.
             call.finish(time, "cancelled" if stop == "aborted" else "skipped")
         if stop == "aborted":
-            node.outcome = "cancelled"
-            turn.interrupt(time)
-            return
-        node.outcome, node.error_type = "failed", "api_error"
-        node.attributes["agentic.error.message"] = cause = message.error_message or ""
-        turn.end(time, "failed", error_type="api_error")
-        if _PASSING.search(cause):
-            turn.ended = turn.sealed = False
-
-    def _call(self, turn: Turn, block: Block, key: str, time: int) -> ToolCall:
-        known = block.name in ("bash", "powershell", "edit", "write")
-        given = (part(block.arguments, Edit) if known else None) or Edit()
-        texts = [text for edit in (given, *given.edits) if (text := edit.content or edit.new_text)]
-        call = self._calls[block.id] = turn.tool_call(
-            key,
-            time,
-            block.name,
-            id=block.id,
-            arguments=block.arguments,
-            command=given.command,
-            lines_added=sum(map(count_lines, texts)) if texts else None,
-        )
-        return call
+            turn.interrupt(time, node)
+        else:
+            cause = message.error_message or ""
+            turn.fail(time, cause, call=node, may_go_on=bool(_PASSING.search(cause)))
 
     def _result(self, message: Message, key: str, time: int) -> None:
         call, text = self._calls.pop(message.tool_call_id, None), text_of(message)
@@ -169,18 +151,32 @@ class _Session:
             if run.messages and not run.session_file:
                 self._subagent(run, f"{key}:{index}", call)
         if not runs and (usage := usage_of(message.usage)):
-            # What the tool itself asked of a model, in any number of requests.
-            usage.whole_run = True
-            call.turn.side_call(f"pi:response:{key}", call.node.start, time, "unknown", usage)
+            self._reported.append((call, f"pi:response:{key}", usage))
+
+    def add_reported(self, children: list[Turn]) -> None:
+        """Add what tools asked of a model, less what the sessions of their subagents have."""
+        logged = [node for run in children for node in run.node.walk() if node.usage]
+        total, added = Usage(), Usage()
+        for call, key, usage in self._reported:
+            node = call.node
+            if "agent" in node.name.lower():
+                # A subagent in the background is reported by whichever such tool returns next.
+                total = plus(total, [usage])
+                usage = beyond(total, [added, *(n.usage for n in logged if n.end <= node.end)])
+                added = plus(added, [usage])
+            if usage.total:
+                usage.whole_run = True
+                call.turn.side_call(key, node.start, node.end, "unknown", usage)
+            else:
+                self._diagnostics.skip(COPIES)
 
     def _subagent(self, run: Run, key: str, call: ToolCall) -> None:
         first, last = call.node.start, call.node.end
         times = [min(max(int(one.timestamp * MILLISECOND), first), last) for one in run.messages]
-        inner = _Session(self._builder, call.turn.context, self.header)
-        inner._turn = self._builder.subagent(
-            f"pi:agent:{key}", times[0], run.agent, prompt=run.task
-        )
-        inner._turn.attach(call)
+        inner = _Session(self.session.builder, call.turn.context, self.header)
+        inner.session.agent = run.agent
+        turn = inner.session.begin(f"pi:agent:{key}", times[0], prompt=run.task)
+        turn.attach(call)
         # A response's end is not kept here, so the next message's time stands for it.
         steps = zip(run.messages, times, [*times[1:], last], strict=True)
         for index, (message, time, following) in enumerate(steps):
@@ -188,43 +184,80 @@ class _Session:
                 inner._response(message, f"{key}:{index}", following)
             elif message.role == "toolResult":
                 inner._result(message, f"{key}:{index}", time)
-        for node in inner._turn.node.walk():
+        inner.add_reported([])
+        for node in turn.node.walk():
             node.estimated = True
 
     def _upkeep(self, entry: Entry, key: str, time: int) -> None:
         """A compaction, or another request that is no step of the conversation."""
         if entry.type == "compaction":
-            self._compactions.append((time, {"agentic.compaction.pre_tokens": entry.tokens_before}))
+            self.session.compacted(time, entry.tokens_before)
         if usage := usage_of(entry.usage):
-            before = self._turn
+            before = self.session.latest
             turn = self._working(key, time)
             model = entry.model or self._model or "unknown"
             node = turn.side_call(f"pi:response:{key}", time, time, model, usage)
             if provider := entry.provider or self._provider:
                 node.attributes["gen_ai.provider.name"] = provider
-            self._note_compactions(turn)
             if turn is not before:
                 turn.end(time)
 
-    def _note_compactions(self, turn: Turn) -> None:
-        """They count to the work that follows, as the task before may have been sent."""
-        while self._compactions:
-            turn.event("agentic.compaction", *self._compactions.pop(0))
+
+def _started_by(parent: _Session, time: int, certain: bool) -> ToolCall | None:
+    """A session names its parent if it is a subagent's, but also if it is a fork or a sequel."""
+    for call in reversed(parent.delegations):
+        node = call.node
+        at_once = call.open or node.duration < 2 * SECOND
+        if node.start <= time and (certain or time <= node.end + _QUEUED * at_once):
+            return call
+    return None
 
 
-def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    builder, decoder = SessionBuilder(context, "pi"), Decoder(Entry)
-    logs = [(list(decoder.records(file, context.diagnostics)), file) for file in files]
-    headed = [(_header(entries, file), entries) for entries, file in logs if entries]
+def _skips(entry: Entry) -> str | None:
+    # A custom message is shown to the model, and may repeat a subagent's totals.
+    return None if entry.usage or entry.type in (*_READ, "custom_message") else entry.type
+
+
+def _lenient(found: Object, diagnostics: Diagnostics) -> Entry:
+    # Oh My Pi opens a file with its title, which has no time.
+    undated = (
+        {"timestamp": to_datetime(UNDATED).isoformat()} if found.get("type") == "title" else {}
+    )
+    return conform(Entry, found | undated, diagnostics)
+
+
+_DECODER = Decoder(Entry, lenient=_lenient, skips=_skips)
+
+
+def read_omp(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
+    # Its keys are pi's, as its sessions were once read as pi's.
+    return read(files, context, "omp")
+
+
+def read(files: Sequence[LogFile], context: Context, source: str = "pi") -> Iterator[Task]:
+    builder = SessionBuilder(context, source)
+    logs = [(list(_DECODER.records(file, context.diagnostics)), file) for file in files]
+    headed = [(_header(entries, file), entries, file) for entries, file in logs if entries]
     # Oldest first, so that an original comes before its forks.
     headed.sort(key=lambda log: (log[0].timestamp, bool(log[0].parent_session)))
     sessions: dict[str | None, _Session] = {}
     seen: dict[str, str | None] = {}
-    for header, entries in headed:
-        session = sessions.setdefault(header.id, _Session(builder, context, header))
+    children: dict[_Session, list[tuple[_Session, ToolCall]]] = {}
+    for header, entries, file in headed:
         original = header.parent_session or header.branched_from
+        if not (session := sessions.get(header.id)):
+            above = parent_folder(file.path) if source == "omp" else None
+            parent = sessions.get(above or session_of(original or ""))
+            session = sessions[header.id] = _Session(builder, context, header)
+            born = nanoseconds(header.timestamp) or 0
+            if parent and (call := _started_by(parent, born, bool(above))):
+                name = call.node.attributes.get("agentic.tool.subagent_type", "subagent")
+                session.session.agent, session.session.agent_id = str(name), header.id
+                session.session.id = parent.session.id
+                children.setdefault(parent, []).append((session, call))
         for entry in entries:
-            if entry.type == "session":
+            if entry.type in ("session", "title", "title_change"):
+                session.session.title = entry.title or session.session.title
                 continue
             time, message = nanoseconds(entry.timestamp) or 0, entry.message
             # Not the entry's id: version 1 has none, and is given new ones when it is opened.
@@ -236,9 +269,19 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
                 continue
             seen[mark] = entry.id
             session.take(entry, f"{session_of(inherited) if inherited else header.id}:{mark}", time)
+    # The youngest first, so that a subagent has its own subagents' tokens when it is counted.
+    for session in reversed(sessions.values()):
+        runs = [(run, call) for one, call in children.get(session, ()) for run in one.session.turns]
+        for run, call in runs:
+            run.attach(call)
+            # One that outlives its call keeps the task open.
+            run.finished = (
+                None if run.node.end <= call.node.end > call.node.start + 2 * SECOND else run.sealed
+            )
+        session.add_reported([run for run, _ in runs])
     return builder.tasks()
 
 
 def _header(entries: list[Entry], file: LogFile) -> Entry:
-    stand_in = Entry("session", entries[0].timestamp, session_of(file.path))
+    stand_in = Entry("session", max(e.timestamp for e in entries[:2]), session_of(file.path))
     return next((entry for entry in entries if entry.type == "session"), stand_in)

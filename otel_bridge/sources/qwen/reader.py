@@ -13,17 +13,26 @@ from otel_bridge.diagnostics import COPIES
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import MILLISECOND, Node, Outcome, Task
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
-from otel_bridge.readers.decoding import Decoder, nanoseconds, part
+from otel_bridge.readers.decoding import Decoder, nanoseconds
+from otel_bridge.readers.session import Session
 from otel_bridge.readers.source import Context
-from otel_bridge.readers.tool_call import as_text, count_lines
+from otel_bridge.readers.tool_call import as_text
+from otel_bridge.readers.toolbox import Toolbox, argument
 from otel_bridge.readers.waits import FILE_TOOL, WEB_TOOL, Waits
-from otel_bridge.sources.qwen.records import Arguments, Payload, Record, Telemetry
+from otel_bridge.sources.qwen.records import Payload, Record, Telemetry
 
 _WAITS = Waits(
     asking=("ask_user_question", "exit_plan_mode"),
     limits=dict.fromkeys(("read_file", "write_file", "edit"), FILE_TOOL)
     | dict.fromkeys(("web_fetch", "web_search"), WEB_TOOL),
 )
+_TOOLS = Toolbox(
+    commands={"run_shell_command": "command"},
+    edits={"write_file": "content", "edit": "new_string"},
+    skills={"skill": "skill"},
+    subagents=dict.fromkeys(("task", "agent"), "subagent_type"),
+)
+_HOOK_CONTEXT = re.compile(r"(?s)\s*<qwen:user-prompt-submit-context>.*")
 _OUTCOMES: dict[str, Outcome] = {"success": "success", "error": "failed", "cancelled": "cancelled"}
 _EXIT = re.compile(r"^Exit Code: (-?\d{1,10})\nSignal: ", re.M)
 # The session, the subagent with a random ending, and the number of its request.
@@ -33,22 +42,22 @@ _SUBAGENT = re.compile(r"[^#]+#(([^#]+?)(?:-[^#-]+)?)#\d+")
 class _Session:
     def __init__(self, builder: SessionBuilder, context: Context) -> None:
         self._builder, self._diagnostics = builder, context.diagnostics
-        self._title: str | None = None
-        self._turn: Turn | None = None
+        self._session = Session(builder)
         # The last response, while only one of its two records has been read, and that one's type.
         self._half: tuple[Node, str] | None = None
-        self._failures = 0
-        self._compactions: list[tuple[int, int]] = []
         self._calls: list[tuple[str, ToolCall]] = []
-        self._delegations: list[tuple[ToolCall, Arguments]] = []
+        self._delegations: list[tuple[ToolCall, Raw]] = []
         self._subagents: dict[str, Turn] = {}
 
     def take(self, record: Record) -> None:
         time, payload = nanoseconds(record.timestamp) or 0, record.system_payload or Payload()
+        session = self._session
+        session.id, session.folder = record.session_id, record.cwd
+        session.branch, session.version = record.git_branch, record.version
         if record.is_sidechain:
             self._diagnostics.skip("records of subagents whose calls are in their session's log")
         elif record.type == "user":
-            self._user(record, time)
+            self._user(record, time, payload.display_text)
         elif record.type == "assistant":
             self._message(record, time)
         elif record.type == "tool_result":
@@ -56,54 +65,35 @@ class _Session:
         elif payload.ui_event:
             self._telemetry(record, payload.ui_event, time)
         elif record.subtype == "chat_compression" and payload.info:
-            self._compactions.append((time, payload.info.original_token_count))
+            session.compacted(time, payload.info.original_token_count)
         else:
-            self._title = payload.custom_title or self._title
+            session.title = payload.custom_title or session.title
             self._diagnostics.skip("records that describe no work")
 
     def _begin(self, record: Record, time: int, kind: str, prompt: str | None = None) -> Turn:
-        self._half, self._failures = None, 0
-        self._turn = self._builder.turn(
-            f"qwen:turn:{record.uuid}",
-            time,
-            after=self._turn,
-            id=record.uuid,
-            kind=kind,
-            prompt=prompt,
-            session=record.session_id,
-            folder=record.cwd,
-            branch=record.git_branch,
-            version=record.version,
-            title=self._title,
-        )
-        return self._turn
+        self._half = None
+        return self._session.begin(f"qwen:turn:{record.uuid}", time, kind, prompt, record.uuid)
 
-    def _running(self) -> Turn | None:
-        return self._turn if self._turn and not self._turn.sealed else None
-
-    def _user(self, record: Record, time: int) -> None:
-        turn, text = self._running(), record.message.text
+    def _user(self, record: Record, time: int, typed: str | None) -> None:
+        turn, text = self._session.running, typed or _HOOK_CONTEXT.sub("", record.message.text)
         if not record.subtype:
             self._begin(record, time, "prompt", text)
         elif record.subtype == "cron":
             self._begin(record, time, "background", text)
         elif turn and record.subtype == "mid_turn_user_message":
-            turn.event("agentic.user_message", time, {"input.value": text})
+            turn.steer(time, text)
         else:
             self._diagnostics.skip("messages that are not prompts")
 
     def _message(self, record: Record, time: int) -> None:
         usage = record.usage_metadata.usage() if record.usage_metadata else None
-        turn = self._running() or self._begin(record, time, "background")
+        turn = self._session.running or self._begin(record, time, "background")
         node, kind = self._half or (None, "")
         paired = node and kind == "system" and (not usage or node.usage in (usage, None))
         key = node.key if node and paired else f"qwen:response:{record.uuid}"
         node = turn.model_call(key, time, record.model, usage, text=record.message.text)
         self._half = None if paired else (node, record.type)
-        while self._compactions:
-            # They count to the work that follows, as the task before may have been sent.
-            at, size = self._compactions.pop(0)
-            turn.event("agentic.compaction", at, {"agentic.compaction.pre_tokens": size})
+        self._session.note_compactions(turn)
         asked = [one.function_call for one in record.message.parts if one.function_call]
         for index, one in enumerate(asked):
             key = f"qwen:tool:{record.uuid}:{index}"
@@ -115,23 +105,9 @@ class _Session:
     def _call(
         self, turn: Turn, key: str, time: int, name: str, args: Raw, id: str = ""
     ) -> ToolCall:
-        given = part(args, Arguments) or Arguments()
-        edit = name in ("write_file", "edit")
-        call = turn.tool_call(
-            key,
-            time,
-            name,
-            id=id,
-            arguments=args,
-            command=given.command if name == "run_shell_command" else None,
-            lines_added=count_lines(given.content or given.new_string) if edit else None,
-        )
-        if name == "skill" and given.skill:
-            call.node.attributes["agentic.skill.name"] = given.skill
-        if name in ("task", "agent"):
-            self._delegations.append((call, given))
-            if given.subagent_type:
-                call.node.attributes["agentic.tool.subagent_type"] = given.subagent_type
+        call = _TOOLS.call(turn, key, time, name, args, id)
+        if name in _TOOLS.subagents:
+            self._delegations.append((call, args))
         return call
 
     def _result(self, record: Record, time: int) -> None:
@@ -195,29 +171,20 @@ class _Session:
             self._half = None
             self._diagnostics.skip(COPIES)
             return
-        turn = run or self._running() or self._begin(record, start, "background")
-        if self._failures and not run:
-            turn.event("agentic.api_retry", start, {"agentic.retry.attempt": self._failures})
+        turn = run or self._session.running or self._begin(record, start, "background")
+        if not run:
+            turn.note_retry(start)
         key = f"qwen:response:{record.uuid}"
         node = turn.model_call(key, time, event.model, usage, start=start, id=event.response_id)
         failed = event.name.endswith("api_error")
         if not run:
             self._half = None if failed else (node, record.type)
-            self._failures = self._failures + 1 if failed else 0
-        if not failed:
-            return
         cause = event.error_message or ""
-        if "abort" in cause.lower():
-            node.outcome = "cancelled"
-            turn.interrupt(time)
-            return
-        node.outcome, node.error_type = "failed", "api_error"
-        node.attributes["agentic.error.message"] = cause
-        if isinstance(event.status_code, int) and 100 <= event.status_code < 600:
-            node.attributes["http.response.status_code"] = event.status_code
-        turn.end(time, "failed", error_type="api_error")
-        # Nothing says whether it will be tried again.
-        turn.ended = turn.sealed = False
+        if failed and "abort" in cause.lower():
+            turn.interrupt(time, node)
+        elif failed:
+            # Nothing says whether it will be tried again.
+            turn.fail(time, cause, event.status_code, call=node, may_go_on=True)
 
     def _subagent(self, record: Record, id: str, name: str, time: int) -> Turn:
         if known := self._subagents.get(id):
@@ -232,11 +199,13 @@ class _Session:
         )
         # No id ties it to its call, so it goes under the first that asked for its kind.
         for call, given in self._delegations:
-            fits = (given.subagent_type or name).lower() == name.lower()
-            if fits and not call.node.children and (call.open or call.turn is self._turn):
+            fits = (argument(given, "subagent_type") or name).lower() == name.lower()
+            if fits and not call.node.children and (call.open or call.turn is self._session.latest):
                 run.attach(call)
-                run.node.attributes["input.value"] = given.prompt or ""
-                run.node.attributes["agentic.dispatch.description"] = given.description or ""
+                run.node.attributes["input.value"] = argument(given, "prompt") or ""
+                run.node.attributes["agentic.dispatch.description"] = (
+                    argument(given, "description") or ""
+                )
                 if not call.open:
                     # It runs in the background, and its end is not logged.
                     run.node.attributes["agentic.dispatch.background"] = True
@@ -245,8 +214,17 @@ class _Session:
         return run
 
 
+def _skips(record: Record) -> str | None:
+    # A slash command's record repeats what it showed, such as the session's totals.
+    known = record.type in ("user", "assistant", "tool_result") or record.subtype == "slash_command"
+    event = record.system_payload and record.system_payload.ui_event
+    if event and event.name.endswith(("api_response", "api_error", "tool_call")):
+        return None
+    return None if known else (event and event.name) or record.subtype or record.type
+
+
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    builder, decoder = SessionBuilder(context, "qwen", waits=_WAITS), Decoder(Record)
+    builder, decoder = SessionBuilder(context, "qwen", waits=_WAITS), Decoder(Record, skips=_skips)
     session = _Session(builder, context)
     seen: set[str] = set()
     for file in files:

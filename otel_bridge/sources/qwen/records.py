@@ -86,6 +86,8 @@ class Payload(Struct, rename="camel"):
     ui_event: Telemetry | None = None
     info: Compression | None = None
     custom_title: str | None = None
+    # What the person typed, without the context that hooks and @ references add.
+    display_text: str | None = None
 
 
 class Result(Struct):
@@ -107,13 +109,3 @@ class Record(Struct, rename="camel"):
     usage_metadata: Tokens | None = None
     tool_call_result: Result | None = None
     system_payload: Payload | None = None
-
-
-class Arguments(Struct):
-    command: str | None = None
-    skill: str | None = None
-    subagent_type: str | None = None
-    description: str | None = None
-    prompt: str | None = None
-    content: str | None = None
-    new_string: str | None = None

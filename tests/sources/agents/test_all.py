@@ -1,5 +1,6 @@
 """What holds for each of these agents."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 
 from otel_bridge.conformance import CHECKS, check
 from tests.sources.agents.logs import AGENTS
-from tests.support.data import corpus
+from tests.support.data import DATA, corpus
 from tests.support.otlp import spans_in, totals
 from tests.support.run import cli, replayed
 
@@ -65,3 +66,20 @@ def test_usual_places(name, variable, place):
     cli("replay", "--out", "out", env={variable: str(base)} if variable else None)
 
     assert {span.attributes.get("otel_bridge.source") for span in spans_in("out")} == {name, None}
+
+
+@pytest.mark.parametrize("name", ["gemini", "qwen", "copilot", "pi", "codex"])
+def test_skipped_record_with_usage(name):
+    """A record of a new type is reported if it holds tokens, and only counted if it does not."""
+    logs = DATA / "cases/codex-fast-tier/input" if name == "codex" else AGENTS / name
+    shutil.copytree(logs, "logs")
+    path = max(Path("logs").rglob("*.jsonl"), key=lambda path: path.stat().st_size)
+    news = {"type": "novel", "id": "n", "uuid": "n", "timestamp": "2026-06-01T08:00:00Z"}
+    found = []
+    for data in ({"context_tokens": 5}, {"usage": {"inputTokens": 5}}):
+        with path.open("a") as log:
+            log.write(json.dumps(news | {"data": data, "payload": data}) + "\n")
+        found.append(replayed("logs").summary["problems"])
+
+    assert found[0] == []
+    assert "novel has uncounted token usage" in str(found[1])

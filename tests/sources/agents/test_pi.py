@@ -2,6 +2,7 @@ import pytest
 
 from otel_bridge.sources.pi import SOURCE
 from tests.sources.agents.logs import AGENTS, events, finished, ids, iso, ms, outcomes, spans_of
+from tests.sources.reading import write
 from tests.support.otlp import outline, totals, with_role
 from tests.support.run import replayed
 
@@ -161,3 +162,49 @@ def test_subagent_extension():
 
     assert totals(spans) == (3, 2, 30, 90, 600, 12)
     assert "    invoke_agent scout" in outline(spans)
+
+
+def delegation(at, tool, **usage):
+    asked = {"type": "toolCall", "id": f"t{at}", "name": tool, "arguments": {}}
+    answer = result(at + 6, f"t{at}", "Done")
+    answer["message"] |= {"toolName": tool} | usage
+    return [reply(at, "toolUse", content=[asked]), answer]
+
+
+def test_reported_usage_beyond_a_subagents_session():
+    """Only what no session file has is added, and the session is a dispatch under its call."""
+    twice = {name: 2 * count for name, count in USED.items()}
+    parent = [header(), prompt(1), *delegation(3, "Agent", usage=twice), reply(11)]
+    child = [header("s2", 4, parentSession="/pi/2026_s1.jsonl"), prompt(5), reply(7)]
+
+    spans = spans_of(parent, child)
+
+    assert totals(spans) == (4, 1, 40, 120, 800, 16)
+    assert (len(with_role(spans, "task")), len(with_role(spans, "dispatch"))) == (1, 1)
+
+
+@pytest.mark.parametrize("settings", [".pi/agent/settings.json", "project"])
+def test_folder_from_the_settings(home, settings):
+    """Sessions are found where the user's or the project's settings put them."""
+    write(home / "kept/a.jsonl", [header(), *FIRST])
+    path = ".pi/settings.json" if settings == "project" else home / settings
+    write(path, [{"sessionDir": "~/kept"}])
+
+    assert totals(replayed().spans)[0] == 1
+
+
+def test_oh_my_pi(home):
+    """Its title precedes the header, and a subagent's session lies in its parent's folder."""
+    title, name = {"type": "title", "v": 1, "title": "Tests"}, "2026-06-01T08-00-00-000Z_s1"
+    folder = home / ".omp/agent/sessions/-shop"
+    aside = entry(2, "model_usage", model="claude-haiku-4-5", usage=USED)
+    work = [prompt(1), aside, *delegation(3, "task"), reply(11)]
+    write(folder / f"{name}.jsonl", [title, header(), *work])
+    brief = [entry(4, "session_init", agent="explore"), prompt(5), reply(7)]
+    write(folder / name / "Scout.jsonl", [title, header("s2", 4), *brief])
+
+    run = replayed("--strict")
+
+    assert (run.exit_code, totals(run.spans)[0]) == (0, 4)
+    assert outline(run.spans)[0] == "invoke_agent omp"
+    assert "    invoke_agent explore" in outline(run.spans)

@@ -35,7 +35,7 @@ class Follower:
     def _read(self, resume):
         paths = sorted(str(path) for path in self.folder.rglob("*") if path.is_file())
         context = Context(full_content=self.full, resume=resume)
-        tasks = claude_code.read([LogFile(path, path) for path in paths], context)
+        tasks = claude_code.SOURCE.read([LogFile(path, path) for path in paths], context)
         return {trace_id(task.root.key): msgspec.to_builtins(task) for task in tasks}, context
 
     def update(self):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from otel_bridge.conformance.trial import PATIENT
 from tests.support.otlp import outline, totals, with_role
 from tests.support.run import replayed
 from tests.support.transcripts import Transcript, text, usage
@@ -238,3 +239,37 @@ def test_line_separator_inside_a_string(logs):
 
     assert run.spans[0].attributes["input.value"] == "one\u2028two"
     assert run.summary["unreadable"] == 0
+
+
+def logged_out():
+    session = Transcript().user("Add coupons").tool("Read", "t1")
+    said, error = text("OAuth token has expired. Please run /login"), "authentication_failed"
+    return session.assistant(said, model="<synthetic>", isApiErrorMessage=True, error=error).close()
+
+
+@pytest.mark.parametrize("as_user", [True, False], ids=["user records", "system records"])
+def test_work_that_resumes_after_login(logs, as_user):
+    """It belongs to the prompt that was cut short, which is not sent while it may go on."""
+    session = logged_out()
+    session.save(logs)
+    assert replayed(logs, "--settle", PATIENT).spans == []
+    for words in ("<command-name>/login</command-name>", "<local-command-stdout>Login successful"):
+        if as_user:
+            session.user(words, after=90)
+        else:
+            session.add("system", subtype="local_command", content=words)
+    session.answer().close().save(logs)
+
+    (task,) = with_role(replayed(logs, "--settle", PATIENT, "--content", "full").spans, "task")
+
+    assert task.attributes["input.value"] == "Add coupons"
+    assert task.attributes["agentic.outcome"] == "success"
+
+
+def test_new_prompt_after_login(logs):
+    """The task that was cut short has then failed, and is finished."""
+    logged_out().user("<command-name>/login</command-name>").turn().save(logs)
+
+    tasks = with_role(replayed(logs, "--settle", PATIENT).spans, "task")
+
+    assert sorted(task.attributes["agentic.outcome"] for task in tasks) == ["failed", "success"]
