@@ -19,7 +19,11 @@ class LedgerError(BridgeError):
 
 
 class HistoryError(BridgeError):
-    """Raised when the history is from a newer version, or cannot be written."""
+    """Raised when the history cannot be used."""
+
+
+class NewerHistoryError(HistoryError):
+    """Raised when the history is from a newer version."""
 
 
 class DamagedHistoryError(HistoryError):

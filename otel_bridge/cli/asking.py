@@ -75,6 +75,7 @@ class Logs:
         from otel_bridge.reports.words import counted
 
         remarks = sorted(text for text in self.diagnostics.remarks if not text.endswith(NO_CLOCK))
+        remarks += self._work.lacking
         if unreadable := self.diagnostics.unreadable:
             remarks.append(f"Left out: {counted(unreadable, 'unreadable records')}.")
         if self._work.settings.selection.content == "none":

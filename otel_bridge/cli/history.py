@@ -1,6 +1,6 @@
 """The history command. Heavy imports wait until it runs."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import tzinfo
@@ -15,7 +15,7 @@ from otel_bridge.errors import BridgeError, SettingsError
 from otel_bridge.reports.words import counted
 
 if TYPE_CHECKING:
-    from otel_bridge.history.forgetting import Unwanted
+    from otel_bridge.history.forgetting import Forgotten, Unwanted
     from otel_bridge.pipeline.workspace import Workspace
     from otel_bridge.settings import Settings
 
@@ -35,8 +35,16 @@ Labels = Annotated[list[str] | None, _text("--label", "KEY=VALUE", "A label, in 
 Before = Annotated[str | None, _text("--before", "WHEN", "Tasks begun before this date or age.")]
 Since = Annotated[str | None, _text("--since", "WHEN", "Tasks begun from this date, time or age.")]
 Until = Annotated[str | None, _text("--until", "WHEN", "Tasks begun by the end of this date.")]
-Project = Annotated[str | None, _text("--project", "NAME", "Tasks of this project.")]
-Session = Annotated[str | None, _text("--session", "ID", "Tasks of this session.")]
+Project = Annotated[list[str] | None, _text("--project", "NAME", "Tasks of this project.")]
+Repo = Annotated[list[str] | None, _text("--repo", "NAME", "Tasks of this repository.")]
+Session = Annotated[list[str] | None, _text("--session", "ID", "Tasks of this session.")]
+Whose = Annotated[list[str] | None, _text("--user", "NAME", "Tasks of this person.")]
+Labelled = Annotated[list[str] | None, _text("--label", "KEY=VALUE", "Tasks with this label.")]
+Archive = Annotated[
+    list[str] | None,
+    _text("--archive", "PATH", "With --user, take them out of these OTLP files too."),
+]
+Damaged = Annotated[bool, Option("--damaged", help="Give up what damage has made unreadable.")]
 
 
 def _settings(context: typer.Context, **instead: object) -> "Settings":
@@ -106,6 +114,7 @@ def describe(context: typer.Context, as_json: o.Json = False) -> None:
         "tasks": sum(share.tasks for share in shares),
         "imported_tasks": sum(share.imported for share in shares),
         **_dates(first, max((share.last for share in shares), default=None), zone),
+        "remarks": work.lacking,
         "sources": {
             s.source: {"tasks": s.tasks, "imported_tasks": s.imported}
             | _dates(s.first, s.last, zone)
@@ -186,7 +195,8 @@ def add(
 def _unwanted(flags: Mapping[str, Any], zone: tzinfo) -> "Unwanted":
     """Only flags count. A date in the config file is meant for reports."""
     from otel_bridge.history.forgetting import Unwanted
-    from otel_bridge.settings.values import end_moment, moment
+    from otel_bridge.model import repositories
+    from otel_bridge.settings.values import end_moment, labels, moment
 
     def when(name: str, read: Callable[[object, tzinfo], int]) -> int | None:
         try:
@@ -195,16 +205,49 @@ def _unwanted(flags: Mapping[str, Any], zone: tzinfo) -> "Unwanted":
             raise SettingsError(f"--{name}: {error}") from None
 
     ends = [end for end in (when("before", moment), when("until", end_moment)) if end is not None]
-    unwanted = Unwanted(
-        when("since", moment), min(ends, default=None), flags["project"], flags["session"]
-    )
-    if unwanted == Unwanted():
+    named = {repositories.NAME: [*flags["repo"]], "user.name": [*flags["whose"]]}
+    for label in flags["labelled"]:
+        for key, value in labels([label]).items():
+            named.setdefault(key, []).append(value)
+    given = {key: values for key, values in named.items() if values}
+    since, until = when("since", moment), min(ends, default=None)
+    unwanted = Unwanted(since, until, tuple(flags["project"]), tuple(flags["session"]), given)
+    if (unwanted == Unwanted()) != flags["damaged"]:
         raise SettingsError(
-            "say what to forget: --before, --since, --until, --project or --session"
+            "say what to forget, with filters such as --before, --repo, --session or --user, or "
+            "else with --damaged"
         )
+    if flags["archive"] and unwanted != Unwanted(labels={"user.name": [*flags["whose"]]}):
+        raise SettingsError("--archive goes with --user, and with no other filter")
     if unwanted.until is not None and (unwanted.since or 0) >= unwanted.until:
         raise SettingsError("no time lies between those dates")
     return unwanted
+
+
+def _forgotten_lines(
+    gone: "Forgotten", dates: Mapping[str, Any], left: Mapping[str, int], dry_run: bool
+) -> Iterator[str]:
+    if gone.tasks:
+        what = f"{counted(gone.tasks, 'tasks')} in {counted(len(gone.sessions), 'sessions')}"
+        yield f"{'Would forget' if dry_run else 'Forgot'} {what}, {_days(dates)}."
+    else:
+        yield "No task in the history fits. otel-bridge query lists projects and sessions."
+    if projects := sorted(gone.projects):
+        more = len(projects) - _PROJECTS_SHOWN
+        yield f"Projects: {', '.join(projects[:_PROJECTS_SHOWN])}" + f" and {more:,} more" * (
+            more > 0
+        )
+    for name, tasks in left.items():
+        what = f"{counted(tasks, 'tasks')} in other folders of the repository {name}"
+        yield f"Left: {what}. --repo takes a whole repository."
+
+
+def _say_given_up(tasks: int, files: Sequence[object], dry_run: bool, as_json: bool) -> None:
+    if as_json:
+        say_json({"tasks": tasks, "files": [*map(str, files)], "dry_run": dry_run})
+    else:
+        what = f"{counted(tasks, 'damaged tasks')} and {counted(len(files), 'damaged files')}"
+        say(f"{'Would give up' if dry_run else 'Gave up'} {what}.")
 
 
 @app.command()
@@ -215,7 +258,12 @@ def forget(
     since: Since = None,
     until: Until = None,
     project: Project = None,
+    repo: Repo = None,
     session: Session = None,
+    whose: Whose = None,
+    labelled: Labelled = None,
+    archive: Archive = None,
+    damaged: Damaged = False,
     dry_run: DryRun = False,
     as_json: o.Json = False,
 ) -> None:
@@ -226,28 +274,36 @@ def forget(
     \b
     Examples:
       otel-bridge history forget --before 365d --dry-run
-      otel-bridge history forget --project shop
+      otel-bridge history forget --repo shop
+      otel-bridge history forget --user dev1 --archive team-archive
     """
+    from otel_bridge.ingest.walk import given_files
     from otel_bridge.pipeline import history
 
     with explained():
         settings = _settings(context)
         unwanted = _unwanted(context.params, settings.timezone)
-        with _opened(settings) as work:
-            gone = history.forget(work, unwanted, read_first=settings.history)
-    dates, projects = _dates(gone.first, gone.last, settings.timezone), sorted(gone.projects)
+        with _opened(settings) as work, given_files(archive or []) as roots:
+            if damaged:
+                _say_given_up(*history.accept_loss(work), dry_run, as_json)
+                return
+            erased = history.erase(work, roots, whose or [])
+            unwanted = replace(unwanted, certain=erased.files > 0)
+            gone, left = history.forget(work, unwanted, read_first=settings.history)
+    faults = erased.diagnostics
+    warn(*problem_lines(faults.problems, faults.unreadable))
+    dates = _dates(gone.first, gone.last, settings.timezone)
     if as_json:
-        counts = {"tasks": gone.tasks, "sessions": len(gone.sessions), "projects": projects}
-        say_json({**counts, **dates, "dry_run": dry_run})
-    elif not gone.tasks:
-        say("No task in the history fits. otel-bridge query lists projects and sessions.")
+        counts = {"tasks": gone.tasks, "sessions": len(gone.sessions), "left": left}
+        files = {"rewritten_files": erased.files, "other_files": erased.other_files}
+        say_json(
+            {**counts, "projects": sorted(gone.projects), **dates, **files, "dry_run": dry_run}
+        )
     else:
-        verb, sessions = "Would forget" if dry_run else "Forgot", len(gone.sessions)
-        what = f"{counted(gone.tasks, 'tasks')} in {counted(sessions, 'sessions')}"
-        say(f"{verb} {what}, {_days(dates)}.")
-        if projects:
-            more = len(projects) - _PROJECTS_SHOWN
-            say(
-                f"Projects: {', '.join(projects[:_PROJECTS_SHOWN])}"
-                + f" and {more:,} more" * (more > 0)
-            )
+        say(*_forgotten_lines(gone, dates, left, dry_run))
+        if archive:
+            verb = "Would take" if dry_run else "Took"
+            say(f"{verb} them out of {counted(erased.files, 'files')} of the archive.")
+        if erased.other_files:
+            say(f"Not looked into: {counted(erased.other_files, 'files')} with no OTLP JSON.")
+    raise typer.Exit(int(bool(faults.unreadable)))

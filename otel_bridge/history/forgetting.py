@@ -1,30 +1,72 @@
-"""Takes work out of a history for good."""
+"""Takes work out of a history for good.
+
+The tombstones are also kept in a file beside the history, so either can be lost, ruined or put back
+from a backup. Whichever of the two knows more tells the other.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import product
+from pathlib import Path
+
+import msgspec
 
 from otel_bridge.analysis.joining import SESSION, SOURCE, joined_runs
-from otel_bridge.errors import BridgeError
+from otel_bridge.errors import BridgeError, DamagedHistoryError, HistoryError
 from otel_bridge.history.matches import orchestrates
 from otel_bridge.history.ownership import Ownership
-from otel_bridge.history.store import History, Scope
-from otel_bridge.history.tombstones import Rule, Tombstones, name_key
-from otel_bridge.history.trees import unpack
-from otel_bridge.model import Node, ids
+from otel_bridge.history.store import History
+from otel_bridge.history.tombstones import (
+    INCOMPLETE,
+    Rule,
+    Tombstones,
+    keys_of,
+    label_keys,
+    name_key,
+)
+from otel_bridge.history.trees import Packed, compress, decompress, pack, unpack
+from otel_bridge.model import DAY, UNDATED, Node, ids
+from otel_bridge.system.files import write_private
 
-_NEVER = 2**63 - 1
+NAME = "forgotten.bin"
+NEVER = 2**63 - 1
+# A key in meta: the size and time of the file when the two last agreed.
+AGREED = "tombstones agreed"
+# A key in meta, which is set while the file may hold the bytes of forgotten work.
+UNSCRUBBED = "unscrubbed"
+_COLUMNS = ", ".join(Packed._fields)
+_TASKS = (
+    f"SELECT {', '.join(f'coalesce(t.{name}, v.{name})' for name in Packed._fields[-2:])}, "
+    f"{', '.join(f't.{name}' for name in Packed._fields[:-2])} "
+    "FROM tasks AS t JOIN versions AS v ON v.id = version"
+)
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    """The stored form. An older release must not pass over what it does not understand."""
+
+    rules: list[Rule]
+    # Eight bytes each.
+    keys: bytes
+    incomplete: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Unwanted:
-    """The tasks that fit all that is given."""
+    """The tasks that fit all that is given, and any one of the values given for a name."""
 
     since: int | None = None
     until: int | None = None
-    project: str | None = None
-    session: str | None = None
+    projects: Collection[str] = ()
+    sessions: Collection[str] = ()
+    # The repository, and resource attributes such as the user, by attribute name.
+    labels: Mapping[str, Collection[str]] = field(default_factory=dict)
+    # Only these tasks. No rule can say which later work would be like them.
+    traces: Collection[bytes] | None = None
+    # Such work is known to exist, so it is kept out even if the history has none now.
+    certain: bool = False
 
 
 @dataclass(slots=True)
@@ -33,105 +75,169 @@ class Forgotten:
     sessions: set[tuple[str, str]] = field(default_factory=set)
     projects: set[str] = field(default_factory=set)
     # When the first and the last of the tasks began.
-    first: int = _NEVER
+    first: int = NEVER
     last: int = 0
 
-    def add(self, source: str, start: int, project: str | None, session: str | None) -> None:
+    def add(self, task: Packed) -> None:
         self.tasks += 1
-        self.sessions.update([(source, session)] if session else [])
-        self.projects.update([project] if project else [])
-        self.first, self.last = min(self.first, start), max(self.last, start)
+        self.sessions.update([(task.source, task.session)] if task.session else [])
+        self.projects.update([task.project] if task.project else [])
+        self.first, self.last = min(self.first, task.start), max(self.last, task.start)
 
 
-class _Run(NamedTuple):
-    """An agent's run that came in OTLP files as part of a ledger's task."""
-
-    task: int
-    source: str
-    # Its task's start, its project and its session.
-    about: tuple[int, str | None, str | None]
-    ids: bytes
+def _stamp(file: Path) -> str | None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return f"{(status := file.stat()).st_size} {status.st_mtime_ns}"
+    return None
 
 
-def _whole_id(history: History, runs: list[_Run], session: str | None) -> str | None:
-    """Tables show only the start of a session's id, which will do where it is random."""
-    if not (session and re.fullmatch(r"[0-9a-fA-F]{8}[0-9a-fA-F-]*", session)):
-        return session
-    known = [one for (one,) in history.db.query("SELECT DISTINCT session FROM tasks")]
-    known += [run.about[2] for run in runs]
-    found = sorted(
-        {one.lower() for one in known if one and one.lower().startswith(session.lower())}
-    )
-    if not found or session.lower() in found:
-        return session
-    if len(found) > 1:
-        raise BridgeError(f"{session} fits {len(found):,} sessions, such as {found[0]}; name one")
-    return str(found[0])
+def save(history: History) -> None:
+    """Call it before the commit, so that a run which fails between the two has forgotten more."""
+    if history.path:
+        db, file, keys = history.db, history.path.with_name(NAME), bytearray()
+        for (key,) in db.rows("SELECT id FROM forgotten_ids"):
+            keys += key.to_bytes(8, signed=True)
+        try:
+            stored = _File([*Tombstones(db).rules], bytes(keys), bool(db.get(INCOMPLETE)))
+            write_private(file, compress(stored))
+        except OSError as error:
+            raise HistoryError(f"cannot write {file}: {error.strerror}") from error
+        db.put(AGREED, _stamp(file))
 
 
-def _matching(history: History, rule: Rule) -> tuple[list[int], Forgotten]:
-    keys, found = [], Forgotten()
-    sql = "SELECT id, source, start, project, session FROM tasks WHERE start >= ? AND start < ?"
-    for key, source, start, project, session in history.db.rows(sql, rule.since, rule.until):
-        if rule.holds(start, project, session):
-            keys.append(key)
-            found.add(source, start, project, session)
-    return keys, found
-
-
-def _joined(history: History) -> Iterator[_Run]:
-    every = history.db.query("SELECT DISTINCT source FROM tasks")
-    for source in [source for (source,) in every if orchestrates(source)]:
-        for entry in history.entries(Scope(), "source = ?", source):
-            below: dict[Node, list[Node]] = {}
-            for node, dispatch in joined_runs(unpack(history.stored(entry).tree).root).items():
-                below.setdefault(dispatch, []).append(node)
-            for dispatch, nodes in below.items():
-                get = {key: str(value) for key, value in dispatch.attributes.items()}.get
-                about = entry.start, get("agentic.project"), get(SESSION)
-                yield _Run(entry.id, get(SOURCE, source), about, ids.held_by(nodes))
-
-
-def forget(history: History, unwanted: Unwanted, now: int) -> Forgotten:
-    """Remove the tasks and every copy of their calls. `scrub` then clears the file of them."""
-    db, runs = history.db, list(_joined(history))
-    names = map(name_key, (unwanted.project, _whole_id(history, runs, unwanted.session)))
-    asked = Rule(unwanted.since or 0, min(unwanted.until or _NEVER, _NEVER), *names)
-    with db.transaction():
-        tasks, found = _matching(history, asked)
-        going, counted = set(tasks), set(found.sessions)
-        runs = [run for run in runs if run.task not in going and asked.holds(*run.about)]
-        for run in runs:
-            # The run's own log may be stored too.
-            if (run.source, run.about[2]) not in counted:
-                found.add(run.source, *run.about)
-        if not found.tasks:
-            return found
-        # A session stays forgotten as it goes on. Other work that has not begun yet is not meant.
-        until = asked.until if unwanted.session else min(asked.until, max(now, found.last + 1))
-        rule = asked._replace(until=until)
-        tombstones = Tombstones(db)
-        tombstones.add(rule)
-        # A resumed session's log also tells of tasks that belong to the session before it.
-        told = db.rows("SELECT id, start, project, session FROM versions")
-        versions = {version for version, *about in told if rule.holds(*about)}
-        versions |= tombstones.bury(ids.numbers(b"".join(run.ids for run in runs)), None)
-        for task in tasks:
-            ((trace, held),) = db.query(
-                "SELECT t.trace_id, coalesce(t.ids, v.ids) FROM tasks AS t "
-                "LEFT JOIN versions AS v ON v.id = version WHERE t.id = ?",
-                task,
-            )
-            versions |= tombstones.bury(ids.numbers(held), trace)
-        # A reader's own state cannot be looked into, so it goes, and the log is next read whole.
-        db.write(
-            "UPDATE logs SET checkpoint = NULL WHERE id = (SELECT log FROM versions WHERE id = ?)",
-            [(version,) for version in versions],
-        )
+def _remove(history: History, versions: set[int], test: Callable[[Packed], bool]) -> None:
+    """Take forgotten work out of some versions, and out of those that pass a test."""
+    db = history.db
+    every = db.rows(f"SELECT id, {_COLUMNS} FROM versions")
+    if versions := versions | {version for version, *row in every if test(Packed(*row))}:
+        db.put(UNSCRUBBED, True)
+        history.logs.clear_notes(versions)
         ownership = Ownership(db, history.next_seq())
         ownership.sift(versions)
         ownership.settle()
+
+
+def recall(history: History, file: Path, waiting: Callable[[], None]) -> None:
+    """Make a history and the file of tombstones agree."""
+    db = history.db
+    try:
+        if (stamp := _stamp(file)) and stamp == db.get(AGREED):
+            return
+        with history.writing(waiting), db.transaction():
+            try:
+                stored = decompress(file.read_bytes(), msgspec.msgpack.Decoder(_File).decode)
+            except (FileNotFoundError, NotADirectoryError, DamagedHistoryError):
+                # A history that was just made knows nothing of what the file held.
+                lost = db.get(INCOMPLETE) or (stamp and not history.seq and not db.get(AGREED))
+                stored = _File([], b"", bool(lost))
+            tombstones = Tombstones(db)
+            rules = {*stored.rules} - tombstones.rules
+            keys = tombstones.add(rules, ids.numbers(stored.keys))
+            if rules or keys:
+                _remove(history, set(), lambda v: _fits(rules, v) or bool(keys & {*keys_of(v)}))
+            db.put(INCOMPLETE, stored.incomplete)
+            save(history)
+    except OSError as error:
+        raise HistoryError(f"cannot read {file}: {error.strerror}") from error
+
+
+def _fits(rules: Collection[Rule], packed: Packed, own: Mapping[str, str] | None = None) -> bool:
+    return any(rule.holds(packed, own) for rule in rules)
+
+
+def _tasks(history: History, where: str, *values: object) -> Iterator[Packed]:
+    rows = history.db.rows(f"{_TASKS} WHERE {where}", *values)
+    return (Packed._make((*row[2:], *row[:2])) for row in rows)
+
+
+def _joined_runs(history: History) -> Iterator[Packed]:
+    """Each agent's run that came in OTLP files as part of an audit ledger's task."""
+    every = history.db.query("SELECT DISTINCT source FROM tasks")
+    for source in [source for (source,) in every if orchestrates(source)]:
+        for packed in _tasks(history, "t.source = ?", source):
+            task = unpack(packed.tree)
+            below: dict[Node, list[Node]] = {}
+            for node, dispatch in joined_runs(task.root).items():
+                below.setdefault(dispatch, []).append(node)
+            for dispatch, nodes in below.items():
+                get = {key: str(value) for key, value in dispatch.attributes.items()}.get
+                run = msgspec.structs.replace(
+                    task, root=dispatch, source=get(SOURCE, source), session=get(SESSION)
+                )
+                yield pack(run, [dispatch])._replace(start=packed.start, ids=ids.held_by(nodes))
+
+
+def _whole_id(known: set[str], session: str) -> str:
+    """Tables show only the start of a session's id, which will do where it is random."""
+    found = sorted(one for one in known if one.startswith(session.lower()))
+    if not re.fullmatch(r"(?i)[0-9a-f]{8}[0-9a-f-]*", session) or session.lower() in found:
+        return session
+    if len(found) > 1:
+        raise BridgeError(f"{session} fits {len(found):,} sessions, such as {found[0]}; name one")
+    return found[0] if found else session
+
+
+def _rules(history: History, unwanted: Unwanted, runs: Sequence[Packed]) -> list[Rule]:
+    """One for each combination of the values."""
+    known = [one for (one,) in history.db.query("SELECT DISTINCT session FROM tasks")]
+    whole = {one.lower() for one in (*known, *(run.session for run in runs)) if one}
+    sessions = [name_key(_whole_id(whole, session)) for session in unwanted.sessions]
+    projects = [name_key(project) for project in unwanted.projects]
+    since, until = unwanted.since or 0, min(unwanted.until or NEVER, NEVER)
+    pairs = [[(key, value) for value in values] for key, values in unwanted.labels.items()]
+    return [
+        Rule(since, until, project, session, label_keys(labels))
+        for project, session in product(projects or [None], sessions or [None])
+        for labels in product(*pairs)
+    ]
+
+
+def forget(history: History, unwanted: Unwanted, own: Mapping[str, str], now: int) -> Forgotten:
+    """Remove the tasks and every copy of their calls. `scrub` then clears the file of them."""
+    db, found, versions, only = history.db, Forgotten(), set(), unwanted.traces
+    with db.transaction():
+        runs, tombstones = list(_joined_runs(history)), Tombstones(db)
+        asked, traces = _rules(history, unwanted, runs), set()
+        for task in _tasks(history, "t.start >= ? AND t.start < ?", *asked[0][:2]):
+            if _fits(asked, task, own) and (only is None or task.trace_id in only):
+                found.add(task)
+                traces.add(task.trace_id)
+                versions |= tombstones.bury(task, ids.numbers(task.ids), whole=True)
+        counted = set(found.sessions)
+        for run in runs if only is None else ():
+            if run.trace_id not in traces and _fits(asked, run, own):
+                versions |= tombstones.bury(run, ids.numbers(run.ids), whole=False)
+                # The run's own log may be stored too.
+                if (run.source, run.session) not in counted:
+                    found.add(run)
+        if found.tasks or unwanted.certain:
+            # A session stays forgotten as it goes on. Other work that has not begun is not meant.
+            latest = NEVER if unwanted.sessions else max(now, found.last + 1)
+            rules = [rule._replace(until=min(rule.until, latest)) for rule in asked]
+            rules = rules if only is None else [Rule(0, 0)]
+            tombstones.add(rules, ())
+            # A resumed session's log also tells of tasks that belong to the session before it.
+            _remove(history, versions, lambda version: _fits(rules, version))
+            # What cannot be read cannot be told apart either.
+            db.query("UPDATE damaged SET tree = NULL")
+            save(history)
     return found
+
+
+def expire(history: History, before: int, waiting: Callable[[], None]) -> None:
+    """Once a day, forget the tasks that began before the day of a moment."""
+    rule = Rule(UNDATED + DAY, before // DAY * DAY)
+    if rule.until <= rule.since or any(
+        rule._replace(until=max(rule.until, other.until)) == other
+        for other in Tombstones(history.db).rules
+    ):
+        return
+    with history.writing(waiting):
+        # A task with no date is as old as the last change to its log.
+        sql = "SELECT trace_id FROM tasks WHERE start < ? AND last_seen < ?"
+        if undated := {trace for (trace,) in history.db.query(sql, *rule[:2])}:
+            forget(history, Unwanted(traces=undated), {}, before)
+        forget(history, Unwanted(rule.since, rule.until, certain=True), {}, before)
 
 
 def scrub(history: History) -> bool:
@@ -140,4 +246,5 @@ def scrub(history: History) -> bool:
     Returns False if another command is still reading the old state.
     """
     history.db.query("VACUUM")
+    history.db.put(UNSCRUBBED, False)
     return not history.db.value("PRAGMA wal_checkpoint(TRUNCATE)")

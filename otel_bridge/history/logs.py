@@ -1,5 +1,6 @@
 """Stores what reading a log gave, in place of what it gave before."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system.database import Database, listed
 
 _WORK = ("model_call", "tool_call", "dispatch")
+_QUOTE = re.compile(r"""(?<!\w)['"].*['"]""", re.DOTALL)
 _LISTED = "(SELECT value FROM json_each(?))"
 
 
@@ -89,6 +91,15 @@ def _encoded(found: Diagnostics) -> bytes:
 
 def _spans(tasks: Sequence[Packed]) -> tuple[int, ...]:
     return ids.numbers(b"".join([packed.ids for packed in tasks]))
+
+
+def _leave_unsaid(reading: Reading, kept: Sequence[bool]) -> None:
+    """A problem may quote forgotten work, and a reader's state holds its newest task."""
+    found = reading.diagnostics
+    found.skip("tasks that were forgotten", kept.count(False))
+    found.problems = [Problem(p.file, p.line, _QUOTE.sub("…", p.cause)) for p in found.problems]
+    if found.problems or not kept[-1]:
+        reading.checkpoint = None
 
 
 class Logs:
@@ -235,9 +246,12 @@ class Logs:
         tasks = self._without_remnants([*new.values()], [v for v in earlier if v.id in retained])
         stored = list(self._with_stored_text(tasks, replaced, origin.content))
         ownership.remove(version.id for version in replaced)
-        for key, (packed, content) in zip(new, stored, strict=True):
-            if not ownership.add(origin._replace(content=content), key, packed):
-                reading.diagnostics.skip("tasks that were forgotten")
+        kept = [
+            ownership.add(origin._replace(content=content), key, packed)
+            for key, (packed, content) in zip(new, stored, strict=True)
+        ]
+        if not all(kept):
+            _leave_unsaid(reading, kept)
         reading.diagnostics.skip(COPIES, 0 if batched else ownership.settle())
         self._note(log, reading, seq)
         return [*new.values()]
@@ -277,6 +291,15 @@ class Logs:
             "JOIN versions ON versions.id = version WHERE tasks.source = ? AND tasks.end >= ? "
             "AND tasks.start <= ?)",
             *(source, start, end),
+        )
+
+    def clear_notes(self, versions: Collection[int]) -> None:
+        """Drop what the logs of some versions may quote. One with a fault is then read again."""
+        self._db.query(
+            "UPDATE logs SET checkpoint = NULL, diagnostics = ?, recheck = "
+            "iif(EXISTS (SELECT 1 FROM files WHERE log = logs.id AND NOT clean), 0, recheck) "
+            f"WHERE id IN (SELECT log FROM versions WHERE id IN {_LISTED})",
+            *(_encoded(Diagnostics()), listed([*versions])),
         )
 
     def holding(self, traces: Collection[bytes]) -> dict[int, list[bytes]]:

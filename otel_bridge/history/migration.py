@@ -2,6 +2,7 @@
 
 import sqlite3
 import time
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -21,10 +22,10 @@ STEPS = {
 }
 
 _DERIVED_VERSION = ids.fingerprint(DERIVED)
-# The notes in meta that begin with "matched" are about derived tables.
+# The notes in meta that are deleted here are about derived tables.
 _DERIVING = f"""
 {DERIVED};
-DELETE FROM meta WHERE key LIKE 'matched %';
+DELETE FROM meta WHERE key LIKE 'matched %' OR key LIKE 'rows %';
 REPLACE INTO meta VALUES ('derived', {_DERIVED_VERSION});
 PRAGMA user_version = {FORMAT}
 """
@@ -42,35 +43,40 @@ def columns(connection: sqlite3.Connection, table: str) -> list[str]:
     return [row[1] for row in connection.execute(f"PRAGMA table_info({table})")]
 
 
-def _drop(connection: sqlite3.Connection, kind: str, but: set[str]) -> None:
+def _drop(connection: sqlite3.Connection, kind: str, but: Collection[str] = ()) -> None:
     for name in _names(connection, kind):
         if name not in but:
             connection.execute(f'DROP {kind} IF EXISTS "{name}"')
 
 
-def _drop_derived(connection: sqlite3.Connection) -> None:
+def stored_names(*kinds: str) -> list[str]:
     with closing(database.connect(":memory:")) as model:
         model.executescript(TABLES)
-        stored = {*_names(model, "table"), *_names(model, "index")}
-    for kind in ("trigger", "view", "table", "index"):
-        _drop(connection, kind, but=stored)
+        return [name for kind in kinds for name in _names(model, kind)]
 
 
-def _migrate(connection: sqlite3.Connection, version: int) -> None:
+def migrate(connection: sqlite3.Connection, version: int, salvaged: bool = False) -> None:
+    """Within a transaction. Only of a salvaged history may a row that does not fit be left out."""
     for kind in ("trigger", "view", "index"):
-        _drop(connection, kind, but=set())
+        _drop(connection, kind)
     earlier = _names(connection, "table")
     for table in earlier:
         connection.execute(f'ALTER TABLE "{table}" RENAME TO "old_{table}"')
     database.run_script(connection, TABLES)
-    for table in earlier:
-        if shared := {*columns(connection, f'"{table}"')} & {
-            *columns(connection, f'"old_{table}"')
-        }:
+    for table in stored_names("table"):
+        if shared := {*columns(connection, table)} & {*columns(connection, f"old_{table}")}:
             named = ", ".join(shared)
-            connection.execute(f"REPLACE INTO {table} ({named}) SELECT {named} FROM old_{table}")
+            verb = "INSERT OR IGNORE" if salvaged and table != "meta" else "REPLACE"
+            connection.execute(f"{verb} INTO {table} ({named}) SELECT {named} FROM old_{table}")
     for step in range(version + 1, FORMAT + 1):
         database.run_script(connection, STEPS[step])
+    _derive_again(connection)
+
+
+def _derive_again(connection: sqlite3.Connection) -> None:
+    for kind in ("trigger", "view", "table", "index"):
+        _drop(connection, kind, but=stored_names("table", "index"))
+    database.run_script(connection, _DERIVING)
 
 
 def _is_current(connection: sqlite3.Connection) -> bool:
@@ -86,12 +92,12 @@ def upgrade(connection: sqlite3.Connection) -> None:
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         if (version := database.check_format(connection, FORMAT)) < FORMAT:
-            _migrate(connection, version)
-        _drop_derived(connection)
-        database.run_script(connection, _DERIVING)
+            migrate(connection, version)
+        else:
+            _derive_again(connection)
 
 
-def open_file(path: Path) -> sqlite3.Connection:
+def open_file(path: Path, waiting: Callable[[], None]) -> sqlite3.Connection:
     """Make or upgrade a history as needed.
 
     An upgrade waits to be alone, as a running command would take the changed tables for damage.
@@ -100,7 +106,7 @@ def open_file(path: Path) -> sqlite3.Connection:
     deadline = time.monotonic() + _PATIENCE
     while time.monotonic() < deadline:
         with ExitStack() as stack:
-            connection = stack.enter_context(closing(database.connect(path)))
+            connection = stack.enter_context(closing(database.connect_shared(path, waiting)))
             if _is_current(connection):
                 stack.pop_all()
                 return connection

@@ -17,6 +17,8 @@ TABLES = f"""
 CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
 -- seq counts the changes, so that whoever reads the history can ask for what is new to them.
 INSERT INTO meta VALUES ('id', randomblob(8)), ('seq', 0);
+-- A random number for each, as a history that was put back from a backup counts them again.
+CREATE TABLE changes (seq INTEGER PRIMARY KEY, token BLOB NOT NULL);
 
 -- Each file that was seen, known by a hash of its path. It is unread while done is not its stamp.
 CREATE TABLE files (
@@ -64,6 +66,10 @@ CREATE INDEX tasks_by_session ON tasks (session);
 -- What was forgotten, as hashes only: the ids of its spans, events and traces, and what was asked.
 CREATE TABLE forgotten_ids (id INTEGER PRIMARY KEY);
 CREATE TABLE forgotten (
-    since INTEGER NOT NULL, until INTEGER NOT NULL, project INTEGER, session INTEGER
+    since INTEGER NOT NULL, until INTEGER NOT NULL, project INTEGER, session INTEGER,
+    labels BLOB NOT NULL DEFAULT x''
 );
+
+-- What is known of each task that damage has cost. A row with no trace stands for any number.
+CREATE TABLE damaged (trace_id BLOB, start INTEGER, ids BLOB, tree BLOB);
 """

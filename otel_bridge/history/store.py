@@ -1,15 +1,16 @@
 """Opens a history, and reads tasks from it."""
 
+import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from otel_bridge.attributes.declare import LEVELS
-from otel_bridge.errors import DamagedHistoryError, HistoryError
+from otel_bridge.errors import DamagedHistoryError, HistoryError, NewerHistoryError
 from otel_bridge.history import migration
 from otel_bridge.history.catalog import Catalog
 from otel_bridge.history.logs import Logs
@@ -75,28 +76,41 @@ class Scope:
         return sources and since and until and places and self.imported >= other.imported
 
 
-def _explained(path: Path | None, error: Exception) -> HistoryError:
+def explained(path: Path | None, error: Exception, copy_of: Path | None = None) -> HistoryError:
+    original, cause = path or copy_of, getattr(error, "strerror", error)
     if isinstance(error, database.NewerFormatError):
-        return HistoryError(f"the history {path} is from a newer otel-bridge ({error})")
-    if path and database.is_damage(error):
-        return DamagedHistoryError(str(error))
+        return NewerHistoryError(f"the history {original} is from a newer otel-bridge ({error})")
+    if original and database.is_damage(error):
+        return DamagedHistoryError(f"the history {original} is damaged: {error}")
+    if copy_of:
+        return HistoryError(f"cannot work on a temporary copy of the history {copy_of}: {cause}")
     place = f"the history {path}" if path else "to the temporary folder"
-    return HistoryError(f"cannot write {place}: {getattr(error, 'strerror', error)}")
+    return HistoryError(f"cannot write {place}: {cause}")
+
+
+def lock(path: Path, waiting: Callable[[], None]) -> AbstractContextManager[object]:
+    try:
+        return closing(database.connect_alone(path.with_suffix(".lock"), waiting))
+    except (sqlite3.Error, OSError) as error:
+        raise HistoryError(f"cannot lock the history {path}: {error}") from error
 
 
 class History:
     """With no path it is temporary, and starts empty or as a copy of another."""
 
-    def __init__(self, path: Path | None, copy_of: Path | None = None) -> None:
-        self.path = path
+    def __init__(
+        self,
+        path: Path | None,
+        copy_of: Path | None = None,
+        waiting: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.path, explain = path, partial(explained, path, copy_of=copy_of)
         connection = None
         try:
-            connection = migration.open_file(path) if path else database.connect("")
+            connection = migration.open_file(path, waiting) if path else database.connect("")
             if copy_of:
-                with closing(database.connect(copy_of)) as original:
-                    original.backup(connection)
+                database.copy(copy_of, connection)
                 migration.upgrade(connection)
-                connection.execute("UPDATE meta SET value = randomblob(8) WHERE key = 'id'")
             elif not path:
                 connection.executescript(migration.SCHEMA)
             # Once the logs are deleted, nothing could make up for a commit that was lost.
@@ -105,15 +119,21 @@ class History:
         except (sqlite3.Error, OSError) as error:
             if connection:
                 connection.close()
-            raise _explained(path or copy_of, error) from error
-        self.db = database.Database(connection, partial(_explained, path))
+            raise explain(error) from error
+        self.db = database.Database(connection, explain)
         self.catalog = Catalog(self.db)
         self.logs = Logs(self.db, self.catalog)
+        if copy_of:
+            self.renew_id()
 
-    @property
-    def id(self) -> bytes:
-        """Tells this history from one that was started in its place."""
-        return bytes(self.db.get("id"))
+    def renew_id(self) -> None:
+        """From here on no bookmark fits this history."""
+        self.db.put("id", os.urandom(8))
+
+    def token(self, seq: int) -> bytes:
+        """Equal only for histories that were the same at a seq."""
+        drawn = self.db.value("SELECT token FROM changes WHERE seq = ?", seq)
+        return bytes(self.db.get("id") + (drawn or b"")) if seq <= self.seq else b""
 
     @property
     def seq(self) -> int:
@@ -122,21 +142,13 @@ class History:
 
     def next_seq(self) -> int:
         with self.db.transaction():
-            self.db.query("UPDATE meta SET value = value + 1 WHERE key = 'seq'")
-            return self.seq
+            self.db.put("seq", seq := self.seq + 1)
+            self.db.query("REPLACE INTO changes VALUES (?, randomblob(8))", seq)
+            return seq
 
-    @contextmanager
-    def writing(self, waiting: Callable[[], None]) -> Iterator[None]:
+    def writing(self, waiting: Callable[[], None]) -> AbstractContextManager[object]:
         """Commands that add to a history take turns, so each log is read by one of them."""
-        if self.path is None:
-            yield
-            return
-        try:
-            lock = database.connect_alone(self.path.with_suffix(".lock"), waiting)
-        except (sqlite3.Error, OSError) as error:
-            raise HistoryError(f"cannot lock the history {self.path}: {error}") from error
-        with closing(lock):
-            yield
+        return lock(self.path, waiting) if self.path else nullcontext()
 
     def count(self, after: int = 0) -> int:
         """How many tasks there are, or how many changed after a seq."""

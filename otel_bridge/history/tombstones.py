@@ -1,14 +1,16 @@
 """What the history was told to forget. It is kept as hashes and times, never as text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from otel_bridge.history.merging import without
 from otel_bridge.history.trees import Packed, pack, unpack
-from otel_bridge.model import DAY, UNDATED, ids
+from otel_bridge.model import DAY, UNDATED, ids, repositories
 from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system.database import Database, listed
 
+# A key in meta, which is set while some tombstones may have been lost.
+INCOMPLETE = "tombstones incomplete"
 _HOLDERS = "json_each(?) CROSS JOIN holders ON span = value"
 
 
@@ -16,24 +18,47 @@ def name_key(name: str | None) -> int | None:
     return None if name is None else ids.fingerprint(f"forgotten:{name.casefold()}")
 
 
+def label_keys(labels: Iterable[tuple[str, object]]) -> bytes:
+    return b"".join([ids.span_id(f"forgotten:{key}={value}".casefold()) for key, value in labels])
+
+
 class Rule(NamedTuple):
-    """The tasks that began in a stretch of time, perhaps only of one project or session."""
+    """The tasks that began in a stretch of time, and have each of the names that are given."""
 
     since: int
     until: int
-    project: int | None
-    session: int | None
+    project: int | None = None
+    session: int | None = None
+    # From `label_keys`: the repository, and resource attributes such as the user.
+    labels: bytes = b""
 
-    def holds(self, start: int, project: str | None, session: str | None) -> bool:
-        return (
-            self.since <= start < self.until
-            and (self.project is None or self.project == name_key(project))
-            and (self.session is None or self.session == name_key(session))
-        )
+    def holds(self, packed: Packed, own: Mapping[str, str] | None = None) -> bool:
+        """`own` is the resource of this machine's work, which is not stored with it."""
+        if not (
+            self.since <= packed.start < self.until
+            and (self.project is None or self.project == name_key(packed.project))
+            and (self.session is None or self.session == name_key(packed.session))
+        ):
+            return False
+        if not self.labels:
+            return True
+        task = unpack(packed.tree)
+        labels = [*((own or {}) if task.resource is None else task.resource).items()]
+        labels.append((repositories.NAME, str(task.root.attributes.get(repositories.NAME))))
+        return {*ids.numbers(self.labels)} <= {*ids.numbers(label_keys(labels))}
 
 
-def _trace_key(trace: bytes) -> int:
-    return ids.number(trace[-8:])
+def _trace_key(packed: Packed) -> int:
+    return ids.number(packed.trace_id[-8:])
+
+
+def _run_key(packed: Packed) -> int:
+    return ids.fingerprint(f"forgotten run:{packed.run}")
+
+
+def keys_of(packed: Packed) -> list[int]:
+    """The keys that rule out a version or a part of it. A stand-in shares only its run."""
+    return [*ids.numbers(packed.ids), _trace_key(packed), *[_run_key(packed)] * packed.stand_in]
 
 
 class Tombstones:
@@ -41,20 +66,32 @@ class Tombstones:
 
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._rules = [Rule(*row) for row in db.query("SELECT * FROM forgotten")]
+        self.rules = {Rule(*row) for row in db.query("SELECT * FROM forgotten")}
 
-    def add(self, rule: Rule) -> None:
-        if rule not in self._rules:
-            self._db.query("INSERT INTO forgotten VALUES (?, ?, ?, ?)", *rule)
-            self._rules.append(rule)
+    def add(self, rules: Iterable[Rule], keys: Sequence[int]) -> set[int]:
+        """Returns the keys that are new."""
+        for rule in {*rules} - self.rules:
+            self._db.query(
+                "DELETE FROM forgotten WHERE since >= ? AND until <= ? "
+                "AND (project, session, labels) IS (?, ?, ?)",
+                *rule,
+            )
+            self._db.query("INSERT INTO forgotten VALUES (?, ?, ?, ?, ?)", *rule)
+            self.rules.add(rule)
+        new = {*keys} - self._buried(keys)
+        self._db.query("INSERT INTO forgotten_ids SELECT value FROM json_each(?)", listed([*new]))
+        return new
 
-    def bury(self, spans: Sequence[int], trace: bytes | None) -> set[int]:
-        """Forget some spans and perhaps their trace. Returns the versions that still hold any."""
-        keys = [*spans, _trace_key(trace)] if trace else spans
-        new = listed([*{*keys} - self._buried(keys)])
-        self._db.query("INSERT INTO forgotten_ids SELECT value FROM json_each(?)", new)
-        sql = f"SELECT version FROM {_HOLDERS} UNION SELECT id FROM versions WHERE trace_id = ?"
-        return {version for (version,) in self._db.query(sql, new, trace)}
+    def bury(self, packed: Packed, spans: Sequence[int], whole: bool) -> set[int]:
+        """Forget some spans of a task, and perhaps all else. Returns the versions that have any."""
+        trace = packed.trace_id if whole else None
+        run = packed.run if whole and not packed.stand_in else None
+        new = self.add((), [*spans, *[_trace_key(packed)] * whole, *[_run_key(packed)] * bool(run)])
+        sql = (
+            f"SELECT version FROM {_HOLDERS} UNION SELECT id FROM versions WHERE trace_id = ? "
+            "UNION SELECT id FROM versions WHERE run = ? AND stand_in"
+        )
+        return {version for (version,) in self._db.query(sql, listed([*new]), trace, run)}
 
     def _buried(self, keys: Sequence[int]) -> set[int]:
         sql = "SELECT value FROM json_each(?) WHERE value IN forgotten_ids"
@@ -67,18 +104,18 @@ class Tombstones:
 
     def spared(self, packed: Packed) -> Packed | None:
         """A version without the work that was forgotten, or None if all of it was."""
-        if not self._rules:
+        if not self.rules:
             return packed
-        spans, trace = ids.numbers(packed.ids), _trace_key(packed.trace_id)
-        buried = self._buried([*spans, trace])
-        if spans[0] in buried or trace in buried:
+        keys = keys_of(packed)
+        buried = self._buried(keys)
+        if not buried.isdisjoint((keys[0], _trace_key(packed), _run_key(packed))):
             return None
         # Work with no date may be new, so only its ids or its session can rule it out.
         dated = not UNDATED <= packed.start < UNDATED + DAY
-        rules = (rule for rule in self._rules if dated or rule.session is not None)
-        ruled_out = any(rule.holds(packed.start, packed.project, packed.session) for rule in rules)
-        # A piece goes by the date of its task, where that is known.
-        if ruled_out and not (packed.source == OTLP and self._kept(spans[:1])):
+        rules = (rule for rule in self.rules if dated or rule.session is not None)
+        ruled_out = any(rule.holds(packed) for rule in rules)
+        # A fragment of an OTLP trace goes by the date of its task, where that is known.
+        if ruled_out and not (packed.source == OTLP and self._kept(keys[:1])):
             return None
         if not buried:
             return packed
@@ -88,9 +125,8 @@ class Tombstones:
 
     def bury_rest(self, packed: Packed) -> set[int]:
         """Forget what a forgotten version adds, but not the calls that it copied from kept work."""
-        spans = ids.numbers(packed.ids)
+        spans, fragment = ids.numbers(packed.ids), packed.source == OTLP
         kept = self._kept(spans)
-        if packed.source == OTLP:
-            return self.bury([span for span in spans[1:] if span not in kept], None)
-        trace = None if spans[0] in kept else packed.trace_id
-        return self.bury([span for span in spans if span not in kept], trace)
+        # A fragment's first id is that of the span which it hangs from.
+        added = [span for span in spans[fragment:] if span not in kept]
+        return self.bury(packed, added, whole=not fragment and spans[0] not in kept)

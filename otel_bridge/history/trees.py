@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from otel_bridge.errors import DamagedHistoryError, HistoryError
+from otel_bridge.errors import DamagedHistoryError, NewerHistoryError
 from otel_bridge.history import tree_format as stored
 from otel_bridge.model import Event, Link, Node, Task, Usage, ids
 
@@ -84,7 +84,7 @@ def decompress(data: bytes, decode: Callable[[bytes], T]) -> T:
     try:
         return decode(zstd.decompress(data))
     except (zstd.ZstdError, msgspec.DecodeError, TypeError) as error:
-        raise DamagedHistoryError(f"a part of it cannot be read: {error}") from error
+        raise DamagedHistoryError(f"the history is damaged: {error}") from error
 
 
 def pack(task: Task, nodes: list[Node]) -> Packed:
@@ -111,7 +111,7 @@ def pack(task: Task, nodes: list[Node]) -> Packed:
 def unpack(data: bytes) -> Task:
     tree = decompress(data, _decode)
     if tree.version > stored.VERSION:
-        raise HistoryError("a task in the history is from a newer otel-bridge")
+        raise NewerHistoryError("a task in the history is from a newer otel-bridge")
 
     task, below = _to_model(tree.task, tree.below)
     # From the last node back, each finds its finished children on top of the stack.

@@ -36,7 +36,7 @@ def _load(ledger: Ledger, history: History, blank: Bookmark) -> Bookmark:
         mark = msgspec.msgpack.decode(ledger.get(_key(history)), type=Bookmark)
         alike = (mark.trace_per, mark.join) == (blank.trace_per, blank.join)
         if alike and mark.scope.covers(blank.scope):
-            same = mark.history == history.id and mark.seq <= history.seq
+            same = mark.history and mark.history == history.token(mark.seq)
             return mark if same else msgspec.structs.replace(blank, files=mark.files)
     return blank
 
@@ -51,7 +51,7 @@ def resume(ledgers: Sequence[Ledger], history: History, blank: Bookmark, strict:
         history.catalog.restore([(*f[:5], f[:2] in by_all, f[6]) for f in marks[0].files])
     held = sorted({trace for mark in marks for trace in mark.held})
     seq = min(mark.seq for mark in marks)
-    return msgspec.structs.replace(blank, history=history.id, seq=seq, held=held)
+    return msgspec.structs.replace(blank, history=history.token(seq), seq=seq, held=held)
 
 
 def skip_none(history: History, sources: Sequence[str]) -> bool:
@@ -75,6 +75,7 @@ def save(ledgers: Sequence[Ledger], history: History, mark: Bookmark) -> None:
         mark.files = history.catalog.known(
             unfinished=history.logs.holding(mark.held + waiting).keys()
         )
+    mark.history = history.token(mark.seq)
     data = msgspec.msgpack.encode(mark)
     for ledger in ledgers:
         if ledger.get(_key(history)) != data:

@@ -1,28 +1,29 @@
 """What the history command does: describe the lasting history, add to it, and forget."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from otel_bridge import sources
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.errors import DamagedHistoryError
-from otel_bridge.history import forgetting
+from otel_bridge.history import forgetting, salvage
 from otel_bridge.history.catalog import Found
 from otel_bridge.history.forgetting import Forgotten, Unwanted
 from otel_bridge.history.store import NAME, History
+from otel_bridge.history.tombstones import INCOMPLETE
 from otel_bridge.ingest.ingest import Ingest
+from otel_bridge.ingest.labels import label_files
 from otel_bridge.ingest.reading import Options
 from otel_bridge.ingest.walk import place_of, walk
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import SECOND, ids
+from otel_bridge.otlp.erasing import Eraser
 from otel_bridge.pipeline.counting import sum_up
 from otel_bridge.pipeline.workspace import Workspace
 from otel_bridge.sources.otlp.names import OTLP
-
-T = TypeVar("T")
+from otel_bridge.system import database
 
 
 class Share(NamedTuple):
@@ -45,6 +46,13 @@ class Added:
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
 
 
+class Erased(NamedTuple):
+    files: int
+    # Files that are not OTLP JSON, and were not looked into.
+    other_files: int
+    diagnostics: Diagnostics
+
+
 def place(work: Workspace) -> Path:
     return work.settings.state_dir / NAME
 
@@ -54,27 +62,17 @@ def size(work: Workspace) -> int:
     return sum(path.stat().st_size for path in files if path.exists())
 
 
-def _on_lasting(work: Workspace, action: Callable[[History], T]) -> T:
-    """A temporary history would do for a question, but here it would only pretend."""
-    if work.settings.dry_run:
-        return work.run(action)
-    try:
-        with closing(History(place(work))) as history:
-            return action(history)
-    except DamagedHistoryError as error:
-        work.set_aside(place(work), error)
-    with closing(History(place(work))) as history:
-        return action(history)
-
-
 def shares(work: Workspace) -> list[Share]:
     sql = (
         "SELECT source, count(*), sum(imported), min(start), max(start) FROM tasks "
         "GROUP BY 1 ORDER BY 2 DESC, 1"
     )
-    if not place(work).exists():
-        return []
-    return _on_lasting(work, lambda history: [Share(*row) for row in history.db.query(sql)])
+
+    def look(history: History) -> list[Share]:
+        work.warn(salvage.missing(history.db), lacks=True)
+        return [Share(*row) for row in history.db.query(sql)]
+
+    return work.run_lasting(look) if place(work).exists() else []
 
 
 def _added(key: int) -> int:
@@ -119,25 +117,73 @@ def add(work: Workspace, roots: Sequence[LogFile], own: bool, whose: dict[str, s
         unchanged, readable = result.files - result.read_files, history.logs.any_readable(names)
         return Added(result.files, unchanged, tasks, readable, result.crashed, result.diagnostics)
 
-    return _on_lasting(work, take_in)
+    return work.run_lasting(take_in)
 
 
-def forget(work: Workspace, unwanted: Unwanted, read_first: bool) -> Forgotten:
-    def remove(history: History) -> Forgotten:
+def _same_repositories(history: History, projects: Collection[str]) -> dict[str, int]:
+    """How many tasks the repositories of some projects have in their other folders."""
+    names = {project.casefold() for project in projects}
+    sql = "SELECT repo, coalesce(project, ''), count(*) FROM v1_tasks GROUP BY 1, 2"
+    rows = [row for row in history.db.query(sql) if row[0]] if names else []
+    meant = {repo for repo, project, _ in rows if names & {repo.casefold(), project.casefold()}}
+    left: Counter[str] = Counter()
+    for repo, project, tasks in rows:
+        if repo in meant and project.casefold() not in names:
+            left[repo] += tasks
+    return left
+
+
+def forget(
+    work: Workspace, unwanted: Unwanted, read_first: bool
+) -> tuple[Forgotten, dict[str, int]]:
+    """Also returns how many tasks stay in each repository of which a project was named."""
+
+    def remove(history: History) -> tuple[Forgotten, dict[str, int]]:
         # Work whose log has not been read yet would otherwise come in with the next report.
         if read_first:
             work.ingest(history)
         with history.writing(work.controls.waiting):
-            forgotten = forgetting.forget(history, unwanted, work.controls.clock())
             sum_up(work, history)
-            if history.path and not forgetting.scrub(history):
-                work.warnings.append(
-                    "Another program is reading the history, so the old text is still in its "
-                    "files. Close that program and run this command again."
-                )
-        return forgotten
+            left = _same_repositories(history, unwanted.projects)
+            own, now = work.settings.resource, work.controls.clock()
+            forgotten = forgetting.forget(history, unwanted, own, now)
+            work.scrub(history)
+        return forgotten, left
 
-    forgotten = _on_lasting(work, remove)
-    for path in sorted(place(work).parent.glob(f"{place(work).stem}-damaged-*.sqlite")):
-        work.warnings.append(f"{path} was set aside earlier, and may still hold this work.")
-    return forgotten
+    result = work.run_lasting(remove)
+    for path in salvage.kept_files(place(work)):
+        work.warn(f"{path} may still hold this work. history forget --damaged deletes that file.")
+    return result
+
+
+def erase(work: Workspace, archive: Sequence[LogFile], people: Collection[str]) -> Erased:
+    """Take some people out of OTLP files."""
+    eraser, changed, others = Eraser(people, work.settings.dry_run), 0, 0
+    for found in walk(archive, eraser.diagnostics):
+        labelled, faults = label_files([found])
+        eraser.diagnostics.merge(faults)
+        if labelled and labelled[0][2].source == OTLP:
+            changed += eraser.erase(found.file)
+        else:
+            others += found.size > 0
+    return Erased(changed, others, eraser.diagnostics)
+
+
+def accept_loss(work: Workspace) -> tuple[int, list[Path]]:
+    """Give up what was damaged. Returns how many tasks are known to be lost, and the files."""
+
+    def clear(history: History) -> tuple[int, list[Path]]:
+        db, files = history.db, salvage.kept_files(place(work))
+        with history.writing(work.controls.waiting):
+            with db.transaction():
+                tasks = db.value("SELECT count(DISTINCT trace_id) FROM damaged")
+                db.query("DELETE FROM damaged")
+                db.put(INCOMPLETE, False)
+                forgetting.save(history)
+            for path in files if history.path else ():
+                database.remove(path)
+            work.warnings[:] = [one for one in work.warnings if one not in work.lacking]
+            work.scrub(history)
+        return tasks, files
+
+    return work.run_lasting(clear)

@@ -80,6 +80,7 @@ class Replay:
                 _note_resend(exporter.ledger, builder, settings.resend, under_way=True)
                 if isinstance(exporter, EndpointExporter):
                     drain(exporter.destination, builder.diagnostics, patient=self._repeats)
+            work.sends = bool(exporters) and not settings.dry_run
             readable, crashed = work.run(partial(self._from, exporters, builder))
             for exporter in exporters:
                 _note_flags(exporter, builder, settings)

@@ -1,19 +1,23 @@
 """The logs that a command works on, and the history that it works from."""
 
-import time
+import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TypeVar
 
+import msgspec
+
 from otel_bridge import sources
 from otel_bridge.analysis.prices import PriceList
-from otel_bridge.errors import DamagedHistoryError, HistoryError
+from otel_bridge.errors import BridgeError, DamagedHistoryError, HistoryError, NewerHistoryError
+from otel_bridge.history import forgetting, salvage
 from otel_bridge.history.matches import Matches
 from otel_bridge.history.places import UNKNOWN
 from otel_bridge.history.store import NAME, History, Scope
+from otel_bridge.history.tombstones import INCOMPLETE
 from otel_bridge.ingest.ingest import Ingest, Ingested
 from otel_bridge.ingest.listing import Listing
 from otel_bridge.ingest.reading import Options
@@ -24,11 +28,14 @@ from otel_bridge.model import SECOND, Content, Task, ids
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.settings import Settings
 from otel_bridge.sources.otlp.names import OTLP
-from otel_bridge.system import database
 from otel_bridge.system.workers import Workers
 
 T = TypeVar("T")
 Paths = Sequence[str | PathLike[str]] | None
+_UNSURE = (
+    "The record of what was forgotten is damaged, so such work may be back, and nothing is sent. "
+    "Restore a backup; or forget that work again, and run otel-bridge history forget --damaged."
+)
 
 
 def own_folders(settings: Settings) -> list[Path]:
@@ -60,44 +67,88 @@ class Workspace:
         self._texts: Texts | None = None
         self.listing: Listing | None = None
         self.warnings = [*settings.remarks, *sources.failures()]
+        self.lacking: list[str] = []
+        self.sends = False
 
     @property
     def roots(self) -> list[LogFile]:
         return usual_roots(self.settings.selection.sources) if self.named is None else self.named
 
-    def _copy(self) -> History:
-        """A temporary history, with as much of the lasting one as can be read."""
-        with suppress(HistoryError, OSError):
-            if self._path and self._path.exists():
-                return History(None, copy_of=self._path)
-        return History(None)
+    def _keep_forgetting(self, history: History, path: Path) -> None:
+        controls = self.controls
+        forgetting.recall(history, path.with_name(forgetting.NAME), controls.waiting)
+        if keep := self.settings.history_keep:
+            forgetting.expire(history, controls.clock() - keep, controls.waiting)
+        if history.db.get(forgetting.UNSCRUBBED):
+            with history.writing(controls.waiting):
+                self.scrub(history)
+        if history.db.get(INCOMPLETE):
+            if self.sends:
+                raise BridgeError(_UNSURE)
+            self.warn(_UNSURE, lacks=True)
 
-    def set_aside(self, path: Path, error: DamagedHistoryError) -> None:
-        name = f"{path.stem}-damaged-{time.strftime('%Y%m%dT%H%M%S')}-{time.time_ns() % 10**6}"
+    def scrub(self, history: History) -> None:
+        """Clear the file of forgotten work. The caller holds `history.writing`."""
+        from otel_bridge.pipeline.counting import sum_up
+
+        sum_up(self, history)
+        if history.path and not forgetting.scrub(history):
+            self.warn(
+                "Another program is reading the history, so the old text is still in its files. "
+                "Close that program, and run history forget again."
+            )
+
+    def _using(self, history: History, action: Callable[[History], T]) -> T:
         try:
-            aside = database.set_aside(path, name + path.suffix)
-        except OSError as cause:
-            raise HistoryError(f"the history {path} is damaged, and cannot be moved") from cause
-        self.warnings.append(
-            f"The history was damaged ({error}), and is set aside as {aside}. A new one starts "
-            "from the logs that are still there."
-        )
+            if self._path:
+                self._keep_forgetting(history, self._path)
+            return action(history)
+        except msgspec.DecodeError as error:
+            raise DamagedHistoryError(f"the history is damaged: {error}") from error
+
+    def _on_file(self, path: Path, action: Callable[[History], T]) -> T:
+        with closing(History(path, waiting=self.controls.waiting)) as history:
+            return self._using(history, action)
+
+    def run_lasting(self, action: Callable[[History], T]) -> T:
+        """After damage the history is repaired, and the action is begun again."""
+        if not self._path or self.settings.dry_run:
+            return self.run(action)
+        try:
+            return self._on_file(self._path, action)
+        except DamagedHistoryError as error:
+            aside = salvage.repair(self._path, self.controls.waiting)
+            self.warn(
+                f"{str(error)[0].upper()}{str(error)[1:]}. It was rebuilt from what is sound."
+                + f" The damaged file is kept as {aside}." * bool(aside)
+            )
+        return self._on_file(self._path, action)
 
     def run(self, action: Callable[[History], T]) -> T:
-        """If the lasting history fails, the action is begun again on one that works."""
-        if self._path and not self._temporary and not self.settings.dry_run:
-            try:
-                try:
-                    with closing(History(self._path)) as history:
-                        return action(history)
-                except DamagedHistoryError as error:
-                    self.set_aside(self._path, error)
-                with closing(History(self._path)) as history:
-                    return action(history)
-            except HistoryError as error:
-                self.warnings.append(f"What this run reads is not kept, because {error}.")
-        self._temporary = self._temporary or self._copy()
-        return action(self._temporary)
+        """If the lasting history cannot be written, the action is begun again on a copy of it."""
+        path = self._path
+        original = path if path and os.path.exists(path) else None  # noqa: PTH110 (never raises)
+        if not path or self.settings.dry_run:
+            self._temporary = self._temporary or History(None, original)
+            return self._using(self._temporary, action)
+        try:
+            return self.run_lasting(action)
+        except NewerHistoryError as error:
+            # A service that stops is started again, as the newer release.
+            if self.sends:
+                raise
+            original = None
+            self.warn(f"Only the logs that still exist are counted, because {error}.", lacks=True)
+        except HistoryError as error:
+            self.warn(f"What this run reads is not kept, because {error}.")
+        with closing(History(None, original)) as history:
+            return self._using(history, action)
+
+    def warn(self, sentence: str | None, lacks: bool = False) -> None:
+        """`lacks` is for a sentence on missing work, which belongs in each answer as well."""
+        if sentence and sentence not in self.warnings:
+            self.warnings.append(sentence)
+            self.lacking += [sentence] * lacks
 
     def wanted(self, otlp: bool = False) -> list[str]:
         """The sources to read. OTLP files are for questions, as a replay would send them again."""
@@ -141,6 +192,7 @@ class Workspace:
                 history.catalog.look_at(files(ingest.result.diagnostics))
             present = ingest.label(self.wanted(otlp))
             ingest.read(present)
+            self.warn(salvage.missing(history.db), lacks=True)
             Matches(history).update()
             if history.path:
                 # For the SQL views. It is imported here, as it brings much of the reports along.

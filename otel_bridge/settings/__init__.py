@@ -21,7 +21,7 @@ DEFAULT_OUT = "otel-out"
 # The fields of Settings that are one setting each, as parsed.
 _PLAIN = (
     *("fallback_limit", "retry_for", "settle", "jobs", "strict", "dry_run", "resend", "ui_url"),
-    *("history", "include_imported", "join", "parent"),
+    *("history", "history_keep", "include_imported", "join", "parent"),
 )
 
 
@@ -61,6 +61,8 @@ class Settings:
     origins: Mapping[str, tuple[str, str]] = field(repr=False)
     remarks: tuple[str, ...] = ()
     history: bool = True
+    # In nanoseconds.
+    history_keep: int | None = None
     include_imported: bool = False
     # In bytes.
     fallback_limit: int = 2 * 2**30

@@ -28,6 +28,10 @@ def load(path: Path, text: str | None = None) -> dict[str, Any]:
         given = tomllib.loads(text_of(path) if text is None else text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise SettingsError(f"{path}: {error}") from None
+    if isinstance(table := given.get("history"), dict):
+        # TOML does not allow `history = false` beside a table of that name.
+        given["history"] = table.pop("enabled", True)
+        given |= {f"history_{key}": value for key, value in table.items()}
     found = {}
     for key, value in given.items():
         setting = _KEYS.get(key.replace("-", "_"))

@@ -59,6 +59,12 @@ class FoundConfig:
         for name, restricted in (("zero_egress", True), ("history", False)):
             if own.find(name).layer is Layer.FILE and own.get(name) == restricted:
                 layers.kept[name] = own.find(name)
+        if "history_keep" in layers.file:
+            layers.remarks.append(
+                f"[history] keep in {layers.config} is ignored, as it would delete work. Put it in "
+                "your own config file, or name this one with --config."
+            )
+        layers.kept["history_keep"] = own.find("history_keep")
         if "zero_egress" in layers.kept and "endpoint" in layers.file:
             layers.remarks.append(f"Nothing is sent, because of zero_egress in {own.config}.")
         if "content" not in layers.file and own.get("content") == "none":

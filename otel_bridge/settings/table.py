@@ -83,6 +83,7 @@ _ROWS = (
     Setting("user", values.user, None, "--user NAME", "Say whose work this is. git takes the name from git's settings."),
     Setting("labels", values.labels, None, "--label KEY=VALUE...", "A label for all that is sent, such as team=web. May be repeated.", dict[str, str | int] | list[str]),
     Setting("history", values.switch, True, "--history/--no-history", "With no PATH, keep what is read in the local history (default on).", Switch),
+    Setting("history_keep", values.retention, None, in_file=str),
     Setting("include_imported", values.switch, False, "--include-imported", "Also send other people's work that was added to the history.", None),
     Setting("dry_run", values.switch, False, "--dry-run", "Show what would go; send and write nothing.", None),
     Setting("resend", values.switch, False, "--resend", "Send everything, whatever the ledger says.", None),

@@ -64,6 +64,13 @@ def seconds(given: object) -> float:
     return float(match[1]) * _UNITS[match[2]]
 
 
+def retention(given: object) -> int:
+    """In nanoseconds. A slip would delete work for good, so only days and weeks are taken."""
+    if not str(given).strip().lower().endswith(("d", "w")) or seconds(given) < _UNITS["d"]:
+        raise ValueError(f"{given!r} is not a number of days or weeks, such as 365d or 26w")
+    return int(seconds(given)) * SECOND
+
+
 def count(given: object) -> int:
     if not str(given).isdecimal() or not 1 <= int(str(given)) <= 256:
         raise ValueError(f"{given!r} is not a number from 1 to 256")

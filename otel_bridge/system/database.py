@@ -11,7 +11,10 @@ from typing import Any
 
 import msgspec
 
-from otel_bridge.system.files import create_private
+from otel_bridge.system.files import create_private, rename_durably
+from otel_bridge.system.mounts import is_on_network
+
+_PARTS = ("-wal", "-shm", "-journal")
 
 
 class NewerFormatError(sqlite3.DatabaseError):
@@ -21,7 +24,9 @@ class NewerFormatError(sqlite3.DatabaseError):
 def is_damage(error: Exception) -> bool:
     """Whether the file itself is at fault, and not the disk, a lock or a permission."""
     if isinstance(error, sqlite3.OperationalError):
-        return str(error).startswith(("no such table", "no such column", "unsupported file"))
+        return str(error).startswith(
+            ("no such table", "no such column", "unsupported file", "Could not decode", "malformed")
+        )
     return isinstance(error, sqlite3.DatabaseError)
 
 
@@ -101,10 +106,57 @@ def connect_alone(path: Path, waiting: Callable[[], None]) -> sqlite3.Connection
     return connection
 
 
+def connect_shared(path: Path, waiting: Callable[[], None]) -> sqlite3.Connection:
+    """Runs share a write-ahead log through memory, so on a network they take turns without one."""
+    alone = is_on_network(path.parent)
+    connection = connect_alone(path, waiting) if alone else connect(path)
+    # If this cannot be done now, the file is as safe in the mode that it has.
+    with suppress(sqlite3.Error):
+        if connection.execute("PRAGMA user_version").fetchone()[0]:
+            connection.execute(f"PRAGMA journal_mode = {'DELETE' if alone else 'WAL'}")
+    return connection
+
+
+def copy(path: Path, target: sqlite3.Connection) -> None:
+    """It works where nothing can be written beside the original, as on a full disk."""
+    with closing(connect(path)) as original:
+        try:
+            # Unlike the backup, this does not wait for ever for a file that is locked.
+            original.executescript("BEGIN; SELECT 1 FROM sqlite_master")
+        except sqlite3.OperationalError as error:
+            log = Path(f"{path}-wal")
+            if "locked" in str(error) or (log.exists() and log.stat().st_size):
+                raise
+            with closing(connect(f"{path.absolute().as_uri()}?immutable=1")) as unshared:
+                unshared.backup(target)
+        else:
+            original.backup(target)
+
+
+def remove(path: Path, parts: Sequence[str] = (*_PARTS, "")) -> None:
+    for suffix in parts:
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+def replace(path: Path, new: Path) -> None:
+    """Put one database's content in place of another's, which other runs may have open."""
+    try:
+        with closing(connect(new)) as source, closing(connect(path)) as target:
+            target.execute("PRAGMA writable_schema = ON")
+            source.backup(target)
+            target.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    except sqlite3.Error as error:
+        if not is_damage(error):
+            raise
+        # If SQLite cannot open the file, nobody is using it.
+        remove(path, _PARTS)
+        rename_durably(new, path)
+
+
 def set_aside(path: Path, name: str) -> Path:
     """Rename a database, with the files that belong to it."""
     aside = path.with_name(name)
-    for suffix in ("-wal", "-shm", ""):
+    for suffix in (*_PARTS, ""):
         with suppress(FileNotFoundError):
             Path(f"{path}{suffix}").replace(f"{aside}{suffix}")
     return aside

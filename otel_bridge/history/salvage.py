@@ -1,0 +1,180 @@
+"""Builds a sound history from all that can be read of a damaged one, and tells what is missing."""
+
+import shutil
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import msgspec
+
+from otel_bridge.errors import DamagedHistoryError
+from otel_bridge.history import migration
+from otel_bridge.history.catalog import Extent
+from otel_bridge.history.forgetting import AGREED
+from otel_bridge.history.ownership import Ownership
+from otel_bridge.history.schema import FORMAT
+from otel_bridge.history.store import History, explained, lock
+from otel_bridge.history.tombstones import INCOMPLETE
+from otel_bridge.history.trees import Packed, pack, unpack
+from otel_bridge.inputs.times import to_datetime
+from otel_bridge.model import ids
+from otel_bridge.system import database, files
+
+_COLUMNS = ", ".join(Packed._fields)
+_DAMAGED = "INSERT INTO damaged SELECT trace_id, start, ids, tree"
+# A task that was joined from several versions has a tree of its own, which can stand for them.
+_RESCUE = f"""
+INSERT INTO versions (log, rank, digest, retained, content, imported, places, {_COLUMNS})
+SELECT 0, x'ff', x'', 1, content, imported, coalesce(
+    (SELECT places FROM versions WHERE trace_id = tasks.trace_id), iif(imported, '[]', '[0]')
+), {_COLUMNS} FROM tasks WHERE id = ?
+"""
+
+
+def kept_files(path: Path) -> list[Path]:
+    """The damaged files that were kept, as an expert might get more out of them."""
+    return sorted(path.parent.glob(f"{path.stem}-damaged-*.sqlite"))
+
+
+def _sought(old: sqlite3.Connection, table: str) -> Iterator[tuple[object, ...]]:
+    """A table's rows, each looked up alone, with ever longer steps across pages that are ruined."""
+    key = misses = 0
+    while key < 2**63:
+        try:
+            sql = f"SELECT rowid, * FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT 1"
+            if not (row := old.execute(sql, (key,)).fetchone()):
+                return
+        except sqlite3.DatabaseError:
+            key, misses = key + int(1.01**misses), misses + 1
+        else:
+            key, misses = max(key, row[0]) + 1, 0
+            yield row[1:]
+
+
+def _copy(path: Path, new: sqlite3.Connection) -> set[str]:
+    """Copy the readable rows, in the format that they have. Returns the tables that are whole."""
+    whole, version = set(), FORMAT
+    with closing(database.connect(path)) as old:
+        old.text_factory = lambda data: data.decode(errors="replace")
+        # This lets SQLite open a file that was cut short, or whose schema is faulty.
+        old.execute("PRAGMA writable_schema = ON")
+        for table in migration.stored_names("table"):
+            columns = []
+            try:
+                version = old.execute("PRAGMA user_version").fetchone()[0] or FORMAT
+                if columns := [column.replace('"', "") for column in migration.columns(old, table)]:
+                    new.execute(f"""CREATE TABLE {table} ("{'", "'.join(columns)}")""")
+                    insert = f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})"
+                    new.executemany(insert, old.execute(f"SELECT * FROM {table} NOT INDEXED"))
+                if columns or (version, table) == (1, "damaged"):
+                    whole.add(table)
+            except sqlite3.DatabaseError as error:
+                if not database.is_damage(error):
+                    raise
+                if columns:
+                    new.executemany(insert, _sought(old, table))
+    migration.migrate(new, min(version, FORMAT), salvaged=True)
+    return whole
+
+
+def _sound(tree: bytes) -> Packed | None:
+    with suppress(DamagedHistoryError):
+        task = unpack(tree)
+        return pack(task, list(task.root.walk()))
+    return None
+
+
+def _is_held(db: database.Database, held: bytes) -> bool:
+    sql = "SELECT 1 FROM json_each(?) WHERE value NOT IN (SELECT span FROM holders)"
+    return not db.value(sql, database.listed(ids.numbers(held)))
+
+
+def _check(db: database.Database, version: int) -> bool:
+    """Only a tree has a checksum, so a version's other columns are taken from it again."""
+    if packed := _sound(db.value("SELECT tree FROM versions WHERE id = ?", version)):
+        values = ", ".join("?" * len(packed))
+        db.query(f"UPDATE versions SET ({_COLUMNS}) = ({values}) WHERE id = ?", *packed, version)
+        sql = "INSERT OR IGNORE INTO holders SELECT value, ? FROM json_each(?)"
+        db.query(sql, version, database.listed(ids.numbers(packed.ids)))
+    return packed is not None
+
+
+def _mend(history: History, whole: set[str]) -> None:
+    db = history.db
+    db.query("DELETE FROM holders")
+    db.query(f"{_DAMAGED} FROM tasks WHERE version NOT IN (SELECT id FROM versions)")
+    bad = [key for (key,) in db.query("SELECT id FROM versions") if not _check(db, key)]
+    for (task,) in db.query("SELECT id FROM tasks WHERE tree NOT NULL"):
+        packed = _sound(db.value("SELECT tree FROM tasks WHERE id = ?", task))
+        if packed and not _is_held(db, packed.ids):
+            _check(db, db.insert(_RESCUE, task))
+    for version in bad:
+        db.query(f"{_DAMAGED} FROM versions WHERE id = ?", version)
+        db.query("DELETE FROM versions WHERE id = ?", version)
+    if "damaged" not in whole or whole.isdisjoint(("versions", "tasks")):
+        db.query("INSERT INTO damaged DEFAULT VALUES")
+    if not {"forgotten", "forgotten_ids"} <= whole:
+        db.put(INCOMPLETE, True)
+    db.put(AGREED, None)
+    history.renew_id()
+    db.query("DELETE FROM tasks")
+    ownership = Ownership(db, history.next_seq())
+    ownership.sift(key for (key,) in db.query("SELECT id FROM versions"))
+    ownership.settle()
+    # Every log is read again, which brings back what it can. None may get a lost log's number.
+    db.query(
+        "INSERT OR IGNORE INTO logs (id) SELECT log FROM versions "
+        "UNION SELECT log FROM files WHERE log"
+    )
+    db.query("UPDATE logs SET checkpoint = NULL")
+    unknown = msgspec.msgpack.encode(Extent(0, 0, 0, None))
+    db.query("UPDATE files SET stamp = 0, done = NULL, keys = x'', extent = ?", unknown)
+
+
+def repair(path: Path, waiting: Callable[[], None]) -> Path | None:
+    """Returns where the damaged file is kept, if some of it could not be read.
+
+    The new content takes its place in one step, so a run that is killed leaves all as it was.
+    """
+    draft, aside = path.with_name(f".{path.name}.new"), None
+    try:
+        with lock(path, waiting), ExitStack() as stack:
+            database.remove(draft)
+            stack.callback(database.remove, draft)
+            files.create_private(draft).close()
+            with closing(database.connect(draft)) as new, new:
+                new.execute("BEGIN")
+                whole = _copy(path, new)
+            with closing(History(draft)) as history, history.db.transaction():
+                _mend(history, whole)
+            if not {"versions", "tasks", "forgotten", "forgotten_ids"} <= whole:
+                moment = f"{time.strftime('%Y%m%dT%H%M%S')}-{time.time_ns() % 10**6}"
+                shutil.copy(path, aside := path.with_stem(f"{path.stem}-damaged-{moment}"))
+            database.replace(path, draft)
+    except (sqlite3.Error, OSError) as error:
+        raise explained(path, error) from error
+    return aside
+
+
+def missing(db: database.Database) -> str | None:
+    """A sentence on the work that damage has cost, unless its logs have since brought it back."""
+    sql = "SELECT rowid, trace_id, start, ids, trace_id IN (SELECT trace_id FROM versions)"
+    lost = {}
+    for key, trace, start, held, is_back in db.query(f"{sql} FROM damaged"):
+        if _is_held(db, held) if isinstance(held, bytes) and len(held) % 8 == 0 else is_back:
+            db.query("DELETE FROM damaged WHERE rowid = ?", key)
+        else:
+            lost[trace] = start
+    if not lost:
+        return None
+    what = "an unknown number of its tasks"
+    if None not in lost:
+        starts = sorted(start for start in lost.values() if isinstance(start, int))
+        days = dict.fromkeys(f"{to_datetime(start):%Y-%m-%d}" for start in starts[:1] + starts[-1:])
+        what = f"{len(lost):,} of its tasks ({' to '.join(days)})"
+    return (
+        f"The history was damaged, and lacks {what}. Restore a backup, or add the logs again. To "
+        "accept the loss, run otel-bridge history forget --damaged."
+    )
