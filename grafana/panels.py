@@ -14,7 +14,9 @@ from grafana_foundation_sdk.models.dashboard import (
     ThresholdsMode,
 )
 
-PROMETHEUS = common.DataSourceRef(type_val="prometheus", uid="prometheus")
+PROMETHEUS = common.DataSourceRef(type_val="prometheus", uid="${prometheus}")
+# The value of a filter that is set to All.
+ALL = ".*"
 NEUTRAL = (Threshold(color="blue"),)
 AGENT_ATTRIBUTES = (
     "span.gen_ai.agent.name",
@@ -25,15 +27,17 @@ AGENT_ATTRIBUTES = (
 _TASK_ATTRIBUTES = {
     "team": "resource.team",
     "user": "resource.user.name",
+    "source": "span.otel_bridge.source",
     "repo": "span.vcs.repository.name",
     "project": "span.agentic.project",
 }
 
 
 def _explore(title: str, source: str, query: dict[str, str]) -> dashboard.DashboardLink:
+    uid = f"${{{source}:percentencode}}"
     pane = {
-        "datasource": source,
-        "queries": [{"refId": "A", "datasource": {"type": source, "uid": source}, **query}],
+        "datasource": uid,
+        "queries": [{"refId": "A", "datasource": {"type": source, "uid": uid}, **query}],
         "range": {"from": "${__from}", "to": "${__to}"},
     }
     # Grafana fills in ${...} first, so those parts must stay readable to it.
@@ -43,20 +47,30 @@ def _explore(title: str, source: str, query: dict[str, str]) -> dashboard.Dashbo
     return link.url(f"/explore?schemaVersion=1&panes={panes}")
 
 
+def pattern(name: str) -> dashboard.ConstantVariable:
+    """A filter's choices for a link, which can then be percent-encoded as one text.
+
+    Between \\Q and \\E a name such as c++ is no pattern. Grafana's regex format would add single
+    backslashes, but the query's string and the JSON around it each need them doubled.
+    """
+    begin, end = "\\" * 4 + "Q", "\\" * 4 + "E"
+    value = f"{begin}${{{name}:join:{end}|{begin}}}{end}"
+    return dashboard.ConstantVariable(f"{name}_pattern").value(value)
+
+
 def _chosen(name: str) -> str:
-    # The regex format would add backslashes, which the JSON around the query does not allow.
-    return f'"${{{name}:pipe}}"'
+    return f'"${{{name}_pattern:percentencode}}"'
 
 
 def traces(title: str, *alternatives: str) -> dashboard.DashboardLink:
     """A link to the traces that pass the dashboard's filters and have a span as described."""
 
     def passes(name: str, *attributes: str) -> str:
-        # In TraceQL not even .* matches a missing attribute, so "unknown" and All let anything by.
-        return "(" + " || ".join(f"{a}=~{_chosen(name)}" for a in (*attributes, '"unknown"')) + ")"
+        # In TraceQL no pattern matches a missing attribute, so "unknown" and All let anything by.
+        subjects = *attributes, '"unknown"', f'"{ALL}"'
+        return "(" + " || ".join(f"{subject}=~{_chosen(name)}" for subject in subjects) + ")"
 
-    source = f"span.otel_bridge.source=~{_chosen('source')}"
-    task = " && ".join([source, *(passes(*each) for each in _TASK_ATTRIBUTES.items())])
+    task = " && ".join(passes(*each) for each in _TASK_ATTRIBUTES.items())
     agent = f"span.agentic.span.role!=nil && {passes('agent', *AGENT_ATTRIBUTES)}"
     wanted = " || ".join(f"{{ {condition} }}" for condition in alternatives)
     query = f"({wanted}) && {{ {task} }} && {{ {agent} }}"
@@ -65,11 +79,10 @@ def traces(title: str, *alternatives: str) -> dashboard.DashboardLink:
 
 def logs(title: str, event: str) -> dashboard.DashboardLink:
     """A link to log records. They name no agent, so that filter is left out."""
-    filters = "".join(
-        f" | {attribute.partition('.')[2].replace('.', '_')}=~{_chosen(name)}"
-        for name, attribute in (_TASK_ATTRIBUTES | {"source": "span.otel_bridge.source"}).items()
-    )
-    query = f'{{service_name=~".+"}} | event_name="{event}"{filters}'
+    fields = {n: a.partition(".")[2].replace(".", "_") for n, a in _TASK_ATTRIBUTES.items()}
+    filters = "".join(f" | {f}=~{_chosen(n)} or every=~{_chosen(n)}" for n, f in fields.items())
+    # LogQL compares only labels, so the value of All is made one.
+    query = f'{{service_name=~".+"}} | event_name="{event}" | label_format every="{ALL}"{filters}'
     return _explore(title, "loki", {"expr": query})
 
 

@@ -12,10 +12,13 @@ from grafana_foundation_sdk.models.dashboard import (
 )
 
 from grafana.boards import BOARDS, LINKS
-from grafana.panels import PROMETHEUS
+from grafana.panels import ALL, PROMETHEUS, pattern
 from grafana.queries import FILTERS, MACHINE_FILTERS, filtered
 
 _TAG = "otel-bridge"
+_SOURCES = ("prometheus", "tempo", "loki")
+# Grafana Cloud keeps figures about itself in data sources of the same types.
+_NOT_ITS_OWN = "/^(?!grafanacloud-.*(usage|ml-metrics|alert-state-history))/"
 
 
 def _variable(label: str, selector: str) -> dashboard.QueryVariable:
@@ -28,7 +31,7 @@ def _variable(label: str, selector: str) -> dashboard.QueryVariable:
         .sort(VariableSort.ALPHABETICAL_ASC)
         .multi(True)
         .include_all(True)
-        .all_value(".*")
+        .all_value(ALL)
         .current(VariableOption(selected=True, text="All", value="$__all"))
     )
 
@@ -39,16 +42,23 @@ def _board(name: str, title: str, panels: list) -> dashboard.Dashboard:
         dashboard.Dashboard(f"Agents: {title}")
         .uid(f"agentic-{name}")
         .tags([_TAG])
-        # Long enough for all of the last calendar quarter, whatever the day.
-        .time("now-6M", "now")
+        # Grafana Cloud answers a query over 32 days of metrics, or 30 of logs.
+        .time("now-30d", "now")
         .link(others.keep_time(True).include_vars(True))
     )
     # Every span has a duration, so that metric has every value of the filters.
     metric, filters, links = "agentic_duration_seconds", FILTERS, LINKS
+    sources = _SOURCES
     if name == "fleet":
+        sources = _SOURCES[:1]
         metric, filters, links = "otel_bridge_watch_heartbeat_seconds", MACHINE_FILTERS, ()
+    for source in sources:
+        variable = dashboard.DatasourceVariable(source).type(source).regex(_NOT_ITS_OWN)
+        board.with_variable(variable.label(source.title()))
     for index, label in enumerate(filters):
         board.with_variable(_variable(label, f"{metric}{{{filtered(filters[:index])}}}"))
+    for label in filters if links else ():
+        board.with_variable(pattern(label))
     for link in links:
         board.link(link)
     for position, panel in enumerate(panels, 1):

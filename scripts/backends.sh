@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Install the real servers that the tests talk to.
 #
-#   scripts/backends.sh [jaeger] [phoenix] [mlflow] [collector] [prometheus] [kafka] [chromium] [tinyproxy]
+#   scripts/backends.sh [jaeger] [phoenix] [mlflow] [collector] [prometheus] [kafka] [grafana]
+#                       [chromium] [tinyproxy]
 #
 # With no argument it installs them all, into $OTEL_BRIDGE_BACKENDS. A part is
-# rebuilt only when its pins under tests/backends/ change. Needs Go, Python and,
-# for Kafka, Maven with Java 17.
+# rebuilt only when its pins under tests/backends/ change. Needs Go, Python, Node
+# and, for Kafka, Maven with Java 17.
 set -euo pipefail
 
 pins=$(cd "$(dirname "${BASH_SOURCE[0]}")/../tests/backends" && pwd)
@@ -60,6 +61,13 @@ install_kafka() {
         -DoutputDirectory="$prefix/kafka" -DmarkersDirectory="$prefix/kafka"
 }
 
+install_grafana() {
+    # Not Grafana itself, but the Apache-licensed packages that expand links and parse queries.
+    mkdir -p "$prefix/grafana"
+    cp "$pins"/grafana/{package.json,package-lock.json,.npmrc} "$prefix/grafana"
+    npm ci --prefix "$prefix/grafana" --no-audit --no-fund --loglevel=error
+}
+
 # from_debian PROGRAM PACKAGE: for a program that the tests look for on PATH.
 from_debian() {
     if command -v "$1" >/dev/null; then
@@ -72,7 +80,7 @@ from_debian() {
     fi
 }
 
-[[ $# -gt 0 ]] || set -- jaeger phoenix mlflow collector prometheus kafka chromium tinyproxy
+[[ $# -gt 0 ]] || set -- jaeger phoenix mlflow collector prometheus kafka grafana chromium tinyproxy
 for part in "$@"; do
     case $part in
         jaeger) cached jaeger bin/jaeger "$pins"/jaeger/go.* ;;
@@ -81,6 +89,7 @@ for part in "$@"; do
         collector) cached collector bin/otelcol "$pins"/collector/{go.*,*.go} ;;
         prometheus) cached prometheus bin/promtool "$pins"/prometheus/go.* ;;
         kafka) cached kafka kafka "$pins/kafka/pom.xml" ;;
+        grafana) cached grafana grafana/node_modules "$pins"/grafana/package*.json ;;
         chromium) from_debian chromium chromium ;;
         tinyproxy) from_debian tinyproxy tinyproxy-bin ;;
         *) echo "unknown part: $part" >&2; exit 2 ;;

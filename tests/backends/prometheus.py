@@ -43,8 +43,11 @@ class Prometheus(Server):
         assert reply.ok, f"{reply.text} for {params}"
         return reply.json()["data"]
 
-    def sums(self, metric: str, by: str = "") -> dict[str, float]:
-        """Return a metric's total over all time, for each value of one label."""
-        query = f"sum by ({by}) (sum_over_time({metric}[10y]))"
+    def sums(self, metric: str, by: str = "", over: str = "sum") -> dict[str, float]:
+        """Return a metric's total over all time, for each value of one label.
+
+        For a counter, `over` is "last".
+        """
+        query = f"sum by ({by}) ({over}_over_time({metric}[10y]))"
         found = self.api("query", query=query)["result"]
         return {series["metric"].get(by, ""): float(series["value"][1]) for series in found}

@@ -16,3 +16,12 @@ def credentials(tmp_path, monkeypatch):
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_CERTIFICATE", str(tmp_path / "ca.pem"))
     return files
+
+
+@pytest.fixture
+def backends(jaeger, prometheus, log_sink):
+    return {
+        "TRACES_URL": jaeger.http_endpoint,
+        "PROMETHEUS_URL": prometheus.url,
+        "LOKI_URL": log_sink.url,
+    }

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.backends.collector import CONFIGS
-from tests.backends.server import eventually, http, installed
+from tests.backends.server import eventually, installed
 from tests.support.data import corpus
 from tests.support.otlp import spans_in
 from tests.support.run import cli, replayed
@@ -21,15 +21,16 @@ from tests.upgrade.support import (
 )
 
 COLLECTOR_CONFIGS = sorted(set(CONFIGS.glob("*.yaml")) - set(CONFIGS.glob("compose.*")))
-
-
-@pytest.fixture
-def backends(jaeger, prometheus, log_sink):
-    return {
-        "TRACES_URL": jaeger.http_endpoint,
-        "PROMETHEUS_URL": prometheus.url,
-        "LOKI_URL": log_sink.url,
-    }
+PLAIN = """
+receivers: {otlp: {protocols: {http: {endpoint: "127.0.0.1:${env:HTTP_PORT}"}}}}
+processors: {delta_to_cumulative: {}}
+exporters:
+  otlp_http: {endpoint: "${env:PROMETHEUS_URL}/api/v1/otlp", sending_queue: {enabled: false}}
+service:
+  pipelines:
+    metrics: {receivers: [otlp], processors: [delta_to_cumulative], exporters: [otlp_http]}
+  telemetry: {metrics: {level: none}}
+"""
 
 
 @pytest.fixture
@@ -90,34 +91,22 @@ def test_local_acknowledges_nothing_that_it_has_not_delivered(
     assert_sample_arrives()
 
 
-def test_local_counts_nothing_twice_from_claude_codes_own_export(
-    start_collector, backends, jaeger, prometheus
-):
-    """Its spans, tokens and cost are dropped; its other delta sums become counters."""
-    collector = start_collector("local.yaml", **backends)
-    now, minute = time.time_ns(), 60 * 10**9
+def test_deltas_are_exact_through_delta_to_cumulative(start_collector, prometheus, tmp_path):
+    """A Collector that knows nothing of the bridge gets two machines' runs, the newest first."""
+    config, logs = tmp_path / "plain.yaml", corpus("claude-code/projects")
+    config.write_text(PLAIN)
+    collector = start_collector(config, PROMETHEUS_URL=prometheus.url)
 
-    def post(signal, body):
-        http().post(f"{collector.http_endpoint}/v1/{signal}", json=body).raise_for_status()
+    for machine, *dates in (
+        ("one", "--since", "2026-05-18T00:00"),
+        ("two", "--since", "2026-01-01", "--until", "2026-05-18T00:00"),
+        ("two", "--until", "2026-05-18T00:00"),
+    ):
+        replay(logs, "--signals", "metrics", *to(collector), "--state-dir", machine, *dates)
 
-    for end in (now - 2 * minute, now - minute):
-        point = {"startTimeUnixNano": str(end - minute), "timeUnixNano": str(end), "asDouble": 5}
-        delta = {"aggregationTemporality": 1, "isMonotonic": True, "dataPoints": [point]}
-        names = ("token.usage", "cost.usage", "commit.count")
-        metrics = [{"name": f"claude_code.{name}", "sum": delta} for name in names]
-        post("metrics", {"resourceMetrics": [{"scopeMetrics": [{"metrics": metrics}]}]})
-    trace = "ab" * 16
-    spans = [
-        {"traceId": trace, "spanId": f"{number:016x}", "name": name}
-        for number, name in enumerate(("claude_code.interaction", "execute_tool claude_code.x"), 1)
-    ]
-    post("traces", {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]})
-
-    kept = prometheus.api("query", query='{__name__=~"claude_code.*"}')["result"]
-    assert [(series["metric"]["__name__"], series["value"][1]) for series in kept] == [
-        ("claude_code_commit_count_total", "10")
-    ]
-    assert [span["name"] for span in jaeger.spans(trace)] == ["execute_tool claude_code.x"]
+    assert prometheus.sums("agentic_tokens_total", "type", "last") == CORPUS_TOKENS
+    whole = {"": sum(CORPUS_TOKENS.values())}
+    assert prometheus.sums("gen_ai_client_token_usage_sum", over="last") == whole
 
 
 def test_air_gap_delivers_the_corpus(start_collector, backends, jaeger, prometheus, tmp_path):
@@ -131,6 +120,8 @@ def test_air_gap_delivers_the_corpus(start_collector, backends, jaeger, promethe
 
     assert_arrive(jaeger, spans_in(tmp_path))
     assert_sums(prometheus, "agentic_tokens", "type", CORPUS_TOKENS)
+    whole = {"": sum(CORPUS_TOKENS.values())}
+    assert eventually(lambda: prometheus.sums("gen_ai_client_token_usage_sum", "", "last") == whole)
 
 
 def test_air_gap_waits_for_a_copy_and_resumes_after_a_restart(

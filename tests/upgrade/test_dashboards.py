@@ -4,18 +4,14 @@ import re
 import time
 from collections import Counter
 from datetime import UTC, datetime
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
-import yaml
 
 from grafana.queries import FILTERS
 from grafana.render import rendered
-from otel_bridge.attributes import SECTIONS
 from otel_bridge.model import SECOND, Node, Task, Usage
 from otel_bridge.otlp import health
 from otel_bridge.otlp.gauges import measure
-from otel_bridge.sources import declared
 from tests.support.data import ROOT, corpus
 from tests.support.run import replayed
 from tests.support.tasks import prepared
@@ -117,7 +113,7 @@ def test_every_query_returns_data(send, prometheus, tmp_path):
             assert any(map(math.isfinite, values)), panel["title"]
     expected = {"source": "claude-code", "project": "shop", "agent": "senior-dev"}
     expected |= {"user": "u1", "team": "web", "repo": "shop"}
-    for variable in (variable for board in BOARDS for variable in board["templating"]["list"]):
+    for variable in (v for b in BOARDS for v in b["templating"]["list"] if v["type"] == "query"):
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
         offered = prometheus.api(f"label/{label}/values", **{"match[]": fill(selector)})
         assert expected[variable["name"]] in offered
@@ -246,23 +242,3 @@ def test_fleet(prometheus, monkeypatch):
     assert shown(prometheus, "Silent for three days", user="u2") == {"": 0}
     assert shown(prometheus, "Waiting to be sent") == {"": 100}
     assert sorted(shown(prometheus, "Time since the last report").values()) == [60, 4 * DAY]
-
-
-def test_links_name_provisioned_sources_and_declared_attributes():
-    """Tempo and Loki are not run, but each link carries the filters and asks for what is sent."""
-    path = ROOT / "grafana/provisioning/datasources/otel-bridge.yaml"
-    sources = {source["uid"] for source in yaml.safe_load(path.read_text())["datasources"]}
-    events = {event.name for section in SECTIONS for event in section.EVENTS}
-    links = [link for board in BOARDS for link in board["links"] if "url" in link]
-    links += [link for p in PANELS for link in p["fieldConfig"]["defaults"].get("links", [])]
-
-    assert links and {panel["datasource"]["uid"] for panel in PANELS} <= sources
-    for link in links:
-        (pane,) = json.loads(parse_qs(urlsplit(link["url"]).query)["panes"][0]).values()
-        (query,) = pane["queries"]
-        text = query.get("query") or query["expr"]
-        assert pane["datasource"] in sources
-        carried = set(re.findall(r"\$\{(\w+):pipe", text))
-        assert carried == set(FILTERS) - ({"agent"} if "expr" in query else set())
-        assert all(map(declared, re.findall(r"\bspan\.([\w.]+)", text))), text
-        assert set(re.findall(r'event[:_]name="([^"]+)"', text)) <= events
