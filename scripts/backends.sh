@@ -2,7 +2,7 @@
 # Install the real servers that the tests talk to.
 #
 #   scripts/backends.sh [jaeger] [phoenix] [mlflow] [collector] [prometheus] [kafka] [grafana]
-#                       [chromium] [tinyproxy]
+#                       [typescript] [chromium] [tinyproxy]
 #
 # With no argument it installs them all, into $OTEL_BRIDGE_BACKENDS. A part is
 # rebuilt only when its pins under tests/backends/ change. Needs Go, Python, Node
@@ -68,6 +68,11 @@ install_grafana() {
     npm ci --prefix "$prefix/grafana" --no-audit --no-fund --loglevel=error
 }
 
+install_typescript() {
+    # It checks the report page's script, which is shipped as it is written.
+    npm install --prefix "$prefix/typescript" --no-audit --no-fund --loglevel=error typescript@5.9.3
+}
+
 # from_debian PROGRAM PACKAGE: for a program that the tests look for on PATH.
 from_debian() {
     if command -v "$1" >/dev/null; then
@@ -80,7 +85,7 @@ from_debian() {
     fi
 }
 
-[[ $# -gt 0 ]] || set -- jaeger phoenix mlflow collector prometheus kafka grafana chromium tinyproxy
+[[ $# -gt 0 ]] || set -- jaeger phoenix mlflow collector prometheus kafka grafana typescript chromium tinyproxy
 for part in "$@"; do
     case $part in
         jaeger) cached jaeger bin/jaeger "$pins"/jaeger/go.* ;;
@@ -90,6 +95,7 @@ for part in "$@"; do
         prometheus) cached prometheus bin/promtool "$pins"/prometheus/go.* ;;
         kafka) cached kafka kafka "$pins/kafka/pom.xml" ;;
         grafana) cached grafana grafana/node_modules "$pins"/grafana/package*.json ;;
+        typescript) cached typescript typescript/node_modules /dev/null ;;
         chromium) from_debian chromium chromium ;;
         tinyproxy) from_debian tinyproxy tinyproxy-bin ;;
         *) echo "unknown part: $part" >&2; exit 2 ;;
