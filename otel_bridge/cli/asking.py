@@ -11,9 +11,11 @@ from otel_bridge.errors import INTERNAL_ERROR, SettingsError
 
 if TYPE_CHECKING:
     from otel_bridge.history.store import History
-    from otel_bridge.pipeline.tasks import StoredWork
+    from otel_bridge.model import Task
     from otel_bridge.pipeline.workspace import Workspace
+    from otel_bridge.reports.filters import Filters
     from otel_bridge.reports.skill_files import SkillFiles
+    from otel_bridge.reports.work import Work
     from otel_bridge.settings import Settings
 
 T = TypeVar("T")
@@ -39,20 +41,31 @@ def settings_of(flags: Mapping[str, Any]) -> "Settings":
 class Logs:
     """One command's reading of the logs."""
 
-    def __init__(self, work: "Workspace", read: Callable[[], None]) -> None:
+    def __init__(self, work: "Workspace", filters: "Filters", read: Callable[[], None]) -> None:
         """`read` is called when the reading is over."""
         from otel_bridge.diagnostics import Diagnostics
 
-        self._work, self._read = work, read
+        self._work, self._filters, self._read = work, filters, read
         self.diagnostics = Diagnostics()
 
-    def ask(self, question: Callable[["StoredWork"], T]) -> T:
-        """Bring the history up to date, and put a question to it."""
-        from otel_bridge.pipeline.tasks import StoredWork, update
+    def ask(self, question: Callable[["Work"], T], by: Collection[str] = ()) -> T:
+        """Bring the history up to date, and put a question to it. `by` is what that groups by."""
+        from otel_bridge.pipeline.tasks import asked
+
+        return self._run(lambda history: asked(self._work, history, self._filters, question, by))
+
+    def find(self, wanted: str) -> "Task":
+        """The trace that an id names."""
+        from otel_bridge.pipeline.tasks import found
+
+        return self._run(lambda history: found(self._work, history, self._filters, wanted))
+
+    def _run(self, action: Callable[["History"], T]) -> T:
+        from otel_bridge.pipeline.tasks import update
 
         def answer(history: "History") -> T:
             update(self._work, history, self.diagnostics)
-            return question(StoredWork(self._work, history))
+            return action(history)
 
         try:
             return self._work.run(answer)
@@ -80,11 +93,19 @@ class Logs:
             remarks.append(f"Left out: {counted(unreadable, 'unreadable records')}.")
         if self._work.settings.selection.content == "none":
             remarks.append("Decisions, reasons and other text are withheld by --content none.")
+        if "grep" in self._filters and self._work.settings.selection.content != "full":
+            remarks.append("--grep searches prompts and replies only at --content full.")
+        if "user" in self._filters and not self._work.settings.user:
+            remarks.append(
+                "Your own work has a user only if the config file or a replay names one."
+            )
         return remarks
 
 
 @contextmanager
-def reading(paths: list[str] | None, settings: "Settings") -> Iterator[Logs]:
+def reading(
+    paths: list[str] | None, settings: "Settings", filters: "Filters | None" = None
+) -> Iterator[Logs]:
     """Whatever happens inside, unreadable records are named and the exit code says how it went."""
     from otel_bridge.pipeline.controls import Controls
     from otel_bridge.pipeline.workspace import workspace
@@ -92,7 +113,7 @@ def reading(paths: list[str] | None, settings: "Settings") -> Iterator[Logs]:
     with ExitStack() as bar:
         controls = Controls(bar.enter_context(progress_bar(wanted=True)))
         with workspace(paths or None, settings, controls) as work:
-            logs = Logs(work, bar.close)
+            logs = Logs(work, filters or {}, bar.close)
             diagnostics = logs.diagnostics
             try:
                 yield logs

@@ -44,8 +44,10 @@ def takes(*names: str) -> Callable[[Command], Command]:
 
     The command gets no arguments for them. It calls `resolve(context.params)`.
     """
-    added = " ".join(names).split()
+    return with_parameters([*map(_parameter, " ".join(names).split())])
 
+
+def with_parameters(added: list[Parameter]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         own = signature(command)
 
@@ -53,7 +55,7 @@ def takes(*names: str) -> Callable[[Command], Command]:
         def run(**given: object) -> None:
             command(**{name: given[name] for name in own.parameters})
 
-        parameters = [*own.parameters.values(), *map(_parameter, added)]
+        parameters = [*own.parameters.values(), *added]
         run.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run

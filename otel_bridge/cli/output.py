@@ -1,6 +1,7 @@
 """Where an answer goes, and in which format."""
 
 import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -26,6 +27,8 @@ _ENDINGS = {
 }
 # No --format makes a file that the programs for these endings could open.
 _BINARY = (".xlsx", ".xls", ".ods", ".pdf", ".docx", ".doc", ".parquet", ".png")
+# Each may need its log read again.
+_MOST_TITLES = 40
 _OUTPUT = "Write here, for the owner only. Default: standard output."
 File = Annotated[str | None, option("FILE", _OUTPUT, "--output", "--out", "-o")]
 
@@ -72,25 +75,31 @@ class Output:
             raise BridgeError(f"cannot write {self._path}: {error.strerror}") from error
         warn(f"Wrote {self._path}")
 
-    def write_report(self, built: "Built", table: str, every_row: bool = False) -> None:
+    def rendered(self, built: "Built", table: str, every_row: bool = False) -> str:
         """CSV holds only the one `table`."""
-        report = built.report
+        from otel_bridge.reports.topics.tasks import add_titles
+
+        report, work = built.report, built.work
+        # A terminal keeps nothing, so its lists have titles unless all text is turned off.
+        watched = self.form == "text" and not self._path and sys.stdout.isatty()
+        if work and (work.content == "full" or (watched and work.content != "none")):
+            cut = self.form == "text" and not (every_row and work.content == "full")
+            add_titles(work, report, _MOST_TITLES if cut else None)
         if self.form == "json":
-            self.write(json.dumps(report.to_dict(), indent=2) + "\n")
-        elif self.form == "html":
+            return json.dumps(report.to_dict(), indent=2) + "\n"
+        if self.form == "html":
             from otel_bridge.reports.formats import html
 
-            self.write(html.render(built))
-        elif self.form == "csv":
+            return html.render(built)
+        if self.form == "csv":
             from otel_bridge.reports.formats import csv
 
             sections = {section.key: section for section in report.sections}
-            self.write(csv.render(sections[choice("--table", table, sections)]))
-        elif self.form == "markdown":
+            return csv.render(sections[choice("--table", table, sections)])
+        if self.form == "markdown":
             from otel_bridge.reports.formats import markdown
 
-            self.write(markdown.render(report))
-        else:
-            from otel_bridge.reports.formats import text
+            return markdown.render(report)
+        from otel_bridge.reports.formats import text
 
-            self.write(text.render(report, most=None) if every_row else text.render(report))
+        return text.render(report, most=None) if every_row else text.render(report)

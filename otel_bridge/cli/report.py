@@ -7,10 +7,11 @@ import typer
 
 from otel_bridge.cli import options as o
 from otel_bridge.cli.asking import SETTINGS, choice, option, reading, settings_of
+from otel_bridge.cli.filters import filtered, filters_of
 from otel_bridge.cli.output import FORMATS, File, Output, format_option
 from otel_bridge.cli.terminal import explained, warn
 from otel_bridge.errors import SettingsError
-from otel_bridge.reports.kinds import KINDS, Built, Context, build
+from otel_bridge.reports.kinds import KINDS, Context, build
 
 if TYPE_CHECKING:
     from otel_bridge.reports.work import Work
@@ -50,7 +51,8 @@ def _check_config(settings: "Settings", kind: str, check: bool) -> None:
             warn("--check has nothing to check: the config has no [budget] and no [slo] table.")
 
 
-@o.takes(SETTINGS, "user labels")
+@o.takes(SETTINGS)
+@filtered()
 def report(
     context: typer.Context,
     paths: o.Paths = None,
@@ -84,22 +86,23 @@ def report(
                 raise SettingsError("--format prometheus reads no logs, so it cannot --check")
             output.write(_alert_rules(settings))
             return
-        with reading(paths, settings) as logs:
+        with reading(paths, settings, filters_of(context.params)) as logs:
             files = logs.skill_files(skills or []) if kind == "skills" else None
-            as_of, drawn = settings.selection.until, output.form == "html"
-            about = Context(settings.slo, settings.budget, files, as_of and as_of - 1, drawn=drawn)
+            as_of = settings.selection.until
+            about = Context(settings.slo, settings.budget, files, as_of and as_of - 1)
 
-            def answer(work: "Work") -> tuple[Built, list[str]]:
+            def answer(work: "Work") -> tuple[str, list[str]]:
                 from otel_bridge.reports.checks import missed, unchecked
 
                 built = build(kind, work, about)
                 if check:
                     warn(*unchecked(work, about))
-                return built, list(missed(work, about, built)) if check else []
+                misses = list(missed(work, about, built)) if check else []
+                built.report.remarks += logs.remarks()
+                return output.rendered(built, table or KINDS[kind]), misses
 
-            built, misses = logs.ask(answer)
-            built.report.remarks += logs.remarks()
-            output.write_report(built, table or KINDS[kind])
+            rendered, misses = logs.ask(answer)
+            output.write(rendered)
             warn(*misses)
     if misses:
         raise typer.Exit(_MISSED)

@@ -10,17 +10,19 @@ import typer
 
 from otel_bridge.cli import options as o
 from otel_bridge.cli.asking import SETTINGS, reading, settings_of
+from otel_bridge.cli.filters import filtered, filters_of
 from otel_bridge.cli.output import File, Output, format_option
 from otel_bridge.cli.terminal import explained
 from otel_bridge.errors import SettingsError
 
 _FORMATS = ("text", "html", "json")
-_ID = "A trace id or a session id, the start of one, or a task id."
+_ID = "A trace id or a session id, the start of one, a task id, or last."
 Id = Annotated[str, typer.Argument(metavar="ID", help=_ID)]
 Format = Annotated[str | None, format_option(_FORMATS)]
 
 
 @o.takes(SETTINGS)
+@filtered()
 def show(
     context: typer.Context,
     wanted: Id,
@@ -33,7 +35,7 @@ def show(
 
     \b
     Examples:
-      otel-bridge show 3f9c2a71
+      otel-bridge show last
       otel-bridge show 3f9c2a71 --content full -o trace.html
       otel-bridge show task-001 ~/ai-brain --json
     """
@@ -44,8 +46,8 @@ def show(
         if not wanted.strip():
             raise SettingsError("ID is empty; otel-bridge query lists the ids")
         output, settings = Output(file, form, as_json, _FORMATS), settings_of(context.params)
-        with reading(paths, settings) as logs:
-            task = logs.ask(lambda work: work.find(wanted.strip()))
+        with reading(paths, settings, filters_of(context.params)) as logs:
+            task = logs.find(wanted.strip())
             if output.form == "json":
                 output.write(json.dumps(trace.as_dict(task), indent=2) + "\n")
             elif output.form == "html":

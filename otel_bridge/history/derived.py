@@ -1,57 +1,75 @@
-"""What is worked out from the tasks. It is never migrated, but dropped and made again.
+"""The rows that are worked out from the tasks. They are never migrated, but made again.
 
-That happens whenever this script changes, and after damage. So it must leave the tasks that are
-there already waiting to be counted.
+That happens whenever this script changes, and after damage. NULL means that the log does not give
+a value. Amounts that may be huge are REAL, so that no sum of them overflows.
 """
 
-from otel_bridge.history.facts import Headline, Place
 from otel_bridge.history.views import VIEWS
 
-DERIVED = f"""
--- See rollups.py. A cell is tasks that began in one week
--- in one place, and `rules` tells which program and prices counted them.
-CREATE TABLE uncounted (task INTEGER PRIMARY KEY);
-CREATE TABLE cells (
-    id INTEGER PRIMARY KEY, rules TEXT NOT NULL, size INTEGER NOT NULL,
-    {", ".join(Place._fields[:-1])}
+# A span's id is its stored task's id, shifted so far, plus its position in the tree. The spans
+# below it follow it up to `last`. So each table finds the rows of a task by a range of ids.
+SHIFT = 32
+# Costs are whole numbers of this part of a dollar, so that no sum depends on its order.
+COST_UNITS = 10**10
+
+ROWS = """
+-- A task has the id of its root.
+CREATE TABLE task_rows (
+    id INTEGER PRIMARY KEY, last, start, end, trace_id, own_session, name, pipeline, type, task_id,
+    outcome, ending, error_type, duration_ms, estimated, clockless, audited, logs_tools,
+    agents, commits, pull_requests, errors, retries, fallbacks, model_calls, tool_calls, tokens,
+    estimated_tokens, cost REAL
 );
-CREATE INDEX cells_by_rules ON cells (rules);
-CREATE TABLE counted (
-    id INTEGER PRIMARY KEY, task INTEGER NOT NULL, cell INTEGER NOT NULL, session TEXT,
-    {", ".join(Headline._fields)}, facts TEXT NOT NULL
+CREATE INDEX task_rows_by_end ON task_rows (end);
+CREATE INDEX task_rows_with_pull_requests ON task_rows (id) WHERE pull_requests NOT NULL;
+
+-- Where a task was done, or a run that was joined to one of its dispatches, and by whom. The
+-- resource is JSON, and NULL for the user's own work.
+CREATE TABLE places (id INTEGER PRIMARY KEY, source, service, project, repo, branch, resource, session);
+
+-- A span counts at its `time`. Its duration is in microseconds. `first` marks the first call of a
+-- tool in a task.
+CREATE TABLE spans (
+    id INTEGER PRIMARY KEY, last, place, span_id, parent_id, role, name, start, end, time, outcome,
+    error_type, error_class, duration REAL, estimated, agent, model, first, retries, estimate,
+    lines_added, calls, lower_bounds, uncached, cache_write, cache_read, output, cost REAL, attributes
 );
-CREATE INDEX counted_by_task ON counted (task);
-CREATE INDEX counted_by_cell ON counted (cell);
-CREATE INDEX counted_with_pull_requests ON counted (cell) WHERE pull_requests NOT NULL;
-CREATE TABLE sums (
-    zone TEXT, detailed INTEGER, cell INTEGER, first INTEGER, last INTEGER, facts TEXT,
-    PRIMARY KEY (zone, detailed, last, cell)
+CREATE TABLE events (id, number, name, time, attributes, PRIMARY KEY (id, number)) WITHOUT ROWID;
+
+-- One turn of one agent: once as a whole, and once for each model that it called itself.
+CREATE TABLE runs (
+    id, whole, model, agent, role, outcome, duration REAL, estimated, retries, api_retries, estimate,
+    tokens, output, cost REAL, PRIMARY KEY (id, whole, model)
 ) WITHOUT ROWID;
-CREATE INDEX sums_by_cell ON sums (cell, zone);
+-- The spans that are a use of a skill, an MCP server, a subagent or a slash command.
+CREATE TABLE uses (
+    id, kind, name, outcome, duration REAL, estimated, PRIMARY KEY (id, kind, name)
+) WITHOUT ROWID;
+-- The spans that failed. An echo only passes on the failure of its child.
+CREATE TABLE failures (
+    id INTEGER PRIMARY KEY, pattern, role, name, command, error_class, error_type, agent, echo,
+    recovered, escalated, summary
+);
+"""
+ROW_TABLES = ("task_rows", "places", "spans", "events", "runs", "uses", "failures")
+
+DERIVED = f"""
+{ROWS}
+-- The tasks whose rows are out of date, and the stretches of days in UTC whose sums are.
+CREATE TABLE pending (task INTEGER PRIMARY KEY);
+CREATE TABLE stale_days (first, last, PRIMARY KEY (first, last)) WITHOUT ROWID;
+INSERT INTO pending SELECT id FROM tasks;
+DELETE FROM meta WHERE key LIKE 'rows %';
 
 -- REPLACE fires no trigger for the row that it deletes.
 CREATE TRIGGER task_replaced BEFORE INSERT ON tasks BEGIN
-    DELETE FROM counted WHERE task = (SELECT id FROM tasks WHERE trace_id = new.trace_id);
-    DELETE FROM uncounted WHERE task = (SELECT id FROM tasks WHERE trace_id = new.trace_id);
+    INSERT OR IGNORE INTO pending SELECT id FROM tasks WHERE trace_id = new.trace_id;
 END;
 CREATE TRIGGER task_added AFTER INSERT ON tasks BEGIN
-    INSERT OR IGNORE INTO uncounted VALUES (new.id);
+    INSERT OR IGNORE INTO pending VALUES (new.id);
 END;
 CREATE TRIGGER task_removed AFTER DELETE ON tasks BEGIN
-    DELETE FROM counted WHERE task = old.id;
-    DELETE FROM uncounted WHERE task = old.id;
-END;
-CREATE TRIGGER count_added AFTER INSERT ON counted BEGIN
-    UPDATE cells SET size = size + length(new.facts) WHERE id = new.cell;
-    DELETE FROM sums WHERE cell = new.cell;
-END;
-CREATE TRIGGER count_removed AFTER DELETE ON counted BEGIN
-    UPDATE cells SET size = size - length(old.facts) WHERE id = old.cell;
-    DELETE FROM sums WHERE cell = old.cell;
-    DELETE FROM cells WHERE id = old.cell
-        AND NOT EXISTS (SELECT 1 FROM counted WHERE cell = old.cell);
-    INSERT OR IGNORE INTO uncounted VALUES (old.task);
+    INSERT OR IGNORE INTO pending VALUES (old.id);
 END;
 {VIEWS}
-INSERT INTO uncounted SELECT id FROM tasks;
 """

@@ -1,43 +1,61 @@
 """The SQL views that analysts are promised. Columns may be added, but never changed or dropped."""
 
-from otel_bridge.history.facts import FIELDS
+
+def iso(column: str, seconds: str = "%f") -> str:
+    return f"strftime('%Y-%m-%dT%H:%M:{seconds}Z', {column} / 1000000 / 1000.0, 'unixepoch')"
 
 
-def _time(column: str) -> str:
-    return f"strftime('%Y-%m-%dT%H:%M:%fZ', {column} / 1000000 / 1000.0, 'unixepoch')"
-
-
-_FROM = """counted JOIN cells ON cells.id = counted.cell JOIN tasks ON tasks.id = counted.task"""
-_FIELDS = (f"json_extract(value, '$[{at}]') AS {name}" for at, name in enumerate(FIELDS))
-_FACTS = f"{_FROM} JOIN facts ON facts.id = counted.id"
-_RESOURCE = "coalesce(cells.resource, (SELECT value FROM meta WHERE key = 'resource'), '{}')"
-_PLACE = f"""
-    lower(hex(tasks.trace_id)) AS trace_id, cells.source AS source,
-    json_extract({_RESOURCE}, '$."user.name"') AS user, cells.project AS project,
-    cells.repo AS repo, cells.branch AS branch, counted.session AS session,
-    {_RESOURCE} AS resource
-"""
-_OUTCOME = """
-    CASE WHEN succeeded THEN 'success' WHEN failed THEN 'failed' WHEN cancelled THEN 'cancelled'
-    WHEN skipped THEN 'skipped' ELSE 'unknown' END AS outcome
-"""
+# Tasks are always t, their spans s, and a span's place p.
+SPANS = """task_rows t CROSS JOIN spans s ON s.id BETWEEN t.id AND t.last
+    CROSS JOIN places p ON p.id = s.place"""
+_INPUT = "uncached + cache_write + cache_read"
+_PIPELINE = "s.id = t.id AND pipeline NOT NULL"
+_AGENT = f"role IN ('task', 'dispatch') AND NOT ({_PIPELINE})"
+# The attributes that a span's row has as columns, and not in its JSON.
+IN_COLUMNS = {
+    "agentic.span.role": "role",
+    "agentic.outcome": "s.outcome",
+    "error.type": "s.error_type",
+    "session.id": "session",
+    "gen_ai.conversation.id": "session",
+    "gen_ai.workflow.name": f"CASE WHEN {_PIPELINE} THEN s.name END",
+    "gen_ai.agent.name": f"CASE WHEN {_AGENT} THEN s.name END",
+    "gen_ai.request.model": "CASE role WHEN 'model_call' THEN s.name END",
+    "gen_ai.tool.name": "CASE role WHEN 'tool_call' THEN s.name END",
+    "agentic.stage.id": "CASE role WHEN 'stage' THEN s.name END",
+    "agentic.check.name": "CASE role WHEN 'check' THEN s.name END",
+    "gen_ai.operation.name": f"""CASE WHEN {_PIPELINE} THEN 'invoke_workflow'
+        WHEN {_AGENT} THEN 'invoke_agent' WHEN role = 'model_call' THEN 'chat'
+        WHEN role = 'tool_call' THEN 'execute_tool' END""",
+}
+_PAIRS = ", ".join(f"'{name}', {column}" for name, column in IN_COLUMNS.items())
+_RESOURCE = "coalesce(resource, (SELECT value FROM meta WHERE key = 'resource'), '{}')"
+_PLACE = f"""lower(hex(trace_id)) AS trace_id, source,
+    json_extract({_RESOURCE}, '$."user.name"') AS user, project, repo, branch, session,
+    {_RESOURCE} AS resource"""
+_TOKENS = f"""{_INPUT} AS input_tokens, uncached AS uncached_input_tokens,
+    cache_write AS cache_write_tokens, cache_read AS cache_read_tokens, output AS output_tokens,
+    coalesce({_INPUT}, 0) + output AS tokens, s.cost / 1e10 AS estimated_cost_usd"""
+_IN_TASKS_PLACE = SPANS.replace("s.place", "t.id")
 
 VIEWS = f"""
-CREATE VIEW facts AS SELECT counted.id, {", ".join(_FIELDS)} FROM counted, json_each(counted.facts);
+CREATE VIEW v1_tasks AS SELECT {_PLACE}, {iso("start")} AS started, duration_ms, outcome, errors,
+    tokens, cost / 1e10 AS estimated_cost_usd, commits, pull_requests
+FROM task_rows JOIN places USING (id);
 
-CREATE VIEW v1_tasks AS SELECT {_PLACE}, {_time("counted.start")} AS started,
-    duration_ms, outcome, errors, tokens, cost AS estimated_cost_usd, commits, pull_requests
-FROM {_FROM};
+CREATE VIEW v1_model_calls AS SELECT {_PLACE}, {iso("time")} AS time, agent, model,
+    calls AS model_calls, {_TOKENS}
+FROM {_IN_TASKS_PLACE} WHERE role = 'model_call';
 
-CREATE VIEW v1_model_calls AS SELECT {_PLACE}, {_time("time")} AS time, agent, name AS model,
-    number AS model_calls, uncached + cache_write + cache_read AS input_tokens,
-    uncached AS uncached_input_tokens, cache_write AS cache_write_tokens,
-    cache_read AS cache_read_tokens, output AS output_tokens,
-    coalesce(uncached + cache_write + cache_read, 0) + output AS tokens,
-    facts.cost / 1e10 AS estimated_cost_usd
-FROM {_FACTS} WHERE kind = 'model';
+CREATE VIEW v1_tool_calls AS SELECT {_PLACE}, {iso("time")} AS time, agent, model, s.name AS tool,
+    s.outcome AS outcome, s.error_type AS error_type, duration / 1000 AS duration_ms
+FROM {_IN_TASKS_PLACE} WHERE role = 'tool_call';
 
-CREATE VIEW v1_tool_calls AS SELECT {_PLACE}, {_time("time")} AS time, agent, model, name AS tool,
-    {_OUTCOME}, detail AS error_type, CASE WHEN timed THEN duration / 1000.0 END AS duration_ms
-FROM {_FACTS} WHERE kind = 'tools';
+CREATE VIEW v1_spans AS SELECT {_PLACE}, printf('%016x', span_id) AS span_id,
+    CASE WHEN parent_id NOT NULL THEN printf('%016x', parent_id) END AS parent_span_id, role,
+    s.name AS name, {iso("s.start")} AS started, {iso("s.end")} AS ended,
+    (s.end - s.start) / 1e6 AS duration_ms, s.outcome AS outcome, s.error_type AS error_type,
+    error_class, agent, model, {_TOKENS},
+    json_patch(json_patch('{{}}', json_object({_PAIRS})), attributes) AS attributes
+FROM {SPANS};
 """

@@ -27,7 +27,7 @@ from otel_bridge.settings import Settings
 
 # Of logs that are not in the history yet. To read a year of them would take minutes.
 _MOST_READ = 100 * 10**6
-_UNPRICED = "SELECT DISTINCT name FROM facts WHERE kind = 'model' AND metered AND cost IS NULL"
+_UNPRICED = "SELECT DISTINCT model FROM runs WHERE NOT whole AND output NOT NULL AND cost IS NULL"
 
 
 def _recall(work: Workspace, history: History, diagnostics: Diagnostics) -> set[str]:

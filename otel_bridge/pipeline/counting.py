@@ -1,95 +1,93 @@
-"""Keeps the history's facts in step with its tasks, for questions and for the SQL views."""
+"""Keeps the history's rows in step with its tasks, for questions and for the SQL views."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from otel_bridge import sources
 from otel_bridge.analysis.prepare import prepare
 from otel_bridge.analysis.prices import PriceList
+from otel_bridge.attributes.declare import LEVELS
+from otel_bridge.history.derived import ROW_TABLES, SHIFT
 from otel_bridge.history.matches import Matches
-from otel_bridge.history.rollups import Counted, Rollups, as_json
+from otel_bridge.history.redaction import privacy_at, redact
+from otel_bridge.history.rows import RULES, Rows, insert, rows_of
 from otel_bridge.history.store import History, Stored
 from otel_bridge.history.trees import unpack
-from otel_bridge.model import ids
-from otel_bridge.pipeline.controls import Controls
-from otel_bridge.reports.calendar import Calendar
-from otel_bridge.reports.facts import RULES, facts_of, headline_of, place_of
-from otel_bridge.reports.view import View, tasks_in
-from otel_bridge.settings import Settings
-from otel_bridge.system.workers import Workers, chunks
+from otel_bridge.model import DAY, Content, Task
+from otel_bridge.system.workers import chunks
+
+if TYPE_CHECKING:
+    from otel_bridge.pipeline.workspace import Workspace
 
 _JOB_TASKS = 100
 _JOB_BYTES = 2**18
 _WORTH_WORKERS = 1000
 _COMMIT_TASKS = 20_000
+_STALE = f"""INSERT OR IGNORE INTO stale_days
+SELECT start / {DAY}, end / {DAY} FROM task_rows WHERE id BETWEEN ? AND ?"""
 
 
-class Run(Protocol):
-    """What counting needs of a workspace."""
+def _rows(prices: PriceList, content: Content, job: Sequence[tuple[int, Stored]]) -> Rows:
+    """Workers run this."""
 
-    settings: Settings
-    controls: Controls
-    prices: PriceList
-    workers: Workers
+    def prepared(stored: Stored) -> Task:
+        nodes = prepare(task := unpack(stored.tree), prices)
+        if stored.content > LEVELS.index(content):
+            redact(task, nodes, privacy_at(content))
+        return task
 
-
-def _counted(
-    prices: PriceList, job: Sequence[tuple[int, Stored | None]]
-) -> tuple[list[int], list[Counted]]:
-    """Workers run this. Facts hold no text, so they are the same at every content level."""
-    counts = []
-    for key, stored in job:
-        if not stored:
-            continue
-        task = unpack(stored.tree)
-        prepare(task, prices, explained=False)
-        for view in map(View, tasks_in(task)):
-            facts = as_json(facts_of(view))
-            counts.append(Counted(key, place_of(view), headline_of(view), facts))
-    return [key for key, _ in job], counts
+    return rows_of((key, prepared(stored)) for key, stored in job)
 
 
-def _share_of_job(stored: Stored | None) -> float:
-    return max(len(stored.tree) / _JOB_BYTES if stored else 0, 1 / _JOB_TASKS)
+def add_rows(
+    work: "Workspace", history: History, tasks: Iterable[tuple[int, Stored | None]], text: Content
+) -> None:
+    """The tasks come with their ids. Their rows get no more than this much of their text."""
+    present = ((key, stored) for key, stored in tasks if stored)
+    jobs = chunks(present, lambda one: max(len(one[1].tree) / _JOB_BYTES, 1 / _JOB_TASKS))
+    for rows in work.workers.map(partial(_rows, work.prices, text), jobs):
+        insert(history.db, rows)
 
 
-def _rules(prices: PriceList) -> str:
-    return f"{ids.fingerprint(f'{RULES} {prices.fingerprint} {sources.signature()}'):x}"
-
-
-def count(work: Run, history: History) -> None:
-    """Count the tasks that are new or changed. The caller holds `history.writing`."""
-    db, rollups = history.db, Rollups(history.db)
-    resource = json.dumps(dict(work.settings.resource), sort_keys=True)
-    if db.get("resource") != resource:
-        db.put("resource", resource)
-    matches = Matches(history)
+def count(work: "Workspace", history: History) -> None:
+    """Make the rows that are missing or out of date. The caller holds `history.writing`."""
+    db, matches = history.db, Matches(history)
     matches.update()
-    tasks = rollups.uncounted()
-    rules = _rules(work.prices) if tasks else ""
-    for at in range(0, len(tasks), _COMMIT_TASKS):
-        stored = ((key, matches.joined(key)) for key in tasks[at : at + _COMMIT_TASKS])
-        jobs = chunks(stored, lambda one: _share_of_job(one[1]))
+    resource = json.dumps(dict(work.settings.resource), sort_keys=True)
+    if work.settings.resource and db.get("resource") != resource:
+        db.put("resource", resource)
+    rules = f"{RULES} {work.prices.fingerprint} {sources.signature()}"
+    if db.get("rows rules") != rules:
         with db.transaction():
-            for keys, counts in work.workers.map(partial(_counted, work.prices), jobs):
-                rollups.add(keys, counts, rules)
+            for table in ROW_TABLES:
+                db.query(f"DELETE FROM {table}")
+            db.query("INSERT OR IGNORE INTO pending SELECT id FROM tasks")
+            db.put("rows rules", rules)
+            db.put("rows zone", None)
+    sql = "SELECT task, task IN (SELECT id FROM tasks) FROM pending ORDER BY task LIMIT ?"
+    while pending := db.query(sql, _COMMIT_TASKS):
+        if len(pending) >= _WORTH_WORKERS:
+            work.workers.start()
+        ranges = [(key << SHIFT, (key + 1 << SHIFT) - 1) for key, _ in pending]
+        with db.transaction():
+            if db.value("SELECT 1 FROM task_rows WHERE id >= ?", ranges[0][0]):
+                db.write(_STALE, ranges)
+                for table in ROW_TABLES:
+                    db.write(f"DELETE FROM {table} WHERE id BETWEEN ? AND ?", ranges)
+            # The views are promised to hold no prompts or replies.
+            add_rows(
+                work, history, ((k, matches.joined(k)) for k, kept in pending if kept), "audit"
+            )
+            db.write(_STALE, ranges)
+            db.query("DELETE FROM pending WHERE task <= ?", pending[-1][0])
 
 
-def sum_up(work: Run, history: History) -> None:
-    """Have all facts at the present prices, and summed by the dates of the present time zone.
+def sum_up(work: "Workspace", history: History) -> None:
+    """Also sum the rows by the days of the present time zone."""
+    from otel_bridge.reports.calendar import Calendar
+    from otel_bridge.reports.sums import roll_up
 
-    Only a question does this. Otherwise a `watch` with other prices would keep undoing it.
-    """
-    rollups, calendar = Rollups(history.db), Calendar(work.settings.timezone)
-    rollups.outdate(_rules(work.prices))
-    if len(rollups.uncounted()) >= _WORTH_WORKERS:
-        work.workers.start()
     count(work, history)
-    rollups.sum_up(calendar.key, calendar.dates, lambda moment: calendar.dates(moment).month)
-
-
-def bring_up_to_date(work: Run, history: History) -> None:
-    with history.writing(work.controls.waiting):
-        sum_up(work, history)
+    roll_up(history.db, Calendar(work.settings.timezone))

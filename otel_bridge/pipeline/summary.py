@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
+from otel_bridge.analysis.figures import Spending, spending, summed
 from otel_bridge.diagnostics import Diagnostics, Problem
 from otel_bridge.export.exporter import Delivery
 from otel_bridge.inputs.times import to_datetime
-from otel_bridge.model import CORRECTION, SECOND, Node, Task
 from otel_bridge.otlp.conventions import full_name
+from otel_bridge.model import SECOND, Node, Task
 
 OUTSIDE_DATES = "tasks outside --since and --until"
 _EXAMPLES = 3
@@ -40,21 +41,16 @@ class Totals(NamedTuple):
     undated: bool
     failed: bool
     spans: int
-    model_calls: int
     tool_calls: int
     errors: int
-    # Uncached input, cache writes, cache reads and output.
-    tokens: tuple[int, ...]
-    lower_bounds: int
-    cost: float
+    spent: Spending
     unpriced: set[str]
 
     @classmethod
     def of(cls, task: Task, nodes: Sequence[Node]) -> "Totals":
         root = task.root
         roles = [node.role for node in nodes]
-        usages = [node.usage for node in nodes if node.usage]
-        counts = [(u.uncached, u.cache_write, u.cache_read, u.output) for u in usages]
+        calls = {node: spending(node) for node in nodes if node.role == "model_call"}
         return cls(
             task.trace_id,
             full_name(root, task.workflow),
@@ -63,13 +59,10 @@ class Totals(NamedTuple):
             task.undated,
             root.outcome == "failed",
             len(nodes),
-            roles.count("model_call") - sum([CORRECTION in node.attributes for node in nodes]),
             roles.count("tool_call"),
             [node.outcome for node in nodes].count("failed"),
-            tuple(map(sum, zip((0, 0, 0, 0), *counts, strict=True))),
-            sum([usage.lower_bound for usage in usages]),
-            sum([node.cost for node in nodes if node.cost]),
-            {node.name for node in nodes if node.usage and node.cost is None},
+            summed([*calls.values()]),
+            {call.name for call, own in calls.items() if call.usage and own.cost is None},
         )
 
     def example(self) -> Example:
@@ -140,16 +133,15 @@ class SummaryBuilder:
             return
         summary.traces += 1
         summary.spans += totals.spans
-        summary.model_calls += totals.model_calls
+        summary.model_calls += totals.spent.calls
         summary.tool_calls += totals.tool_calls
-        summary.lower_bound_calls += totals.lower_bounds
-        summary.cost_usd += totals.cost
-        uncached, written, read, output = totals.tokens
-        tokens.input += uncached + written + read
-        tokens.uncached_input += uncached
-        tokens.cache_write += written
-        tokens.cache_read += read
-        tokens.output += output
+        summary.lower_bound_calls += totals.spent.lower_bounds
+        summary.cost_usd += totals.spent.cost or 0
+        tokens.input += totals.spent.input or 0
+        tokens.uncached_input += totals.spent.uncached or 0
+        tokens.cache_write += totals.spent.cache_write or 0
+        tokens.cache_read += totals.spent.cache_read or 0
+        tokens.output += totals.spent.output or 0
         self._unpriced |= totals.unpriced
         if totals.undated:
             self.diagnostics.remark(

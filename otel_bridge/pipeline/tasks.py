@@ -1,24 +1,28 @@
 """The tasks that a report is about: the same that a replay would send, and running ones too."""
 
-import json
-import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 from otel_bridge.analysis.prepare import prepare
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import BridgeError
-from otel_bridge.history.facts import Fact, Headline, Place
+from otel_bridge.history.derived import ROW_TABLES, ROWS
 from otel_bridge.history.matches import Matches, orchestrates
-from otel_bridge.history.rollups import Rollups
+from otel_bridge.history.rows import tasks_in
 from otel_bridge.history.sessions import as_session
-from otel_bridge.history.store import History
-from otel_bridge.model import DAY, Task
-from otel_bridge.pipeline.counting import bring_up_to_date, sum_up
+from otel_bridge.history.store import History, Scope, Stored
+from otel_bridge.model import Content, Task
+from otel_bridge.pipeline.counting import add_rows, count, sum_up
 from otel_bridge.pipeline.workspace import Workspace, scope_of
 from otel_bridge.reports.calendar import ALWAYS, Calendar, Window
-from otel_bridge.reports.view import View
+from otel_bridge.reports.filters import Filters
 from otel_bridge.reports.work import Work
-from otel_bridge.system.database import listed
+from otel_bridge.system.database import decoded
+
+T = TypeVar("T")
 
 
 class NoLogsError(BridgeError):
@@ -34,111 +38,116 @@ def update(work: Workspace, history: History, diagnostics: Diagnostics) -> None:
         raise NoLogsError("no readable logs were found; otel-bridge doctor shows where it looks")
 
 
-def prepared_tasks(
-    work: Workspace, history: History, where: str = "1", *values: object, as_logged: bool = False
-) -> Iterator[Task]:
-    """Oldest first, whatever --since and --until say.
+def _trees(
+    work: Workspace, history: History, keys: Sequence[int], text: Content, as_logged: bool = False
+) -> Iterator[tuple[int, Task]]:
+    """A run that did a dispatch is in that dispatch's task. With `as_logged` it is in its own too."""
+    scope, matches = scope_of(work.settings, imported=True), Matches(history)
+    for key in keys:
+        source = as_logged and history.db.value("SELECT source FROM tasks WHERE id = ?", key)
+        whole = source and not orchestrates(source)
+        if stored := history.stored(key) if whole else matches.joined(key, scope):
+            task = stored.task(text)
+            prepare(task, work.prices)
+            yield key, task
 
-    A run that did a dispatch is in that dispatch's task. With `as_logged` it is in its own too.
-    """
-    selection, scope = work.settings.selection, scope_of(work.settings, imported=True)
-    sessions, content = set(), selection.content
+
+def prepared_tasks(work: Workspace, history: History) -> Iterator[Task]:
+    """Oldest first, whatever --since and --until say."""
     with history.db.transaction("DEFERRED"):
-        matches = Matches(history)
-        for entry in history.entries(scope, where, *values):
-            is_session = selection.trace_per == "session" and entry.session
-            if is_session and (entry.source, entry.session) in sessions:
-                continue
-            entries = [entry]
-            if is_session and entry.session:
-                sessions.add((entry.source, entry.session))
-                entries = history.of_session(scope, entry.source, entry.session)
-            whole = as_logged and not orchestrates(entry.source)
-            stored = (history.stored(e) if whole else matches.joined(e.id, scope) for e in entries)
-            if tasks := [
-                work.with_text(history, one.task(content), content) for one in stored if one
-            ]:
-                task = as_session(tasks) if is_session else tasks[0]
-                prepare(task, work.prices)
-                yield task
-
-
-class StoredWork(Work):
-    """The work in a history, which has facts and sums that spare it the unpacking of tasks."""
-
-    def __init__(self, work: Workspace, history: History) -> None:
-        settings, scope = work.settings, scope_of(work.settings, imported=True)
-        window = Window(scope.since or ALWAYS.since, min(scope.until or ALWAYS.until, ALWAYS.until))
-        window = window._replace(since=min(max(window.since, 0), ALWAYS.until))
-        super().__init__((), window, Calendar(settings.timezone), settings.resource)
-        self._work, self._history = work, history
-        self._rollups = Rollups(history.db, scope.sources)
-        self._has_matches = Matches(history).any()
-        # The stored facts are of joined tasks, which --source may take apart.
-        self._unsummed = self._has_matches and scope.sources is not None
-
-    def tasks(self, where: str = "1", *values: object, as_logged: bool = False) -> Iterator[Task]:
-        # A task is widened to hold its calls, so it may begin a little before its stored start.
-        near, (since, until) = "end >= ? AND start - ? < ?", self.window
-        if self._has_matches:
-            near += " OR trace_id IN (SELECT dispatch_trace FROM matches)"
-        where, values = f"({where}) AND ({near})", (*values, since, DAY, until)
-        tasks = prepared_tasks(self._work, self._history, where, *values, as_logged=as_logged)
-        return (task for task in tasks if task.root.end >= since and task.root.start - DAY < until)
-
-    def facts(
-        self, detailed: bool = True, by: Collection[str] = ()
-    ) -> Iterator[tuple[Place, list[Fact]]]:
-        if self._unsummed:
-            yield from super().facts()
-            return
-        # No other command may change the sums between their making and their reading.
-        with self._history.writing(self._work.controls.waiting):
-            sum_up(self._work, self._history)
-            # A task is stored under one place, but calls that were joined to it have their own.
-            placed = not {*by}.isdisjoint((*Place._fields, "service.name"))
-            mixed = self._rollups.metered(orchestrates) if placed else []
-            if "session" in by:
-                stored = self._rollups.by_task(*self.window)
-            else:
-                # A window may cut a month's sum, whose tasks would then be read one by one.
-                daily = self.window != ALWAYS or "day" in by or "week" in by
-                zone = self.calendar.key
-                stored = self._rollups.sums(zone, *self.window, detailed=detailed, daily=daily)
-            yield from (part for part in stored if part[0].source not in mixed)
-        if mixed:
-            tasks = self.tasks("source IN (SELECT value FROM json_each(?))", json.dumps(mixed))
-            yield from Work(tasks, self.window).facts()
-
-    def _counted(self) -> Rollups:
-        bring_up_to_date(self._work, self._history)
-        return self._rollups
-
-    def headlines(self) -> Iterator[tuple[Place, Headline]]:
-        if self._unsummed:
-            return super().headlines()
-        return self._counted().near_pull_requests(*self.window)
-
-    def notable(self, most: int) -> Iterator[View]:
-        if self._unsummed:
-            return super().notable(most)
-        keys = listed(self._counted().notable(*self.window, most))
-        tasks = self.tasks("id IN (SELECT value FROM json_each(?))", keys)
-        return Work(tasks, self.window).views()
-
-    def labels(self) -> set[str]:
-        return {key for held in (None, *self._counted().resources()) for key in self.resource(held)}
-
-    def find(self, wanted: str) -> Task:
-        """The trace that an id names."""
-        from otel_bridge.reports.lookup import find
-
-        where = "instr(hex(trace_id), upper(?)) = 1 OR instr(lower(session), lower(?)) = 1"
-        # An id that is short, or a word, may be a task's own, which only its tree tells.
-        indexed = re.fullmatch(r"[0-9a-fA-F-]{12,}", wanted) and self._history.db.value(
-            f"SELECT 1 FROM tasks WHERE {where}", wanted, wanted
+        keys = [entry.id for entry in history.entries(scope_of(work.settings, imported=True))]
+        yield from (
+            task for _, task in _trees(work, history, keys, work.settings.selection.content)
         )
-        narrowed = (where, wanted, wanted) if indexed else ()
-        task = find(self.tasks(*narrowed, as_logged=True), wanted)
-        prepare(task, self._work.prices)
-        return task
+
+
+def _work(work: Workspace, history: History, filters: Filters, scope: Scope) -> Work:
+    settings = work.settings
+    since, until = (min(max(t, 0), 2**63 - 1) for t in (scope.since or 0, scope.until or 2**63))
+    if scope.sources is not None:
+        filters = {"source": scope.sources, **filters}
+    return Work(
+        *(history.db, partial(_trees, work, history), Window(since, until), filters),
+        *(Calendar(settings.timezone), settings.selection.content),
+        *(
+            settings.resource or decoded(history.db.get("resource") or "{}"),
+            settings.selection.trace_per,
+        ),
+    )
+
+
+def _reads_text(asked: Work, by: Collection[str] = ()) -> bool:
+    """Whether it looks into attributes at another level than that of the history's rows."""
+    names = (*asked.filters, *by) if asked.content != "audit" else ()
+    return any(name == "grep" or asked.dimensions.is_attribute(name) for name in names)
+
+
+@contextmanager
+def _own_rows(
+    work: Workspace, history: History, scope: Scope, stored: Callable[[int], Stored | None]
+) -> Iterator[None]:
+    """For a while, temporary tables of the same names stand in front of the history's rows."""
+    with history.db.transaction("DEFERRED"):
+        for statement in ROWS.replace("CREATE TABLE", "CREATE TEMP TABLE").split(";"):
+            history.db.query(statement)
+        tasks = ((key, stored(key)) for key in sorted(e.id for e in history.entries(scope)))
+        add_rows(work, history, tasks, work.settings.selection.content)
+        yield
+        for table in ROW_TABLES:
+            history.db.query(f"DROP TABLE temp.{table}")
+
+
+def asked(
+    work: Workspace,
+    history: History,
+    filters: Filters,
+    question: Callable[[Work], T],
+    by: Collection[str] = (),
+) -> T:
+    """Put a question to the tasks that pass the filters. `by` is what it groups them by."""
+    scope = scope_of(work.settings, imported=True)
+    with ExitStack() as stack:
+        # No other command may change the sums between their making and their reading.
+        with history.writing(work.controls.waiting):
+            sum_up(work, history)
+            stack.enter_context(history.db.transaction("DEFERRED"))
+            matches, chosen = Matches(history), _work(work, history, filters, scope)
+        # The history's rows are of joined tasks, which --source may take apart.
+        if _reads_text(chosen, by) or (scope.sources is not None and matches.any()):
+            stack.enter_context(
+                _own_rows(work, history, scope, partial(matches.joined, scope=scope))
+            )
+            return question(chosen)
+        return question(replace(chosen, rolled_up=True))
+
+
+def chosen(work: Workspace, history: History, filters: Filters) -> set[bytes]:
+    """The trace ids of the stored tasks that pass the filters, whatever their date or source.
+
+    A run and the ledger's task that it is matched with each pass or fail alone. The caller holds
+    `history.writing`.
+    """
+    count(work, history)
+    every = replace(_work(work, history, filters, Scope()), window=ALWAYS)
+    with ExitStack() as stack:
+        if _reads_text(every) or Matches(history).any():
+            stack.enter_context(_own_rows(work, history, Scope(), history.stored))
+        return {row["trace_id"] for row in every.select("trace_id")}
+
+
+def found(work: Workspace, history: History, filters: Filters, wanted: str) -> Task:
+    """The trace that an id names."""
+    from otel_bridge.reports.lookup import find
+
+    def whole(among: Work) -> Task:
+        rows, is_session = find(among, wanted)
+        keys = [*dict.fromkeys(row["stored"] for row in rows)]
+        tasks = [task for _, task in _trees(work, history, keys, among.content, as_logged=True)]
+        if is_session and not (tasks[0].root.role == "session" and len(tasks) == 1):
+            prepare(task := as_session([part for t in tasks for part in tasks_in(t)]), work.prices)
+            return task
+        if tasks[0].root.role == "session" and not is_session:
+            return next(among.trees([rows[0]["id"]]))[1]
+        return tasks[0]
+
+    return asked(work, history, filters, whole)

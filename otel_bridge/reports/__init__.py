@@ -11,4 +11,4 @@ def page(tasks: Iterable[Task]) -> str:
     from otel_bridge.reports.kinds import Context, build
     from otel_bridge.reports.work import Work
 
-    return html.render(build("session", Work(tasks), Context()))
+    return html.render(build("session", Work.of(tasks), Context()))

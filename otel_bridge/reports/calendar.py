@@ -1,5 +1,6 @@
 """Days, weeks and months in a time zone, and stretches of time."""
 
+from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from functools import cache
 from typing import NamedTuple
@@ -16,9 +17,6 @@ class Window(NamedTuple):
     since: int = 0
     # The first instant that is outside.
     until: int = 2**63 - 1
-
-    def holds(self, moment: int) -> bool:
-        return self.since <= moment < self.until
 
 
 ALWAYS = Window()
@@ -55,6 +53,15 @@ class Calendar:
             found = _dates(self.local(moment).date()) if dated(moment) else Dates()
             self._known[moment // QUARTER] = found
         return found
+
+    def namer(self, unit: str) -> Callable[[int], str | None]:
+        """Gives the day, the week or the month of a moment."""
+        at = Dates._fields.index(unit)
+        return lambda moment: self.dates(moment)[at]
+
+    def day_key(self, moment: int) -> str:
+        """Like its day, but work with no date is kept apart by the day that it stands on."""
+        return self.dates(moment).day or f"~{self.local(moment).date()}"
 
     def midnight(self, day: date) -> int:
         return nanoseconds(datetime.combine(day, time(), self.zone))

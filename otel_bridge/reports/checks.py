@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from otel_bridge.analysis.budget import parse
-from otel_bridge.history.facts import Place
 from otel_bridge.reports.document import Row
+from otel_bridge.reports.filters import OF_PLACE
 from otel_bridge.reports.kinds import Built, Context, build
 from otel_bridge.reports.words import shown
 from otel_bridge.reports.work import Work
@@ -12,9 +12,9 @@ from otel_bridge.reports.work import Work
 
 def unchecked(work: Work, context: Context) -> Iterator[str]:
     """A limit on a label that no work has can never be missed, and is most likely misspelt."""
-    scopes = parse(context.budget).limits.keys() - {*Place._fields, "service.name"}
+    scopes = parse(context.budget).limits.keys() - {*OF_PLACE, "service.name"}
     for scope in sorted(
-        scopes and scopes - {k.replace("user.name", "user") for k in work.labels()}
+        scopes and scopes - {k.replace("user.name", "user") for k in work.dimensions.labels}
     ):
         yield f"[budget] {scope}: no work has a {scope}, so these limits were not checked."
 

@@ -30,6 +30,15 @@ class Column(NamedTuple):
     absent: str | None = None
 
 
+TOKENS, COST = (
+    Column("tokens", "Tokens", "tokens"),
+    Column("estimated_cost_usd", "Est. cost", "usd"),
+)
+ESTIMATE = Column("estimated_tokens", "Est. tokens", "estimate", optional=True)
+UNKNOWN = Column("unknown", "No outcome", optional=True)
+TRACE, WHEN = Column("trace_id", "Trace", "trace"), Column("time", "When", "time")
+
+
 class Figures(Struct):
     """Single values. `values` may hold more than `columns` shows."""
 
@@ -52,10 +61,6 @@ class Table(Struct):
     columns: Sequence[Column]
     rows: list[Row] | None
     note: str = ""
-
-    @property
-    def recorded(self) -> bool:
-        return self.rows is not None
 
 
 Section: TypeAlias = Figures | Table

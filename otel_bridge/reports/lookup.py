@@ -1,72 +1,67 @@
 """Finds the one trace that an id names."""
 
-from collections.abc import Iterable, Iterator
-
-from otel_bridge.analysis.joining import SESSION
 from otel_bridge.errors import BridgeError
-from otel_bridge.history.sessions import as_session
-from otel_bridge.model import Task
-from otel_bridge.reports.amounts import stamp, text
-from otel_bridge.reports.view import tasks_in
+from otel_bridge.history.derived import SHIFT
+from otel_bridge.reports.amounts import grouped, stamp
+from otel_bridge.reports.calendar import ALWAYS
+from otel_bridge.reports.document import Row
+from otel_bridge.reports.filters import matcher
 from otel_bridge.reports.words import SHORT_ID
+from otel_bridge.reports.work import Work
 
 _MOST_LISTED = 5
-_SESSION, _START_OF_SESSION, _JOINED_SESSION = 1, 4, 5
+_LEDGER_NAME = """(SELECT json_extract(attributes, '$."agentic.task.trace_id"') FROM spans
+    WHERE spans.id = t.id)"""
 
 
 class NoSuchTraceError(BridgeError):
     """Raised when an id names no trace, or several."""
 
 
-def _candidate(task: Task, session: bool) -> str:
-    details = (text(task.root.attributes, "agentic.project"), stamp(task.root.start))
-    name = task.session if session else task.trace_id.hex()[:SHORT_ID]
-    return " ".join(filter(None, (name, *details)))
+def _candidates(work: Work, condition: str, rest: str = "") -> list[Row]:
+    """A run that was joined to a ledger's task has no rows of its own, but can still be named."""
+    narrowed = work.filters or work.window != ALWAYS
+    return work.db.records(
+        f"""SELECT k.id AS stored, t.id, k.session, k.project, k.start,
+        coalesce(nullif({work.dimensions.trace}, ''), lower(hex(k.trace_id))) AS trace FROM tasks k
+        LEFT JOIN task_rows t ON t.id BETWEEN k.id << {SHIFT} AND (k.id + 1 << {SHIFT}) - 1
+        WHERE ({f"t.id NOT NULL AND {work.touching}" if narrowed else 1}) AND {condition}
+        ORDER BY {rest or "k.start, trace"}"""
+    )
 
 
-def _matches(task: Task, wanted: str) -> Iterator[tuple[int, Task]]:
-    """How well an id fits a task or its parts. The lowest is the best."""
-    for part in tasks_in(task):
-        for rank, key in enumerate(("agentic.task.id", "agentic.task.trace_id")):
-            if part.root.attributes.get(key) == wanted:
-                yield rank * 2, part
-    if task.trace_id.hex().startswith(wanted.lower()):
-        yield 3, task
-    if (session := (task.session or "").lower()).startswith(wanted.lower()):
-        yield _SESSION if session == wanted.lower() else _START_OF_SESSION, task
-    joined = (text(node.attributes, SESSION) or "" for node in task.root.walk())
-    if task.workflow and any(one.lower().startswith(wanted.lower()) for one in joined):
-        yield _JOINED_SESSION, task
+def find(work: Work, wanted: str) -> tuple[list[Row], bool]:
+    """The tasks that an id names, oldest first, and whether they are a whole session.
 
-
-def find(tasks: Iterable[Task], wanted: str) -> Task:
-    """By trace id, task id, session id or the ledger's name for it, else by the start of an id.
-
-    The tasks come oldest first. Those of a session are joined, and must be prepared again.
+    It is a trace id, a task id, a session id or the ledger's name for a task, else an id's start.
     """
-    best = _JOINED_SESSION
-    found: list[Task] = []
-    others: dict[object, str] = {}
-    for task in tasks:
-        if task.trace_id.hex() == wanted.lower():
-            return task
-        for rank, match in _matches(task, wanted):
-            if rank < best:
-                best, found, others = rank, [], {}
-            if rank == best:
-                whole = rank in (_SESSION, _START_OF_SESSION)
-                key = match.session if whole else match.root.id
-                others.setdefault(key, _candidate(match, whole))
-                if len(others) == 1:
-                    found.append(match)
-    if not found:
-        raise NoSuchTraceError(
-            f"no trace or task has the id {wanted}, nor any session; otel-bridge query lists them"
-        )
-    if len(others) > 1:
-        names = list(others.values())
-        listed = "; ".join(names[:_MOST_LISTED]) + "; ..." * (len(names) > _MOST_LISTED)
-        raise NoSuchTraceError(f"{wanted} fits {len(names):,} traces, so name one: {listed}")
-    if best not in (_SESSION, _START_OF_SESSION):
-        return found[0]
-    return as_session([part for task in found for part in tasks_in(task)])
+    same, begins = (work.db.function(matcher(kind, [wanted])) for kind in ("", "trace"))
+    joined = f"SELECT 1 FROM places WHERE id BETWEEN t.id AND t.last AND {begins}(session)"
+    if wanted.lower() == "last":
+        if found := _candidates(work, "t.id NOT NULL", "t.start DESC, trace DESC LIMIT 1"):
+            return found, False
+        raise NoSuchTraceError("no task is in this period or passes the filters")
+    for condition, key in (
+        *((f"{same}(trace)", "trace"), (f"{same}(task_id)", "id")),
+        *((f"{same}(k.session)", "session"), (f"audited AND {same}({_LEDGER_NAME})", "id")),
+        *((f"{begins}(trace)", "trace"), (f"{begins}(k.session)", "session")),
+        (f"EXISTS ({joined})", "id"),
+    ):
+        groups = list(grouped(_candidates(work, condition), key).values())
+        if len(groups) == 1:
+            return groups[0], key == "session" or len(groups[0]) > 1
+        if groups:
+            names = [
+                (
+                    t["session"] if key == "session" else t["trace"][:SHORT_ID],
+                    t["project"],
+                    stamp(t["start"]),
+                )
+                for t, *_ in groups[:_MOST_LISTED]
+            ]
+            listed = "; ".join(" ".join(filter(None, name)) for name in names)
+            listed += "; ..." * (len(groups) > _MOST_LISTED)
+            raise NoSuchTraceError(f"{wanted} fits {len(groups):,} traces, so name one: {listed}")
+    raise NoSuchTraceError(
+        f"no trace or task has the id {wanted}, nor any session; otel-bridge query lists them"
+    )

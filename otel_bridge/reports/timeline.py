@@ -4,12 +4,12 @@ from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from otel_bridge.history.facts import COST_UNITS, Fact
+from otel_bridge.history.derived import COST_UNITS
 from otel_bridge.inputs.times import nanoseconds, to_datetime
-from otel_bridge.model import SECOND, Node
+from otel_bridge.model import SECOND
 from otel_bridge.reports.amounts import dated
-from otel_bridge.reports.calendar import QUARTER, Calendar
-from otel_bridge.reports.view import View
+from otel_bridge.reports.calendar import QUARTER
+from otel_bridge.reports.work import Work
 
 _HOUR = 3600 * SECOND
 _MOST_BARS = 64
@@ -23,6 +23,18 @@ _UNITS = (
     ("week", 168, "%Y-%m-%d"),
     ("month", 730, "%Y-%m"),
     ("year", 8766, "%Y"),
+)
+_COUNTED = (
+    *(
+        ("tasks", "x.id = t.id"),
+        ("tools", "role = 'tool_call'"),
+        ("dispatches", "role = 'dispatch'"),
+    ),
+    ("skills", "x.id IN (SELECT id FROM uses WHERE kind = 'skills')"),
+)
+_SPENT = (
+    *(("cost", f"x.cost / {COST_UNITS}"), ("tokens.cached", "cache_read")),
+    *(("tokens.fresh", "uncached + cache_write"), ("tokens.output", "output")),
 )
 
 
@@ -43,12 +55,25 @@ def _floor(moment: datetime, unit: str) -> datetime:
 
 
 class Timeline:
-    def __init__(self, calendar: Calendar, by_hour: bool = True) -> None:
-        """Facts that are summed by day cannot be charted `by_hour`, and keep to days for longer."""
-        self._calendar, self._by_hour = calendar, by_hour
+    def __init__(self, work: Work, by_hour: bool = True) -> None:
+        """Without `by_hour`, it keeps to days for longer."""
+        self._calendar, self._by_hour = work.calendar, by_hour
         self._known: dict[int, int] = {}
         self._hours: defaultdict[int, defaultdict[str, float]]
         self._hours = defaultdict(lambda: defaultdict(float))
+        rest = f"GROUP BY time / {QUARTER}, 2"
+        judged = "CASE WHEN x.outcome IN ('success', 'failed') THEN x.outcome ELSE 'other' END"
+        met = """CASE json_extract(attributes, '$."agentic.delegation.floor_met"')
+            WHEN 1 THEN 'success' WHEN 0 THEN 'failed' ELSE 'other' END"""
+        for table, key, amount, where in (
+            *(("spans", f"'{things}.' || {judged}", "1", where) for things, where in _COUNTED),
+            *(("spans", f"'{key}'", amount, "output NOT NULL") for key, amount in _SPENT),
+            ("events", f"'turns.' || {met}", "1", "x.name = 'agentic.delegation'"),
+        ):
+            columns = f"min(time) AS time, {key} AS key, total({amount}) AS amount"
+            for row in work.select(columns, table, f"{where} AND time < {work.window.until}", rest):
+                if dated(row["time"]):
+                    self._hours[self._hour(row["time"])][row["key"]] += row["amount"]
 
     def _hour(self, time: int) -> int:
         quarter = time // QUARTER
@@ -56,42 +81,6 @@ class Timeline:
             clock = self._calendar.local(time).replace(tzinfo=UTC)
             self._known[quarter] = max(nanoseconds(clock), 0) // _HOUR
         return self._known[quarter]
-
-    def add_facts(self, facts: list[Fact]) -> None:
-        for fact in facts:
-            if fact.kind not in ("task", "model", "tools") or not dated(fact.time):
-                continue
-            amounts = self._hours[self._hour(fact.time)]
-            if fact.kind == "model":
-                amounts["cost"] += (fact.cost or 0) / COST_UNITS
-                amounts["tokens.cached"] += fact.cache_read or 0
-                amounts["tokens.fresh"] += (fact.uncached or 0) + (fact.cache_write or 0)
-                amounts["tokens.output"] += fact.output or 0
-            else:
-                things = "tasks" if fact.kind == "task" else "tools"
-                amounts[f"{things}.success"] += fact.succeeded
-                amounts[f"{things}.failed"] += fact.failed
-                amounts[f"{things}.other"] += fact.number - fact.succeeded - fact.failed
-
-    def add(self, view: View, skill_uses: list[tuple[str, Node]]) -> None:
-        """Add what a task's facts do not say."""
-        if view.task.undated:
-            return
-        amounts = self._hours[self._hour(view.root.start)]
-
-        def count(things: str, node: Node) -> None:
-            judged = node.outcome in ("success", "failed")
-            amounts[f"{things}.{node.outcome if judged else 'other'}"] += 1
-
-        for things, nodes in (
-            ("dispatches", view.nodes["dispatch"]),
-            ("skills", dict.fromkeys(node for _, node in skill_uses)),
-        ):
-            for node in nodes:
-                count(things, node)
-        for event, _ in view.events["agentic.delegation"]:
-            met = event.attributes.get("agentic.delegation.floor_met")
-            amounts[f"turns.{'other' if met is None else 'success' if met else 'failed'}"] += 1
 
     def periods(self, span: tuple[int, int] | None = None) -> tuple[str, list[Period]]:
         """The unit, and every period of the span or of the data, the empty ones included."""

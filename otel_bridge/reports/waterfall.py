@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from otel_bridge.analysis.figures import number, text, texts, total_of, whole
 from otel_bridge.analysis.time_split import INFERRED, WAIT
 from otel_bridge.model import MILLISECOND, Event, Node, Task
 from otel_bridge.model.failures import CLASS
 from otel_bridge.otlp.conventions import full_name
-from otel_bridge.reports.amounts import milliseconds, number, plus, text, texts, whole
+from otel_bridge.reports.amounts import milliseconds
 from otel_bridge.reports.prompts import typed
 from otel_bridge.reports.words import counted, shown
 
@@ -57,12 +58,12 @@ class Line:
         if self.node.usage:
             return self.node.usage.total
         sides = (whole(self.node.attributes, f"agentic.tokens.{s}") for s in ("input", "output"))
-        return plus(*sides)
+        return total_of(sides)
 
     @property
     def token_estimate(self) -> int | None:
         given = self.node.attributes
-        return plus(*(whole(given, f"agentic.token_estimate.{s}") for s in ("input", "output")))
+        return total_of(whole(given, f"agentic.token_estimate.{s}") for s in ("input", "output"))
 
     @property
     def cost(self) -> float | None:

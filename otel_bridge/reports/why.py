@@ -83,11 +83,15 @@ _WORDS = {
 }
 
 
+def is_known(finding: Attributes) -> bool:
+    """A plug-in may log anything under the event's name."""
+    return (str(finding.get(KIND)), "") in _WORDS
+
+
 def findings_in(root: Node) -> list[tuple[Node, Attributes]]:
     """The findings of a prepared task, those with most at stake first."""
     found = [(n, e.attributes) for n in root.walk() for e in n.events if e.name == FINDING]
-    # A plug-in may log anything under the event's name.
-    found = [(node, about) for node, about in found if (str(about.get(KIND)), "") in _WORDS]
+    found = [(node, about) for node, about in found if is_known(about)]
     return sorted(found, key=lambda f: (-number(f[1], DOLLARS), -number(f[1], DURATION)))
 
 

@@ -1,89 +1,199 @@
-"""The work that a report is about.
+"""The work that a question is about: the rows of the tasks that pass its filters.
 
 A task counts where it began, and a call at its own time. So the calls of a task that crosses the
 edge of the window are divided, and the totals of two windows that meet add up.
 """
 
-import json
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from copy import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from functools import cached_property
 from typing import Self
 
-from otel_bridge.history.facts import Fact, Headline, Place
-from otel_bridge.model import Task
+from otel_bridge.history.derived import ROWS, SHIFT
+from otel_bridge.history.redaction import privacy_at
+from otel_bridge.history.rows import insert, rows_of, tasks_in
+from otel_bridge.history.sessions import session_key
+from otel_bridge.history.views import SPANS
+from otel_bridge.model import DAY, UNDATED, Content, Task, ids
+from otel_bridge.reports import sums
 from otel_bridge.reports.calendar import ALWAYS, Calendar, Window
-from otel_bridge.reports.facts import facts_of, headline_of, place_of, placed_facts
-from otel_bridge.reports.view import View, tasks_in
+from otel_bridge.reports.document import Row
+from otel_bridge.reports.filters import DATES, OF_CALL, OF_TASK, Dimensions, Filters
+from otel_bridge.reports.sums import TASKS, TOOLS, Subject, aliased
+from otel_bridge.system.database import Database, connect, decoded
 
 
+def _session_trace(source: str, session: str | None) -> str | None:
+    return session and ids.trace_id(session_key(source, session)).hex()
+
+
+@dataclass(frozen=True)
 class Work:
-    """Answers from the tasks themselves. A subclass may know quicker ways to the same answers."""
+    db: Database
+    # Gives stored tasks by their ids, prepared, and with as much text as a level allows.
+    stored: Callable[[Sequence[int], Content], Iterable[tuple[int, Task]]]
+    window: Window = ALWAYS
+    filters: Filters = field(default_factory=dict)
+    calendar: Calendar = field(default_factory=Calendar)
+    content: Content = "full"
+    # Describes the user, for the tasks that are theirs.
+    resource: Mapping[str, str] = field(default_factory=dict)
+    trace_per: str = "task"
+    # Whether the daily rollup is of these rows and this calendar.
+    rolled_up: bool = False
 
-    def __init__(
-        self,
-        tasks: Iterable[Task],
-        window: Window = ALWAYS,
-        calendar: Calendar | None = None,
-        resource: Mapping[str, str] | None = None,
-    ) -> None:
-        """The tasks are prepared. `resource` describes the user, for the tasks that are theirs."""
-        self._tasks, self.window, self.calendar = tasks, window, calendar or Calendar()
-        self._resources: dict[str | None, Mapping[str, str]] = {None: resource or {}}
+    @classmethod
+    def of(cls, tasks: Iterable[Task], calendar: Calendar | None = None) -> Self:
+        """The work of some prepared tasks that are in no history."""
+        connection, held = connect(""), dict(enumerate(tasks))
+        connection.executescript(ROWS)
+        db = Database(connection, lambda error: error)
+        with db.transaction():
+            insert(db, rows_of(held.items()))
+        return cls(
+            db, lambda keys, _: [(key, held[key]) for key in keys], calendar=calendar or Calendar()
+        )
 
     def within(self, window: Window) -> Self:
-        other = copy(self)
-        other.window = window
-        return other
+        return replace(self, window=window)
 
-    def tasks(self) -> Iterable[Task]:
-        return self._tasks
+    @cached_property
+    def dimensions(self) -> Dimensions:
+        trace = "lower(hex(t.trace_id))"
+        if self.trace_per == "session":
+            source = "(SELECT source FROM places WHERE id = t.id)"
+            trace = f"coalesce({self.db.function(_session_trace)}({source}, own_session), {trace})"
+        return Dimensions(self.db, self.resource, trace)
 
-    def touching(self) -> Iterator[View]:
-        """The tasks that have any part in the window."""
-        since, until = self.window
-        parts = (part for task in self.tasks() for part in tasks_in(task))
-        return (View(p) for p in parts if p.root.end >= since and p.root.start < until)
+    @cached_property
+    def _conditions(self) -> tuple[str, str | None]:
+        """On places, and on tasks if any filter asks about more than places."""
+        placed, others = self.dimensions.place_condition(self.filters)
+        near = sums.touching(self.window)
+        chosen = [self.dimensions.chosen(name, values, near) for name, values in others.items()]
+        if not chosen:
+            return placed, None
+        return placed, f"{self.db.function(set.intersection(*chosen).__contains__)}(t.id)"
 
-    def views(self) -> Iterator[View]:
-        """The tasks that began in the window."""
-        return (view for view in self.touching() if self.window.holds(view.root.start))
+    @cached_property
+    def touching(self) -> str:
+        """The SQL for the chosen tasks that have any part in the window."""
+        placed, chosen = self._conditions
+        places = f"EXISTS (SELECT 1 FROM places WHERE id BETWEEN t.id AND t.last AND {placed})"
+        return f"{sums.touching(self.window)} AND {chosen or 1} AND {placed == '1' or places}"
 
-    def facts_in(self, view: View) -> list[Fact]:
-        since, until = self.window
-        return [fact for fact in facts_of(view) if since <= fact.time < until]
+    @cached_property
+    def begun(self) -> str:
+        """The same for those that began in it."""
+        return f"{self.touching} AND t.start >= {self.window.since}"
 
-    def placed(self, views: Iterable[View]) -> Iterator[tuple[Place, list[Fact]]]:
-        """The facts of some tasks that are in the window."""
-        for view in views:
-            for place, facts in placed_facts(view).items():
-                yield place, [fact for fact in facts if self.window.holds(fact.time)]
+    def select(self, columns: str, table: str = "", where: str = "1", rest: str = "") -> list[Row]:
+        """From the tasks that began in the window, t, and their rows of a table, x."""
+        joined = table and f"CROSS JOIN {table} x ON x.id BETWEEN t.id AND t.last"
+        sql = f"SELECT {columns} FROM task_rows t {joined} WHERE {self.begun} AND {where} {rest}"
+        return self.db.records(sql)
 
-    def facts(
-        self, detailed: bool = True, by: Collection[str] = ()
-    ) -> Iterator[tuple[Place, list[Fact]]]:
-        """The facts in the window. Those of one place and one day may come already summed.
+    def _described(self, columns: str, table: str, where: str, order: str) -> list[Row]:
+        about = f"x.id, t.id AS task, {self.dimensions.trace} AS trace_id, task_id, x.name, time"
+        rows = self.select(f"{about}, {columns}", table, where, f"ORDER BY t.start, 3, {order}")
+        for row in rows:
+            row["attributes"] = given = decoded(row["attributes"])
+            if self.content == "none":
+                row["attributes"] = privacy_at("none").attributes(given)
+        return rows
 
-        Without `detailed` only what a summary needs is sure to be there. If there is no window
-        either, a sum may span a month, unless `by` names the day or the week. A place is sure to
-        be right only in its resource, and in the fields that `by` names.
-        """
-        return self.placed(self.touching())
+    def events(self, name: str) -> list[Row]:
+        """Task by task, in order of time. `id` is that of the span."""
+        columns = "t.name AS subject, attributes"
+        return self._described(columns, "events", f"x.name = '{name}'", "time, x.id, number")
 
-    def headlines(self) -> Iterator[tuple[Place, Headline]]:
-        """Of the tasks that began in the window: at least those that count to a pull request."""
-        return ((place_of(view), headline_of(view)) for view in self.views())
+    def spans(self, where: str) -> list[Row]:
+        """Task by task, parents first. The spans below one have the ids up to its `last`."""
+        columns = "x.last, role, x.start, x.end, x.outcome, audited, attributes"
+        return self._described(columns, "spans", where, "x.id")
 
-    def notable(self, most: int) -> Iterator[View]:
-        """At least so many of the slowest tasks, of the costliest, and of those that went worst."""
-        return self.views()
+    def trees(self, rows: Iterable[int], text: Content | None = None) -> Iterator[tuple[int, Task]]:
+        """Whole tasks, given the ids of their rows, and in that order."""
+        by_task: dict[int, dict[int, int]] = {}
+        for key in rows:
+            root = self.db.value("SELECT span_id FROM spans WHERE id = ?", key)
+            by_task.setdefault(key >> SHIFT, {})[root] = key
+        for stored, whole in self.stored([*by_task], text or self.content):
+            parts = {ids.number(task.root.id): task for task in tasks_in(whole)}
+            yield from (
+                (key, parts[root]) for root, key in by_task[stored].items() if root in parts
+            )
 
-    def resource(self, stored: str | None) -> Mapping[str, str]:
-        """Whose work it is, given a place's `resource`."""
-        if stored not in self._resources:
-            self._resources[stored] = json.loads(stored or "")
-        return self._resources[stored]
+    def _whole_days(self) -> Window:
+        (since, until), calendar = self.window, self.calendar
+        if since:
+            since = calendar.midnight(calendar.local(since - 1).date() + timedelta(1))
+        if until < ALWAYS.until:
+            until = calendar.midnight(calendar.local(until).date())
+        return Window(since, until)
 
-    def labels(self) -> set[str]:
-        """The resource attributes that any task has."""
-        found = {place_of(view).resource for view in self.within(ALWAYS).touching()}
-        return {key for stored in (None, *found) for key in self.resource(stored)}
+    def _from_rollup(self, subject: Subject) -> str | None:
+        """The rollup's rows for the window. Those for a day that it cuts are made from spans."""
+        days, (since, until) = self._whole_days(), self.window
+        if not self.rolled_up or self._conditions[1] or days.since >= days.until:
+            return None
+        kept = (
+            f"(tool IS NULL) = {subject != TOOLS} AND time >= {days.since} AND time < {days.until}"
+        )
+        edges = [w for w in (Window(since, days.since), Window(days.until, until)) if w[0] < w[1]]
+        parts = [sums.by_day(self.db, self.calendar, edge, subject) for edge in edges]
+        return f"({' UNION ALL '.join([f'SELECT * FROM days WHERE {kept}', *parts])})"
+
+    def sums(self, *by: str, subject: Subject = TASKS) -> list[Row]:
+        """The measures of each group, whose names are under `group`. With no `by`, of all."""
+        names, heads, marked, rolled = [], set[int](), set[int](), "session" not in self.filters
+        for name in by:
+            if name in DATES:
+                sql = f"{self.db.function(self.calendar.namer(name))}(time)"
+            elif not (sql := (OF_CALL | OF_TASK).get(name) or self.dimensions.of_place(name) or ""):
+                sql, begins, tasks = self.dimensions.inherited(name, self.touching)
+                heads, marked, rolled = heads | begins, marked | tasks, False
+                own = self.db.function((heads - marked).__contains__)
+                # A task that has no such span at all stands for itself in the group with no name.
+                unmarked = self.db.function((marked - heads).__contains__)
+                own = f"({own}(s.id) OR s.id = t.id AND NOT {unmarked}(s.id))"
+                subject = Subject(own, f"count(DISTINCT CASE WHEN {own} THEN t.id END)")
+            rolled &= name not in ("session", "agent", *OF_TASK) and (name == "tool") <= (
+                subject == TOOLS
+            )
+            names.append(sql)
+        placed, chosen = self._conditions
+        if rolled and (rows := self._from_rollup(subject)):
+            columns, where = sums.AGAIN, placed
+            names = ["tool" if sql == OF_CALL["tool"] else sql for sql in names]
+        else:
+            rows, columns = SPANS, sums.measures(subject)
+            where = f"{sums.in_window(self.window)} AND {chosen or 1} AND {placed}"
+            where += f" AND {subject.spans}" * (subject == TOOLS)
+            columns |= {"first_project": "min(project)"} if "session" in by else {}
+            if subject not in (TASKS, TOOLS):
+                columns |= {"task_cost": "sum(s.cost)", "costed": "count(DISTINCT t.id)"}
+        keys = {f"by {at}": sql for at, sql in enumerate(names)}
+        groups = f"GROUP BY {', '.join(str(at + 1) for at in range(len(by)))}" if by else ""
+        found = self.db.records(
+            f"SELECT {aliased(keys | columns)} FROM {rows} WHERE {where} {groups}"
+        )
+        for row in found:
+            row["group"] = tuple(row.pop(key) for key in keys)
+        return found
+
+    @cached_property
+    def total(self) -> Row:
+        return self.sums()[0]
+
+    def last_start(self) -> int | None:
+        """When the last task that has a date began."""
+        dated = f"start NOT BETWEEN {UNDATED} AND {UNDATED + DAY - 1}"
+        last: int | None = self.select("max(start) AS start", where=dated)[0]["start"]
+        return last
+
+    def days(self) -> tuple[str | None, str | None]:
+        """The first and the last on which a task began or a call was made."""
+        first, last = (self.total[key] for key in ("earliest", "latest"))
+        return first and self.calendar.dates(first).day, last and self.calendar.dates(last).day

@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import UTC, timedelta, tzinfo
+from datetime import UTC, date, timedelta, tzinfo
 from glob import glob
 from pathlib import Path
 from typing import Any, TypeVar
@@ -117,8 +117,25 @@ def zone(given: object) -> tzinfo:
         raise ValueError(f"{given!r} is not a time zone such as Europe/Paris") from None
 
 
+def _period(given: object, where: tzinfo) -> tuple[date, date] | None:
+    """The first day of a named day, week or month, and the day after its last."""
+    word, today = str(given).strip().lower().replace(" ", "-"), to_datetime(time.time_ns())
+    day = today.astimezone(where).date()
+    monday, first = day - timedelta(day.weekday()), day.replace(day=1)
+    months = {"this-month": first, "last-month": (first - timedelta(1)).replace(day=1)}
+    if re.fullmatch(r"(?:19[7-9]|2[01]\d)\d-(?:0[1-9]|1[0-2])", word):
+        months[word] = date.fromisoformat(f"{word}-01")
+    if word in months:
+        return months[word], (months[word] + timedelta(31)).replace(day=1)
+    days = {"today": (day, 1), "yesterday": (day - timedelta(1), 1)}
+    days |= {"this-week": (monday, 7), "last-week": (monday - timedelta(7), 7)}
+    return (days[word][0], days[word][0] + timedelta(days[word][1])) if word in days else None
+
+
 def moment(given: object, where: tzinfo = UTC, days_on: int = 0) -> int:
-    """A date, a time, or an age such as 7d. One that names no zone is in `where`."""
+    """A date, a time, a period such as today, or an age such as 7d. Its zone is `where` by default."""
+    if period := _period(given, where):
+        return moment(period[0].isoformat(), where)
     match = _DURATION.fullmatch(str(given).strip().lower())
     if match and match[2]:
         return max(time.time_ns() - int(seconds(given) * SECOND), 1)
@@ -126,14 +143,18 @@ def moment(given: object, where: tzinfo = UTC, days_on: int = 0) -> int:
     try:
         found = parse_time(given, diagnostics)
     except ValueError as error:
-        raise ValueError(f"{error}, such as 2026-05-20, or give an age such as 7d") from None
+        raise ValueError(
+            f"{error}, such as 2026-05-20, or give today, yesterday, last-month, 2026-05 or an age such as 7d"
+        ) from None
     if NO_ZONE not in diagnostics.remarks:
         return found
     return nanoseconds(to_datetime(found).replace(tzinfo=where) + timedelta(days_on))
 
 
 def end_moment(given: object, where: tzinfo = UTC) -> int:
-    """The same, where a date alone takes in its whole day."""
+    """The same, where a date or a period takes in the whole of it."""
+    if period := _period(given, where):
+        return moment(period[1].isoformat(), where)
     return moment(given, where, bool(re.fullmatch(r"\d{4}-\d\d-\d\d", str(given).strip())))
 
 

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,9 @@ from otel_bridge.system.files import create_private, rename_durably
 from otel_bridge.system.mounts import is_on_network
 
 _PARTS = ("-wal", "-shm", "-journal")
+from otel_bridge.errors import DamagedHistoryError
+
+_functions = count()
 
 
 class NewerFormatError(sqlite3.DatabaseError):
@@ -33,6 +37,14 @@ def is_damage(error: Exception) -> bool:
 def listed(values: Sequence[int]) -> str:
     """Any number of values as one parameter, for `json_each`."""
     return msgspec.json.encode(values).decode()
+
+
+def decoded(text: str) -> Any:
+    """What a column holds as JSON."""
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, TypeError) as error:
+        raise DamagedHistoryError(f"a row in it cannot be read: {error}") from error
 
 
 def connect(path: Path | str) -> sqlite3.Connection:
@@ -184,6 +196,21 @@ class Database:
             yield from self._connection.execute(sql, values)
         except sqlite3.Error as error:
             raise self._explain(error) from error
+
+    def records(self, sql: str) -> list[dict[str, Any]]:
+        """Like `query`, with each value under the name of its column."""
+        try:
+            cursor = self._connection.execute(sql)
+            names = [column[0] for column in cursor.description]
+            return [dict(zip(names, row, strict=True)) for row in cursor]
+        except sqlite3.Error as error:
+            raise self._explain(error) from error
+
+    def function(self, function: Callable[..., Any]) -> str:
+        """A name by which SQL can call a function of ours."""
+        name = f"function_{next(_functions)}"
+        self._connection.create_function(name, -1, function, deterministic=True)
+        return name
 
     def value(self, sql: str, *values: object) -> Any:
         """The first value of the first row, or None."""

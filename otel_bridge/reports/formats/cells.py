@@ -64,17 +64,17 @@ def grid(table: Table, most: int | None, zone: tzinfo) -> Grid:
 
 
 def recorded(report: Report) -> list[Figures | Table]:
-    return [report.sections[0], *(section for section in report.sections[1:] if section.recorded)]
+    """The summary, and the other sections that have something to show."""
+    summary, *others = report.sections
+    return [summary, *(s for s in others if (s.rows if isinstance(s, Table) else s.recorded))]
 
 
 def closing(report: Report) -> list[str]:
     """The notes at the end of a report."""
     summary = report.sections[0]
     totals = summary.values if isinstance(summary, Figures) else {}
-    absent = [section.title.lower() for section in report.sections[1:] if not section.recorded]
     if totals.get("tasks") == 0 and not (totals.get("model_calls") or totals.get("tool_calls")):
-        # With no work to judge by, nothing can be said of what the logs record.
         lines = ["No task is in this period or passes the filters."]
     else:
-        lines = [f"Not recorded in these logs: {', '.join(absent)}."] if absent else []
+        lines = []
     return [*lines, *map(plain, report.remarks), LEGEND]

@@ -7,13 +7,14 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from otel_bridge.model import Task
-from otel_bridge.reports import words
+from otel_bridge.reports import totals, words
 from otel_bridge.reports.calendar import Calendar
 from otel_bridge.reports.document import NUMERIC, Column, Figures, Report, Row, Section, Table
 from otel_bridge.reports.formats import cells
 from otel_bridge.reports.formats.charts import charts, rankings
 from otel_bridge.reports.kinds import Built
-from otel_bridge.reports.totals import Totals
+from otel_bridge.reports.timeline import Timeline
+from otel_bridge.reports.topics import tasks as listing
 from otel_bridge.reports.waterfall import Line, Waterfall
 from otel_bridge.reports.why import why
 from otel_bridge.reports.work import Work
@@ -59,21 +60,29 @@ def _drawn(anchor: str, row: Row, waterfall: Waterfall, shrink: int) -> Drawn:
 
 
 def _groups(built: Built, shrink: int) -> list[Group]:
-    tops, groups = built.highlights, list[Group]()
-    if tops is None:
+    work, groups = built.work, list[Group]()
+    if work is None or built.report.kind in ("budget", "waste", "query"):
         return groups
-    for key, title, top in (
-        ("failed", "Failed, or with the most errors", tops.failed),
-        ("slowest", "Slowest", tops.slowest),
-        ("costliest", "Costliest", tops.costliest),
+    rows = listing.rows(work)
+    for key, title, column, rank in (
+        (
+            "failed",
+            "Failed, or with the most errors",
+            "errors",
+            "outcome = 'failed' DESC, errors DESC, start",
+        ),
+        ("slowest", "Slowest", "duration_ms", "duration_ms"),
+        ("costliest", "Costliest", "cost", "cost"),
     ):
+        top = [
+            r["id"] for r in work.select("id", where=column, rest=f"ORDER BY {rank} DESC, trace_id")
+        ]
         tasks = [
-            _drawn(f"{key}-{task.root.id.hex()}", row, Waterfall(task), shrink)
-            for task, row in top.tasks()
+            _drawn(f"{key}-{task.root.id.hex()}", rows[at], Waterfall(task), shrink)
+            for at, task in work.trees(top[:5])
         ]
         if tasks:
-            more = tops.of_all and top.candidates > len(tasks)
-            groups.append(Group(title, f"{len(tasks)} of {top.candidates:,}" * more, tasks))
+            groups.append(Group(title, f"{len(tasks)} of {len(top):,}" * (len(top) > 5), tasks))
     return groups
 
 
@@ -98,7 +107,9 @@ def _environment(zone: tzinfo) -> Environment:
 
 def _page(built: Built, groups: list[Group], shrink: int, whole: bool = False) -> str:
     """With `whole`, the traces are all that there are, and all start open."""
-    report, timeline = built.report, built.timeline
+    report, work = built.report, built.work
+    by_hour = report.kind not in ("usage", "budget")
+    timeline = Timeline(work, by_hour) if work and report.kind != "query" else None
     headline, *sections = cells.recorded(report)
     drawn = [task for group in reversed(groups) for task in group.tasks]
     short = [task for task in reversed(drawn) if len(task.waterfall.lines) <= _MOST_OPEN_SPANS]
@@ -135,18 +146,16 @@ def render(built: Built) -> str:
 
 def render_trace(task: Task, calendar: Calendar) -> str:
     """One trace with every span. A session is drawn task by task."""
-    work, totals, drawn = Work([task]), Totals(), []
-    for view in work.views():
-        totals.add(work.facts_in(view))
-        waterfall = Waterfall(view.task, replies=True)
-        drawn.append(
-            Drawn(f"task-{view.root.id.hex()}", view.row(), waterfall, waterfall.lines, "")
-        )
+    work, drawn = Work.of([task], calendar), []
+    rows = listing.rows(work)
+    for key, part in work.trees(sorted(rows)):
+        waterfall = Waterfall(part, replies=True)
+        drawn.append(Drawn(f"task-{part.root.id.hex()}", rows[key], waterfall, waterfall.lines, ""))
     is_session = task.root.role == "session"
     title = f"Session {task.session}" if is_session else f"Trace {task.trace_id.hex()}"
-    sections: list[Section] = [totals.summary(), totals.by_model()]
+    sections: list[Section] = [totals.summary(work), totals.by_model(work)]
     if lines := [{"why": line} for line in why(task.root)]:
         sections.insert(1, Table("why", "Why", [Column("why", "In short", "prose")], lines))
-    days = totals.days(calendar)
-    report = Report("trace", title, *days, sections, totals.remarks(), calendar.zone)
+    days = work.days()
+    report = Report("trace", title, *days, sections, totals.remarks(work), calendar.zone)
     return _page(Built(report), [Group("", "", drawn)], 1, whole=True)

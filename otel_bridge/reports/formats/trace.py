@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
+from otel_bridge.analysis.figures import text
 from otel_bridge.model import MILLISECOND, Node, Task
 from otel_bridge.otlp.conventions import span_attributes
-from otel_bridge.reports.amounts import milliseconds, stamp, text
+from otel_bridge.reports.amounts import milliseconds, stamp
 from otel_bridge.reports.document import Row
 from otel_bridge.reports.waterfall import Line, Waterfall
 from otel_bridge.reports.why import why

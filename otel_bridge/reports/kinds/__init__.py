@@ -1,6 +1,6 @@
 """The kinds of report. Each is a module here with `build(work, context) -> Built`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from time import time_ns
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from msgspec import Struct, field
 
 if TYPE_CHECKING:
-    from otel_bridge.reports.document import Report
-    from otel_bridge.reports.highlights import Highlights
+    from otel_bridge.reports.document import Report, Section
     from otel_bridge.reports.skill_files import SkillFiles
-    from otel_bridge.reports.timeline import Timeline
     from otel_bridge.reports.work import Work
 
 # Each kind, and the key of the table that CSV holds unless another is asked for.
@@ -37,18 +35,28 @@ class Context(Struct, frozen=True):
     # The last moment of --until.
     as_of: int | None = None
     now: int = field(default_factory=time_ns)
-    # False if no page will be drawn, so a kind can spare itself charts and traces.
-    drawn: bool = True
 
 
 class Built(NamedTuple):
-    """A report, and what only its page shows."""
+    """A report, and the work that its page can ask for more."""
 
     report: "Report"
-    timeline: "Timeline | None" = None
-    highlights: "Highlights | None" = None
+    work: "Work | None" = None
     # The stretch of time to chart, where it is not just that of the tasks.
     span: tuple[int, int] | None = None
+
+
+def report(
+    kind: str,
+    work: "Work",
+    sections: Sequence["Section"],
+    remarks: Sequence[str] = (),
+    title: str = "",
+) -> Built:
+    from otel_bridge.reports.document import Report
+
+    title, zone = title or f"{kind.capitalize()} report", work.calendar.zone
+    return Built(Report(kind, title, *work.days(), [*sections], [*remarks], zone), work)
 
 
 def build(kind: str, work: "Work", context: Context) -> Built:

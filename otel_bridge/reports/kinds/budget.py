@@ -1,19 +1,18 @@
 """One calendar month's spending against the config's [budget] table."""
 
 from calendar import monthrange
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 from otel_bridge.analysis.budget import EACH, Budget, parse
-from otel_bridge.history.facts import COST_UNITS
+from otel_bridge.history.derived import COST_UNITS
 from otel_bridge.model import DAY
+from otel_bridge.reports import totals
 from otel_bridge.reports.amounts import ratio
 from otel_bridge.reports.calendar import Window
 from otel_bridge.reports.document import Column, Figures, Report, Row, Table
-from otel_bridge.reports.groups import name_of
+from otel_bridge.reports.filters import LABEL, OF_PLACE
 from otel_bridge.reports.kinds import Built, Context
-from otel_bridge.reports.timeline import Timeline
-from otel_bridge.reports.totals import Totals
 from otel_bridge.reports.words import shown
 from otel_bridge.reports.work import Work
 
@@ -56,23 +55,25 @@ def build(work: Work, context: Context) -> Built:
     moment = min(context.as_of or context.now, context.now)
     first = calendar.local(moment).date().replace(day=1)
     month = calendar.window(first, monthrange(first.year, first.month)[1])
-    totals, timeline = Totals(), Timeline(calendar, by_hour=False)
-    spent: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
-    so_far = Window(month.since, min(month.until, work.window.until))
-    for place, facts in work.within(so_far).facts(detailed=False, by=budget.limits):
-        totals.add(facts)
-        timeline.add_facts(facts)
-        for scope in budget.limits:
-            spent[scope][name_of(scope, place, work)] += sum(fact.cost or 0 for fact in facts)
+    so_far = work.within(Window(month.since, min(month.until, work.window.until)))
+    spent = {
+        scope: Counter(
+            {
+                sums["group"][0]: round(sums["cost"] or 0)
+                for sums in so_far.sums(scope if scope in ("user", *OF_PLACE) else LABEL + scope)
+            }
+        )
+        for scope in budget.limits
+    }
     # The first hours of a month say too little about the rest.
     pace = (month.until - month.since) / max(moment + 1 - month.since, DAY)
-    overall = _standing(totals.of("model").cost or 0, budget.overall, pace, budget.near)
+    overall = _standing(so_far.total["cost"] or 0, budget.overall, pace, budget.near)
     rows = [{"scope": "overall", "name": None, **overall}] if budget.overall is not None else []
     rows += _rows(budget, spent, pace)
     rows.sort(key=lambda row: (_ORDER.index(row["status"]), -(row["used"] or 0)))
 
-    remarks = totals.remarks()
-    if not totals.each("task"):
+    remarks = totals.remarks(so_far)
+    if not so_far.total["tasks"]:
         remarks.append("No task began in this month. --until DATE gives an earlier month.")
     if not budget:
         remarks.append("Set limits in the [budget] table of otel-bridge.toml.")
@@ -82,7 +83,7 @@ def build(work: Work, context: Context) -> Built:
         if nobodys := spent[scope][None]:
             amount = shown(nobodys / COST_UNITS, "usd")
             remarks.append(f"{amount} was spent by work with no {scope}, and is in no such budget.")
-    values = {"month": calendar.dates(moment).month, **totals.values(), **overall}
+    values = {"month": calendar.dates(moment).month, **totals.figures(so_far.total), **overall}
     columns = Column("month", "Month", "name"), _SPENT, _PROJECTED, _LIMIT, _STATUS
     note = "The projection supposes that the month goes on as it has so far."
     near = f"Near: {budget.near:.0%} of the limit is spent, or the projection is over it."
@@ -94,4 +95,4 @@ def build(work: Work, context: Context) -> Built:
         ],
         *(remarks, calendar.zone),
     )
-    return Built(report, timeline, span=(month.since, month.until - 1))
+    return Built(report, so_far, span=(month.since, month.until - 1))

@@ -1,25 +1,16 @@
 """Each task, and what went well or badly in them."""
 
-from otel_bridge.reports.document import Section
-from otel_bridge.reports.kinds import Built, Context
-from otel_bridge.reports.tally import Tally
-from otel_bridge.reports.topics import pull_requests
+from otel_bridge.reports import pull_requests, totals
+from otel_bridge.reports.kinds import Built, Context, report
+from otel_bridge.reports.topics import agents, failures, feedback, judgements, strategies, tasks
 from otel_bridge.reports.work import Work
 
 
 def build(work: Work, context: Context) -> Built:
-    tally = Tally.of(work)
-    sections: list[Section] = [
-        tally.totals.summary(),
-        tally.tasks.table(),
-        tally.agents.usage(),
-        tally.totals.by_model(),
-        pull_requests.table(tally.headlines),
-        tally.failures.analysis(),
-        tally.decisions.audit(),
-        tally.feedback.loops(),
-        tally.strategies.effectiveness(),
-        tally.strategies.insights(),
-        tally.rubrics.scores(),
-    ]
-    return tally.built("session", sections, tally.totals.remarks())
+    sections = (
+        *(totals.summary(work), tasks.table(work), agents.usage(work), totals.by_model(work)),
+        *(pull_requests.table(work.db, work.begun), failures.analysis(work)),
+        *(judgements.decisions(work), feedback.loops(work), *strategies.sections(work)),
+        judgements.rubrics(work),
+    )
+    return report("session", work, sections, totals.remarks(work))

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 
 from otel_bridge.analysis.findings import DOLLARS, DURATION, FINDING, KIND
 from otel_bridge.analysis.time_split import PARTS, number
+from otel_bridge.reports import totals
 from otel_bridge.reports.amounts import stamp
 from otel_bridge.reports.document import Column, Figures, Report, Row, Table
 from otel_bridge.reports.kinds import Built, Context
-from otel_bridge.reports.totals import Totals
-from otel_bridge.reports.view import View
-from otel_bridge.reports.why import findings_in, in_words
+from otel_bridge.reports.why import in_words, is_known
 from otel_bridge.reports.work import Work
 
 _STAKES = (
@@ -38,15 +37,23 @@ _TIME = (
 _ESTIMATES = "What is at stake is an estimate, and two findings may count the same call."
 
 
-def _rows(view: View) -> Iterator[Row]:
-    for node, finding in findings_in(view.root):
+def _rows(work: Work) -> Iterator[Row]:
+    spans = (
+        "(SELECT * FROM spans JOIN (SELECT id AS place, project, repo FROM places) USING (place))"
+    )
+    events = [event for event in work.events(FINDING) if is_known(event["attributes"])]
+    found = work.db.function({event["id"] for event in events}.__contains__)
+    about = "x.id, printf('%016x', span_id) AS span_id, x.start, project, repo"
+    on = {span["id"]: span for span in work.select(about, spans, f"{found}(x.id)")}
+    for event in events:
+        finding, span = event["attributes"], on[event["id"]]
         evidence, advice = in_words(finding)
         yield {
-            "trace_id": view.trace_id,
-            "span_id": node.id.hex(),
-            "started": stamp(node.start),
-            "project": view.project,
-            "repo": view.repo,
+            "trace_id": event["trace_id"],
+            "span_id": span["span_id"],
+            "started": stamp(span["start"]),
+            "project": span["project"],
+            "repo": span["repo"],
             "kind": finding[KIND],
             "cause": finding.get(f"{FINDING}.cause"),
             "estimated_cost_usd": finding.get(DOLLARS),
@@ -69,15 +76,12 @@ def _ranked(rows: list[Row], *keys: str) -> list[Row]:
 
 
 def build(work: Work, context: Context) -> Built:
-    totals = Totals()
-    rows: list[Row] = []
+    rows = list(_rows(work))
     time = dict.fromkeys((column.key for column in _TIME), 0.0)
-    for view in work.views():
-        totals.add(work.facts_in(view))
-        rows += _rows(view)
-        time["inferred_ms"] += number(view.attributes, "agentic.wait.inferred_ms")
+    for root in work.spans("x.id = t.id"):
+        time["inferred_ms"] += number(root["attributes"], "agentic.wait.inferred_ms")
         for part in PARTS:
-            time[f"{part}_ms"] += number(view.attributes, f"agentic.time.{part}_ms")
+            time[f"{part}_ms"] += number(root["attributes"], f"agentic.time.{part}_ms")
     stakes = [column.key for column in _STAKES]
     rows = _ranked(sorted(rows, key=lambda row: (row["trace_id"], row["span_id"])), *stakes)
     groups: defaultdict[tuple[str, str | None], list[Row]] = defaultdict(list)
@@ -87,7 +91,7 @@ def build(work: Work, context: Context) -> Built:
         {"kind": kind, "cause": cause, **_summed(own), "advice": own[0]["advice"]}
         for (kind, cause), own in groups.items()
     ]
-    spent = totals.summary().values
+    spent = totals.figures(work.total)
     summary = _summed(rows) | {"tasks": spent["tasks"], "total_usd": spent["estimated_cost_usd"]}
     headline = (Column("tasks", "Tasks"), Column("total_usd", "Estimated cost", "usd"), _COUNT)
     slow = _ranked([row for row in rows if row["duration_ms"]], "duration_ms")
@@ -98,5 +102,5 @@ def build(work: Work, context: Context) -> Built:
         Table("findings_by_time", "Findings by time", _EACH, slow),
         Figures("time", "Where the time went", _TIME, {k: round(v, 3) for k, v in time.items()}),
     ]
-    days = totals.days(work.calendar)
+    days = work.days()
     return Built(Report("waste", "Waste report", *days, sections, zone=work.calendar.zone))

@@ -1,16 +1,17 @@
 """The latest week in the logs, Monday to Sunday, against the week before."""
 
 from collections.abc import Iterator, Mapping
-from datetime import date, timedelta
+from datetime import timedelta
 
-from otel_bridge.reports import slo
-from otel_bridge.reports.amounts import Results, commonest, ratio
-from otel_bridge.reports.calendar import monday
+from otel_bridge.reports import slo, totals
+from otel_bridge.reports.amounts import ranked, ratio
+from otel_bridge.reports.calendar import Window, monday
 from otel_bridge.reports.document import Column, Figures, Row, Section, Table, Unit
-from otel_bridge.reports.kinds import Built, Context
-from otel_bridge.reports.tally import Tally
+from otel_bridge.reports.kinds import Built, Context, report
+from otel_bridge.reports.skill_files import SkillFiles
+from otel_bridge.reports.topics import agents, delegation, failures, skills, strategies
 from otel_bridge.reports.topics.failures import PATTERN, ROLE, TRACES
-from otel_bridge.reports.topics.strategies import trend
+from otel_bridge.reports.topics.orchestration import Orchestration
 from otel_bridge.reports.words import counted, shown
 from otel_bridge.reports.work import Work
 
@@ -23,22 +24,30 @@ _FIGURES: tuple[tuple[str, str, Unit], ...] = (
     ("mean_duration_ms", "Mean task", "ms"),
     ("retries", "Retries", "count"),
     ("tool_calls", "Tool calls", "count"),
+    ("tool_failure_rate", "Tool error rate", "rate"),
     ("tokens", "Tokens", "tokens"),
     ("estimated_tokens", "Est. tokens", "estimate"),
     ("estimated_cost_usd", "Estimated cost", "usd"),
+    ("estimated_cost_per_task_usd", "Cost a task", "usd"),
 )
 
 
-def _trends(now: Tally, before: Tally) -> Table:
+def trend(now: float | None, before: float | None) -> str | None:
+    if now is None or before is None:
+        return None
+    return "up" if now > before else "down" if now < before else "level"
+
+
+def _trends(now: Work, before: Work) -> Table:
     columns = (
         Column("title", "Figure", "name"),
         Column("this_week", "This week", "varies"),
         Column("last_week", "Week before", "varies"),
         _TREND,
     )
-    this = now.totals.values()
+    this = totals.figures(now.total)
     # A week with no logs may be a week whose logs were not kept, so it is no zero.
-    last = before.totals.values() if before.tasks.rows else {}
+    last = totals.figures(before.total) if before.total["tasks"] else {}
     rows = [
         {
             "figure": key,
@@ -56,24 +65,26 @@ def _trends(now: Tally, before: Tally) -> Table:
     return Table("trends", "Against the week before", columns, rows)
 
 
-def _busiest(now: Tally) -> Figures:
+def _busiest(now: Work, runs: list[Row]) -> Figures:
     columns = (
         Column("task_types", "Task types", "names"),
         Column("pipelines", "Pipelines", "names"),
         Column("agents", "Agents", "names"),
     )
-    runs = {row["agent"]: row["runs"] for row in now.agents.rows()}
-    values = {
-        column.key: {name: counts[name] for name in commonest(counts) or ()} or None
-        for column, counts in zip(
-            columns, (now.tasks.types, now.tasks.pipelines, runs), strict=True
-        )
-    }
+    counts = [
+        {
+            row["name"]: row["tasks"]
+            for row in now.select(
+                f"{key} AS name, count(*) AS tasks", where=f"{key} NOT NULL", rest="GROUP BY 1"
+            )
+        }
+        for key in ("type", "pipeline")
+    ] + [{row["agent"]: row["runs"] for row in runs}]
+    values = {c.key: dict(ranked(own)[:3]) or None for c, own in zip(columns, counts, strict=True)}
     return Figures("most_used", "Most used", columns, values)
 
 
-def _patterns(now: Tally, before: Tally) -> Table:
-    weeks = now.failures.rows(), before.failures.rows()
+def _patterns(*weeks: list[Row] | None) -> Table:
     this, last = ({(row["role"], row["pattern"]): row for row in rows or ()} for rows in weeks)
     rows: list[Row] = []
     for key, row in (this | {key: row for key, row in last.items() if key not in this}).items():
@@ -95,34 +106,34 @@ def _patterns(now: Tally, before: Tally) -> Table:
     return Table("failures", "Failure patterns", columns, rows or weeks[0])
 
 
-def _actuals(now: Tally) -> dict[str, float | None]:
-    health, summary = now.orchestration.health().values, now.totals.values()
+def _actuals(now: Work, health: Row) -> dict[str, float | None]:
+    summary, drafts = totals.figures(now.total), skills.figures(skills.uses(now, SkillFiles()))
     return {
         "task_success_rate": summary["success_rate"],
-        "dispatch_success_rate": health["dispatch_success_rate"],
-        "tool_success_rate": Results.of(now.totals.of("tools")).success_rate,
-        "floor_compliance_rate": now.delegation.all.row()["compliance_rate"],
-        "first_attempt_pass_rate": now.skills.all.row()["first_attempt_pass_rate"],
-        "fallback_rate": health["fallback_rate"],
-        "retry_rate": health["retry_rate"],
-        "rollback_rate": now.orchestration.parallelism().values["rollback_rate"],
+        "tool_success_rate": totals.outcomes(now.total, "tool_")["success_rate"],
+        "floor_compliance_rate": delegation.compliance(now),
+        "first_attempt_pass_rate": drafts["first_attempt_pass_rate"],
+        **{key: health[key] for key in ("dispatch_success_rate", "fallback_rate", "retry_rate")},
+        "rollback_rate": None,
         "p95_task_seconds": ratio(summary["p95_duration_ms"], 1000),
         "weekly_cost_usd": summary["estimated_cost_usd"],
     }
 
 
-def _advice(now: Tally, levels: Table) -> Iterator[tuple[str, str | None, str]]:
+def _advice(
+    levels: Table, failed: list[Row] | None, used: list[Row], gaps: Table, insights: Figures
+) -> Iterator[tuple[str, str | None, str]]:
     for row in levels.rows or ():
         if row["status"] == "missed":
             actual, target = (shown(row[key], row["unit"]) for key in ("actual", "target"))
             yield "slo", row["title"], f"At {actual}; the target is {row['bound']} {target}."
-    for row in now.failures.rows() or ():
+    for row in failed or ():
         if row["evidence"] == "pattern":
             where = counted(len(row["trace_ids"]), "traces")
             start = shown(row["trace_ids"][0], "trace")
             seen = f"Seen {row['count']:,} times in {where}."
             yield "pattern", row["pattern"], f"{seen} Look for the cause in {start}."
-    for row in now.agents.rows():
+    for row in used:
         # A busy API is not the prompt's fault.
         runs, retries = row["runs"], (row["retries"] or 0) - (row["api_retries"] or 0)
         if retries >= _FEWEST_RETRIES and retries > _RETRY_RATE * runs:
@@ -131,70 +142,51 @@ def _advice(now: Tally, levels: Table) -> Iterator[tuple[str, str | None, str]]:
                 row["agent"],
                 f"Retries: {retries:,} in {runs:,} runs. Review its prompt.",
             )
-    for row in now.orchestration.gaps().rows or ():
+    for row in gaps.rows or ():
         yield "onboarding", row["project"], "Work often falls back. Give it agents of its own."
-    for name in now.strategies.needing_review():
+    for name in insights.values["needs_review"] or ():
         yield "strategy", name, "It works under 30% of the time. Change or drop it."
 
 
-def _sections(now: Tally, before: Tally, targets: Mapping[str, float]) -> list[Section]:
-    levels = slo.table(targets, _actuals(now))
+def _sections(now: Work, before: Work, targets: Mapping[str, float]) -> list[Section]:
+    swarm, used = Orchestration(now), agents.usage(now).rows or []
+    health, gaps, failed = swarm.health(), swarm.gaps(), failures.analysis(now).rows
+    levels = slo.table(targets, _actuals(now, health.values))
+    (tried, insights), (earlier, _) = strategies.sections(now), strategies.sections(before)
+    rates = {row["strategy"]: row["success_rate"] for row in earlier.rows or ()}
+    tried.columns = (*tried.columns, _TREND)
+    for row in tried.rows or ():
+        row["trend"] = trend(row["success_rate"], rates.get(row["strategy"]))
     advice = [
-        dict(zip(("kind", "subject", "advice"), a, strict=True)) for a in _advice(now, levels)
+        dict(zip(("kind", "subject", "advice"), one, strict=True))
+        for one in _advice(levels, failed, used, gaps, insights)
     ]
     columns = Column("subject", "About", "name"), Column("advice", "Advice", "prose")
     return [
-        now.totals.summary(),
-        Table("recommendations", "Recommendations", columns, advice),
-        _trends(now, before),
-        _busiest(now),
-        levels,
-        _patterns(now, before),
-        now.orchestration.health(),
-        now.orchestration.gaps(),
-        now.orchestration.parallelism(),
-        now.orchestration.blockers(),
-        now.strategies.effectiveness(before.strategies),
-        now.strategies.insights(),
+        *(totals.summary(now), Table("recommendations", "Recommendations", columns, advice)),
+        *(_trends(now, before), _busiest(now, used), levels),
+        _patterns(failed, failures.analysis(before).rows),
+        *(health, gaps, swarm.parallelism(), swarm.blockers(), tried, insights),
     ]
 
 
 def build(work: Work, context: Context) -> Built:
-    calendar, weeks = work.calendar, dict[date, Tally]()
-    latest, undated = date.min + _WEEK, 0
-
-    def week_of(time: int) -> date:
-        return monday(calendar.local(time).date())
-
-    def tally(week: date) -> Tally:
-        return weeks.get(week) or weeks.setdefault(week, Tally(calendar))
-
-    for view in work.touching():
-        began = work.window.holds(view.root.start)
-        if view.task.undated:
-            undated += began
-            continue
-        week = week_of(view.root.start)
-        if began and week > latest:
-            latest = week
-            weeks = {start: kept for start, kept in weeks.items() if start >= week - _WEEK}
-        if began and week >= latest - _WEEK:
-            tally(week).add(view)
-        for fact in work.facts_in(view):
-            tally(week_of(fact.time)).add_facts([fact])
-    now, before = tally(latest), tally(latest - _WEEK)
-    built = now.built("weekly", _sections(now, before, context.targets), now.totals.remarks())
-    report = built.report
-    if undated:
-        report.remarks.append(f"Left out: {counted(undated, 'tasks')} with no date.")
-    if now.tasks.last is None:
+    calendar, last = work.calendar, work.last_start()
+    latest = monday(calendar.local(last or context.now).date())
+    weeks = calendar.window(latest, 7), calendar.window(latest - _WEEK, 7)
+    since, until = work.window
+    now, before = (work.within(Window(max(a, since), min(b, until))) for a, b in weeks)
+    built = report("weekly", now, _sections(now, before, context.targets), totals.remarks(now))
+    remarks = built.report.remarks
+    if undated := work.total["undated"]:
+        remarks.append(f"Left out: {counted(undated, 'tasks')} with no date.")
+    if last is None:
         return built
-    report.first_day, report.last_day = str(latest), str(latest + timedelta(6))
-    if (last_day := calendar.dates(now.tasks.last).day) != report.last_day:
-        report.remarks.append(f"The last task began on {last_day}, so the week may be partial.")
-    if not before.tasks.rows:
-        report.remarks.append("No task was read for the week before, so there are no trends.")
-    elif work.window.since > calendar.midnight(latest - _WEEK):
-        report.remarks.append("--since leaves out part of the week before, which skews the trends.")
-    start, end = calendar.window(latest, 7)
-    return built._replace(span=(max(start, 0), end - 1))
+    built.report.first_day, built.report.last_day = str(latest), str(latest + timedelta(6))
+    if (last_day := calendar.dates(last).day) != built.report.last_day:
+        remarks.append(f"The last task began on {last_day}, so the week may be partial.")
+    if not before.total["tasks"]:
+        remarks.append("No task was read for the week before, so there are no trends.")
+    elif since > weeks[1].since:
+        remarks.append("--since leaves out part of the week before, which skews the trends.")
+    return built._replace(span=(max(weeks[0].since, 0), weeks[0].until - 1))

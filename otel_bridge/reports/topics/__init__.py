@@ -1,1 +1,1 @@
-"""Each topic counts tasks as they pass, and then gives its sections of a report."""
+"""Each topic asks the rows, and gives its sections of a report."""

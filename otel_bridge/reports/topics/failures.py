@@ -1,115 +1,58 @@
 """Failures, grouped by what failed and how."""
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections import Counter
 
-from otel_bridge.model import Node
-from otel_bridge.reports.amounts import plus, ranked, text
+from otel_bridge.analysis.figures import total_of
+from otel_bridge.reports.amounts import grouped, ranked
 from otel_bridge.reports.document import Column, Row, Table
-from otel_bridge.reports.view import View, role_name
+from otel_bridge.reports.filters import matcher
+from otel_bridge.reports.work import Work
 
-PATTERN = Column("pattern", "Failure", "name")
-ROLE = Column("role", "In", "name")
+PATTERN, ROLE = Column("pattern", "Failure", "name"), Column("role", "In", "name")
 TRACES = Column("trace_ids", "Traces", "traces")
-
 _COLUMNS = (
-    PATTERN,
-    ROLE,
-    Column("count", "Count"),
-    Column("evidence", "Evidence", "status"),
-    Column("recovered", "Recovered"),
-    Column("escalated", "Escalated"),
-    Column("agents", "Agents", "names"),
-    TRACES,
+    *(PATTERN, ROLE, Column("count", "Count"), Column("evidence", "Evidence", "status")),
+    *(Column("recovered", "Recovered"), Column("escalated", "Escalated", optional=True)),
+    *(Column("agents", "Agents", "names"), TRACES),
+    Column("summary", "Often", "prose", optional=True),
 )
 _NOTE = (
     "Once is noise, twice is suspicious, three times is a pattern. Recovered: the same tool, "
-    "agent or dispatch succeeded later in the task."
+    'agent or dispatch succeeded later in the task. query --pattern "FAILURE" lists its tasks.'
 )
+# A filter on one of these also passes over the other failures of the tasks that it keeps.
+_NARROWED_BY = {"tool": "x.name"} | {k: k for k in ("agent", "pattern", "command", "error_class")}
 
 
-@dataclass(slots=True)
-class _Pattern:
-    count: int = 0
-    recovered: int | None = None
-    escalated: int | None = None
-    agents: Counter[str] = field(default_factory=Counter)
-    traces: dict[str, int] = field(default_factory=dict)
+def _row(found: list[Row], with_text: bool) -> Row:
+    def commonest(key: str) -> list[tuple[str, int]]:
+        return ranked(Counter(one[key] for one in found if one[key]))
+
+    repeated = (summary for summary, count in commonest("summary") if count > 1 and with_text)
+    return {
+        **{key: found[0][key] for key in ("pattern", "role", "name")},
+        **{
+            k: next((v for v, _ in commonest(k)), None)
+            for k in ("error_type", "error_class", "command")
+        },
+        "count": len(found),
+        "evidence": ("noise", "suspicious", "pattern")[min(len(found), 3) - 1],
+        **{key: total_of(one[key] for one in found) for key in ("recovered", "escalated")},
+        "agents": [agent for agent, _ in commonest("agent")],
+        "trace_ids": [trace for trace, _ in ranked({one["trace"]: one["start"] for one in found})],
+        "summary": next(repeated, None),
+    }
 
 
-def _is_echo(node: Node) -> bool:
-    """Whether a node only passes on the failure of its child."""
-    return any(
-        child.outcome == "failed"
-        and (
-            child.error_type == node.error_type
-            or (child.role == "dispatch" and node.role in ("stage", "tool_call"))
-        )
-        for child in node.children
-    )
-
-
-def _identities(node: Node, view: View) -> list[object]:
-    """What a later node shares with this one if it is another try at the same thing."""
-    if node.role != "dispatch":
-        caller = view.owner[node].node if node.role in ("tool_call", "model_call") else None
-        return [(node.role, node.name, caller)]
-    dispatch = text(node.attributes, "agentic.dispatch.id")
-    return [("agent", role_name(node.name)), *([("id", dispatch)] if dispatch else [])]
-
-
-class Failures:
-    def __init__(self, only: frozenset[str] = frozenset()) -> None:
-        """With `only`, which is in lower case, other agents' failures are passed over."""
-        self._only = only
-        self._patterns: defaultdict[tuple[str, str, str], _Pattern] = defaultdict(_Pattern)
-        self._judged = False
-
-    def add(self, view: View) -> None:
-        self._judged |= view.judged
-        failed = [node for node in view.owner if node.outcome == "failed" and not _is_echo(node)]
-        if not failed:
-            return
-        last_success: dict[object, int] = {}
-        for node in view.owner:
-            if node.outcome == "success":
-                for identity in _identities(node, view):
-                    last_success[identity] = max(node.start, last_success.get(identity, 0))
-        escalations = view.decisions("escalation") + view.decisions("specialist_escalation")
-        last_escalation = max((event.time for event in escalations), default=0)
-        given_up = view.root.error_type == "dead_letter"
-        for node in failed:
-            agent = view.owner[node].agent
-            if self._only and agent.casefold() not in self._only:
-                continue
-            pattern = self._patterns[node.role, role_name(node.name), node.error_type or "_OTHER"]
-            pattern.count += 1
-            pattern.agents[agent] += 1
-            pattern.traces[view.trace_id] = view.root.start
-            recovered = any(last_success.get(i, 0) >= node.end for i in _identities(node, view))
-            if node is not view.root:
-                pattern.recovered = plus(pattern.recovered, int(recovered))
-            if view.audited:
-                escalated = not recovered and (given_up or last_escalation >= node.start)
-                pattern.escalated = plus(pattern.escalated, int(escalated))
-
-    def rows(self) -> list[Row] | None:
-        rows: list[Row] = [
-            {
-                "pattern": f"{name}: {error_type}",
-                "role": role,
-                "name": name,
-                "error_type": error_type,
-                "count": found.count,
-                "evidence": ("noise", "suspicious", "pattern")[min(found.count, 3) - 1],
-                "recovered": found.recovered,
-                "escalated": found.escalated,
-                "agents": [agent for agent, _ in ranked(found.agents)],
-                "trace_ids": [trace for trace, _ in ranked(found.traces)],
-            }
-            for (role, name, error_type), found in sorted(self._patterns.items())
-        ]
-        return sorted(rows, key=lambda row: -row["count"]) if self._judged else None
-
-    def analysis(self) -> Table:
-        return Table("failures", "Failure analysis", _COLUMNS, self.rows(), _NOTE)
+def analysis(work: Work) -> Table:
+    where = ["NOT echo"] + [
+        f"{work.db.function(matcher(name, work.filters[name]))}({column})"
+        for name, column in _NARROWED_BY.items()
+        if name in work.filters
+    ]
+    columns = f"x.*, {work.dimensions.trace} AS trace, start"
+    found = grouped(work.select(columns, "failures", " AND ".join(where)), "role", "pattern")
+    rows = [_row(found[key], work.content != "none") for key in sorted(found)]
+    rows.sort(key=lambda row: -row["count"])
+    judged = rows or work.select("1", where="errors NOT NULL", rest="LIMIT 1")
+    return Table("failures", "Failure analysis", _COLUMNS, rows if judged else None, _NOTE)

@@ -2,9 +2,10 @@
 
 from collections import Counter
 
-from otel_bridge.reports.amounts import Mean, commonest, flag, fraction, plus, ratio, texts, whole
-from otel_bridge.reports.document import Column, Figures
-from otel_bridge.reports.view import View
+from otel_bridge.analysis.figures import texts, total_of, whole
+from otel_bridge.reports.amounts import commonest, flag, fraction, grouped, mean, ratio, weighted
+from otel_bridge.reports.document import Column, Figures, Row
+from otel_bridge.reports.work import Work
 
 _PREFIX = "agentic.feedback."
 # A figure, and the counter that a task's metric logs it as.
@@ -39,69 +40,46 @@ _COLUMNS = (
 )
 
 
-class Feedback:
-    def __init__(self) -> None:
-        self._totals: dict[str, int | None] = dict.fromkeys((*_COUNTERS, "loops"))
-        self._passed, self._critiques, self._iterations = Mean(), Mean(), Mean()
-        self._catches: Counter[str] = Counter()
-        self._findings: Counter[str] = Counter()
-        self._stages: Counter[str] = Counter()
-
-    def add(self, view: View) -> None:
-        given = view.attributes
-        counts = {key: whole(given, _PREFIX + logged) for key, logged in _COUNTERS.items()}
-        stages = [stage.attributes for stage in view.nodes["stage"]]
-
-        # The stages' own results stand in only where the task has no total, which would hold them.
-        verdicts = [flag(stage, "agentic.stage.validation_passed") for stage in stages]
-        passes = [verdict for verdict in verdicts if verdict is not None]
-        rate = fraction(given, _PREFIX + "pre_validation_pass_rate")
-        if rate is None:
-            self._passed.add(ratio(sum(passes), len(passes)), len(passes))
-        else:
-            self._passed.add(rate, _weight(counts["validation_runs"]))
-        if counts["validation_runs"] is None:
-            counts["validation_runs"] = len(passes) or None
-        catches = texts(given, _PREFIX + "pre_validation_catches") or [
-            catch for stage in stages for catch in texts(stage, "agentic.stage.validation_catches")
-        ]
-        self._catches.update(catches)
-        if counts["errors_caught"] is None:
-            counts["errors_caught"] = len(catches) or None
-
-        rate = fraction(given, _PREFIX + "self_critique_catch_rate")
-        self._critiques.add(rate, _weight(counts["critique_runs"]))
-        self._findings.update(texts(given, _PREFIX + "self_critique_categories"))
-
-        loops = None
-        for stage in view.nodes["stage"]:
-            triggered = flag(stage.attributes, "agentic.stage.feedback_loop_triggered")
-            loops = plus(loops, None if triggered is None else int(triggered))
-            items = whole(stage.attributes, "agentic.stage.feedback_items_produced")
-            if items or triggered:
-                self._stages[stage.name] += items or 1
-        if counts["iterations"] is not None:
-            loops = loops or int(counts["iterations"] > 0)
-            self._iterations.add(counts["iterations"] or None)
-        for key, count in (counts | {"loops": loops}).items():
-            self._totals[key] = plus(self._totals[key], count)
-
-    def loops(self) -> Figures:
-        totals = self._totals
-        resolved, escalated = totals["resolutions"], totals["escalations"]
-        ended = None if resolved is None or escalated is None else resolved + escalated
-        values = {
-            **totals,
-            "validation_pass_rate": self._passed.value,
-            "top_catches": commonest(self._catches),
-            "critique_catch_rate": self._critiques.value,
-            "top_findings": commonest(self._findings),
-            "mean_iterations": self._iterations.value,
-            "resolution_rate": ratio(resolved, ended),
-            "most_active_stage": next(iter(commonest(self._stages) or ()), None),
-        }
-        return Figures("feedback_loops", "Feedback loops", _COLUMNS, values)
+def _of_task(spans: list[Row], active: Counter[str]) -> Row:
+    """The stages' own results stand in only where the task has no total, which would hold them."""
+    given = spans[0]["attributes"]
+    stages = [(span["name"], span["attributes"]) for span in spans if span["role"] == "stage"]
+    row: Row = {key: whole(given, _PREFIX + logged) for key, logged in _COUNTERS.items()}
+    verdicts = [flag(stage, "agentic.stage.validation_passed") for _, stage in stages]
+    judged = len(verdicts) - verdicts.count(None)
+    rate = fraction(given, _PREFIX + "pre_validation_pass_rate")
+    row["passed"] = (mean(verdicts), judged) if rate is None else (rate, row["validation_runs"])
+    row["critiques"] = fraction(given, _PREFIX + "self_critique_catch_rate"), row["critique_runs"]
+    row["findings"] = texts(given, _PREFIX + "self_critique_categories")
+    row["catches"] = texts(given, _PREFIX + "pre_validation_catches") or [
+        catch for _, stage in stages for catch in texts(stage, "agentic.stage.validation_catches")
+    ]
+    for key, count in (("validation_runs", judged), ("errors_caught", len(row["catches"]))):
+        row[key] = count or None if row[key] is None else row[key]
+    triggers = [flag(stage, "agentic.stage.feedback_loop_triggered") for _, stage in stages]
+    for (name, stage), triggered in zip(stages, triggers, strict=True):
+        active[name] += whole(stage, "agentic.stage.feedback_items_produced") or bool(triggered)
+    row["loops"] = total_of(triggers)
+    if row["iterations"] is not None:
+        row["loops"] = row["loops"] or int(row["iterations"] > 0)
+    return row
 
 
-def _weight(runs: int | None) -> int:
-    return 1 if runs is None else runs
+def loops(work: Work) -> Figures:
+    active: Counter[str] = Counter()
+    spans = work.spans("(audited OR pipeline NOT NULL) AND (x.id = t.id OR role = 'stage')")
+    tasks = [_of_task(own, active) for own in grouped(spans, "task").values()]
+    totals = {key: total_of(task[key] for task in tasks) for key in (*_COUNTERS, "loops")}
+    resolved, escalated = totals["resolutions"], totals["escalations"]
+    ended = None if resolved is None or escalated is None else resolved + escalated
+    values = {
+        **totals,
+        "validation_pass_rate": weighted(task["passed"] for task in tasks),
+        "top_catches": commonest(Counter(one for task in tasks for one in task["catches"])),
+        "critique_catch_rate": weighted(task["critiques"] for task in tasks),
+        "top_findings": commonest(Counter(one for task in tasks for one in task["findings"])),
+        "mean_iterations": mean(task["iterations"] or None for task in tasks),
+        "resolution_rate": ratio(resolved, ended),
+        "most_active_stage": next(iter(commonest(+active) or ()), None),
+    }
+    return Figures("feedback_loops", "Feedback loops", _COLUMNS, values)

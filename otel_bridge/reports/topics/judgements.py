@@ -1,104 +1,62 @@
 """What agents decided, and how evaluators scored the work."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
 
-from otel_bridge.reports.amounts import ranked, ratio, text, texts
-from otel_bridge.reports.document import Column, Row, Table
-from otel_bridge.reports.view import View
+from otel_bridge.analysis.figures import LARGEST, text, texts
+from otel_bridge.model import Attributes
+from otel_bridge.reports.amounts import cited, mean, ranked
+from otel_bridge.reports.document import TRACE, WHEN, Column, Row, Table
+from otel_bridge.reports.work import Work
 
-WHEN = Column("time", "When", "time")
-TRACE = Column("trace_id", "Trace", "trace")
+_TOLD = {"agent": "agent", "type": "type", "decision": "text", "rationale": "rationale"}
+_DECISIONS = (
+    *(TRACE, WHEN, Column("agent", "Agent", "name"), Column("type", "Type", "name")),
+    Column("decision", "Decision", "prose", optional=True),
+    Column("rationale", "Why", "prose", optional=True),
+    Column("alternatives", "Instead of", "prose", optional=True),
+)
+_RUBRICS = (
+    *(Column("subject", "Of", "name"), Column("criterion", "Criterion", "name")),
+    *(Column("kind", "Kind", "name"), Column("scores", "Scores"), Column("mean", "Mean", "number")),
+    *(Column("min", "Lowest", "number"), Column("max", "Highest", "number")),
+    *(Column("scale", "Out of", "number"), Column("grades", "Grades", "names", optional=True)),
+)
 
 
-def newest_first(rows: list[Row]) -> list[Row]:
-    return sorted(rows, key=lambda row: (row["time"] or "", row["trace_id"]), reverse=True)
+def _decision(given: Attributes) -> Row:
+    row: Row = {key: text(given, f"agentic.decision.{name}") for key, name in _TOLD.items()}
+    return row | {"alternatives": texts(given, "agentic.decision.alternatives") or None}
 
 
-class Decisions:
-    def __init__(self) -> None:
-        self._rows: list[Row] = []
+def decisions(work: Work) -> Table:
+    rows = cited((one, _decision(one["attributes"])) for one in work.events("agentic.decision"))
+    return Table("decisions", "Decision audit", _DECISIONS, rows or None)
 
-    def add(self, view: View) -> None:
-        for event, _ in view.events["agentic.decision"]:
-            given = event.attributes
-            self._rows.append(
-                {
-                    **view.cite(event.time),
-                    "agent": text(given, "agentic.decision.agent"),
-                    "type": text(given, "agentic.decision.type"),
-                    "decision": text(given, "agentic.decision.text"),
-                    "rationale": text(given, "agentic.decision.rationale"),
-                    "alternatives": texts(given, "agentic.decision.alternatives") or None,
-                }
-            )
 
-    def audit(self) -> Table:
-        columns = (
-            TRACE,
-            WHEN,
-            Column("agent", "Agent", "name"),
-            Column("type", "Type", "name"),
-            Column("decision", "Decision", "prose", optional=True),
-            Column("rationale", "Why", "prose", optional=True),
-            Column("alternatives", "Instead of", "prose", optional=True),
+def rubrics(work: Work) -> Table:
+    """Scores on different scales are never averaged together."""
+    scored, rows = defaultdict(list), []
+    for event in work.events("gen_ai.evaluation.result"):
+        given = event["attributes"]
+        kind, top = (
+            text(given, "agentic.evaluation.kind"),
+            given.get("agentic.evaluation.score.max"),
         )
-        return Table("decisions", "Decision audit", columns, newest_first(self._rows) or None)
-
-
-@dataclass(slots=True)
-class _Scores:
-    count: int = 0
-    values: list[float] = field(default_factory=list)
-    grades: Counter[str] = field(default_factory=Counter)
-
-
-class Rubrics:
-    def __init__(self) -> None:
-        # Scores on different scales are never averaged together.
-        self._scores: defaultdict[tuple[str, str, str, float], _Scores] = defaultdict(_Scores)
-
-    def add(self, view: View) -> None:
-        for event, _ in view.events["gen_ai.evaluation.result"]:
-            given = event.attributes
-            top = given.get("agentic.evaluation.score.max")
-            scores = self._scores[
-                view.root.name,
-                text(given, "agentic.evaluation.kind") or "criterion",
-                text(given, "gen_ai.evaluation.name") or "",
-                top if isinstance(top, int | float) else 0,
-            ]
-            scores.count += 1
-            value = given.get("gen_ai.evaluation.score.value")
-            if isinstance(value, int | float) and abs(value) < 1e15:
-                scores.values.append(value)
-            if grade := text(given, "gen_ai.evaluation.score.label"):
-                scores.grades[grade] += 1
-
-    def scores(self) -> Table:
-        columns = (
-            Column("subject", "Of", "name"),
-            Column("criterion", "Criterion", "name"),
-            Column("kind", "Kind", "name"),
-            Column("scores", "Scores"),
-            Column("mean", "Mean", "number"),
-            Column("min", "Lowest", "number"),
-            Column("max", "Highest", "number"),
-            Column("scale", "Out of", "number"),
-            Column("grades", "Grades", "names", optional=True),
+        name, scale = text(given, "gen_ai.evaluation.name"), isinstance(top, int | float) and top
+        scored[event["subject"], kind or "criterion", name or "", scale].append(given)
+    for (subject, kind, name, scale), own in sorted(scored.items()):
+        logged = (given.get("gen_ai.evaluation.score.value") for given in own)
+        values = [v for v in logged if isinstance(v, int | float) and abs(v) < LARGEST]
+        grades = Counter(filter(None, (text(one, "gen_ai.evaluation.score.label") for one in own)))
+        spread = mean(values), min(values, default=None), max(values, default=None)
+        cells = (
+            subject,
+            name or None,
+            kind,
+            len(own),
+            *spread,
+            scale or None,
+            dict(ranked(grades)) or None,
         )
-        rows = [
-            {
-                "subject": subject,
-                "criterion": name or None,
-                "kind": kind,
-                "scores": scores.count,
-                "mean": ratio(sum(scores.values), len(scores.values)),
-                "min": min(scores.values, default=None),
-                "max": max(scores.values, default=None),
-                "scale": top or None,
-                "grades": dict(ranked(scores.grades)) or None,
-            }
-            for (subject, kind, name, top), scores in sorted(self._scores.items())
-        ]
-        return Table("rubrics", "Rubric scores", columns, rows or None)
+        rows.append({column.key: cell for column, cell in zip(_RUBRICS, cells, strict=True)})
+    return Table("rubrics", "Rubric scores", _RUBRICS, rows or None)

@@ -2,12 +2,15 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 from otel_bridge.analysis.fanout import dispatched_by, most_at_once
+from otel_bridge.analysis.figures import attempt, text, total_of, whole
+from otel_bridge.history.rows import role_name
 from otel_bridge.model import Node
-from otel_bridge.reports.amounts import Mean, Results, plus, ranked, ratio, text, whole
+from otel_bridge.reports.amounts import grouped, mean, ranked, ratio, success_rate
 from otel_bridge.reports.document import Column, Figures, Row, Table
-from otel_bridge.reports.view import View, attempt, role_name
+from otel_bridge.reports.work import Work
 
 _GAP_ABOVE = 0.3
 _PARALLELISM, _LEVEL = "agentic.dispatch.parallelism", "agentic.dispatch.level"
@@ -38,144 +41,143 @@ _PARALLEL = (
     Column("review_loop_rate", "Phases with reviewer and QA", "rate"),
     Column("partial_loops", "Loops that lacked a role"),
 )
+_BLOCKERS = (Column("reason", "Reason", "prose"), Column("dispatches", "Dispatches"))
+_GAPS = (
+    *(Column("project", "Project", "name"), Column("dispatches", "Dispatch attempts")),
+    *(Column("fallbacks", "Fallbacks"), Column("fallback_rate", "Fallback rate", "rate")),
+)
+
+
+def _success(nodes: Iterable[Node]) -> float | None:
+    ended = Counter(node.outcome for node in nodes)
+    return success_rate(ended["success"], ended["failed"], ended["unknown"])
+
+
+def _told(nodes: Iterable[Node], key: str) -> Counter[str]:
+    return Counter(filter(None, (text(node.attributes, key) for node in nodes)))
 
 
 class Orchestration:
-    def __init__(self) -> None:
-        self._dispatches, self._fan_outs = Results(), Results()
-        self._levels: Counter[str] = Counter()
-        self._modes: Counter[str] = Counter()
-        self._blockers: Counter[str] = Counter()
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        # The roots, stages and dispatches, each below the nearest of them, without the calls.
+        self._nodes: dict[int, Node] = {}
+        self._audited: dict[Node, bool] = {}
+        stack: list[tuple[int, Node]] = []
+        for row in work.spans("(x.id = t.id OR role IN ('stage', 'dispatch'))"):
+            node = Node(row["role"], "", row["name"], row["start"], row["end"], row["outcome"])
+            node.attributes = row["attributes"]
+            while stack and stack[-1][0] < row["id"]:
+                stack.pop()
+            if stack:
+                stack[-1][1].children.append(node)
+            stack.append((row["last"], node))
+            self._nodes[row["id"]], self._audited[node] = node, row["audited"]
+        self._dispatches = [node for node in self._nodes.values() if node.role == "dispatch"]
         # Only audit ledgers log fallbacks, so only their dispatches are the rate's base.
-        self._audited: Counter[str] = Counter()
-        self._fallbacks: Counter[str] = Counter()
-        self._counts: dict[str, int | None] = {}
-        self._retried, self._instances, self._looped = Mean(), Mean(), Mean()
-        self._widest: int | None = None
+        self._ledgers = work.select("t.id, fallbacks, project", "places", "audited AND x.id = t.id")
+        for task in self._ledgers:
+            task["dispatches"] = [n.role for n in self._nodes[task["id"]].walk()].count("dispatch")
+        decisions = work.events("agentic.decision")
+        self._decisions = [one for one in decisions if self._audited[self._nodes[one["task"]]]]
 
-    def _count(self, key: str, amount: int | None) -> None:
-        self._counts[key] = plus(self._counts.get(key), amount)
+    def _decided(self, kind: str) -> list[Row]:
+        return [d for d in self._decisions if d["attributes"].get("agentic.decision.type") == kind]
 
-    def add(self, view: View) -> None:
-        dispatches = view.nodes["dispatch"]
-        if dispatches or view.logs_tools:
-            self._count("dispatches", len(dispatches))
-        for node in dispatches:
-            self._dispatches.add(node)
-            if level := text(node.attributes, _LEVEL):
-                self._levels[level] += 1
-            if mode := text(node.attributes, _PARALLELISM):
-                self._modes[mode] += 1
-            if (number := attempt(node)) is not None:
-                self._retried.add(number > 1)
-                self._count("cascades", int(number == 3))
-        for caller in (view.root, *dispatches):
-            if below := dispatched_by(caller):
-                self._widest = max(self._widest or 0, most_at_once(below))
-        self._add_blockers(view)
-        for stage in view.nodes["stage"]:
-            if _IMPLEMENTATION.search(stage.name):
-                self._add_phase(stage, view.audited)
-        if view.audited:
-            self._add_audit(view)
-
-    def _add_blockers(self, view: View) -> None:
-        # An orchestrator's line counts unless its dispatch's own rows say the same thing.
-        lines = [
-            event.attributes
-            for event, node in view.events["agentic.orchestration"]
-            if _PARALLELISM not in node.attributes
-        ]
-        for given in [node.attributes for node in view.nodes["dispatch"]] + lines:
-            if given.get(_PARALLELISM) == "serial":
-                self._blockers[text(given, "agentic.dispatch.serial_blocker") or ""] += 1
-
-    def _add_phase(self, stage: Node, audited: bool) -> None:
-        below = [node for node in stage.walk() if node.role == "dispatch"]
-        if not below:
-            return
-        self._instances.add(sum((attempt(node) or 1) == 1 for node in below) or 1)
-        instances = any(node.attributes.get(_LEVEL) == "L4" for node in below)
-        if instances or any(most_at_once(dispatched_by(node)) > 1 for node in (stage, *below)):
-            self._fan_outs.add(stage)
-        if audited:
-            roles = (_REVIEWER, _QA)
-            self._looped.add(all(any(role.search(n.name) for n in below) for role in roles))
-
-    def _add_audit(self, view: View) -> None:
-        project = view.project or ""
-        self._audited[project] += len(view.nodes["dispatch"])
-        self._fallbacks[project] += view.fallbacks
-        folders = whole(view.attributes, "agentic.task.folder_count") or 0
-        self._count(
-            "multi_folder_tasks", int(folders > 1 or bool(view.decisions("folder_resolution")))
-        )
-        self._count("partial_loops", len(view.decisions("loop_partial")))
-        cleanups = view.decisions("cleanup_audit")
-        self._count("cleanups", len(cleanups))
-        for event in cleanups:
-            # The decision has no outcome of its own, so it takes that of its agent's last run.
-            agent = role_name(text(event.attributes, "agentic.decision.agent") or "")
-            runs = [run.node for run in view.runs if run.agent == agent]
-            last = max(runs, key=lambda node: node.end, default=None)
-            if last and last.outcome != "unknown":
-                self._count("cleanups_failed", int(last.outcome == "failed"))
+    def _cleanups_failed(self) -> int | None:
+        """The decision has no outcome of its own, so it takes that of its agent's last run."""
+        runs = self._work.select("t.id AS task, x.id, agent", "runs", "audited AND whole")
+        by_agent, failed = grouped(runs, "task", "agent"), []
+        for decision in (cleanups := self._decided("cleanup_audit")):
+            agent = role_name(text(decision["attributes"], "agentic.decision.agent") or "")
+            own = (
+                self._nodes.get(run["id"]) for run in by_agent.get((decision["task"], agent), ())
+            )
+            last = max(filter(None, own), key=lambda node: node.end, default=None)
+            failed.append(last.outcome == "failed" if last and last.outcome != "unknown" else None)
+        return 0 if self._ledgers and not cleanups else total_of(failed)
 
     def health(self) -> Figures:
-        counts = self._counts
-        fallbacks = self._fallbacks.total() if self._fallbacks else None
+        dispatches, ledgers = self._dispatches, self._ledgers
+        tries = [number for number in map(attempt, dispatches) if number is not None]
+        fallbacks = total_of(task["fallbacks"] for task in ledgers)
+        resolved = {decision["task"] for decision in self._decided("folder_resolution")}
+        folders = {
+            t["id"]: whole(self._nodes[t["id"]].attributes, "agentic.task.folder_count")
+            for t in ledgers
+        }
         values = {
-            "dispatches": counts.get("dispatches"),
-            "dispatches_by_level": dict(sorted(self._levels.items())) or None,
-            "dispatch_success_rate": self._dispatches.success_rate,
-            "retry_rate": self._retried.value,
+            "dispatches": len(dispatches) if dispatches or self._work.total["logs_tools"] else None,
+            "dispatches_by_level": dict(sorted(_told(dispatches, _LEVEL).items())) or None,
+            "dispatch_success_rate": _success(dispatches),
+            "retry_rate": mean(number > 1 for number in tries),
             "fallbacks": fallbacks,
-            "fallback_rate": ratio(fallbacks, self._audited.total()),
-            **{key: counts.get(key) for key in ("cascades", "multi_folder_tasks", "cleanups")},
-            "cleanups_failed": 0 if counts.get("cleanups") == 0 else counts.get("cleanups_failed"),
+            "fallback_rate": ratio(fallbacks, sum(task["dispatches"] for task in ledgers)),
+            "cascades": total_of(number == 3 for number in tries),
+            "multi_folder_tasks": total_of(
+                (n or 0) > 1 or t in resolved for t, n in folders.items()
+            ),
+            "cleanups": len(self._decided("cleanup_audit")) if ledgers else None,
+            "cleanups_failed": self._cleanups_failed(),
         }
         return Figures("orchestrator", "Orchestrator health", _HEALTH, values)
 
     def parallelism(self) -> Figures:
-        phases = round(self._instances.weight)
+        nodes, modes = self._nodes.values(), _told(self._dispatches, _PARALLELISM)
+        widths = {node: most_at_once(below) for node in nodes if (below := dispatched_by(node))}
+        phases = {
+            stage: [node for node in stage.walk() if node.role == "dispatch"]
+            for stage in widths
+            if stage.role == "stage" and _IMPLEMENTATION.search(stage.name)
+        }
+        fan_outs = [
+            stage
+            for stage, below in phases.items()
+            if _told(below, _LEVEL)["L4"] or any(widths.get(n, 0) > 1 for n in (stage, *below))
+        ]
+        firsts = (sum((attempt(node) or 1) == 1 for node in below) for below in phases.values())
         values = {
-            "most_at_once": self._widest,
-            "parallel_dispatches": self._modes["parallel"] if self._modes else None,
-            "serial_dispatches": self._modes["serial"] if self._modes else None,
-            "implementation_phases": phases or None,
-            "mean_instances": self._instances.value,
-            "fan_out_rate": ratio(self._fan_outs.count, phases),
-            "fan_out_success_rate": self._fan_outs.success_rate,
+            "most_at_once": max(widths.values(), default=None),
+            "parallel_dispatches": modes["parallel"] if modes else None,
+            "serial_dispatches": modes["serial"] if modes else None,
+            "implementation_phases": len(phases) or None,
+            "mean_instances": mean(count or 1 for count in firsts),
+            "fan_out_rate": ratio(len(fan_outs), len(phases)),
+            "fan_out_success_rate": _success(fan_outs),
             # Teams ask for it, but no log format has a field for a rollback.
             "rollback_rate": None,
-            "review_loop_rate": self._looped.value,
-            "partial_loops": self._counts.get("partial_loops"),
+            "review_loop_rate": mean(
+                all(any(role.search(node.name) for node in below) for role in (_REVIEWER, _QA))
+                for stage, below in phases.items()
+                if self._audited[stage]
+            ),
+            "partial_loops": len(self._decided("loop_partial")) if self._ledgers else None,
         }
         return Figures("parallelism", "Parallelism", _PARALLEL, values)
 
     def blockers(self) -> Table:
-        columns = (Column("reason", "Reason", "prose"), Column("dispatches", "Dispatches"))
-        rows = [{"reason": why or None, "dispatches": n} for why, n in ranked(self._blockers)]
-        logged = rows or self._modes
-        return Table("serial_blockers", "Serial blockers", columns, rows if logged else None)
+        # An orchestrator's line counts unless its dispatch's own rows say the same thing.
+        told = {key for key, node in self._nodes.items() if _PARALLELISM in node.attributes}
+        lines = (e for e in self._work.events("agentic.orchestration") if e["id"] not in told)
+        reasons = Counter(
+            text(given, "agentic.dispatch.serial_blocker") or ""
+            for given in [n.attributes for n in self._dispatches] + [e["attributes"] for e in lines]
+            if given.get(_PARALLELISM) == "serial"
+        )
+        rows = [{"reason": why or None, "dispatches": n} for why, n in ranked(reasons)]
+        return Table(
+            "serial_blockers", "Serial blockers", _BLOCKERS, rows if rows or told else None
+        )
 
     def gaps(self) -> Table:
-        columns = (
-            Column("project", "Project", "name"),
-            Column("dispatches", "Dispatch attempts"),
-            Column("fallbacks", "Fallbacks"),
-            Column("fallback_rate", "Fallback rate", "rate"),
-        )
-        rows: list[Row] = [
-            {
-                "project": project or None,
-                "dispatches": self._audited[project] or None,
-                "fallbacks": fallbacks,
-                "fallback_rate": ratio(fallbacks, self._audited[project]),
-            }
-            for project, fallbacks in ranked(self._fallbacks)
-            if fallbacks > _GAP_ABOVE * self._audited[project]
-        ]
+        rows: list[Row] = []
+        for (project,), own in grouped(self._ledgers, "project").items():
+            tried, fallen = (sum(task[key] for task in own) for key in ("dispatches", "fallbacks"))
+            if fallen > _GAP_ABOVE * tried:
+                cells = project, tried or None, fallen, ratio(fallen, tried)
+                rows.append({column.key: cell for column, cell in zip(_GAPS, cells, strict=True)})
+        rows.sort(key=lambda row: (-row["fallbacks"], row["project"] or ""))
         note = "Projects where over 30% of dispatches went to a fallback agent."
-        known = rows if self._fallbacks else None
-        return Table("onboarding_gaps", "Onboarding gaps", columns, known, note)
+        return Table(
+            "onboarding_gaps", "Onboarding gaps", _GAPS, rows if self._ledgers else None, note
+        )

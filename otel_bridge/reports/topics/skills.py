@@ -1,17 +1,16 @@
 """The health of skills: failures weighed by staleness, first-attempt passes, flags and drift."""
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable
 from datetime import date
 
+from otel_bridge.analysis.figures import number, text, texts
 from otel_bridge.inputs.times import day
-from otel_bridge.model import Node
-from otel_bridge.reports.amounts import Mean, dated, flag, number, ratio, text, texts
-from otel_bridge.reports.document import Column, Figures, Row, Section, Table
-from otel_bridge.reports.facts import skill_uses
+from otel_bridge.reports.amounts import cited, dated, flag, grouped, mean, ratio
+from otel_bridge.reports.document import TRACE, WHEN, Column, Figures, Row, Section, Table
 from otel_bridge.reports.skill_files import SkillFiles
-from otel_bridge.reports.topics.judgements import TRACE, WHEN, newest_first
-from otel_bridge.reports.view import View
+from otel_bridge.reports.work import Work
+from otel_bridge.sources import installed
 
 _ALARM_BELOW, _ALARM_AFTER = 0.5, 10
 _SKILL = Column("skill", "Skill", "name")
@@ -28,135 +27,112 @@ _HEALTH = (
     Column("mean_revision_rounds", "Revisions", "number"),
     Column("last_run", "Last run", "time"),
 )
+_SUMMARY = (
+    Column("skills", "Skills"),
+    _RUNS,
+    _FAILURE_RATE,
+    _FIRST,
+    _ALARM,
+    Column("flags", "Flags"),
+)
+_FLAGS = (
+    TRACE,
+    WHEN,
+    _SKILL,
+    Column("kind", "Kind", "name"),
+    Column("text", "Text", "prose", True),
+)
+_OF_FLAG = {"skill": "agentic.skill.name", "kind": "agentic.flag.kind", "text": "agentic.flag.text"}
+_DRIFT = (_SKILL, Column("sign", "Sign", "prose"), _RUNS)
+_ALARM_NOTE = "The alarm sounds when under 50% of 10 or more drafts pass at the first attempt."
 
 
-@dataclass(slots=True)
-class _Runs:
-    outcomes: Counter[str] = field(default_factory=Counter)
-    first_attempts: Counter[bool] = field(default_factory=Counter)
-    revisions: Mean = field(default_factory=Mean)
-    last: int = 0
-
-    def add(self, node: Node) -> None:
-        partial = node.attributes.get("agentic.skill.outcome") == "partial"
-        self.outcomes["partial" if partial else node.outcome] += 1
-        if (passed := flag(node.attributes, "agentic.skill.first_attempt_pass")) is not None:
-            self.first_attempts[passed] += 1
-        self.revisions.add(number(node.attributes, "agentic.skill.revision_rounds"))
-        if dated(node.start):
-            self.last = max(self.last, node.start)
-
-    def row(self) -> Row:
-        outcomes, drafts = self.outcomes, self.first_attempts.total()
-        judged = outcomes["success"] + outcomes["partial"] + outcomes["failed"]
-        rate, status = ratio(self.first_attempts[True], drafts), None
-        if rate is not None:
-            alarm = "alarm" if rate < _ALARM_BELOW else "ok"
-            status = alarm if drafts >= _ALARM_AFTER else "too few runs"
-        return {
-            "runs": outcomes.total(),
-            "failed": outcomes["failed"] if judged else None,
-            "failure_rate": ratio(outcomes["failed"], judged),
-            "first_attempts": drafts or None,
-            "first_attempt_pass_rate": rate,
-            "first_attempt_status": status,
-            "mean_revision_rounds": self.revisions.value,
-            "last_run": day(self.last) if self.last else None,
-        }
+def uses(work: Work, files: SkillFiles) -> list[Row]:
+    """The logged uses, and those that an agent's file implies where its run lists none."""
+    logged = work.select("x.id, x.name", "uses", "kind = 'skills'")
+    used = work.db.function({use["id"] for use in logged}.__contains__)
+    spans = {span["id"]: span for span in work.spans(f"(role = 'dispatch' OR {used}(x.id))")}
+    return [spans[use["id"]] | {"skill": use["name"]} for use in logged] + [
+        span | {"skill": skill, "implied": True}
+        for span in spans.values()
+        if span["role"] == "dispatch" and "agentic.skills.loaded" not in span["attributes"]
+        for skill in files.of_agent.get(span["name"], ())
+    ]
 
 
-class Skills:
-    def __init__(self, files: SkillFiles) -> None:
-        self._files = files
-        self.all = _Runs()
-        self._skills: defaultdict[str, _Runs] = defaultdict(_Runs)
-        self._flags: list[Row] = []
-        self._drift: Counter[tuple[str, str]] = Counter()
-        self._logs_flags = self._inferred = False
+def figures(used: Iterable[Row]) -> Row:
+    """A span that used several skills is one run."""
+    runs = {run["id"]: run for run in used}.values()
+    given = [run["attributes"] for run in runs]
+    outcomes = Counter(
+        "partial" if own.get("agentic.skill.outcome") == "partial" else run["outcome"]
+        for run, own in zip(runs, given, strict=True)
+    )
+    judged = outcomes["success"] + outcomes["partial"] + outcomes["failed"]
+    passes = [flag(own, "agentic.skill.first_attempt_pass") for own in given]
+    drafts, rate, status = len(passes) - passes.count(None), mean(passes), None
+    if rate is not None:
+        alarm = "alarm" if rate < _ALARM_BELOW else "ok"
+        status = alarm if drafts >= _ALARM_AFTER else "too few runs"
+    last = max((run["start"] for run in runs if dated(run["start"])), default=0)
+    return {
+        "runs": len(runs),
+        "failed": outcomes["failed"] if judged else None,
+        "failure_rate": ratio(outcomes["failed"], judged),
+        "first_attempts": drafts or None,
+        "first_attempt_pass_rate": rate,
+        "first_attempt_status": status,
+        "mean_revision_rounds": mean(number(own, "agentic.skill.revision_rounds") for own in given),
+        "last_run": day(last) if last else None,
+    }
 
-    def uses(self, view: View) -> list[tuple[str, Node]]:
-        """The logged uses, and those that an agent's file implies where its run lists none."""
-        implied = [
-            (skill, node)
-            for node in view.nodes["dispatch"]
-            if "agentic.skills.loaded" not in node.attributes
-            for skill in self._files.of_agent.get(node.name, ())
-        ]
-        self._inferred |= bool(implied)
-        return [*skill_uses(view), *implied]
 
-    def add(self, view: View) -> None:
-        self._logs_flags |= "flags" in view.records or bool(view.events["agentic.flag"])
-        uses = self.uses(view)
-        for node in dict.fromkeys(node for _, node in uses):
-            self.all.add(node)
-        for skill, node in uses:
-            self._skills[skill].add(node)
-            signs = {" ".join(s.split()) for s in texts(node.attributes, "agentic.skill.drift")}
-            self._drift.update((skill, sign) for sign in signs)
-        for event, _ in view.events["agentic.flag"]:
-            self._flags.append(
-                {
-                    **view.cite(event.time),
-                    "skill": text(event.attributes, "agentic.skill.name"),
-                    "kind": text(event.attributes, "agentic.flag.kind"),
-                    "text": text(event.attributes, "agentic.flag.text"),
-                }
-            )
+def _health(used: list[Row], files: SkillFiles, today: date | None) -> list[Row]:
+    by_skill, rows = {skill: own for (skill,), own in grouped(used, "skill").items()}, []
+    for skill in sorted({*by_skill} | files.reviewed.keys() - {*map(files.name_for, by_skill)}):
+        row = {"skill": skill, **figures(by_skill.get(skill, ()))} | (
+            {} if used else {"runs": None}
+        )
+        reviewed, rate = files.reviewed.get(files.name_for(skill)), row["failure_rate"]
+        stale = max((today - reviewed).days, 0) if today and reviewed else None
+        priority = None if stale is None or rate is None else round(stale * rate, 2)
+        row["last_reviewed"] = reviewed and reviewed.isoformat()
+        rows.append(row | {"staleness_days": stale, "priority": priority})
+    return sorted(rows, key=lambda r: [-(r[k] or 0) for k in ("priority", "failure_rate", "runs")])
 
-    def _health(self, today: date | None) -> list[Row]:
-        files, rows = self._files, []
-        unused = files.reviewed.keys() - {files.name_for(skill) for skill in self._skills}
-        for skill in sorted(self._skills.keys() | unused):
-            row = {"skill": skill, **self._skills.get(skill, _Runs()).row()}
-            if not self._skills:
-                row["runs"] = None
-            reviewed = files.reviewed.get(files.name_for(skill))
-            stale = max((today - reviewed).days, 0) if today and reviewed else None
-            rate = row["failure_rate"]
-            row["last_reviewed"] = reviewed and reviewed.isoformat()
-            row["staleness_days"] = stale
-            row["priority"] = None if stale is None or rate is None else round(stale * rate, 2)
-            rows.append(row)
-        keys = ("priority", "failure_rate", "runs")
-        return sorted(rows, key=lambda row: [-(row[key] or 0) for key in keys])
 
-    def sections(self, today: date | None) -> list[Section]:
-        health = self._health(today)
-        values = {
-            "skills": len(health) or None,
-            **self.all.row(),
-            "runs": self.all.outcomes.total() or None,
-            "flags": len(self._flags) if self._logs_flags else None,
-            "as_of": today and today.isoformat(),
-        }
-        headline = (Column("skills", "Skills"), _RUNS, _FAILURE_RATE, _FIRST, _ALARM)
-        alarm = "The alarm sounds when under 50% of 10 or more drafts pass at the first attempt."
-        note = "Priority is days since review times failure rate"
-        note += f", as of {today}." if today else "."
-        if not self._files.reviewed:
-            note += " No skill files were found; name their folder with --skills."
-        if self._inferred:
-            note += " Runs that list no skills are put down to those in their agent's file."
-        flags = (TRACE, WHEN, _SKILL, Column("kind", "Kind", "name"))
-        drift = [
-            {"skill": skill, "sign": sign, "runs": runs}
-            for (skill, sign), runs in sorted(self._drift.items(), key=lambda d: (-d[1], d[0]))
-            if runs > 1
-        ]
-        return [
-            Figures("summary", "Summary", (*headline, Column("flags", "Flags")), values, alarm),
-            Table("skills", "Skill health", _HEALTH, health or None, note),
-            Table(
-                "flags",
-                "Flags",
-                (*flags, Column("text", "Text", "prose", optional=True)),
-                newest_first(self._flags) if self._logs_flags else None,
-            ),
-            Table(
-                "drift",
-                "Repeated drift",
-                (_SKILL, Column("sign", "Sign", "prose"), _RUNS),
-                drift if self._drift else None,
-            ),
-        ]
+def sections(work: Work, files: SkillFiles, today: date | None) -> list[Section]:
+    used = uses(work, files)
+    health = _health(used, files, today)
+    flags = cited(
+        (event, {key: text(event["attributes"], name) for key, name in _OF_FLAG.items()})
+        for event in work.events("agentic.flag")
+    )
+    sources = (installed(row["source"]) for row in work.select("DISTINCT source", "places"))
+    flagged = flags or any(source and "flags" in source.records for source in sources)
+    values = {"skills": len(health) or None, **figures(used)}
+    values |= {"runs": values["runs"] or None, "flags": len(flags) if flagged else None}
+    values["as_of"] = today and today.isoformat()
+    note = "Priority is days since review times failure rate" + (
+        f", as of {today}." if today else "."
+    )
+    if not files.reviewed:
+        note += " No skill files were found; name their folder with --skills."
+    if any("implied" in use for use in used):
+        note += " Runs that list no skills are put down to those in their agent's file."
+    signs = Counter(
+        (use["skill"], sign)
+        for use in used
+        for sign in {" ".join(s.split()) for s in texts(use["attributes"], "agentic.skill.drift")}
+    )
+    drift = [
+        {"skill": skill, "sign": sign, "runs": runs}
+        for (skill, sign), runs in sorted(signs.items(), key=lambda pair: (-pair[1], pair[0]))
+        if runs > 1
+    ]
+    return [
+        Figures("summary", "Summary", _SUMMARY, values, _ALARM_NOTE),
+        Table("skills", "Skill health", _HEALTH, health or None, note),
+        Table("flags", "Flags", _FLAGS, flags if flagged else None),
+        Table("drift", "Repeated drift", _DRIFT, drift if signs else None),
+    ]

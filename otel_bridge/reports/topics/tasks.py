@@ -1,54 +1,79 @@
 """The tasks themselves, a row each."""
 
-from collections import Counter
-
-from otel_bridge.reports.document import Column, Row, Table
-from otel_bridge.reports.totals import COST, ESTIMATE, TOKENS
-from otel_bridge.reports.view import View
+from otel_bridge.analysis.figures import text
+from otel_bridge.history.derived import COST_UNITS
+from otel_bridge.history.views import iso
+from otel_bridge.model import DAY, UNDATED
+from otel_bridge.reports.document import COST, ESTIMATE, TOKENS, TRACE, Column, Report, Row, Table
+from otel_bridge.reports.prompts import typed
+from otel_bridge.reports.work import Work
+from otel_bridge.system.database import decoded
 
 _COLUMNS = (
-    Column("trace_id", "Trace", "trace"),
-    Column("started", "Started", "time"),
-    Column("project", "Project", "name"),
+    *(TRACE, Column("started", "Started", "time"), Column("project", "Project", "name")),
     Column("branch", "Branch", "name", optional=True),
     Column("session", "Session", "session", optional=True),
-    Column("name", "Agent or pipeline", "name"),
-    Column("type", "Type", "name"),
-    Column("outcome", "Outcome", "status"),
-    Column("duration_ms", "Duration", "ms"),
-    Column("retries", "Retries"),
-    Column("errors", "Errors"),
-    TOKENS,
-    ESTIMATE,
-    COST,
+    *(Column("name", "Agent or pipeline", "name"), Column("type", "Type", "name")),
+    *(Column("outcome", "Outcome", "status"), Column("duration_ms", "Duration", "ms")),
+    *(Column("retries", "Retries", optional=True), Column("errors", "Errors")),
+    *(TOKENS, ESTIMATE, COST),
     Column("title", "Title", "prose", optional=True),
     Column("prompt", "Prompt", "prose", optional=True),
 )
 _NOTE = "Errors are the failed spans in a task, whatever its own outcome."
+_PROMPT_CHARS = 200
 
 
-class Tasks:
-    def __init__(self) -> None:
-        self.rows: list[Row] = []
-        self.types: Counter[str] = Counter()
-        self.pipelines: Counter[str] = Counter()
-        # When the last one that has a date began.
-        self.last: int | None = None
+def rows(work: Work) -> dict[int, Row]:
+    """By id, newest first. `add_titles` gives them their text."""
+    found = work.db.records(
+        f"""SELECT id, {work.dimensions.trace} AS trace_id, task_id,
+        CASE WHEN start NOT BETWEEN {UNDATED} AND {UNDATED + DAY - 1} THEN {iso("start", "%S")} END
+        AS started, source, project, type, name, pipeline, agents, outcome, error_type, duration_ms,
+        estimated AS duration_estimated, retries, errors, nullif(model_calls, 0) AS model_calls,
+        CASE WHEN logs_tools THEN tool_calls END AS tool_calls, tokens,
+        round(cost / {COST_UNITS}, 6) AS estimated_cost_usd, estimated_tokens, NULL AS prompt,
+        own_session AS session, NULL AS title, repo, branch, commits, pull_requests,
+        {work.dimensions.of_place("user")} AS user FROM task_rows t CROSS JOIN places USING (id)
+        WHERE {work.begun} ORDER BY started DESC, 2 DESC, start DESC"""
+    )
+    for row in found:
+        row["agents"] = decoded(row["agents"])
+        timed = row["duration_ms"] is not None
+        row["duration_estimated"] = bool(row["duration_estimated"]) if timed else None
+        for key in ("commits", "pull_requests"):
+            row[key] = row[key].split() if row[key] else []
+    return {row.pop("id"): row for row in found}
 
-    def add(self, view: View) -> None:
-        self.rows.append(view.row())
-        if view.type:
-            self.types[view.type] += 1
-        if view.task.workflow:
-            self.pipelines[view.root.name] += 1
-        if not view.task.undated:
-            self.last = max(self.last or 0, view.root.start)
 
-    def table(self) -> Table:
-        """Newest first."""
-        rows = sorted(self.rows, key=lambda r: (r["started"] or "", r["trace_id"]), reverse=True)
+def table(work: Work) -> Table:
+    return Table("tasks", "Tasks", _COLUMNS, list(rows(work).values()), _NOTE)
+
+
+def add_titles(work: Work, report: Report, most: int | None) -> None:
+    """Give the first rows of a report's lists of tasks or sessions their text."""
+    tables = (section.rows for section in report.sections if isinstance(section, Table))
+    listed = [
+        row
+        for rows in tables
+        if rows and "title" in rows[0] and "session" in rows[0]
+        for row in rows[:most]
+    ]
+    wanted = {row["session"] or row.get("trace_id") for row in listed}
+    columns = f"id, {work.dimensions.trace} AS trace, task_id, own_session AS session"
+    every = work.select(columns, rest="ORDER BY start") if listed else []
+    near = {task["id"]: task for task in every if (task["session"] or task["trace"]) in wanted}
+    texts: dict[object, str | None] = {}
+    for key, task in work.trees(near, "full"):
+        given, own = task.root.attributes, task.session or near[key]["trace"]
+        prompt = typed(text(given, "input.value") or "")
+        texts[near[key]["trace"], near[key]["task_id"]] = prompt = prompt and prompt[:_PROMPT_CHARS]
         # A log names its session once, often only after the first task.
-        titles = {row["session"]: row["title"] for row in reversed(rows) if row["title"]}
-        for row in rows:
-            row["title"] = row["title"] or (row["session"] and titles.get(row["session"]))
-        return Table("tasks", "Tasks", _COLUMNS, rows, _NOTE)
+        texts[own] = text(given, "agentic.session.title") or texts.get(own)
+        texts[own, "opening"] = texts.get((own, "opening")) or prompt
+    for row in listed:
+        row["title"] = texts.get(own := row["session"] or row.get("trace_id"))
+        if "prompt" in row:
+            row["prompt"] = texts.get((row["trace_id"], row["task_id"]))
+        else:
+            row["title"] = row["title"] or texts.get((own, "opening"))
