@@ -55,7 +55,7 @@ def _value(name: str, word: str) -> str:
         raise SettingsError(f"--outcome: {word!r} is not one of {', '.join(_OUTCOMES)}")
     if name == "user":
         try:
-            return values.user(word)
+            return values.user(word) or word
         except ValueError as error:
             raise SettingsError(f"--user: {error}") from None
     if name != "pr":

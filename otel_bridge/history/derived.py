@@ -25,21 +25,24 @@ CREATE INDEX task_rows_with_pull_requests ON task_rows (id) WHERE pull_requests 
 
 -- Where a task was done, or a run that was joined to one of its dispatches, and by whom. The
 -- resource is JSON, and NULL for the user's own work.
-CREATE TABLE places (id INTEGER PRIMARY KEY, source, service, project, repo, branch, resource, session);
+CREATE TABLE places (
+    id INTEGER PRIMARY KEY, source, service, project, repo, branch, resource, session
+);
 
 -- A span counts at its `time`. Its duration is in microseconds. `first` marks the first call of a
 -- tool in a task.
 CREATE TABLE spans (
     id INTEGER PRIMARY KEY, last, place, span_id, parent_id, role, name, start, end, time, outcome,
     error_type, error_class, duration REAL, estimated, agent, model, first, retries, estimate,
-    lines_added, calls, lower_bounds, uncached, cache_write, cache_read, output, cost REAL, attributes
+    lines_added, calls, lower_bounds, uncached, cache_write, cache_read, output, cost REAL,
+    attributes
 );
 CREATE TABLE events (id, number, name, time, attributes, PRIMARY KEY (id, number)) WITHOUT ROWID;
 
 -- One turn of one agent: once as a whole, and once for each model that it called itself.
 CREATE TABLE runs (
-    id, whole, model, agent, role, outcome, duration REAL, estimated, retries, api_retries, estimate,
-    tokens, output, cost REAL, PRIMARY KEY (id, whole, model)
+    id, whole, model, agent, role, outcome, duration REAL, estimated, retries, api_retries,
+    estimate, tokens, output, cost REAL, PRIMARY KEY (id, whole, model)
 ) WITHOUT ROWID;
 -- The spans that are a use of a skill, an MCP server, a subagent or a slash command.
 CREATE TABLE uses (

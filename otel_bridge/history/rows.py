@@ -217,11 +217,19 @@ class _Task:
             parts = {name: figures.summed(own) for name, own in (by_model or {named: []}).items()}
             api = self.api_retries[node] if self.logs_api or self.api_retries else None
             about = run.agent, node.role, node.outcome, *_timing(node, as_agent=True)
-            about += total_of((self.own_retries.get(node), api)), api
+            retries = total_of((self.own_retries.get(node), api)), api
             everything = "", figures.summed([*parts.values()])
             for at, (model, spent) in enumerate((everything, *parts.items())):
                 amounts = self.estimates.get(node) if at < 2 else None, spent.tokens, spent.output
-                yield self.ids[node], int(not at), model, *about, *amounts, _units(spent.cost)
+                yield (
+                    self.ids[node],
+                    int(not at),
+                    model,
+                    *about,
+                    *retries,
+                    *amounts,
+                    _units(spent.cost),
+                )
 
     def _uses(self) -> Iterator[tuple[str, str | None, Node]]:
         called = set()

@@ -1,7 +1,7 @@
 """Keeps the history's rows in step with its tasks, for questions and for the SQL views."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ from otel_bridge.history.redaction import privacy_at, redact
 from otel_bridge.history.rows import RULES, Rows, insert, rows_of
 from otel_bridge.history.store import History, Stored
 from otel_bridge.history.trees import unpack
-from otel_bridge.model import DAY, Content, Task
+from otel_bridge.model import DAY, Task
 from otel_bridge.system.workers import chunks
 
 if TYPE_CHECKING:
@@ -25,30 +25,25 @@ _JOB_TASKS = 100
 _JOB_BYTES = 2**18
 _WORTH_WORKERS = 1000
 _COMMIT_TASKS = 20_000
+_AUDIT = LEVELS.index("audit")
 _STALE = f"""INSERT OR IGNORE INTO stale_days
 SELECT start / {DAY}, end / {DAY} FROM task_rows WHERE id BETWEEN ? AND ?"""
 
 
-def _rows(prices: PriceList, content: Content, job: Sequence[tuple[int, Stored]]) -> Rows:
-    """Workers run this."""
+def _rows(prices: PriceList, job: Sequence[tuple[int, Stored]]) -> Rows:
+    """Workers run this. The views are promised to hold no prompts or replies."""
 
     def prepared(stored: Stored) -> Task:
         nodes = prepare(task := unpack(stored.tree), prices)
-        if stored.content > LEVELS.index(content):
-            redact(task, nodes, privacy_at(content))
+        if stored.content > _AUDIT:
+            redact(task, nodes, privacy_at("audit"))
         return task
 
     return rows_of((key, prepared(stored)) for key, stored in job)
 
 
-def add_rows(
-    work: "Workspace", history: History, tasks: Iterable[tuple[int, Stored | None]], text: Content
-) -> None:
-    """The tasks come with their ids. Their rows get no more than this much of their text."""
-    present = ((key, stored) for key, stored in tasks if stored)
-    jobs = chunks(present, lambda one: max(len(one[1].tree) / _JOB_BYTES, 1 / _JOB_TASKS))
-    for rows in work.workers.map(partial(_rows, work.prices, text), jobs):
-        insert(history.db, rows)
+def _share_of_job(task: tuple[int, Stored]) -> float:
+    return max(len(task[1].tree) / _JOB_BYTES, 1 / _JOB_TASKS)
 
 
 def count(work: "Workspace", history: History) -> None:
@@ -76,10 +71,9 @@ def count(work: "Workspace", history: History) -> None:
                 db.write(_STALE, ranges)
                 for table in ROW_TABLES:
                     db.write(f"DELETE FROM {table} WHERE id BETWEEN ? AND ?", ranges)
-            # The views are promised to hold no prompts or replies.
-            add_rows(
-                work, history, ((k, matches.joined(k)) for k, kept in pending if kept), "audit"
-            )
+            tasks = ((key, one) for key, kept in pending if kept and (one := matches.joined(key)))
+            for rows in work.workers.map(partial(_rows, work.prices), chunks(tasks, _share_of_job)):
+                insert(db, rows)
             db.write(_STALE, ranges)
             db.query("DELETE FROM pending WHERE task <= ?", pending[-1][0])
 

@@ -8,8 +8,8 @@ from otel_bridge.analysis.figures import Spending, spending, summed
 from otel_bridge.diagnostics import Diagnostics, Problem
 from otel_bridge.export.exporter import Delivery
 from otel_bridge.inputs.times import to_datetime
-from otel_bridge.otlp.conventions import full_name
 from otel_bridge.model import SECOND, Node, Task
+from otel_bridge.otlp.conventions import full_name
 
 OUTSIDE_DATES = "tasks outside --since and --until"
 _EXAMPLES = 3

@@ -1,6 +1,6 @@
 """The tasks that a report is about: the same that a replay would send, and running ones too."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -11,16 +11,16 @@ from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import BridgeError
 from otel_bridge.history.derived import ROW_TABLES, ROWS
 from otel_bridge.history.matches import Matches, orchestrates
-from otel_bridge.history.rows import tasks_in
+from otel_bridge.history.rows import insert, rows_of, tasks_in
 from otel_bridge.history.sessions import as_session
 from otel_bridge.history.store import History, Scope, Stored
-from otel_bridge.model import Content, Task
-from otel_bridge.pipeline.counting import add_rows, count, sum_up
+from otel_bridge.model import DAY, Content, Task
+from otel_bridge.pipeline.counting import count, sum_up
 from otel_bridge.pipeline.workspace import Workspace, scope_of
 from otel_bridge.reports.calendar import ALWAYS, Calendar, Window
 from otel_bridge.reports.filters import Filters
 from otel_bridge.reports.work import Work
-from otel_bridge.system.database import decoded
+from otel_bridge.system.database import Database, decoded
 
 T = TypeVar("T")
 
@@ -38,27 +38,28 @@ def update(work: Workspace, history: History, diagnostics: Diagnostics) -> None:
         raise NoLogsError("no readable logs were found; otel-bridge doctor shows where it looks")
 
 
+def _tree(work: Workspace, history: History, stored: Stored, text: Content) -> Task:
+    task = work.with_text(history, stored.task(text), text)
+    prepare(task, work.prices)
+    return task
+
+
 def _trees(
-    work: Workspace, history: History, keys: Sequence[int], text: Content, as_logged: bool = False
+    work: Workspace, history: History, keys: Iterable[int], text: Content
 ) -> Iterator[tuple[int, Task]]:
-    """A run that did a dispatch is in that dispatch's task. With `as_logged` it is in its own too."""
+    """By their ids. A run that did a dispatch is in that dispatch's task."""
     scope, matches = scope_of(work.settings, imported=True), Matches(history)
     for key in keys:
-        source = as_logged and history.db.value("SELECT source FROM tasks WHERE id = ?", key)
-        whole = source and not orchestrates(source)
-        if stored := history.stored(key) if whole else matches.joined(key, scope):
-            task = stored.task(text)
-            prepare(task, work.prices)
-            yield key, task
+        if stored := matches.joined(key, scope):
+            yield key, _tree(work, history, stored, text)
 
 
 def prepared_tasks(work: Workspace, history: History) -> Iterator[Task]:
     """Oldest first, whatever --since and --until say."""
     with history.db.transaction("DEFERRED"):
         keys = [entry.id for entry in history.entries(scope_of(work.settings, imported=True))]
-        yield from (
-            task for _, task in _trees(work, history, keys, work.settings.selection.content)
-        )
+        for _, task in _trees(work, history, keys, work.settings.selection.content):
+            yield task
 
 
 def _work(work: Workspace, history: History, filters: Filters, scope: Scope) -> Work:
@@ -83,18 +84,16 @@ def _reads_text(asked: Work, by: Collection[str] = ()) -> bool:
 
 
 @contextmanager
-def _own_rows(
-    work: Workspace, history: History, scope: Scope, stored: Callable[[int], Stored | None]
-) -> Iterator[None]:
+def _own_rows(db: Database, tasks: Iterable[tuple[int, Task]]) -> Iterator[None]:
     """For a while, temporary tables of the same names stand in front of the history's rows."""
-    with history.db.transaction("DEFERRED"):
+    with db.transaction("DEFERRED"):
         for statement in ROWS.replace("CREATE TABLE", "CREATE TEMP TABLE").split(";"):
-            history.db.query(statement)
-        tasks = ((key, stored(key)) for key in sorted(e.id for e in history.entries(scope)))
-        add_rows(work, history, tasks, work.settings.selection.content)
+            db.query(statement)
+        for task in tasks:
+            insert(db, rows_of([task]))
         yield
         for table in ROW_TABLES:
-            history.db.query(f"DROP TABLE temp.{table}")
+            db.query(f"DROP TABLE temp.{table}")
 
 
 def asked(
@@ -113,12 +112,14 @@ def asked(
             stack.enter_context(history.db.transaction("DEFERRED"))
             matches, chosen = Matches(history), _work(work, history, filters, scope)
         # The history's rows are of joined tasks, which --source may take apart.
-        if _reads_text(chosen, by) or (scope.sources is not None and matches.any()):
-            stack.enter_context(
-                _own_rows(work, history, scope, partial(matches.joined, scope=scope))
-            )
+        if not (_reads_text(chosen, by) or (scope.sources is not None and matches.any())):
+            return question(replace(chosen, rolled_up=True))
+        # A budget looks back to the start of its month, and a joined run may move its task.
+        since = min(chosen.window.since, min(chosen.window.until, work.controls.clock()) - 32 * DAY)
+        near = history.entries(scope, "end >= ?", 0 if matches.any() else since)
+        keys = [entry.id for entry in near]
+        with _own_rows(history.db, _trees(work, history, keys, chosen.content)):
             return question(chosen)
-        return question(replace(chosen, rolled_up=True))
 
 
 def chosen(work: Workspace, history: History, filters: Filters) -> set[bytes]:
@@ -131,7 +132,9 @@ def chosen(work: Workspace, history: History, filters: Filters) -> set[bytes]:
     every = replace(_work(work, history, filters, Scope()), window=ALWAYS)
     with ExitStack() as stack:
         if _reads_text(every) or Matches(history).any():
-            stack.enter_context(_own_rows(work, history, Scope(), history.stored))
+            keys = [entry.id for entry in history.entries(Scope())]
+            tasks = ((k, _tree(work, history, history.stored(k), every.content)) for k in keys)
+            stack.enter_context(_own_rows(history.db, tasks))
         return {row["trace_id"] for row in every.select("trace_id")}
 
 
@@ -141,8 +144,11 @@ def found(work: Workspace, history: History, filters: Filters, wanted: str) -> T
 
     def whole(among: Work) -> Task:
         rows, is_session = find(among, wanted)
-        keys = [*dict.fromkeys(row["stored"] for row in rows)]
-        tasks = [task for _, task in _trees(work, history, keys, among.content, as_logged=True)]
+        scope, matches, tasks = scope_of(work.settings, imported=True), Matches(history), []
+        for key, source in {row["stored"]: row["source"] for row in rows}.items():
+            # A run is shown whole in its own task, though it is in its dispatch's too.
+            stored = matches.joined(key, scope) if orchestrates(source) else None
+            tasks.append(_tree(work, history, stored or history.stored(key), among.content))
         if is_session and not (tasks[0].root.role == "session" and len(tasks) == 1):
             prepare(task := as_session([part for t in tasks for part in tasks_in(t)]), work.prices)
             return task

@@ -22,7 +22,8 @@ def _candidates(work: Work, condition: str, rest: str = "") -> list[Row]:
     """A run that was joined to a ledger's task has no rows of its own, but can still be named."""
     narrowed = work.filters or work.window != ALWAYS
     return work.db.records(
-        f"""SELECT k.id AS stored, t.id, k.session, k.project, k.start,
+        f"""SELECT k.id AS stored, t.id, k.source, k.session, k.project, k.start,
+        lower(hex(k.trace_id)) AS own,
         coalesce(nullif({work.dimensions.trace}, ''), lower(hex(k.trace_id))) AS trace FROM tasks k
         LEFT JOIN task_rows t ON t.id BETWEEN k.id << {SHIFT} AND (k.id + 1 << {SHIFT}) - 1
         WHERE ({f"t.id NOT NULL AND {work.touching}" if narrowed else 1}) AND {condition}
@@ -49,7 +50,9 @@ def find(work: Work, wanted: str) -> tuple[list[Row], bool]:
     ):
         groups = list(grouped(_candidates(work, condition), key).values())
         if len(groups) == 1:
-            return groups[0], key == "session" or len(groups[0]) > 1
+            return groups[0], key == "session" or (
+                key == "trace" and groups[0][0]["own"] != groups[0][0]["trace"]
+            )
         if groups:
             names = [
                 (

@@ -46,7 +46,7 @@ TOOLS = Subject("role = 'tool_call'", "sum(first)")
 def measures(subject: Subject = TASKS) -> dict[str, str]:
     own, root, tool = subject.spans, TASKS.spans, TOOLS.spans
     # A warm-up only fills a cache, and a log with no clock has made-up times.
-    typical = f"{own} AND NOT clockless AND type IS NOT 'warmup'" if subject != TOOLS else "0"
+    typical = f"{own} AND NOT clockless AND t.name != 'warmup'" if subject != TOOLS else "0"
     dated = f"({root} OR {_CALL}) AND NOT {_UNDATED}"
     return {
         "tasks": subject.tasks,

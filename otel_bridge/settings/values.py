@@ -133,7 +133,7 @@ def _period(given: object, where: tzinfo) -> tuple[date, date] | None:
 
 
 def moment(given: object, where: tzinfo = UTC, days_on: int = 0) -> int:
-    """A date, a time, a period such as today, or an age such as 7d. Its zone is `where` by default."""
+    """A date, a time, a period such as today, or an age such as 7d. `where` is its usual zone."""
     if period := _period(given, where):
         return moment(period[0].isoformat(), where)
     match = _DURATION.fullmatch(str(given).strip().lower())
@@ -143,9 +143,8 @@ def moment(given: object, where: tzinfo = UTC, days_on: int = 0) -> int:
     try:
         found = parse_time(given, diagnostics)
     except ValueError as error:
-        raise ValueError(
-            f"{error}, such as 2026-05-20, or give today, yesterday, last-month, 2026-05 or an age such as 7d"
-        ) from None
+        others = "2026-05, today, yesterday, last-month or an age such as 7d"
+        raise ValueError(f"{error}, such as 2026-05-20, or give {others}") from None
     if NO_ZONE not in diagnostics.remarks:
         return found
     return nanoseconds(to_datetime(found).replace(tzinfo=where) + timedelta(days_on))

@@ -12,11 +12,11 @@ from typing import Any
 
 import msgspec
 
+from otel_bridge.errors import DamagedHistoryError
 from otel_bridge.system.files import create_private, rename_durably
 from otel_bridge.system.mounts import is_on_network
 
 _PARTS = ("-wal", "-shm", "-journal")
-from otel_bridge.errors import DamagedHistoryError
 
 _functions = count()
 

@@ -52,7 +52,7 @@ def test_any_task_can_be_shown(random):
     """Whatever values and times a source gives, every format comes out, and the JSON is valid."""
     tasks = [prepared(_tree(random, "task", 3), random.choice(names()), "full") for _ in range(2)]
 
-    reports = [build(kind, Work(tasks), Context()) for kind in KINDS]
+    reports = [build(kind, Work.of(tasks), Context()) for kind in KINDS]
 
     assert html.render(random.choice(reports)).endswith("</html>")
     for built in reports:

@@ -12,6 +12,7 @@ from otel_bridge.reports import page
 from otel_bridge.reports.formats import charts, html, markdown, text
 from otel_bridge.reports.formats.trace import Screen, drawn
 from otel_bridge.reports.kinds import KINDS, Context, build
+from otel_bridge.reports.timeline import Timeline
 from otel_bridge.reports.words import shown
 from otel_bridge.reports.work import Work
 from otel_bridge.settings import resolve
@@ -74,7 +75,7 @@ def _inert(output):
 def test_markup_stays_text(kind):
     """Hostile words add no element or attribute to the page or the Markdown, and read the same."""
     built, tame = (
-        build(kind, Work(everywhere(words)), Context(now=at(DAY))) for words in (MARKUP, "tame")
+        build(kind, Work.of(everywhere(words)), Context(now=at(DAY))) for words in (MARKUP, "tame")
     )
     to_html = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render
 
@@ -92,7 +93,7 @@ def test_markup_stays_text(kind):
 def test_escapes_stay_text(kind):
     """No format holds a control character, or a line that a log began."""
     tasks = everywhere(ESCAPES)
-    built = build(kind, Work(tasks), Context())
+    built = build(kind, Work.of(tasks), Context())
 
     for output in (
         text.render(built.report),
@@ -120,15 +121,15 @@ def test_escapes_in_a_log_file(tmp_path):
 
 
 def test_missing_values_say_so():
-    """Each format names the figures, columns and sections that the logs lack."""
-    built = build("session", Work([audit(0, 9)]), Context())
+    """Each format names the figures and columns that the logs lack, and has no empty section."""
+    built = build("session", Work.of([audit(0, 9)]), Context())
 
     for output in (text.render(built.report), markdown.render(built.report), html.render(built)):
         words = " ".join(Parsed(output).text.split())
 
         assert re.search(r"Estimated cost[ |]*not recorded", words)
-        assert "Not recorded: project, type, retries, tokens, est. cost." in words
-        assert "Not recorded in these logs: agent usage" in words
+        assert "Not recorded: project, type, tokens, est. cost." in words
+        assert "agent usage" not in words.lower()
         assert "$0" not in words
 
 
@@ -154,9 +155,7 @@ def test_chart():
     """Bars stack by outcome, and a day with no work keeps its place."""
     tasks = [task(0, 1), task(0, 1), task(0, 1, error="x"), task(3 * DAY, 3 * DAY + 1)]
 
-    (chart,) = charts.charts(
-        "session", *build("session", Work(tasks), Context()).timeline.periods()
-    )
+    (chart,) = charts.charts("session", *Timeline(Work.of(tasks)).periods())
 
     assert (chart.title, chart.ticks, chart.ends) == (
         "Tasks by day",
@@ -176,7 +175,7 @@ def test_charts_hold_every_task(days):
     """Over any stretch of time there are few bars, and no task falls between them."""
     tasks = [task(n * days * DAY / 50, n * days * DAY / 50 + 1) for n in range(51)]
 
-    _, periods = build("session", Work(tasks), Context()).timeline.periods()
+    _, periods = Timeline(Work.of(tasks)).periods()
 
     assert len(periods) < 90
     assert sum(period.amounts.get("tasks.success", 0) for period in periods) == 51

@@ -4,6 +4,7 @@ import json
 import resource
 import signal
 import subprocess
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 
 from otel_bridge.model import CORRECTION
 from otel_bridge.reports.prompts import typed
-from otel_bridge.reports.query import Filter, query
+from otel_bridge.reports.query import query
 from otel_bridge.reports.work import Work
 from tests.history.helpers import answer, exported
 from tests.reports.work import chat, columns, report, task, tool
@@ -68,12 +69,19 @@ def test_a_time_zone_moves_the_days(logs):
 
 
 def test_people_and_labels(logs):
-    """Another's work keeps its resource, and --user and --label describe only one's own."""
+    """Another's work keeps its resource, one's own has the config's, and the flags filter."""
     theirs = exported("theirs", "logs/late.jsonl", "--user", "dev1", "--label", "team=web")
 
-    rows = groups(theirs, "logs/early.jsonl", "--by", "user", "--by", "team", "--user", "me")
+    _config('user = "me"')
+    asked = theirs, "logs/early.jsonl", "--by", "user", "--by", "team"
 
-    assert columns(rows, "user", "team", "tasks") == [("dev1", "web", 1), ("me", None, 2)]
+    def people(*filters):
+        return columns(groups(*asked, *filters), "user", "team", "tasks")
+
+    assert people() == [("dev1", "web", 1), ("me", None, 2)]
+    assert people("--user", "DEV1") == people("--label", "team=web") == [("dev1", "web", 1)]
+    assert people("--user", "me", "--user", "dev2") == [("me", None, 2)]
+    assert people("--user", "me", "--label", "team=web") == []
 
 
 def test_models_and_tools(logs):
@@ -241,15 +249,17 @@ def test_cost_by_pull_request():
 @pytest.mark.parametrize(
     ("wanted", "found"),
     [
-        (Filter(pull_requests=frozenset("7")), ["40", "30", "10"]),
-        (Filter(commits=frozenset(["3f9c"])), ["40"]),
-        (Filter(commits=frozenset(["3f9c2a71b0"])), ["40"]),
-        (Filter(commits=frozenset(["9c2a"])), []),
+        ({"pr": ["7"]}, ["40", "30", "10"]),
+        ({"commit": ["3f9c"]}, ["40"]),
+        ({"commit": ["3f9c2a71b0"]}, ["40"]),
+        ({"commit": ["9c2a"]}, []),
     ],
 )
 def test_the_work_behind_a_change(wanted, found):
     """A commit is named by more or less of its hash than the log has."""
-    rows = query(Work(_shipping()), wanted, (), None, None).to_dict()["tasks"]
+    rows = query(replace(Work.of(_shipping()), filters=wanted), (), None, None).report.to_dict()[
+        "tasks"
+    ]
 
     assert [row["task_id"] for row in rows] == found
 
@@ -260,10 +270,11 @@ def _config(text):
 
 def test_budget(logs):
     """Ten days into May, two calls of $0.000189 are over, near or within each limit."""
-    _config("[budget]\nmonthly_usd = 1\nuser = { me = 0.0001, you = 5 }\nlabel.team.web = 0.001")
+    limits = "monthly_usd = 1\nuser = { me = 0.0001, you = 5 }\nlabel.team.web = 0.001"
+    _config(f'user = "me"\nlabels.team = "web"\n[budget]\n{limits}')
     asked = "report", logs, "--kind", "budget", "--until", "2026-05-10"
 
-    result = answer(*asked, "--user", "me", "--label", "team=web")
+    result = answer(*asked)
 
     assert columns(result["budgets"], "name", "estimated_cost_usd", "projected_usd", "status") == [
         ("me", 0.000378, 0.001172, "over"),

@@ -45,9 +45,11 @@ def test_every_row_has_its_sessions_title(logs):
 def test_check_names_limits_that_nothing_can_miss(logs, scope, warned):
     """A misspelt label would otherwise pass in silence."""
     Transcript().turn().save(logs)
-    Path("otel-bridge.toml").write_text(f"[budget.{scope}]\nweb = 5")
+    Path("otel-bridge.toml").write_text(
+        f'user = "dev"\nlabels.team = "web"\n[budget.{scope}]\nweb = 5'
+    )
 
-    result = cli("report", logs, "--check", "--user", "dev", "--label", "team=web")
+    result = cli("report", logs, "--check")
 
     assert (result.exit_code, result.stderr.count(f"no work has a {scope}")) == (0, warned)
 

@@ -4,20 +4,18 @@ import re
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 from otel_bridge.pipeline.controls import Controls
-from otel_bridge.pipeline.tasks import StoredWork
+from otel_bridge.pipeline.tasks import asked, prepared_tasks
 from otel_bridge.pipeline.workspace import workspace
 from otel_bridge.reports.calendar import ALWAYS, Window
-from otel_bridge.reports.formats import html
-from otel_bridge.reports.groups import DIMENSIONS
 from otel_bridge.reports.kinds import Context, build
-from otel_bridge.reports.query import Filter, query
-from otel_bridge.reports.work import Work
+from otel_bridge.reports.query import query
 from otel_bridge.settings import resolve
 from tests.history.helpers import answer, exported, figures, store
 from tests.support.data import DATA, ROOT, SAMPLES, corpus
@@ -32,37 +30,41 @@ def usual(home):
 
 
 def _answers(work):
-    asked = [*((name, "source") for name in DIMENSIONS), ("day", "model", "tool")]
-    found = [query(work, Filter(), by, None, None).to_dict() for by in asked]
+    names = ("day", "week", "month", "user", "project", "repo", "branch", "model")
+    found = [query(work, by, None, None).report.to_dict() for by in (names, ["month"], ["source"])]
     for one in found:
         for key in ADDING_UP:
             total = sum(row[key] or 0 for row in one["groups"])
             assert total == pytest.approx(one["summary"][key] or 0, abs=1e-3)
-    usage = build("usage", work, Context())
-    return found, usage.report.to_dict(), re.findall(r'class="fall" id="(.*)"', html.render(usage))
+    return found, build("usage", work, Context()).report.to_dict()
 
 
 @pytest.mark.parametrize("zone", ["UTC", "America/Los_Angeles", "Asia/Kathmandu"])
 @pytest.mark.parametrize("real", [False, True])
-def test_the_quick_way_equals_the_plain_way(zone, real):
-    """For every dimension, also where the window cuts a task or a week, and groups add up."""
+def test_the_rollup_equals_the_spans(zone, real):
+    """Also where the window cuts a task or a day. Groups add up, and to what the trees hold."""
     paths = [corpus("")] if real else [SAMPLES, DATA / "agents"]
     settings = resolve({"zero_egress": True, "timezone": zone})
 
-    def compare(history):
-        space.ingest(history)
-        stored = StoredWork(space, history)
-        tasks = list(stored.tasks())
-        long = [task.root for task in tasks if len(task.root.children) > 3 and not task.undated]
+    def compare(work, roots):
+        long = [root for root in roots if len(root.children) > 3 and root.start > 10**18]
         cut = Window(*((root.start + root.end) // 2 for root in (long[1], long[-2])))
-        days = Window(*(stored.calendar.midnight(stored.calendar.local(at).date()) for at in cut))
+        days = Window(*(work.calendar.midnight(work.calendar.local(at).date()) for at in cut))
+        calls = [node for root in roots for node in root.walk() if node.usage]
+        assert work.rolled_up
         for window in (ALWAYS, cut, days):
-            quick = _answers(stored.within(window))
-            assert quick == _answers(Work(tasks, window, stored.calendar))
-            assert quick[1]["summary"]["tokens"]
+            quick = _answers(work.within(window))
+            assert quick == _answers(replace(work, window=window, rolled_up=False))
+            tokens = sum(call.usage.total for call in calls if window[0] <= call.end < window[1])
+            assert quick[1]["summary"]["tokens"] == tokens
+
+    def ask(history):
+        space.ingest(history)
+        roots = [task.root for task in prepared_tasks(space, history)]
+        asked(space, history, {}, lambda work: compare(work, roots))
 
     with workspace(paths, settings, Controls()) as space:
-        space.run(compare)
+        space.run(ask)
 
 
 def test_sums_follow_the_logs_and_the_prices(usual):

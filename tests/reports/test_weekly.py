@@ -50,8 +50,10 @@ def test_trends():
         ("mean_duration_ms", 20_000, 10_000, "up"),
         ("retries", 0, 0, "level"),
         ("tool_calls", 3, 2, "up"),
+        ("tool_failure_rate", 1, 1, "level"),
         ("tokens", 1_000, None, None),
         ("estimated_cost_usd", 0.015, None, None),
+        ("estimated_cost_per_task_usd", 0.007568, None, None),
     ]
     assert columns(result["failures"], "pattern", "this_week", "last_week", "trend") == [
         ("A: exit", 3, 1, "up"),

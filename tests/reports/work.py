@@ -71,7 +71,7 @@ def audit(start, end, *below, name="feature", **given):
 
 
 def report(kind, *tasks, since=0, **context):
-    return build(kind, Work(tasks, Window(since)), Context(**context)).report.to_dict()
+    return build(kind, Work.of(tasks).within(Window(since)), Context(**context)).report.to_dict()
 
 
 def columns(rows, *keys):

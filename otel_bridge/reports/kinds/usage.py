@@ -1,7 +1,7 @@
 """What was used and what it cost."""
 
 from otel_bridge.reports import pull_requests, totals
-from otel_bridge.reports.document import Column, Figures
+from otel_bridge.reports.document import Column, Figures, Section
 from otel_bridge.reports.groups import groups
 from otel_bridge.reports.kinds import Built, Context, report
 from otel_bridge.reports.topics import adoption
@@ -23,7 +23,7 @@ _NOTE = "Lines added is an estimate: the size of what edits and writes put in, n
 def build(work: Work, context: Context) -> Built:
     days = groups(work, ["day"], "days")
     days.rows = sorted(days.rows or (), key=lambda row: row["day"] or "", reverse=True)
-    sections = (
+    sections: tuple[Section, ...] = (
         Figures("summary", "Summary", _COLUMNS, totals.figures(work.total), _NOTE),
         *(totals.by_model(work), groups(work, ["project"], "projects"), days),
         *(pull_requests.table(work.db, work.begun), *adoption.tables(work)),

@@ -79,7 +79,7 @@ def _busiest(now: Work, runs: list[Row]) -> Figures:
             )
         }
         for key in ("type", "pipeline")
-    ] + [{row["agent"]: row["runs"] for row in runs}]
+    ] + [{row["agent"] or "": row["runs"] for row in runs}]
     values = {c.key: dict(ranked(own)[:3]) or None for c, own in zip(columns, counts, strict=True)}
     return Figures("most_used", "Most used", columns, values)
 

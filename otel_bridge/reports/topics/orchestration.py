@@ -67,7 +67,7 @@ class Orchestration:
         for row in work.spans("(x.id = t.id OR role IN ('stage', 'dispatch'))"):
             node = Node(row["role"], "", row["name"], row["start"], row["end"], row["outcome"])
             node.attributes = row["attributes"]
-            while stack and stack[-1][0] < row["id"]:
+            while stack and (row["id"] == row["task"] or stack[-1][0] < row["id"]):
                 stack.pop()
             if stack:
                 stack[-1][1].children.append(node)
