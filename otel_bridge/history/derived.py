@@ -21,6 +21,7 @@ CREATE TABLE task_rows (
     estimated_tokens, cost REAL
 );
 CREATE INDEX task_rows_by_end ON task_rows (end);
+CREATE INDEX task_rows_open ON task_rows (id) WHERE outcome IN ('unknown', 'running');
 CREATE INDEX task_rows_with_pull_requests ON task_rows (id) WHERE pull_requests NOT NULL;
 
 -- Where a task was done, or a run that was joined to one of its dispatches, and by whom. The

@@ -14,6 +14,7 @@ from otel_bridge.analysis import figures
 from otel_bridge.analysis.fanout import dispatched_by
 from otel_bridge.analysis.figures import LARGEST, Spending, text, texts, total_of, whole
 from otel_bridge.analysis.joining import BY, SESSION, SOURCE
+from otel_bridge.analysis.prepare import INFERRED_STAGE
 from otel_bridge.history.derived import COST_UNITS, ROW_TABLES, SHIFT
 from otel_bridge.model import Node, Task, ids
 from otel_bridge.model.failures import CLASS
@@ -59,6 +60,11 @@ def _agent(node: Node) -> str | None:
         below = {role_name(run.name) for run in dispatched_by(node)} if agent else ()
         return agent if agent and role_name(agent) not in below else None
     return None
+
+
+def _logged_children(node: Node) -> Iterator[Node]:
+    for child in node.children:
+        yield from child.children if INFERRED_STAGE in child.attributes else [child]
 
 
 def _units(cost: float | None) -> float | None:
@@ -133,6 +139,8 @@ class _Task:
                 within.update(dict.fromkeys(node.children, own))
         is_agent = top.calls or (not task.workflow and (source is None or source.agent))
         self.counted_runs = [run for run in self.runs.values() if run is not top or is_agent]
+        # Inferred stages only arrange a trace, and enter no figure of its task.
+        self.logged = [node for node in nodes if INFERRED_STAGE not in node.attributes]
         self.events = [event for node in nodes if node.events for event in node.events]
         self.estimates = _estimates(nodes)
         self.logs_api = "api_retries" in self.records
@@ -284,7 +292,7 @@ class _Task:
             hands_on = node.role in ("stage", "tool_call")
             echo = any(
                 child.error_type == node.error_type or (hands_on and child.role == "dispatch")
-                for child in node.children
+                for child in _logged_children(node)
                 if child.outcome == "failed"
             )
             recovered = any(succeeded.get(one, 0) >= node.end for one in self._identities(node))
@@ -303,11 +311,11 @@ class _Task:
         return " ".join(sorted(made)) or None
 
     def row(self) -> tuple[Any, ...]:
-        task, root, nodes, given = self.task, self.root, self.nodes, self.root.attributes
+        task, root, nodes, given = self.task, self.root, self.logged, self.root.attributes
         roles, outcomes = [node.role for node in nodes], [node.outcome for node in nodes]
         spent, guessed = figures.summed([*self.spent.values()]), root.estimated or root.incomplete
         return (
-            *(self.first, self.first + len(nodes) - 1, root.start, root.end, task.trace_id),
+            *(self.first, self.first + len(self.nodes) - 1, root.start, root.end, task.trace_id),
             *(task.session, root.name, root.name if task.workflow else None),
             *(text(given, "agentic.task.type"), text(given, "agentic.task.id"), root.outcome),
             text(given, "agentic.task.final_outcome"),

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from otel_bridge import sources
 from otel_bridge.analysis.prepare import prepare
 from otel_bridge.analysis.prices import PriceList
+from otel_bridge.analysis.running import is_running, run_until
+from otel_bridge.analysis.stages import infer_stages
 from otel_bridge.attributes.declare import LEVELS
 from otel_bridge.history.derived import ROW_TABLES, SHIFT
 from otel_bridge.history.matches import Matches
@@ -15,7 +16,7 @@ from otel_bridge.history.redaction import privacy_at, redact
 from otel_bridge.history.rows import RULES, Rows, insert, rows_of
 from otel_bridge.history.store import History, Stored
 from otel_bridge.history.trees import unpack
-from otel_bridge.model import DAY, Task
+from otel_bridge.model import DAY, SECOND, Task
 from otel_bridge.system.workers import chunks
 
 if TYPE_CHECKING:
@@ -28,18 +29,37 @@ _COMMIT_TASKS = 20_000
 _AUDIT = LEVELS.index("audit")
 _STALE = f"""INSERT OR IGNORE INTO stale_days
 SELECT start / {DAY}, end / {DAY} FROM task_rows WHERE id BETWEEN ? AND ?"""
+# The clock changes the rows of a task that is running, or that was.
+_RUNNING = f"""SELECT k.id FROM task_rows t CROSS JOIN tasks k ON k.id = t.id >> {SHIFT}
+WHERE outcome IN ('unknown', 'running')
+AND (outcome = 'running' OR NOT finished AND last_seen > ?)"""
 
 
-def _rows(prices: PriceList, job: Sequence[tuple[int, Stored]]) -> Rows:
-    """Workers run this. The views are promised to hold no prompts or replies."""
+class Preparer(NamedTuple):
+    """Makes stored tasks ready for a question that is asked now."""
 
-    def prepared(stored: Stored) -> Task:
-        nodes = prepare(task := unpack(stored.tree), prices)
-        if stored.content > _AUDIT:
-            redact(task, nodes, privacy_at("audit"))
+    prices: PriceList
+    now: int
+    settle: int
+
+    @classmethod
+    def of(cls, work: "Workspace") -> "Preparer":
+        return cls(work.prices, work.controls.clock(), int(work.settings.settle * SECOND))
+
+    def prepared(self, task: Task) -> Task:
+        if is_running(task, self.now, self.settle):
+            run_until(task, self.now)
+        prepare(task, self.prices)
         return task
 
-    return rows_of((key, prepared(stored)) for key, stored in job)
+    def rows(self, job: Sequence[tuple[int, Stored]]) -> Rows:
+        """Workers run this. The views are promised to hold no prompts or replies."""
+        tasks = [(key, self.prepared(unpack(stored.tree))) for key, stored in job]
+        for (_, task), (_, stored) in zip(tasks, job, strict=True):
+            infer_stages(task.root.walk())
+            if stored.content > _AUDIT:
+                redact(task, list(task.root.walk()), privacy_at("audit"))
+        return rows_of(tasks)
 
 
 def _share_of_job(task: tuple[int, Stored]) -> float:
@@ -61,6 +81,9 @@ def count(work: "Workspace", history: History) -> None:
             db.query("INSERT OR IGNORE INTO pending SELECT id FROM tasks")
             db.put("rows rules", rules)
             db.put("rows zone", None)
+    preparer = Preparer.of(work)
+    if running := db.query(_RUNNING, preparer.now - preparer.settle):
+        db.write("INSERT OR IGNORE INTO pending VALUES (?)", running)
     sql = "SELECT task, task IN (SELECT id FROM tasks) FROM pending ORDER BY task LIMIT ?"
     while pending := db.query(sql, _COMMIT_TASKS):
         if len(pending) >= _WORTH_WORKERS:
@@ -72,7 +95,7 @@ def count(work: "Workspace", history: History) -> None:
                 for table in ROW_TABLES:
                     db.write(f"DELETE FROM {table} WHERE id BETWEEN ? AND ?", ranges)
             tasks = ((key, one) for key, kept in pending if kept and (one := matches.joined(key)))
-            for rows in work.workers.map(partial(_rows, work.prices), chunks(tasks, _share_of_job)):
+            for rows in work.workers.map(preparer.rows, chunks(tasks, _share_of_job)):
                 insert(db, rows)
             db.write(_STALE, ranges)
             db.query("DELETE FROM pending WHERE task <= ?", pending[-1][0])

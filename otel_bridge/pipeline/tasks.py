@@ -7,6 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from otel_bridge.analysis.prepare import prepare
+from otel_bridge.analysis.stages import infer_stages
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import BridgeError
 from otel_bridge.history.derived import ROW_TABLES, ROWS
@@ -15,7 +16,7 @@ from otel_bridge.history.rows import insert, rows_of, tasks_in
 from otel_bridge.history.sessions import as_session
 from otel_bridge.history.store import History, Scope, Stored
 from otel_bridge.model import DAY, Content, Task
-from otel_bridge.pipeline.counting import count, sum_up
+from otel_bridge.pipeline.counting import Preparer, count, sum_up
 from otel_bridge.pipeline.workspace import Workspace, scope_of
 from otel_bridge.reports.calendar import ALWAYS, Calendar, Window
 from otel_bridge.reports.filters import Filters
@@ -39,9 +40,7 @@ def update(work: Workspace, history: History, diagnostics: Diagnostics) -> None:
 
 
 def _tree(work: Workspace, history: History, stored: Stored, text: Content) -> Task:
-    task = work.with_text(history, stored.task(text), text)
-    prepare(task, work.prices)
-    return task
+    return Preparer.of(work).prepared(work.with_text(history, stored.task(text), text))
 
 
 def _trees(
@@ -89,8 +88,9 @@ def _own_rows(db: Database, tasks: Iterable[tuple[int, Task]]) -> Iterator[None]
     with db.transaction("DEFERRED"):
         for statement in ROWS.replace("CREATE TABLE", "CREATE TEMP TABLE").split(";"):
             db.query(statement)
-        for task in tasks:
-            insert(db, rows_of([task]))
+        for key, task in tasks:
+            infer_stages(task.root.walk())
+            insert(db, rows_of([(key, task)]))
         yield
         for table in ROW_TABLES:
             db.query(f"DROP TABLE temp.{table}")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from typing import TypeAlias
 
+from otel_bridge.analysis.prepare import INFERRED_STAGE
 from otel_bridge.history.views import IN_COLUMNS, SPANS
 from otel_bridge.reports.pull_requests import shares
 from otel_bridge.system.database import Database, decoded
@@ -63,6 +64,8 @@ def matcher(name: str, values: Sequence[str]) -> Callable[[object], bool]:
     @cache
     def matches(value: object) -> bool:
         word = str(value).casefold()
+        if name == "stage" and word.removesuffix(" (inferred)") in wanted:
+            return True
         if value is None or not wanted:
             return value is not None
         if name == "commit":
@@ -121,6 +124,9 @@ class Dimensions:
         ):
             given = decoded(held)
             value = value or next((given[key] for key in keys if key in given), None)
+            if name == "stage" and INFERRED_STAGE in given:
+                # Kept apart from a logged stage of the same name.
+                value = f"{value} (inferred)"
             if value is not None and (words := _words(value)):
                 yield task, first, last, words
 

@@ -11,7 +11,9 @@ from otel_bridge.system.database import Database
 
 # What the rollup keeps apart, besides days, and models or tools.
 PLACE = ("source", "service", "project", "repo", "branch", "resource")
-OUTCOMES = {word: word for word in ("failed", "cancelled", "skipped")} | {"succeeded": "success"}
+OUTCOMES = {"succeeded": "success"} | {
+    word: word for word in ("failed", "cancelled", "skipped", "running")
+}
 _UNDATED = f"time BETWEEN {UNDATED} AND {UNDATED + DAY - 1}"
 _CALL = "role IN ('model_call', 'tool_call')"
 

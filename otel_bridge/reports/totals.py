@@ -35,7 +35,7 @@ _ESTIMATE_NOTE = "Estimated tokens are the logs' own guesses: in no other total,
 
 
 def outcomes(sums: Row, prefix: str = "") -> Row:
-    counts = {key: sums[prefix + key] or 0 for key in ("succeeded", *OUTCOMES)}
+    counts = {key: sums[prefix + key] or 0 for key in OUTCOMES}
     counts["unknown"] = (sums[prefix + "runs"] or 0) - sum(counts.values())
     rate = success_rate(counts["succeeded"], counts["failed"], counts["unknown"])
     return counts | {"success_rate": rate}
@@ -44,7 +44,9 @@ def outcomes(sums: Row, prefix: str = "") -> Row:
 def failures(sums: Row, prefix: str = "") -> Row:
     ended = outcomes(sums, prefix)
     return {
-        "failed": ended["failed"] if (sums[prefix + "runs"] or 0) > ended["unknown"] else None,
+        "failed": ended["failed"]
+        if (sums[prefix + "runs"] or 0) > ended["unknown"] + ended["running"]
+        else None,
         "unknown": ended["unknown"],
         "failure_rate": None
         if ended["success_rate"] is None
@@ -106,9 +108,7 @@ def summary(work: Work) -> Figures:
     values, judged = figures(work.total), work.total["pipelines"] == work.total["tasks"] != 0
     words = {"unknown": "with no outcome logged"} | ({} if judged else {"succeeded": "completed"})
     note = ", ".join(
-        f"{values[e]:,} {words.get(e, e)}"
-        for e in ("succeeded", "failed", "cancelled", "skipped", "unknown")
-        if values[e]
+        f"{values[e]:,} {words.get(e, e)}" for e in (*OUTCOMES, "unknown") if values[e]
     )
     meaning = "Rates count only what succeeded or failed."
     if not judged:

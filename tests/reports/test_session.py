@@ -60,6 +60,7 @@ def test_summary():
         "tool_calls_failed": 1,
         "tool_failure_rate": 0.5,
         "tool_duration_ms": 11_000,
+        "running": 0,
         "estimated_lines_added": None,
         "estimated_cost_per_task_usd": 0.05625,
         "duration_per_task_ms": 30_000,

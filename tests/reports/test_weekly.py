@@ -1,3 +1,5 @@
+import pytest
+
 from tests.reports.work import (
     DAY,
     agent,
@@ -53,7 +55,7 @@ def test_trends():
         ("tool_failure_rate", 1, 1, "level"),
         ("tokens", 1_000, None, None),
         ("estimated_cost_usd", 0.015, None, None),
-        ("estimated_cost_per_task_usd", 0.007568, None, None),
+        ("estimated_cost_per_task_usd", pytest.approx(0.0075675, abs=1e-6), None, None),
     ]
     assert columns(result["failures"], "pattern", "this_week", "last_week", "trend") == [
         ("A: exit", 3, 1, "up"),
