@@ -88,6 +88,12 @@ class Work:
         """The same for those that began in it."""
         return f"{self.touching} AND t.start >= {self.window.since}"
 
+    @cached_property
+    def counted(self) -> str:
+        """The SQL for the rows of SPANS that count towards totals."""
+        placed, chosen = self._conditions
+        return f"{sums.in_window(self.window)} AND {chosen or 1} AND {placed}"
+
     def select(self, columns: str, table: str = "", where: str = "1", rest: str = "") -> list[Row]:
         """From the tasks that began in the window, t, and their rows of a table, x."""
         joined = table and f"CROSS JOIN {table} x ON x.id BETWEEN t.id AND t.last"
@@ -163,14 +169,12 @@ class Work:
                 subject == TOOLS
             )
             names.append(sql)
-        placed, chosen = self._conditions
         if rolled and (rows := self._from_rollup(subject)):
-            columns, where = sums.AGAIN, placed
+            columns, where = sums.AGAIN, self._conditions[0]
             names = ["tool" if sql == OF_CALL["tool"] else sql for sql in names]
         else:
             rows, columns = SPANS, sums.measures(subject)
-            where = f"{sums.in_window(self.window)} AND {chosen or 1} AND {placed}"
-            where += f" AND {subject.spans}" * (subject == TOOLS)
+            where = self.counted + f" AND {subject.spans}" * (subject == TOOLS)
             columns |= {"first_project": "min(project)"} if "session" in by else {}
             if subject not in (TASKS, TOOLS):
                 columns |= {"task_cost": "sum(s.cost)", "costed": "count(DISTINCT t.id)"}

@@ -24,7 +24,7 @@ _NOTE = "Errors are the failed spans in a task, whatever its own outcome."
 _PROMPT_CHARS = 200
 
 
-def rows(work: Work) -> dict[int, Row]:
+def rows(work: Work, chosen: str | None = None) -> dict[int, Row]:
     """By id, newest first. `add_titles` gives them their text."""
     found = work.db.records(
         f"""SELECT id, {work.dimensions.trace} AS trace_id, task_id,
@@ -35,7 +35,7 @@ def rows(work: Work) -> dict[int, Row]:
         round(cost / {COST_UNITS}, 6) AS estimated_cost_usd, estimated_tokens, NULL AS prompt,
         own_session AS session, NULL AS title, repo, branch, commits, pull_requests,
         {work.dimensions.of_place("user")} AS user FROM task_rows t CROSS JOIN places USING (id)
-        WHERE {work.begun} ORDER BY started DESC, 2 DESC, start DESC"""
+        WHERE {chosen or work.begun} ORDER BY started DESC, 2 DESC, start DESC"""
     )
     for row in found:
         row["agents"] = decoded(row["agents"])
