@@ -5,6 +5,8 @@ Spans, metrics, logs and reports all start from prepared tasks, which is why the
 
 from typing import Final
 
+from msgspec.structs import replace
+
 from otel_bridge.analysis import hooks
 from otel_bridge.analysis.figures import Spending, spending, summed
 from otel_bridge.analysis.prices import PriceList
@@ -51,6 +53,13 @@ def _price(call: Node, prices: PriceList) -> None:
         call.attributes[_PROVIDER] = provider
     if call.usage:
         call.cost = prices.cost(call.name, call.usage, call.end, provider)
+    theirs = call.attributes.get("agentic.cost.vendor_usd")
+    # An export may not say how long its cache writes live, but the agent's own cost tells.
+    if isinstance(theirs, float) and call.usage and not call.usage.cache_write_1h:
+        long_lived = replace(call.usage, cache_write_1h=call.usage.cache_write)
+        cost = prices.cost(call.name, long_lived, call.end, provider)
+        if cost and cost != call.cost and abs(cost - theirs) < cost / 1000:
+            call.usage, call.cost = long_lived, cost
 
 
 def _without_inferred_stages(root: Node) -> list[Node]:

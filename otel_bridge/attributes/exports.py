@@ -7,7 +7,6 @@ from otel_bridge.attributes.declare import EventName as E
 ATTRIBUTES = (
     A("otel_bridge.account", "string", "export if only the agent's export tells of this, or both if its log does too"),
     A("otel_bridge.export.span_id", "string", "The id that this span has when it is made from the export alone"),
-    A("otel_bridge.usage.taken_from", "string", "The span whose total for a whole run held these tokens in the log, and the tokens that it has left"),
     A("gen_ai.response.time_to_first_chunk", "double", "Seconds from the request to its first token"),
     A("agentic.call.purpose", "string", "What a model call outside the conversation was for, such as compact"),
     A("agentic.permission.decision", "string", "allowed or refused"),

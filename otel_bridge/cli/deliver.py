@@ -9,7 +9,7 @@ from otel_bridge.cli import options as o
 from otel_bridge.cli.terminal import explained, progress_bar, warn
 from otel_bridge.settings.table import SETTINGS
 
-_REPLAY = [name for name, setting in SETTINGS.items() if setting.option]
+_REPLAY = [name for name, setting in SETTINGS.items() if setting.option and name != "listen"]
 
 
 def _waiting(quiet: bool) -> Callable[[], None]:
@@ -43,8 +43,8 @@ def _watch(paths: list[str], flags: Mapping[str, Any]) -> int:
     return keep_watch(paths, flags)
 
 
-def _command(run: Callable[[list[str], Mapping[str, Any]], int]) -> Callable[..., None]:
-    @o.takes(*_REPLAY)
+def _command(run: Callable[[list[str], Mapping[str, Any]], int], *more: str) -> Callable[..., None]:
+    @o.takes(*_REPLAY, *more)
     def command(
         context: typer.Context,
         paths: o.Paths = None,
@@ -67,12 +67,13 @@ Examples:
   otel-bridge replay ~/ai-brain --since 30d --zero-egress --out traces
 """
 
-watch = _command(_watch)
+watch = _command(_watch, "listen")
 watch.__doc__ = """Replay, then send each task as it finishes.
 
 \b
-Example:
+Examples:
   otel-bridge watch --endpoint http://localhost:4318
+  otel-bridge watch --endpoint http://localhost:4318 --listen 127.0.0.1:4319
 """
 
 

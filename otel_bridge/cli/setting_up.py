@@ -14,6 +14,7 @@ from otel_bridge.errors import BridgeError, SettingsError
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.pipeline.doctor import probe
 from otel_bridge.pipeline.replay import replay
+from otel_bridge.receiver.address import check_settings, pointing_lines, url_of
 from otel_bridge.reports.words import counted
 from otel_bridge.service import command
 from otel_bridge.settings import Settings, places, resolve, values
@@ -58,6 +59,8 @@ def _fill(draft: Draft, flags: Mapping[str, Any]) -> None:
             draft.set(
                 name, ",".join(value) if name == "signals" else "" if value is None else value
             )
+    if given.get("listen"):
+        draft.set("listen", flags["listen"])
     if given.get("backend"):
         draft.set("backend", ",".join(backend.name for backend in given.get("backend")))
     if given.get("max_age"):
@@ -151,6 +154,8 @@ def set_up(flags: dict[str, Any]) -> int:
         _fill(draft, flags)
         settings = _settings(draft, path, endpoint=flags["endpoint"] or None)
         _check_variables(settings)
+        if settings.listen:
+            check_settings(settings.listen, settings.endpoints.values(), settings.zero_egress)
         metrics = None if flags["no_check"] else settings.endpoints.get("metrics")
         # A team's totals and this machine's health are metrics, which not every backend takes.
         if metrics and settings.origins["signals"][1] == "default" and probe(metrics).accepts:
@@ -169,6 +174,12 @@ def set_up(flags: dict[str, Any]) -> int:
     say(f"Wrote {path}")
     if not flags["no_service"]:
         _install(path, settings)
+    if settings.listen:
+        say(
+            "To have each agent send its own export here:", *pointing_lines(url_of(settings.listen))
+        )
+    else:
+        say("To take in the agents' own exports too, run setup with --listen 127.0.0.1:4319.")
     return 0
 
 

@@ -11,7 +11,7 @@ from otel_bridge.cli.terminal import explained
 _TOKEN = "The endpoint's bearer token. OTEL_BRIDGE_TOKEN keeps it out of the list of processes."
 
 
-@o.takes("endpoint protocol headers backend max_age user labels content signals join config")
+@o.takes("endpoint protocol headers backend max_age user labels content signals join listen config")
 def setup(
     context: typer.Context,
     token: Annotated[

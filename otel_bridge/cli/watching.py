@@ -4,6 +4,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from otel_bridge.cli.summaries import one_line, plain_remarks, troubles
@@ -11,14 +12,14 @@ from otel_bridge.cli.terminal import say, say_json, warn
 from otel_bridge.errors import BridgeError, SettingsError
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.pipeline.summary import Summary
-from otel_bridge.pipeline.watch import follow
+from otel_bridge.pipeline.watch import follow, listening
 from otel_bridge.pipeline.workspace import workspace
 from otel_bridge.settings import Settings, resolve
 
 _ENDINGS = (signal.SIGINT, signal.SIGTERM)
 
 
-def _passes(paths: list[str], settings: Settings) -> Iterator[Summary]:
+def _passes(paths: list[str], settings: Settings, quiet: bool) -> Iterator[Summary]:
     stop = threading.Event()
 
     def end(*_: object) -> None:
@@ -35,7 +36,13 @@ def _passes(paths: list[str], settings: Settings) -> Iterator[Summary]:
     for number in _ENDINGS:
         signal.signal(number, end)
     try:
-        with workspace(paths or None, settings, Controls(waiting=waiting, stop=stop)) as work:
+        with (
+            workspace(paths or None, settings, Controls(waiting=waiting, stop=stop)) as work,
+            # A sender that is refused tries again and again, and once is enough to say so.
+            listening(work, lru_cache(maxsize=100)(warn)) as address,
+        ):
+            if address and not quiet:
+                say(f"Listening for the agents' exports on {address}, over HTTP and gRPC.")
             yield from follow(work)
     except BridgeError:
         # A service manager signals the workers too, whose death is then no fault.
@@ -50,7 +57,7 @@ def keep_watch(paths: list[str], flags: Mapping[str, Any]) -> int:
     told: set[str] = set()
     remarked: set[str] = set()
     failed = False
-    for count, summary in enumerate(_passes(paths, settings)):
+    for count, summary in enumerate(_passes(paths, settings, flags["quiet"] or flags["as_json"])):
         # Faults last from pass to pass, so each is told when it appears.
         current = dict.fromkeys(troubles(summary))
         warn(*(line for line in current if line not in told))

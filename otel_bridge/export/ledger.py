@@ -5,7 +5,7 @@ The open database is also the lock between runs.
 
 import json
 import sqlite3
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from enum import IntEnum
 from functools import partial
@@ -71,6 +71,8 @@ class Sent(NamedTuple):
     usage: Mapping[int, Counts]
     # An event among these was not late, if its span arrived: it went with the span.
     owed: Collection[int] = ()
+    # The calls' tokens in each trace that it has from another account of the same session.
+    other_account: Sequence[list[Counts]] = ()
 
 
 class Spooled(NamedTuple):
@@ -174,17 +176,26 @@ class Ledger:
     def sent(self, ids: Sequence[int]) -> Sent:
         """The same, with the tokens of those traces' calls. --resend keeps only the tokens."""
         owners = {} if self.is_new else dict(self._db.query(_OWNERS, listed(ids), 0, 0))
-        usage: dict[int, Counts] = {}
-        for trace in set(owners.values()):
-            sql = "SELECT counts FROM usage WHERE owner = ? ORDER BY rowid"
-            for (counts,) in self._db.query(sql, trace):
-                usage |= _counts(counts)
+        usage = self._usage(set(owners.values()))
         if self._first_run:
             return Sent({}, usage)
         if others := usage.keys() - ids:
             owners |= self.owners([*others])
         in_part = owners and not all(map(owners.__contains__, ids))
         return Sent(owners, usage, self.owners(ids, State.OWED).keys() - owners if in_part else ())
+
+    def tokens_with(self, ids: Sequence[int]) -> list[list[Counts]]:
+        """The calls' tokens in each of the traces that any of these ids went with."""
+        traces = {owner for _, owner in self._db.query(_OWNERS, listed(ids), self._first_run, 0)}
+        return [[*self._usage([trace]).values()] for trace in sorted(traces)]
+
+    def _usage(self, traces: Iterable[bytes]) -> dict[int, Counts]:
+        usage: dict[int, Counts] = {}
+        for trace in traces:
+            sql = "SELECT counts FROM usage WHERE owner = ? ORDER BY rowid"
+            for (counts,) in self._db.query(sql, trace):
+                usage |= _counts(counts)
+        return usage
 
     def record(
         self, items: Sequence[Item], state: State, file: Spooled | None = None, **meta: str

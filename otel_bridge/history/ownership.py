@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
-from otel_bridge.history import former_ids
+from otel_bridge.history import exports, former_ids
+from otel_bridge.history.exports import Resolved
 from otel_bridge.history.merging import catch_up, merged, without
 from otel_bridge.history.tombstones import Tombstones
 from otel_bridge.history.trees import Packed, pack, unpack
@@ -67,6 +68,7 @@ class Ownership:
         # Versions that may be part of a task in another trace than their own.
         self._sharers: set[int] = set()
         self._homes: dict[int, bytes] = {}
+        self._sessions: set[tuple[str, str | None]] = set()
 
     def _versions(self, where: str, *values: object) -> list[_Version]:
         """Of equals a retained one comes first, as it was read before the log lost anything."""
@@ -89,8 +91,9 @@ class Ownership:
 
     def remove(self, versions: Iterable[int]) -> None:
         for version in versions:
-            sql = "SELECT trace_id, run, ids FROM versions WHERE id = ?"
-            for trace, run, held in self._db.query(sql, version):
+            sql = "SELECT trace_id, run, ids, source, session FROM versions WHERE id = ?"
+            for trace, run, held, source, session in self._db.query(sql, version):
+                self._sessions.add((source, session))
                 self._db.query("DELETE FROM versions WHERE id = ?", version)
                 spans = ids.numbers(held)
                 self._db.query(
@@ -142,11 +145,11 @@ class Ownership:
         ):
             self._unsettled.add(packed.trace_id)
         elif packed.trace_id not in self._unsettled:
-            self._store(key, origin.content, origin.imported, packed, own_tree=False)
+            self._store(Resolved(key, origin.content, origin.imported, packed, own_tree=False))
 
-    def _store(
-        self, version: int, content: int, imported: bool, packed: Packed, own_tree: bool
-    ) -> None:
+    def _store(self, row: Resolved) -> None:
+        version, content, imported, packed, own_tree = row
+        self._sessions.add((packed.source, packed.session))
         self._db.query(
             f"REPLACE INTO tasks VALUES (NULL, ?, ?, ?, ?, {_VALUES})",
             *(self._seq, version, content, imported),
@@ -156,9 +159,20 @@ class Ownership:
     def settle(self) -> int:
         """Returns how many calls and events were left to another task."""
         traces = self._unsettled.union(filter(None, map(self._home, self._sharers)))
-        copies = sum(self._settle(trace) for trace in sorted(traces))
-        self._unsettled, self._sharers, self._homes = set(), set(), {}
+        copies = 0
+        for trace in sorted(traces):
+            row, left = self._resolve(trace)
+            self._put(trace, row)
+            copies += left
+        for trace, row in exports.joined(self._db, self._sessions, lambda t: self._resolve(t)[0]):
+            self._put(trace, row)
+        self._unsettled, self._sharers, self._homes, self._sessions = set(), set(), {}, set()
         return copies
+
+    def _put(self, trace: bytes, row: Resolved | None) -> None:
+        self._db.query("DELETE FROM tasks WHERE trace_id = ?", trace)
+        if row:
+            self._store(row)
 
     def _home(self, version: int) -> bytes:
         """The trace that a version is part of: that of whichever version holds its root.
@@ -207,17 +221,15 @@ class Ownership:
         parts.sort(key=lambda v: 1 if v.packed.source == OTLP else 2 * (v.packed.trace_id != trace))
         return parts, rivals
 
-    def _settle(self, trace: bytes) -> int:
-        self._db.query("DELETE FROM tasks WHERE trace_id = ?", trace)
+    def _resolve(self, trace: bytes) -> tuple[Resolved | None, int]:
         parts, rivals = self._parts(trace)
         if not parts:
-            return 0
+            return None, 0
         first, content = parts[0], max(part.origin.content for part in parts)
         imported = all(part.origin.imported for part in parts)
         whole = first.packed.source != OTLP
         if whole and not rivals and len({part.packed.tree for part in parts}) == 1:
-            self._store(first.id, content, imported, first.packed, own_tree=False)
-            return 0
+            return Resolved(first.id, content, imported, first.packed, own_tree=False), 0
 
         task = merged([unpack(part.packed.tree) for part in parts])
         own = {node.id: node for node in task.root.walk()}
@@ -234,6 +246,5 @@ class Ownership:
                 if copy.id in own and copy.role in ("model_call", "tool_call"):
                     catch_up(own[copy.id], copy)
         nodes, copies = without(task, foreign)
-        if nodes:
-            self._store(first.id, content, imported, pack(task, nodes), own_tree=True)
-        return copies
+        row = Resolved(first.id, content, imported, pack(task, nodes), True) if nodes else None
+        return row, copies

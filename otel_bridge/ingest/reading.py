@@ -39,6 +39,8 @@ class Options(NamedTuple):
     imported: bool = False
     # Whose these logs are, where they are not the user's own.
     resource: dict[str, str] | None = None
+    # What is read may be sent without being asked for by name.
+    sending: bool = False
 
 
 class Log(NamedTuple):
@@ -157,6 +159,7 @@ def _fill(
     reading: Reading, log: Log, resume: bytes | None, options: Options, helpers: Helpers | None
 ) -> Reading:
     context = Context(full_content=options.content == "full", resume=resume)
+    context.sending, context.user = options.sending, (options.resource or {}).get("user.name")
     reading = replace(reading, tasks=[], renamed=[], diagnostics=context.diagnostics)
     if helpers:
         context.share = _sharing(reading, log, options, helpers)

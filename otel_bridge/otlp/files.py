@@ -18,7 +18,7 @@ from otel_bridge.otlp.signals import KEYS, SIGNALS, Signal
 _BYTES_A_VALUE = 12
 
 
-class _Any(Struct, rename="camel", gc=False):
+class AnyValue(Struct, rename="camel", gc=False):
     string_value: str | None = None
     int_value: int | None = None
     double_value: float | None = None
@@ -33,12 +33,12 @@ class _Any(Struct, rename="camel", gc=False):
 
 
 class _Array(Struct, gc=False):
-    values: list[_Any] = []
+    values: list[AnyValue] = []
 
 
 class _Pair(Struct, gc=False):
     key: str = ""
-    value: _Any | None = None
+    value: AnyValue | None = None
 
 
 class Described(Struct, rename="camel", gc=False):
@@ -78,6 +78,14 @@ class Span(Described):
     links: list[_Link] = []
     status: _Status | None = None
 
+    @property
+    def failed(self) -> bool:
+        return bool(self.status and self.status.code in (2, "2", "STATUS_CODE_ERROR"))
+
+
+class _Scope(Struct):
+    name: str = ""
+
 
 # An object whose values are decoded only when they are wanted.
 Fields: TypeAlias = dict[str, Raw]
@@ -97,10 +105,20 @@ class Batch(NamedTuple):
         described = _decode_resource(self.resource.get("resource", b"null"))
         return described.values() if described else {}
 
+    @property
+    def scope_name(self) -> str:
+        """Raises ValueError."""
+        scope = _decode_scope(self.scope.get("scope", b"null"))
+        return scope.name if scope else ""
+
+    def has(self, text: bytes) -> bool:
+        return any(text in bytes(record) for record in self.records)
+
 
 decode_span = msgspec.json.Decoder(Span, strict=False).decode
 decode_request = msgspec.json.Decoder(Fields).decode
 _decode_resource = msgspec.json.Decoder(Described | None, strict=False).decode
+_decode_scope = msgspec.json.Decoder(_Scope | None).decode
 _decode_objects = msgspec.json.Decoder(list[Fields] | None).decode
 _decode_records = msgspec.json.Decoder(list[Raw] | None).decode
 
@@ -113,14 +131,19 @@ def identifier(text: str, size: int) -> bytes:
     return own
 
 
+def checked_request(data: bytes) -> Fields:
+    """Raises ValueError or RecursionError."""
+    # A Collector's batch can pass the limits on a log's record, but is never this dense.
+    if data.count(b",") > len(data) // _BYTES_A_VALUE:
+        check_json(data)
+    return decode_request(data)
+
+
 def _decoded(file: LogFile, diagnostics: Diagnostics) -> Iterator[tuple[int, Fields]]:
     source = lines(file, diagnostics)
     for number, line in source:
         try:
-            # A Collector's batch can pass the limits on a log's record, but is never this dense.
-            if line.count(b",") > len(line) // _BYTES_A_VALUE:
-                check_json(line)
-            yield number, decode_request(line)
+            yield number, checked_request(line)
         except (ValueError, RecursionError):
             indented = line.strip() in (b"{", b"[")
             yield from parse_typed(

@@ -12,6 +12,7 @@ from otel_bridge.export.ledger import BOOKMARK, Ledger
 from otel_bridge.history.catalog import Known
 from otel_bridge.history.matches import Matches, orchestrates
 from otel_bridge.history.store import History, Scope
+from otel_bridge.sources.native.names import NATIVE
 
 
 class Bookmark(msgspec.Struct):
@@ -55,7 +56,7 @@ def resume(ledgers: Sequence[Ledger], history: History, blank: Bookmark, strict:
 
 
 def skip_none(history: History, sources: Sequence[str]) -> bool:
-    """A match needs both its sides, so where there is an audit log, have every file read.
+    """A match needs both its sides, so with an audit log or an export, have every file read.
 
     Returns whether any had been passed over.
     """
@@ -63,7 +64,7 @@ def skip_none(history: History, sources: Sequence[str]) -> bool:
     if history.path or not history.db.value(sql):
         return False
     present = set(history.catalog.by_source()).intersection(sources)
-    if needed := len(present) > 1 and any(map(orchestrates, present)):
+    if needed := len(present) > 1 and (NATIVE in present or any(map(orchestrates, present))):
         history.catalog.restore([])
     return needed
 

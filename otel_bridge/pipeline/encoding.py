@@ -20,6 +20,7 @@ from otel_bridge.otlp import spans
 from otel_bridge.otlp.batch import Item, Period
 from otel_bridge.otlp.signals import SCOPE, Encoding, Envelope, Signal
 from otel_bridge.otlp.values import key_values
+from otel_bridge.pipeline import accounts
 from otel_bridge.pipeline.joining import ABSORBED, Joined, Partners, join
 from otel_bridge.pipeline.summary import Totals
 from otel_bridge.pipeline.unsent import (
@@ -122,6 +123,7 @@ class Encoder:
         for task in tasks if trace.is_session or self.parent else ():
             task.root.attributes["otel_bridge.task.trace_id"] = task.trace_id.hex()
         task = as_session(tasks) if trace.is_session else tasks[0]
+        accounts.keep_sent_ids(task, sent)
         if self.parent:
             task.trace_id, task.parent_id = self.parent
             for link in (link for node in task.root.walk() for link in node.links):
@@ -139,7 +141,7 @@ class Encoder:
     ) -> tuple[list[_Piece], list[Item], Joined]:
         """Also returns ids that the ledger is to note, though no record goes with them."""
         task, joined = self._task(trace, sent)
-        if task is None:
+        if task is None or not accounts.leave_out_sent(task, sent, diagnostics):
             return [], [], joined
         if is_told_otherwise(task, sent):
             diagnostics.skip("tasks of a run that was sent from another of its logs")
@@ -184,6 +186,7 @@ class Encoder:
         envelope = envelope_for((("service.name", task.service), *resource.items()))
         held, trace, usage = ids.numbers(ids.held_by(nodes)), task.trace_id, usage_of(nodes)
         held += (account_id(task.run, task.stand_in),) if task.run else ()
+        held += accounts.marks(task)
         if signal != "traces":
             plain, period = self._records(signal, form, piece, diagnostics)
             records = json_records(signal, encoding, plain)

@@ -14,6 +14,7 @@ from otel_bridge.history.sessions import session_key
 from otel_bridge.history.store import Entry, History
 from otel_bridge.ingest.reading import due
 from otel_bridge.model import SECOND, ids
+from otel_bridge.pipeline.accounts import export_due, other_marks
 from otel_bridge.pipeline.bookmarks import Bookmark
 from otel_bridge.pipeline.encoding import Encoder, Trace, point_labels
 from otel_bridge.pipeline.joining import Partners, partners_of, remarks
@@ -66,6 +67,13 @@ def _trace(
         more += stage_numbers(held)
     if more:
         sent = [one.ledger.sent(held + more) for one in exporters]
+    if any(not one.ledger.is_new for one in exporters) and (
+        marks := other_marks(history.db, first)
+    ):
+        sent = [
+            s._replace(other_account=e.ledger.tokens_with(marks))
+            for s, e in zip(sent, exporters, strict=True)
+        ]
     return Trace(tasks, candidate.is_session, sent, partners)
 
 
@@ -103,6 +111,10 @@ def export(
             if not number:
                 for exporter in exporters:
                     exporter.ledger.fold()
+            if work.listening:
+                candidate = candidate._replace(
+                    due=max(candidate.due, export_due(candidate.entries))
+                )
             if not mark.scope.holds(candidate.entries[0].start):
                 builder.diagnostics.skip(OUTSIDE_DATES)
             elif candidate.due > now:

@@ -3,8 +3,8 @@
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -100,6 +100,24 @@ def _changes(
             controls.stop.wait(_TICK)
 
 
+@contextmanager
+def listening(work: Workspace, note: Callable[[str], None]) -> Iterator[str | None]:
+    """Receive the agents' exports, if the settings say so. Yields the address."""
+    settings = work.settings
+    if settings.listen is None:
+        yield None
+        return
+    from otel_bridge.receiver.address import check_settings, url_of
+    from otel_bridge.receiver.inbox import Inbox
+    from otel_bridge.receiver.server import receiving
+
+    check_settings(settings.listen, settings.endpoints.values(), settings.zero_egress)
+    work.listening = True
+    inbox = Inbox(work.received[0], settings.selection.content)
+    with receiving(settings.listen, inbox, note) as port:
+        yield url_of((settings.listen[0], port))
+
+
 def follow(work: Workspace) -> Iterator[Summary]:
     """Yield the summary of each pass until the workspace's controls say to stop."""
     with closing(Listing(_POLLS)) as work.listing:
@@ -109,7 +127,9 @@ def follow(work: Workspace) -> Iterator[Summary]:
 def _passes(work: Workspace, listing: Listing) -> Iterator[Summary]:
     controls, named = work.controls, [Path(root.path) for root in work.named or ()]
     changes = _changes(
-        named or usual_places(work.settings.selection.sources), work.settings, controls
+        (named or usual_places(work.settings.selection.sources)) + work.received,
+        work.settings,
+        controls,
     )
     replay, health = Replay(work, repeats=True), HealthReporter(work)
     retry_after, rescan = REST, 0.0

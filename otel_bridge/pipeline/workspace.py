@@ -27,6 +27,7 @@ from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import SECOND, Content, Task, ids
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.settings import Settings
+from otel_bridge.sources.native.names import EXPORTING, NATIVE, NOT_REPLAYED, RECEIVED
 from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system.workers import Workers
 
@@ -46,6 +47,7 @@ def scope_of(settings: Settings, imported: bool) -> Scope:
     chosen = settings.selection
     # A task from an OTLP file keeps the source that it first had.
     every = chosen.sources == sources.names() or (imported and OTLP in chosen.sources)
+    every |= NATIVE in chosen.sources
     return Scope(None if every else chosen.sources, chosen.since, chosen.until, imported)
 
 
@@ -66,13 +68,21 @@ class Workspace:
         self.workers = Workers(settings.jobs)
         self._texts: Texts | None = None
         self.listing: Listing | None = None
+        self.listening = False
         self.warnings = [*settings.remarks, *sources.failures()]
         self.lacking: list[str] = []
         self.sends = False
 
     @property
     def roots(self) -> list[LogFile]:
-        return usual_roots(self.settings.selection.sources) if self.named is None else self.named
+        own = usual_roots(self.settings.selection.sources) if self.named is None else self.named
+        return own + [resolved(folder) for folder in self.received if folder.exists()]
+
+    @property
+    def received(self) -> list[Path]:
+        """The folder of `watch --listen`, where this command reads it."""
+        wanted = self.named is None or self.listening
+        return [self.settings.state_dir / RECEIVED] if wanted else []
 
     def _keep_forgetting(self, history: History, path: Path) -> None:
         controls = self.controls
@@ -153,13 +163,14 @@ class Workspace:
     def wanted(self, otlp: bool = False) -> list[str]:
         """The sources to read. OTLP files are for questions, as a replay would send them again."""
         chosen = [name for name in self.settings.selection.sources if name != OTLP]
+        chosen += [NATIVE] * (NATIVE not in chosen and not {*chosen}.isdisjoint(EXPORTING))
         return chosen + [OTLP] * (otlp and self.named is not None)
 
     @property
     def places(self) -> frozenset[int]:
         """Where this command looks, whether or not there is anything."""
-        usual = map(resolved, usual_places(self.settings.selection.sources))
-        return frozenset(map(place_of, usual if self.named is None else self.named))
+        usual = map(resolved, usual_places(self.settings.selection.sources) + self.received)
+        return frozenset(map(place_of, usual if self.named is None else self.roots))
 
     @property
     def _kept_by_questions(self) -> Content:
@@ -182,7 +193,7 @@ class Workspace:
         settings, controls = self.settings, self.controls
         options = self._options(
             settings.selection.content if keep_text else self._kept_by_questions
-        )
+        )._replace(sending=not (otlp and self.named is not None))
         ingest = Ingest(history, options, self.workers, controls.progress, controls.stop.is_set)
         files = partial(walk, self.roots, excluded=own_folders(settings))
         with history.writing(controls.waiting):
@@ -200,9 +211,7 @@ class Workspace:
 
                 count(self, history)
         if not otlp and OTLP in history.catalog.by_source():
-            ingest.result.diagnostics.remark(
-                "OTLP files are not replayed; otel-bridge send sends them."
-            )
+            ingest.result.diagnostics.remark(NOT_REPLAYED)
         return ingest.result
 
     def close(self) -> None:

@@ -44,6 +44,10 @@ class Context:
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
     # Prompts and tool text are wanted. Translation removes them otherwise, so this only saves work.
     full_content: bool = False
+    # For files that hold many people's work: whether it is read to be sent, and whose the user
+    # has said that it is.
+    sending: bool = False
+    user: str | None = None
     # The rest is for a reader that can go on from where it stopped; any other ignores it.
     # What it saved as `checkpoint` last time. It is given only if each file that it read then is
     # still there, uncompressed, and has at most grown. The reader then yields just the tasks that

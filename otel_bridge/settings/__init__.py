@@ -21,7 +21,7 @@ DEFAULT_OUT = "otel-out"
 # The fields of Settings that are one setting each, as parsed.
 _PLAIN = (
     *("fallback_limit", "retry_for", "settle", "jobs", "strict", "dry_run", "resend", "ui_url"),
-    *("history", "history_keep", "include_imported", "join", "parent"),
+    *("history", "history_keep", "include_imported", "join", "parent", "listen"),
 )
 
 
@@ -78,6 +78,8 @@ class Settings:
     prices: Mapping[str, Any] = field(default_factory=dict)
     budget: Mapping[str, Any] = field(default_factory=dict)
     config_path: Path | None = None
+    # The host and port at which `watch` takes the agents' exports.
+    listen: tuple[str, int] | None = None
     # Those that were named. Each endpoint has its own, which may also come from its address.
     backends: tuple[Backend, ...] = ()
 

@@ -16,9 +16,10 @@ from otel_bridge.settings.layers import Layer, Layers
 from otel_bridge.settings.table import SETTINGS
 
 # With these a file could pick the ledger that vouches for it, have its own files sent on,
-# let another server pass for the endpoint, or name a person.
+# let another server pass for the endpoint, name a person or open a port.
 _NOT_WHILE_SENDING = (
     *("state_dir", "fallback_dir", "certificate", "client_certificate", "client_key", "user"),
+    "listen",
 )
 
 

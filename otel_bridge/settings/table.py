@@ -89,6 +89,7 @@ _ROWS = (
     Setting("resend", values.switch, False, "--resend", "Send everything, whatever the ledger says.", None),
     Setting("strict", values.switch, False, "--strict", "Exit 1 if any record is unreadable.", Switch),
     Setting("settle", values.seconds, 900.0, "--settle SECONDS", "A task this long silent counts as finished (default 900).", Length),
+    Setting("listen", values.local_address, None, "--listen HOST:PORT", "Take the agents' own OpenTelemetry exports here, such as 127.0.0.1:4319."),
     Setting("state_dir", values.folder, None, "--state-dir DIR", "Where the history and the endpoints' ledgers are kept."),
     Setting("jobs", values.count, _cores(), "--jobs N", "Worker processes (default: one a core, at most 8).", int),
     Setting("ui_url", values.web_address, None, "--ui-url URL", "Jaeger's web address, to print traces as links."),

@@ -23,6 +23,9 @@ _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*(ms|s|m|h|d|w|)")
 _UNITS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?")
 _TRACEPARENT = re.compile(r"(?!ff)([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}(-.*)?")
+_LOCAL_ADDRESS = re.compile(
+    r"(?:http://)?(?:(localhost|127(?:\.\d{1,3}){3}|\[::1\])?:)?(\d{1,5})/?"
+)
 _HEADER_NAME = re.compile(r"[a-z0-9_.-]+")
 _LABEL_KEY = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,62}")
 # The labels of our own metrics, and those that Prometheus adds.
@@ -98,6 +101,13 @@ def age_limit(given: object) -> float:
     if not limit:
         raise ValueError("0 would let nothing through; give none for no limit")
     return limit
+
+
+def local_address(given: object) -> tuple[str, int]:
+    match = _LOCAL_ADDRESS.fullmatch(str(given).strip().lower())
+    if not match or int(match[2]) >= 2**16:
+        raise ValueError(f"{given!r} is not a loopback address with a port, such as 127.0.0.1:4319")
+    return (match[1] or "localhost").strip("[]").replace("localhost", "127.0.0.1"), int(match[2])
 
 
 def zone(given: object) -> tzinfo:

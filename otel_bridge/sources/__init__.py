@@ -17,6 +17,7 @@ from otel_bridge.inputs.limits import TOO_DENSE, TOO_LONG
 from otel_bridge.model import Content
 from otel_bridge.readers.plugins import FAULTS, Plugins, fault
 from otel_bridge.readers.source import Confidence, Label, Source
+from otel_bridge.sources.native.names import NATIVE
 from otel_bridge.sources.otlp.names import OTLP
 
 # Files are offered to the sources in this order. Where two sources hold the same call or hook
@@ -34,7 +35,7 @@ _BUILT_IN = (
         "kilo",
         "opencode",
     ),
-    *("factory", "swarm", "observe", "harness", "project-init", OTLP),
+    *("factory", "swarm", "observe", "harness", "project-init", NATIVE, OTLP),
 )
 # A fork of an agent is read by that agent's package, which has its Source under the fork's name.
 _FORKS = {"omp": "pi", "kilo": "opencode"}
@@ -49,7 +50,7 @@ def _plugins() -> Plugins:
 
 def names() -> tuple[str, ...]:
     """OTLP files only repeat what some log said, so they come last, after plug-ins too."""
-    return (*_BUILT_IN[:-1], *_plugins().sources, OTLP)
+    return (*_BUILT_IN[:-2], *_plugins().sources, NATIVE, OTLP)
 
 
 @cache
@@ -131,6 +132,8 @@ def _sureness(name: str, label: Label) -> int:
 def recognise(head: Head, diagnostics: Diagnostics) -> tuple[str, Label] | None:
     """The source that is surest of a file, and its label for it. Of equals, the first."""
     # Asked first, as the others would each decode its lines, which are very long.
+    if label := _label(NATIVE, head):
+        return NATIVE, label
     if (label := _label(OTLP, head)) and label.confidence == "certain":
         return OTLP, label
     claims: list[tuple[str, Label]] = []

@@ -18,15 +18,19 @@ def create_private(path: Path) -> BinaryIO:
     return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
-def rename_durably(old: Path, new: Path) -> Path:
-    old.replace(new)
-    # Without this a power cut could undo the rename. Windows cannot open a folder.
+def sync_folder(folder: Path) -> None:
+    """Without this a power cut could undo a new name in it. Windows cannot open a folder."""
     with suppress(OSError):
-        descriptor = os.open(new.parent, os.O_RDONLY)
+        descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def rename_durably(old: Path, new: Path) -> Path:
+    old.replace(new)
+    sync_folder(new.parent)
     return new
 
 

@@ -138,7 +138,11 @@ def test_every_flag_is_an_argument_in_python():
     """Apart from the one that only changes what is printed."""
     flags = {name for name, setting in SETTINGS.items() if setting.option}
 
-    assert flags ^ set(inspect.signature(otel_bridge.replay).parameters) == {"paths", "ui_url"}
+    assert flags ^ set(inspect.signature(otel_bridge.replay).parameters) == {
+        "paths",
+        "ui_url",
+        "listen",
+    }
 
 
 def test_timezone_moves_the_dates():

@@ -9,12 +9,12 @@ from otel_bridge.model import Task
 from otel_bridge.readers.source import Context, Label, Source
 from otel_bridge.sources.otlp.names import OTLP
 
-_OPENING = re.compile(rb'[\s\[\0]*+\{\s*"resource(?:Spans|Metrics|Logs)"\s*:')
+OPENING = re.compile(rb'[\s\[\0]*+\{\s*"resource(?:Spans|Metrics|Logs)"\s*:')
 
 
 def recognise(head: Head) -> Label | None:
     # With no keys each file is read alone, and the history joins the pieces of a trace.
-    if _OPENING.match(head.data):
+    if OPENING.match(head.data):
         return Label((), confidence="certain")
     # The first line may be damaged, or cut off at its start.
     ours = b'"agentic.span.role"' in head.data and b'"startTimeUnixNano"' in head.data

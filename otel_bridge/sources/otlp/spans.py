@@ -82,8 +82,7 @@ def _node(span: Span, role: Role, attributes: Attributes, workflow: bool) -> Nod
         name = name if fixed else str(value)
     outcome = attributes.pop("agentic.outcome", None)
     if str(outcome) not in _OUTCOMES:
-        failed = span.status and span.status.code in (2, "2", "STATUS_CODE_ERROR")
-        outcome = "failed" if failed else "unknown"
+        outcome = "failed" if span.failed else "unknown"
     node = Node(role, "", name, *_times(span), cast("Outcome", outcome), attributes)
     node.id = identifier(span.span_id, 8)
     node.estimated = bool(attributes.pop("otel_bridge.time.estimated", False))

@@ -1,0 +1,93 @@
+"""Keeps a destination from getting a call twice, once from a log and once from an export."""
+
+from collections.abc import Sequence
+
+from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.export.ledger import Counts, Sent
+from otel_bridge.history.exports import has_export, has_log
+from otel_bridge.history.merging import without
+from otel_bridge.history.store import Entry
+from otel_bridge.model import SECOND, Node, Task, Usage, ids
+from otel_bridge.sources.native.names import EXPORT_ID, EXPORTING, run_of
+from otel_bridge.system.database import Database
+
+# Agents send their events every five seconds.
+_EXPORT_LAG = 8 * SECOND
+
+
+def export_due(entries: Sequence[Entry]) -> int:
+    """When all of the export of some finished tasks will have been received."""
+    return max((e.last_seen + _EXPORT_LAG for e in entries if e.source in EXPORTING), default=0)
+
+
+def _is_export(task: Task | Entry) -> bool:
+    return task.run == run_of(task.source, task.session)
+
+
+def _mark(task: Task | Entry, export: bool) -> int:
+    return ids.fingerprint(f"sent:{'export' if export else 'log'}:{task.source}:{task.session}")
+
+
+def marks(task: Task) -> tuple[int, ...]:
+    """The id by which a ledger knows the traces that it has from this account of the session."""
+    return (_mark(task, _is_export(task)),) if task.source in EXPORTING and task.session else ()
+
+
+def other_marks(db: Database, entry: Entry) -> tuple[int, ...]:
+    """The same for the other account, unless that is in the history and so joined to this one."""
+    if entry.source not in EXPORTING or not entry.session:
+        return ()
+    at_hand = (has_log if _is_export(entry) else has_export)(db, entry.source, entry.session)
+    return () if at_hand else (_mark(entry, not _is_export(entry)),)
+
+
+def keep_sent_ids(task: Task, sent: Sent) -> None:
+    """Give each span that went out from the export, before the log came, the id that it had."""
+    for node in task.root.walk() if sent.owners else ():
+        if EXPORT_ID in node.attributes and ids.number(node.id) not in sent.owners:
+            former = bytes.fromhex(str(node.attributes[EXPORT_ID]))
+            node.id = former if ids.number(former) in sent.owners else node.id
+
+
+def _is_same(usage: Usage, counts: Counts, loosely: bool) -> bool:
+    """A log may count the output too low, and Copilot CLI's may not know a call's input."""
+    return usage.input == sum(counts[:3]) > 0 or (loosely and usage.output == counts[3] > 0)
+
+
+def _sent_calls(task: Task, calls: list[Node], traces: Sequence[list[Counts]]) -> set[Node]:
+    total = sum(call.usage.total for call in calls if call.usage)
+    # One account may have a single total where the other has the calls.
+    if any(sum(sum(counts[:4]) for counts in trace) == total for trace in traces):
+        return set(calls)
+    left, found = [counts for trace in traces for counts in trace], set()
+    for loosely in {False, task.source == "copilot"}:
+        for call in calls:
+            if call.usage and call not in found:
+                same = next((c for c in left if _is_same(call.usage, c, loosely)), None)
+                if same:
+                    left.remove(same)
+                    found.add(call)
+    return found
+
+
+def leave_out_sent(task: Task, sent: Sent, diagnostics: Diagnostics) -> bool:
+    """Take out the calls that went from an account which is not at hand, known by their tokens.
+
+    Returns whether the task has any call left.
+    """
+    nodes = sorted(task.root.walk(), key=lambda node: node.start) if sent.other_account else []
+    calls = [node for node in nodes if node.role == "model_call" and node.usage]
+    if not calls or not (gone := _sent_calls(task, calls, sent.other_account)):
+        return True
+    diagnostics.skip("model calls that were sent from the agent's log or its export", len(gone))
+    if len(gone) == len(calls):
+        return False
+    # A tool call goes the way of the model call before it.
+    goes = True
+    for node in nodes:
+        if node.role == "model_call" and node.usage:
+            goes = node in gone
+        elif node.role == "tool_call" and goes:
+            gone.add(node)
+    without(task, {node.id for node in gone})
+    return True

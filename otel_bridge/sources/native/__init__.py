@@ -1,0 +1,52 @@
+"""OTLP files that hold an agent's own OpenTelemetry export."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from otel_bridge.inputs.files import LogFile, open_utf8
+from otel_bridge.inputs.head import Head
+from otel_bridge.model import Task
+from otel_bridge.readers.source import Context, Label, Source
+from otel_bridge.sources import otlp
+from otel_bridge.sources.native.names import NATIVE
+
+_MARKS = (
+    *(b'"claude_code.', b'"com.anthropic.claude_code', b'"codex.', b'"codex_'),
+    *(b'"gemini_cli.', b'"qwen-code.', b'"github-copilot"', b'"github.copilot'),
+)
+_SESSION = re.compile(
+    rb'(?:session|conversation)\.id"\s*,\s*"value"\s*:\s*\{\s*"stringValue"\s*:\s*"([^"]{1,200})"'
+)
+_LATER_LINE = re.compile(rb'\n\{"resource(?:Spans|Metrics|Logs)":')
+_BLOCK, _OVERLAP = 2**20, 2**10
+
+
+def _blocks(file: LogFile) -> Iterator[bytes]:
+    block = b""
+    # What comes before the cut in a compressed file is still of use, and reading reports it.
+    with open_utf8(file.path) as stream, suppress(EOFError):
+        while more := stream.read1(_BLOCK):
+            yield (block := block[-_OVERLAP:] + more)
+
+
+def recognise(head: Head) -> Label | None:
+    """An archive mixes its senders, so all of the file is searched, and not just its opening."""
+    # The first line may be damaged, or cut off at its start.
+    if not (otlp.OPENING.match(head.data) or _LATER_LINE.search(head.data) or otlp.recognise(head)):
+        return None
+    if not any(mark in block for block in _blocks(head.file) for mark in _MARKS):
+        return None
+    # One call may be told in several files: by an event and a span, or across a rotation.
+    sessions = {found for block in _blocks(head.file) for found in _SESSION.findall(block)}
+    keys = tuple(session.decode(errors="replace") for session in sorted(sessions))
+    return Label(keys, confidence="certain")
+
+
+def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
+    from otel_bridge.sources.native import reading
+
+    return reading.read(files, context)
+
+
+SOURCE = Source(name=NATIVE, usual_places=lambda *_: [], recognise=recognise, read=read)

@@ -1,0 +1,97 @@
+"""Reads files that hold exports, sorts their records by session, and builds each session."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from hashlib import blake2b
+
+from otel_bridge.diagnostics import COPIES
+from otel_bridge.inputs.files import LogFile
+from otel_bridge.model import SECOND, Task
+from otel_bridge.otlp.files import batches, requests
+from otel_bridge.otlp.signals import SCOPE
+from otel_bridge.readers.source import Context
+from otel_bridge.sources.native.agents import Told, told
+from otel_bridge.sources.native.names import NOT_REPLAYED
+from otel_bridge.sources.native.session import Session
+from otel_bridge.sources.otlp import spans
+from otel_bridge.sources.otlp.pieces import pieces
+
+_ONLY_METRICS = (
+    "The export of some sessions holds only metrics, which tell of no task or call. "
+    "Switch on the agent's log events as well."
+)
+_NO_WORK = (
+    "An agent's export was found, but no calls in it. They are read from the log events of Claude "
+    "Code, Codex, Gemini CLI and Qwen Code, and from the spans of Claude Code and Copilot CLI."
+)
+_NEAR = 5 * SECOND
+
+
+class _Sessions:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._records: defaultdict[tuple[str, str], list[Told]] = defaultdict(list)
+        self.any_export = False
+        # When each session has a task that otel-bridge itself has sent to this archive.
+        self.sent: defaultdict[tuple[str, str | None], list[tuple[int, int]]] = defaultdict(list)
+
+    def take(self, file: LogFile) -> Iterator[spans.Placed]:
+        """Keep a file's records of exports, and yield the spans of otel-bridge among them."""
+        diagnostics, text = self._context.diagnostics, self._context.full_content
+        for line, signal, request in requests(file, diagnostics):
+            try:
+                for batch in batches(signal, request):
+                    if batch.scope_name != SCOPE and not batch.has(b'"agentic.span.role"'):
+                        self.any_export = True
+                        for one in told(signal, batch, text, (file.name, line), diagnostics):
+                            self._records[one.export.source, one.session].append(one)
+                    elif signal == "traces":
+                        yield from spans.of_batch(batch, file.name, line, diagnostics)
+                    else:
+                        diagnostics.skip("batches of OTLP metrics and logs")
+            except (ValueError, RecursionError) as error:
+                diagnostics.bad(file.name, line, str(error))
+
+    def _person(self, records: list[Told]) -> str:
+        """An address is content, and what is sent says whose it is only if somebody was named."""
+        context = self._context
+        if user := next((one.user for one in records if one.user), None):
+            return user
+        email = next((one.email for one in records if one.email), "")
+        if not email or context.sending or context.user:
+            return ""
+        short = blake2b(email.lower().encode(errors="replace"), digest_size=4).hexdigest()
+        return email if context.full_content else f"person-{short}"
+
+    def tasks(self) -> Iterator[Task]:
+        diagnostics = self._context.diagnostics
+        if self.any_export and not self._records:
+            diagnostics.remark(_NO_WORK)
+        for key in sorted(self._records):
+            found = self._records.pop(key)
+            # A sender repeats a request that it got no answer to.
+            once = {one.record.identity: one.record for one in found}
+            diagnostics.skip(COPIES, len(found) - len(once))
+            export, person = found[0].export, self._person(found)
+            session = Session(export, key[1], self._context)
+            export.build(session, sorted(once.values(), key=lambda record: record.end))
+            for task in session.tasks():
+                root, task.resource = task.root, {"user.name": person} if person else None
+                if task.stand_in:
+                    diagnostics.remark(_ONLY_METRICS)
+                if any(a - _NEAR <= root.start < b for a, b in self.sent[key]):
+                    diagnostics.skip("tasks that the files also hold as otel-bridge's own spans")
+                else:
+                    yield task
+
+
+def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
+    sessions = _Sessions(context)
+    for file in files:
+        for task in pieces(sessions.take(file), file.name, context.diagnostics):
+            if context.sending:
+                context.diagnostics.remark(NOT_REPLAYED)
+                sessions.sent[task.source, task.session].append((task.root.start, task.root.end))
+            else:
+                yield task
+    yield from sessions.tasks()

@@ -1,0 +1,229 @@
+"""A log and an export of the same work make one account of it."""
+
+import json
+import shutil
+from datetime import datetime
+
+import pytest
+
+from tests.native.support import PAIRS, Export, Interactive, each_agent, pair, save
+from tests.native.test_reading import TREE, tree
+from tests.sources.rollouts import Rollout, stamp
+from tests.support.otlp import spans_in, totals, with_role
+from tests.support.run import cli, replayed
+
+ACCOUNT = "otel_bridge.account"
+
+
+def calls(spans):
+    return [span for span in spans if span.role != "stage"]
+
+
+def queried(*args):
+    result = cli("query", *args, "--by", "source", "--json")
+    assert result.exit_code == 0, result.output
+    return [
+        (g["tasks"], g["model_calls"], g["output_tokens"])
+        for g in json.loads(result.stdout)["groups"]
+    ]
+
+
+@each_agent
+def test_real_pair(agent):
+    """The log, the export and both give the same totals, and both keep the log's ids."""
+    log, export = pair(agent)
+
+    logged, exported, both = (replayed(*f).spans for f in ([log], [export], [export, log]))
+
+    assert totals(logged) == totals(exported) == totals(both) == PAIRS[agent][1]
+    assert {(s.trace, s.id) for s in calls(both)} == {(s.trace, s.id) for s in calls(logged)}
+    assert {span.attributes[ACCOUNT] for span in calls(both)} == {"both"}
+
+
+def test_true_tokens_times_and_cost():
+    """A stream's calls get their own output and measured times, and the cost is Claude Code's."""
+    log, export = pair("claude-code")
+
+    both = with_role(replayed(log, export).spans, "model_call")
+    alone = with_role(replayed(export).spans, "task")
+
+    assert [call.attributes["gen_ai.usage.output_tokens"] for call in both] == [124, 117, 149]
+    assert [(call.end - call.start) // 10**6 for call in both] == [2296, 2395, 2465]
+    assert alone[0].attributes["agentic.cost.total_usd"] == 0.0829918
+
+
+@each_agent
+@pytest.mark.parametrize("steps", ["log both", "export both", "log export", "export log both"])
+def test_destination_in_any_order(agent, steps):
+    """Whatever a destination got first, it ends with each call and token once, in one trace."""
+    log, export = pair(agent)
+    files = {"log": [log], "export": [export], "both": [log, export]}
+
+    for step in steps.split():
+        assert cli("replay", *files[step], "--out", "out").exit_code == 0
+
+    spans = spans_in("out")
+    assert totals(spans) == PAIRS[agent][1]
+    assert len({span.trace for span in spans}) == len(with_role(spans, "task")) == 1
+
+
+@pytest.mark.parametrize("spans", [False, True])
+def test_interactive_session(logs, spans):
+    """The log's tree gains decisions, the real wait and the title's call, which is marked."""
+    session = Interactive(spans=spans)
+    logged = replayed(session.save_log(logs)).spans
+
+    both = replayed(logs, session.export.save("export.jsonl")).spans
+
+    named = [line.replace("claude-code", "claude-code shop") for line in TREE]
+    (added,) = [span for span in calls(both) if span.id not in {one.id for one in logged}]
+    assert (added.attributes[ACCOUNT], added.attributes["agentic.call.purpose"]) == (
+        "export",
+        "generate_session_title",
+    )
+    assert (tree(both), totals(both)) == (named, Interactive.ALL)
+    assert [t.attributes["agentic.time.person_ms"] for t in with_role(both, "task")] == [2e4, 2e3]
+    decisions = {
+        span.name: [
+            span.attributes[f"agentic.permission.{key}"] for key in ("decision", "decided_by")
+        ]
+        for span in with_role(both, "tool_call")
+    }
+    assert decisions["execute_tool Edit"] == ["refused", "person"]
+    assert decisions["execute_tool Read"] == ["allowed", "config"]
+
+
+@pytest.mark.parametrize("first", ["log", "export"])
+@pytest.mark.parametrize("kept", [6, 12, 99])
+def test_one_sent_before_the_other_came(logs, first, kept):
+    """In a folder that gains the other account, even a partial one, every call is sent once."""
+    session = Interactive()
+    steps = [
+        lambda: session.save_log(logs),
+        lambda: save(logs / "export.jsonl", session.export.requests()[:kept]),
+    ]
+
+    for step in steps if first == "log" else reversed(steps):
+        step()
+        assert cli("replay", logs, "--out", "out").exit_code == 0
+
+    spans = spans_in("out")
+    assert (totals(spans), len(with_role(spans, "task"))) == (Interactive.ALL, 2)
+    held = {(span.trace, span.id) for span in spans}
+    assert len(held) == len(spans)
+    assert all((span.trace, span.parent) in held for span in spans if span.parent)
+
+
+def test_export_named_after_its_log_was_sent(logs):
+    """With the log not at hand, only the call that it lacked is sent."""
+    session = Interactive()
+    cli("replay", session.save_log(logs), "--out", "out")
+
+    cli("replay", session.export.save("export.jsonl"), "--out", "out")
+
+    assert totals(spans_in("out")) == Interactive.ALL
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_history_in_any_order_and_forgetting(logs, tmp_path, order):
+    """The history joins the two when both files are long gone, and forgets both."""
+    session = Interactive()
+    places = [session.save_log(logs), session.export.save(tmp_path / "archive/a.jsonl").parent]
+    for place in places[::order]:
+        assert cli("history", "add", place).exit_code == 0
+        shutil.rmtree(place)
+    assert queried() == [(2, 7, 65)]
+
+    assert cli("history", "forget", "--project", "shop").exit_code == 0
+    cli("history", "add", session.export.save(tmp_path / "again.jsonl"))
+
+    assert "claude-code" not in cli("query").stdout
+
+
+def test_export_under_another_session_id(logs):
+    """A session that is exported under another id is known by its requests."""
+    session = Interactive()
+    text = json.dumps(session.export.requests()).replace('"s1"', '"resumed"')
+
+    both = replayed(session.save_log(logs), save("export.jsonl", json.loads(text))).spans
+
+    assert (totals(both), len(with_role(both, "task"))) == (Interactive.ALL, 2)
+
+
+def test_no_request_ids(logs):
+    """Where a provider gives no ids, calls are matched by their tokens and times."""
+    session = Interactive(spans=True)
+    text = json.dumps(session.export.requests()).replace('"request_id"', '"other"')
+
+    both = replayed(session.save_log(logs), save("export.jsonl", json.loads(text))).spans
+
+    assert totals(both) == Interactive.ALL
+
+
+def codex_export(rollout):
+    start = datetime.fromisoformat(stamp(0))
+    return Export(
+        "codex_cli_rs", "codex.", start, model="gpt-5.4", **{"conversation.id": rollout.id}
+    )
+
+
+def respond(export, start, end):
+    export.event("websocket_request", start, duration_ms=0, success="true")
+    export.event("sse_event", end, input_token_count="1000", output_token_count="100")
+
+
+def test_codex_retry_and_subagent(logs):
+    """A dropped stream is added as a retry, and a subagent's conversation joins its dispatch."""
+    main = Rollout().prompt()
+    child = main.spawn("helper").prompt().answer()
+    main.answer().write(logs)
+    child.write(logs)
+    outer, inner = codex_export(main), codex_export(child)
+    outer.event("user_prompt", 1).event("websocket_request", 1.1, success="true")
+    outer.event("sse_event", 1.3, error__message="stream disconnected")
+    respond(outer, 1.5, 2)
+    outer.event("tool_result", 3, call_id="spawn-helper", tool_name="spawn_agent", duration_ms=900)
+    respond(outer, 3.1, 4)
+    respond(inner.event("user_prompt", 3.5), 3.6, 4.5)
+
+    both = replayed(logs, save("export.jsonl", outer.requests() + inner.requests())).spans
+
+    (task,) = with_role(both, "task")
+    assert totals(both) == (4, 1, 3000, 0, 0, 300)
+    assert [span.error for span in calls(both) if span.attributes[ACCOUNT] != "both"] == [True]
+    assert task.attributes["agentic.time.retry_ms"] == 400
+
+
+@pytest.mark.parametrize("exported", [1, 2])
+def test_copilot_total_of_two_tasks(logs, exported):
+    """What an export gives to a call is taken from the log's closing total, in a later task too."""
+    log, export = pair("copilot")
+    *first, closing = log.read_text().splitlines()
+
+    def later(text):
+        for old, new in (("23:30:5", "23:40:5"), ("17912430", "17912436"), ("mock1", "mock2")):
+            text = text.replace(old, new)
+        return text.replace('"id":"', '"id":"2').replace("c81d", "d92e").replace("385d", "496e")
+
+    doubled = later(closing).replace("2468", "4936").replace(":112", ":224").replace("2000", "4000")
+    (logs / "events.jsonl").write_text("\n".join([*first, *map(later, first[3:]), doubled, ""]))
+    cli("replay", logs, "--out", "out")
+    text = json.dumps(json.loads(export.read_text()))
+    second = later(text).replace('"d72b', '"e72b').replace('"8609', '"9609').replace("d308", "e308")
+    (logs / "export.jsonl").write_text("\n".join([text, second][:exported]) + "\n")
+
+    cli("replay", logs, "--out", "out")
+
+    assert totals(replayed(logs).spans) == totals(spans_in("out")) == (4, 2, 936, 0, 4000, 224)
+
+
+def test_archive_with_our_own_spans(logs, tmp_path):
+    """An archive of both a bridge's spans and the export counts once, and is not sent again."""
+    session = Interactive()
+    cli("replay", session.save_log(logs), "--out", "out")
+    archive = session.export.save(tmp_path / "archive/traces.jsonl")
+    with archive.open("a") as file:
+        file.writelines(path.read_text() for path in archive.cwd().glob("out/traces*.jsonl"))
+
+    assert queried(archive) == [(2, 7, 65)]
+    assert replayed(archive).spans == []
