@@ -7,6 +7,7 @@ from otel_bridge.analysis.matching import Match
 from otel_bridge.model import Link, Node, Task
 
 BY = "otel_bridge.join.by"
+COUNTED = "otel_bridge.join.counted_as_run"
 SOURCE, SESSION = "otel_bridge.join.source", "otel_bridge.join.session_id"
 # These describe a run as a task of its own, which it no longer is.
 _OF_A_TASK = ("otel_bridge.source", "otel_bridge.task.", "agentic.task.")

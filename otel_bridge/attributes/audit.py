@@ -29,6 +29,7 @@ ATTRIBUTES: tuple[A, ...] = (
     A("agentic.dispatch.transcript_path", "string", "That session's transcript", "full"),
     A("agentic.dispatch.transcript_id", "string", "The id of the session or subagent that the transcript's file is named after"),
     A("agentic.dispatch.run_id", "string", "A hook's id for a subagent's run"),
+    A("otel_bridge.join.counted_as_run", "boolean", "Its run was sent before the match was known, and the metrics counted it then"),
     A("otel_bridge.join.by", "string", "How a dispatch was matched with the agent run that did it: id, session or guess"),
     A("otel_bridge.join.source", "string", "On a joined dispatch: the source of the calls below it"),
     A("otel_bridge.join.session_id", "string", "On a joined dispatch: the session of those calls"),

@@ -6,6 +6,8 @@ from otel_bridge.attributes.declare import EventName as E
 # fmt: off
 ATTRIBUTES = (
     A("vcs.repository.url.full", "string", "The repository's web address, without credentials"),
+    A("agentic.tool.diff.added", "int", "Lines that the diff of one of Claude Code's edits adds"),
+    A("agentic.tool.diff.removed", "int", "Lines that this diff removes"),
     A("vcs.ref.head.revision", "string", "The commit that a tool call made; on a task, its last"),
     A("vcs.change.id", "string", "The number of the pull request that a tool call opened; on a task, its last"),
     A("agentic.task.outcome", "string", "agentic.outcome again, on the task alone, for searches"),

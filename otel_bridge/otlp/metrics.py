@@ -9,6 +9,7 @@ from otel_bridge.analysis import figures
 from otel_bridge.analysis.fanout import dispatched_by, most_at_once
 from otel_bridge.analysis.findings import DOLLARS, FINDING, KIND
 from otel_bridge.analysis.findings import DURATION as AT_STAKE
+from otel_bridge.analysis.joining import COUNTED
 from otel_bridge.analysis.time_split import PARTS, number
 from otel_bridge.model import SECOND, Node, Task
 from otel_bridge.model.failures import class_of
@@ -138,6 +139,9 @@ def _of_node(node: Node, owner: _Owner) -> Iterator[_Amount]:
     role, outcome = node.role, node.outcome
     if role == "session" or _is_counted_elsewhere(node):
         return
+    if COUNTED in node.attributes:
+        yield from _of_blocker(node)
+        return
     if role == "model_call":
         spent = figures.spending(node)
         yield from _of_spending(spent, label(node.name), owner)
@@ -156,7 +160,9 @@ def _of_node(node: Node, owner: _Owner) -> Iterator[_Amount]:
     elif role == "stage":
         yield STAGES, 1, (label(node.name), outcome)
     elif role == "dispatch":
-        yield from _of_dispatch(node)
+        level = str(node.attributes.get("agentic.dispatch.level"))
+        yield DISPATCHES, 1, (level if level in _LEVELS else _UNKNOWN, outcome)
+        yield from _of_blocker(node)
         yield from _of_run(node)
     else:
         yield TASKS, 1, (label(node.attributes.get("agentic.task.type")), outcome)
@@ -180,10 +186,8 @@ def _of_spending(spent: figures.Spending, model: str, owner: _Owner) -> Iterator
             yield TOKENS, count, (model, owner.outcome, kind)
 
 
-def _of_dispatch(node: Node) -> Iterator[_Amount]:
+def _of_blocker(node: Node) -> Iterator[_Amount]:
     attributes = node.attributes
-    level = str(attributes.get("agentic.dispatch.level"))
-    yield DISPATCHES, 1, (level if level in _LEVELS else _UNKNOWN, node.outcome)
     if attributes.get("agentic.dispatch.parallelism") == "serial":
         text = str(attributes.get("agentic.dispatch.serial_blocker", ""))
         matches = (name for name, pattern in _BLOCKER_CLASSES if pattern.search(text))

@@ -7,7 +7,7 @@ and both of the traces concerned come to the same answer, as they ask the same l
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from otel_bridge.analysis.joining import cut_out, graft, link
+from otel_bridge.analysis.joining import COUNTED, cut_out, graft, link
 from otel_bridge.analysis.matching import Match
 from otel_bridge.export.ledger import Sent
 from otel_bridge.history.matches import Matches
@@ -38,6 +38,7 @@ class Partners(NamedTuple):
         """What the ledger must be asked about."""
         spans = [match.dispatch + match.run for match in self.matches]
         accounts = [account_id(e.run, not e.stand_in) for e, _ in self.origins if e.run]
+        accounts += map(_uncounted, self.matches)
         return *ids.numbers(b"".join(spans + [stored.ids for _, stored in self.origins])), *accounts
 
     def due(self, sent: Sequence[Sent]) -> int:
@@ -116,9 +117,18 @@ def join(tasks: list[Task], partners: Partners | None, sent: Sent, content: Cont
         for match in partners.matches
         if match.dispatch_trace in own or (match.run_trace in own and match not in moving)
     }
-    _link([m for m in matches if m not in moving], nodes, partners.traces, sent)
+    linked = [match for match in matches if match not in moving]
+    _link(linked, nodes, partners.traces, sent)
     came_from: dict[Node, Task] = {}
     left, absorbed = [], []
+    for match in linked:
+        if ids.number(match.run) not in sent.owners:
+            absorbed += [_uncounted(match)] * (match.run_trace in own)
+        elif _uncounted(match) not in sent.owners:
+            run, dispatch = nodes.get(match.run), nodes.get(match.dispatch)
+            # A run that is a task of its own was counted as a task.
+            if run and dispatch and run.role == "dispatch":
+                dispatch.attributes[COUNTED] = True
     for task in tasks:
         if arriving := [match for match in moving if match.dispatch_trace == task.trace_id]:
             came_from |= graft(task, [m for m in moving if m.run_trace in origins], origins)
@@ -126,6 +136,11 @@ def join(tasks: list[Task], partners: Partners | None, sent: Sent, content: Cont
         if task.root.id not in cut_out(task, [m for m in moving if m.run_trace == task.trace_id]):
             left.append(task)
     return Joined(left, matches, came_from, [key for key in absorbed if key not in sent.owners])
+
+
+def _uncounted(match: Match) -> int:
+    """The id by which a ledger knows that a run left the count in the metrics to its dispatch."""
+    return ids.fingerprint(f"uncounted:{match.run.hex()}")
 
 
 def _absorbed(match: Match, origin: Task) -> Iterator[int]:

@@ -9,6 +9,7 @@ from otel_bridge.readers.decoding import part
 from otel_bridge.readers.source import Context
 from otel_bridge.readers.tool_call import count_lines
 from otel_bridge.readers.waits import FILE_TOOL, WEB_TOOL, Waits
+from otel_bridge.sources.claude_format.diffs import diff_of
 from otel_bridge.sources.claude_format.records import Block, Input, Result, Shell, text_of
 
 AGENT_TOOLS = frozenset(("Task", "Agent"))
@@ -136,6 +137,8 @@ class Tools:
         name, background = call.node.name, False
         if name in _LAUNCHERS:
             background = self._launched(call, part(detail, Result) or Result())
+        elif name in _EDITS:
+            call.node.attributes |= diff_of(call.arguments, detail)
         elif name in _STAGE_TOOLS and isinstance(call.arguments, Raw):
             self._move_stage(call, part(call.arguments, Input) or Input(), detail, time)
         return call.finish(time, result=text, background=background)
