@@ -332,6 +332,9 @@ def _fleet() -> list:
         worst("Time since the last success", f"time() - {latest('last_success_seconds')}", "s"),
         worst("Backlog", latest("backlog_bytes"), "bytes"),
         *(worst(title, query) for title, query in counts.items()),
+        worst("Oldest call with no result", latest("open_call_seconds", within="5m"), "s"),
+        worst("Tasks at work", latest("running_tasks", within="5m")),
+        worst("Use of the nearest plan limit", latest("plan_used_percent", within="5m"), "percent"),
         ranking("Machines by version", f"count by (version) ({newest})", "version"),
     ]
 

@@ -39,7 +39,7 @@ def duration_quantile(quantile: float, role: str, *, by: str = "", over: str = R
     return f"histogram_quantile({quantile}, {buckets})"
 
 
-def latest(metric: str, by: str = "machine, user") -> str:
-    """What each machine last said of its health, for as long as the alert remembers it."""
+def latest(metric: str, by: str = "machine, user", within: str = "30d") -> str:
+    """What each machine last said of its health, by default as long as the alert remembers."""
     selector = f"otel_bridge_watch_{metric}{{{filtered(MACHINE_FILTERS)}}}"
-    return f"max by ({by}) (last_over_time({selector}[30d]))"
+    return f"max by ({by}) (last_over_time({selector}[{within}]))"

@@ -40,3 +40,13 @@ groups:
           summary: >-
             Machine {{ $labels.machine }}{{ with $labels.user }} of {{ . }}{{ end }} has sent
             nothing for {{ $value | humanizeDuration }}.
+
+      # It ends once the task has been silent for --settle, by default 15 minutes.
+      - alert: AgentStuck
+        expr: max by (machine, user) (otel_bridge_watch_open_call_seconds) > 600
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            A tool call on machine {{ $labels.machine }}{{ with $labels.user }} of {{ . }}{{ end }}
+            has had no result for {{ $value | humanizeDuration }}.

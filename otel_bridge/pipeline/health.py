@@ -8,11 +8,13 @@ from pathlib import Path
 from otel_bridge.export.client import RetryingClient
 from otel_bridge.export.segments import write_file
 from otel_bridge.export.spool import backlogs
+from otel_bridge.history.activity import Activity
+from otel_bridge.model import SECOND
 from otel_bridge.otlp.batch import Batch, Item
 from otel_bridge.otlp.signals import SCOPE, Encoding
 from otel_bridge.pipeline.encoding import envelope_for, json_records, point_labels
 from otel_bridge.pipeline.summary import Summary
-from otel_bridge.pipeline.workspace import Workspace
+from otel_bridge.pipeline.workspace import Workspace, scope_of
 
 _EVERY = 55.0
 
@@ -26,6 +28,7 @@ class HealthReporter:
         self._unknown: set[str] = set()
         self._unpriced: set[str] = set()
         self._told: tuple[float, object] = (0.0, None)
+        self._activity = Activity()
         self._file: Path | None = None
 
     def report(self, summary: Summary) -> None:
@@ -50,7 +53,11 @@ class HealthReporter:
         self._told = time.monotonic(), counts
         machine = health.machine_id(platform.node(), settings.state_dir)
         state = health.Health(self._last_success, *counts)
-        gauges = health.measure(state, now, machine, point_labels(settings))
+        seen, settle = self._activity, int(settings.settle * SECOND)
+        scope = scope_of(settings, imported=False)
+        self._work.run(lambda history: seen.update(history, scope, now, settle))
+        tasks = seen.running, [*seen.plans.values()]
+        gauges = health.measure(state, now, machine, point_labels(settings), *tasks)
         if settings.out:
             self._write(settings.out, self._batch(gauges, "json"))
         down = any(

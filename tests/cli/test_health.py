@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -74,6 +75,23 @@ def test_health_in_a_folder(usual, passes):
     assert (labels["user"], labels["version"]) == ("dev", __version__)
     assert labels["machine"] == doctor()["machine"]
     assert "last_success.seconds" in report
+
+
+def test_stuck_work_is_reported_until_it_ends(usual, passes):
+    """A command has had no result for eleven minutes, and another session has finished."""
+    began = datetime.now(UTC) - timedelta(minutes=11)
+    Transcript("done", start=began).turn().save(usual)
+    stuck = Transcript(start=began).user().call("Bash", "toolu_stuck", {"command": "make"})
+    stuck.save(usual)
+
+    passes(3, out="before")
+    stuck.result("toolu_stuck").answer().close().save(usual)
+    passes(2, out="after")
+
+    (before,), (after,) = reports("before"), reports("after")
+    assert (before["running_tasks"]["asInt"], after["running_tasks"]["asInt"]) == ("1", "0")
+    assert int(before["open_call.seconds"]["asInt"]) > 650
+    assert after["open_call.seconds"]["asInt"] == "0"
 
 
 def test_idle_watch_goes_on_reporting(receiver, passes):

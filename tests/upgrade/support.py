@@ -2,6 +2,7 @@ import json
 from collections import Counter
 from datetime import timedelta
 
+from otel_bridge.model import SECOND, Node, Task
 from tests.backends.server import eventually
 from tests.support.data import SAMPLES
 from tests.support.otlp import plain
@@ -74,3 +75,16 @@ def write_ledger(folder, project, start, endings):
 def send_gauges(prometheus, gauges):
     request = {"resourceMetrics": [{"scopeMetrics": [{"metrics": plain(gauges)}]}]}
     prometheus.http.post(f"{prometheus.otlp_endpoint}/v1/metrics", json=request).raise_for_status()
+
+
+def at_work(second):
+    """A task that has waited 700 seconds for a tool, with 80% of a five-hour limit used."""
+    start = (second - 700) * SECOND
+    call = Node("tool_call", "call", "shell", start, start, "unknown", incomplete=True)
+    plan = {"agentic.plan.primary.used_percent": 80.0, "agentic.plan.primary.window_minutes": 300}
+    return Task(
+        Node("task", "task", "codex", start, start, "unknown", plan, [call]),
+        "codex",
+        "codex",
+        start,
+    )

@@ -12,7 +12,7 @@ from otel_bridge.model import SECOND
 from otel_bridge.otlp import health
 from tests.backends.collector import CONFIGS
 from tests.backends.server import installed
-from tests.upgrade.support import send_gauges
+from tests.upgrade.support import at_work, send_gauges
 
 
 def budget(text):
@@ -136,13 +136,33 @@ def test_silent_machine_is_named(tmp_path):
     promtool_test(tmp_path, CONFIGS / "backends/alerts.yaml", series, expected)
 
 
+def test_stuck_agent_is_named(tmp_path):
+    """The alert ends once the call has its result."""
+    series = {'otel_bridge_watch_open_call_seconds{machine="m1"}': "30 660 0"}
+    summary = "A tool call on machine m1 has had no result for 11m 0s."
+    stuck = [alert(summary, severity="warning", machine="m1")]
+
+    expected = [("0h", "AgentStuck", []), ("12h", "AgentStuck", stuck), ("1d", "AgentStuck", [])]
+    promtool_test(tmp_path, CONFIGS / "backends/alerts.yaml", series, expected)
+
+
+def test_plan_is_unused_once_its_window_is_over():
+    """The log's last figure would otherwise stand for days."""
+    task, now = at_work(10**9), (10**9 + 301 * 60) * SECOND
+
+    *_, plan = health.measure(health.Health(), now, "m1", {}, [], [task])
+
+    assert (plan["name"], plan["gauge"]["dataPoints"][0]["asDouble"]) == (health.PLAN.name, 0)
+
+
 def test_health_in_the_real_prometheus(prometheus):
     """Each figure has the name that the alert and the manual use, and no label names the host."""
     now = int(time.time()) - 4 * 86_400
     state = health.Health((now - 60) * SECOND, 2048, 3, 2, 1)
     machine = health.machine_id("a-persons-laptop", "/home/a-person/state")
+    tasks = [at_work(now)]
 
-    send_gauges(prometheus, health.measure(state, now * SECOND, machine, {}))
+    send_gauges(prometheus, health.measure(state, now * SECOND, machine, {}, tasks, tasks))
 
     found = prometheus.api("query", query=f'{{machine="{machine}"}}', time=now)["result"]
     values = {series["metric"]["__name__"]: int(series["value"][1]) for series in found}
@@ -153,6 +173,9 @@ def test_health_in_the_real_prometheus(prometheus):
         "unreadable_records": 3,
         "unknown_record_types": 2,
         "unpriced_models": 1,
+        "running_tasks": 1,
+        "open_call_seconds": 700,
+        "plan_used_percent": 80,
     }
     assert "person" not in str(found)
     rule = prometheus.api("rules", **{"rule_name[]": "MachineSilent"})["groups"][0]["rules"][0]

@@ -15,7 +15,7 @@ from otel_bridge.otlp.gauges import measure
 from tests.support.data import ROOT, corpus
 from tests.support.run import replayed
 from tests.support.tasks import prepared
-from tests.upgrade.support import CORPUS_TOKENS, SWARM, replay, send_gauges, write_ledger
+from tests.upgrade.support import CORPUS_TOKENS, SWARM, at_work, replay, send_gauges, write_ledger
 
 FILES = {path.name: path.read_text() for path in (ROOT / "grafana/dashboards").glob("*.json")}
 BOARDS = [json.loads(text) for text in FILES.values()]
@@ -93,7 +93,9 @@ def send_task(prometheus, repo, dollars, **labels):
 
 def report(prometheus, machine, age, backlog=0, **labels):
     state = health.Health((NOW - age - 5) * SECOND, backlog)
-    send_gauges(prometheus, health.measure(state, (NOW - age) * SECOND, machine, labels))
+    tasks = [at_work(NOW - age)]
+    gauges = health.measure(state, (NOW - age) * SECOND, machine, labels, tasks, tasks)
+    send_gauges(prometheus, gauges)
 
 
 def test_files_are_what_the_generator_writes():
