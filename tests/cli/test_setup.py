@@ -93,7 +93,7 @@ def test_from_nothing_to_delivery(manager, home, receiver):
     assert {"user.name": "dev", "team": "web"}.items() <= receiver.spans[0].resource.items()
     assert receiver.requests[-1].headers["authorization"] == f"Bearer {TOKEN}"
     assert TOKEN not in result.output + str(_command(manager)) + (home / "calls").read_text()
-    assert (places.user_config().stat().st_mode & 0o777, _config()["join"]) == (0o600, True)
+    assert places.user_config().stat().st_mode & 0o777 == 0o600
 
 
 def test_twice_and_then_removed(manager, receiver):
@@ -119,7 +119,6 @@ def test_questions(home, receiver):
     assert _config() == {
         "endpoint": receiver.url,
         "user": "dev",
-        "join": True,
         "signals": "traces,metrics",
         "headers": {"authorization": f"Bearer {TOKEN}"},
         "labels": {"team": "web", "site": "oslo"},
@@ -215,7 +214,7 @@ def test_no_service_manager(monkeypatch):
 
     result = cli("setup", "--yes")
 
-    assert (result.exit_code, "cron" in result.stderr, _config()) == (1, True, {"join": True})
+    assert (result.exit_code, "cron" in result.stderr, _config()) == (1, True, {})
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs systemd")

@@ -116,7 +116,7 @@ def test_show(logs):
     """A ledger's task has the real calls, and a run that was joined can still be shown alone."""
     ledger(logs / "brain", dispatch("dev", 9, 91, agent_run_id="a2f00d02"))
     subagent(logs, "dev", "a2f00d02", 11, 89)
-    traces = {span.trace for span in replay(logs)[1]}
+    traces = {span.trace for span in replay(logs, "--no-join")[1]}
 
     shown = [cli("show", trace, logs).stdout for trace in traces]
 

@@ -53,11 +53,11 @@ def places(spans):
     return {span.id: (span.trace, span.parent) for span in spans}
 
 
-def test_by_default_spans_link_and_stay(job):
+def test_without_joining_spans_link_and_stay(job):
     """Ids and parents are those that each log gives alone, and the summary mentions --join."""
     alone = [span for folder in job for span in replayed(folder).spans]
 
-    run = replayed(*job)
+    run = replayed(*job, "--no-join")
 
     assert places(run.spans) == places(alone)
     by_id = {span.id: span for span in run.spans}
@@ -69,9 +69,9 @@ def test_by_default_spans_link_and_stay(job):
     assert remark.startswith("3 dispatches were matched") and "--join" in remark
 
 
-def test_join_gives_one_tree(job):
+def test_by_default_a_job_is_one_tree(job):
     """Each run has one span, its calls keep their agent and session, and the caller its own."""
-    run = replayed(*job, "--join")
+    run = replayed(*job)
 
     calls = [
         "      chat claude-sonnet-4-6",
@@ -79,7 +79,7 @@ def test_join_gives_one_tree(job):
         "      chat claude-sonnet-4-6",
     ]
     runs = [line for name in AGENTS for line in (f"    invoke_agent {name}", *calls)]
-    assert outline(run.spans)[:14] == ["invoke_workflow bug-fix", "  stage build", *runs]
+    assert outline(run.spans)[:14] == ["invoke_workflow bug-fix shop", "  stage build", *runs]
     assert_each_once(run.spans)
     dispatches = ledger_dispatches(run.spans)
     assert (len(with_role(run.spans, "dispatch")), run.summary["already_sent"]) == (3, 0)
@@ -256,7 +256,7 @@ def test_parent_in_jaeger(jaeger, job):
 
     stored = [Span.of(span) for span in jaeger.spans(TRACE)]
     assert [line for line in outline(stored) if not line.startswith("    ")] == [
-        *("run the agent", "  invoke_workflow bug-fix", "  invoke_agent claude-code")
+        *("run the agent", "  invoke_workflow bug-fix shop", "  invoke_agent claude-code shop")
     ]
     assert totals([span for span in stored if span.id != SPAN]) == TOTALS
 
@@ -265,7 +265,7 @@ def test_demo_in_jaeger(jaeger):
     """Each dispatch of the demo's swarm task has model calls with real tokens below it."""
     assert cli("demo", "--endpoint", jaeger.http_endpoint).exit_code == 0
 
-    (task,) = [s for s in spans_in("otel-bridge-demo") if s.name == "invoke_workflow full-feature"]
+    (task,) = [s for s in spans_in("otel-bridge-demo") if "full-feature" in s.name]
     stored = [Span.of(span) for span in jaeger.spans(task.trace)]
     assert_sound(stored)
     metered = {s.parent for s in stored if s.attributes.get("gen_ai.usage.output_tokens")}

@@ -105,9 +105,9 @@ def test_oldest_format():
     spans = replayed(write("old.jsonl", records)).spans
 
     assert outline(spans) == [
-        "invoke_agent codex",
+        "invoke_agent codex shop",
         "  execute_tool shell ERROR",
-        "invoke_agent codex",
+        "invoke_agent codex shop",
     ]
     assert all(span.attributes["otel_bridge.time.estimated"] for span in spans)
     assert {span.attributes["agentic.project"] for span in with_role(spans, "task")} == {"shop"}
@@ -227,12 +227,12 @@ def test_stages():
     run = replayed(log.plan("p3", "completed", "completed").answer().write())
 
     assert [line for line in outline(run.spans) if "chat" not in line] == [
-        "invoke_agent codex",
+        "invoke_agent codex shop",
         "  stage plan",
-        "invoke_agent codex",
+        "invoke_agent codex shop",
         "  execute_tool update_plan",
         "  stage todo-1",
-        "    execute_tool exec_command",
+        "    execute_tool exec_command make test",
         "    execute_tool update_plan",
         "  stage todo-2",
         "    execute_tool update_plan",

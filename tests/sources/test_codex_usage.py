@@ -326,12 +326,12 @@ def test_subagent_turns_stand_under_the_calls_that_caused_them():
         log.write()
 
     assert agents(replayed("logs").spans) == [
-        "invoke_agent codex",
+        "invoke_agent codex shop",
         "  execute_tool spawn_agent",
         "    invoke_agent worker",
         "      execute_tool spawn_agent",
         "        invoke_agent default",
-        "invoke_agent codex",
+        "invoke_agent codex shop",
         "  execute_tool send_input",
         "    invoke_agent worker",
     ]

@@ -62,7 +62,7 @@ def test_pairing_agrees_with_what_cursor_sent():
         starts = [hook["time"] for hook in hooks if hook["hook_event_name"] == "preToolUse"]
         (span,) = (span for span in tools if span.start in starts)
         owner = by_id[span.parent].attributes
-        assert span.name == f"execute_tool {first['tool_name']}"
+        assert span.name.split()[:2] == ["execute_tool", first["tool_name"]]
         assert owner.get("gen_ai.agent.id", owner["session.id"]) == first["conversation_id"]
         if last["hook_event_name"] in ("preToolUse", "subagentStart"):
             assert span.attributes["otel_bridge.incomplete"]

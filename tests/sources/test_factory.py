@@ -75,7 +75,8 @@ def test_verdicts_come_from_the_written_review():
 
 def test_a_call_with_no_post_event():
     """It has failed if the transcript says so, and is otherwise unknown."""
-    calls = named(replayed(HOOKED).spans, "execute_tool Bash")
+    spans = sorted(replayed(HOOKED).spans, key=lambda span: span.start)
+    calls = [span for span in spans if span.name.startswith("execute_tool Bash")]
 
     assert [call.attributes["agentic.outcome"] for call in calls] == [
         "failed",

@@ -19,6 +19,10 @@ def firings(spans):
     return [(span, e) for span in spans for e in span.events if e.name == "agentic.hook"]
 
 
+def count(spans):
+    return len(firings(spans)) + sum(s.attributes.get("agentic.hooks.count", 0) for s in spans)
+
+
 def line(second, hook="lint", event="PostToolUse", project="/src/shop", **more):
     return {"ts": NOON // SECOND + second, "hook": hook, "event": event, "project": project} | more
 
@@ -42,24 +46,25 @@ def test_golden():
 
 
 def test_firings_join_their_transcript():
-    """Each firing is an event once, on the call it was about, and no trace is left for the log."""
+    """Each firing counts once, on the call it was about, and no trace is left for the log."""
     spans = replayed(LOG, FOLDER / "transcripts").spans
 
     assert len(with_role(spans, "task")) == 1
-    assert len(firings(spans)) == 11
+    assert count(spans) == 11
     calls = sorted(with_role(spans, "tool_call"), key=lambda span: span.start)
-    decisions = [
-        (call.name, [event.attributes.get("agentic.hook.decision") for event in call.events])
+    told = [
+        (call.name.split()[1], [e.attributes["agentic.hook.decision"] for _, e in firings([call])])
         for call in calls
-        if call.events
+        if count([call])
     ]
-    assert [(name, sorted(filter(None, found)), len(found)) for name, found in decisions] == [
-        ("execute_tool Bash", ["allow"], 2),
-        ("execute_tool Edit", [], 1),
-        ("execute_tool Bash", ["allow"], 2),
-        ("execute_tool Bash", ["ask"], 2),
-        ("execute_tool Bash", ["block"], 2),
+    assert told == [
+        ("Bash", []),
+        ("Edit", []),
+        ("Bash", []),
+        ("Bash", ["ask"]),
+        ("Bash", ["block"]),
     ]
+    assert [count([call]) for call in calls if count([call])] == [2, 1, 2, 2, 2]
 
 
 def test_only_the_firings_left_over_get_a_trace():
@@ -70,7 +75,7 @@ def test_only_the_firings_left_over_get_a_trace():
     spans = replayed("usage.jsonl", FOLDER / "transcripts").spans
 
     assert [span.name for span in with_role(spans, "check")] == ["check lint"]
-    assert len(firings(spans)) == 12
+    assert count(spans) == 12
 
 
 def test_firings_sent_alone_are_not_sent_again_with_the_transcript():
@@ -149,7 +154,7 @@ def test_a_blocked_command_is_no_failure():
     """The guard did its job."""
     spans = replayed(write(line(0, "guard", "PRETOOLUSE", decision="Block"))).spans
 
-    assert outline(spans) == ["invoke_workflow project-init", "  check guard"]
+    assert outline(spans) == ["invoke_workflow project-init shop", "  check guard"]
     assert firings(spans)[0][1].attributes == {
         "agentic.hook.name": "guard",
         "agentic.hook.event": "PreToolUse",

@@ -35,7 +35,7 @@ def test_sample_is_one_trace():
 
     assert result.exit_code == 0
     assert otlp.outline(result.spans) == [
-        "invoke_workflow full-feature",
+        "invoke_workflow full-feature shop",
         "  stage plan",
         "    invoke_agent vp-architecture",
         "  stage implement",

@@ -49,7 +49,7 @@ def test_trace_per_session(logs):
 
     spans = replayed(logs, "--trace-per", "session").spans
 
-    task = ["  invoke_agent claude-code", "    chat claude-sonnet-4-6"]
+    task = ["  invoke_agent claude-code shop", "    chat claude-sonnet-4-6"]
     assert outline(spans) == ["session", *task, *task] * 2
     assert with_role(spans, "session")[0].attributes["agentic.tokens.output"] == 20
 

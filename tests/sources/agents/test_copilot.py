@@ -61,7 +61,7 @@ def test_sample():
 
     assert totals(spans) == (5, 2, 175, 25, 300, 50)
     assert outline(spans)[2:7] == [
-        "  execute_tool bash ERROR",
+        "  execute_tool bash make test ERROR",
         "  chat gpt-5-mini",
         "  execute_tool task",
         "    invoke_agent explore",

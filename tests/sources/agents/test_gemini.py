@@ -43,9 +43,9 @@ def test_sample():
 
     assert totals(spans) == (6, 3, 252, 0, 360, 128)
     assert outline(spans)[:7] == [
-        "invoke_agent gemini",
+        "invoke_agent gemini shop",
         "  chat gemini-2.5-pro",
-        "  execute_tool run_shell_command ERROR",
+        "  execute_tool run_shell_command make test ERROR",
         "  chat gemini-2.5-pro",
         "  execute_tool invoke_agent",
         "    invoke_agent generalist",

@@ -82,7 +82,7 @@ def test_sample():
 
     assert totals(spans) == (4, 2, 40, 120, 800, 36)
     assert outline(spans)[2:7] == [
-        "  execute_tool bash ERROR",
+        "  execute_tool bash make test ERROR",
         "  chat gpt-5",
         "  execute_tool task",
         "    invoke_agent explore",

@@ -49,7 +49,7 @@ def test_sample():
 
     assert totals(spans) == (5, 3, 200, 0, 300, 50)
     assert outline(spans)[2:8] == [
-        "  execute_tool run_shell_command ERROR",
+        "  execute_tool run_shell_command make test ERROR",
         "  chat qwen3-coder-plus",
         "  execute_tool agent",
         "    invoke_agent Explore",

@@ -83,7 +83,7 @@ def test_side_question_is_charged_only_for_itself(logs):
 
     spans = replayed(logs).spans
 
-    assert outline(spans)[-2:] == ["invoke_agent side-question", "  chat claude-sonnet-4-6"]
+    assert outline(spans)[-2:] == ["invoke_agent side-question shop", "  chat claude-sonnet-4-6"]
     assert output_tokens(spans) == [10, 10, 7]
 
 

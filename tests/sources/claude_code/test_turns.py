@@ -55,7 +55,7 @@ def test_declining_and_interrupting_are_not_failures(logs):
     spans = replayed(logs).spans
 
     assert {s.name: s.attributes["agentic.outcome"] for s in spans if s.role != "model_call"} == {
-        "invoke_agent claude-code": "cancelled",
+        "invoke_agent claude-code shop": "cancelled",
         "execute_tool Bash": "failed",
         "execute_tool Edit": "cancelled",
     }
