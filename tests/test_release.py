@@ -29,7 +29,15 @@ REMOVED = {"attribute gen_ai.usage.cache_write.input_tokens int"}
 
 
 def ids(spans):
-    return sorted(f"{span.trace} {span.id} {span.parent or '-'} {span.name}" for span in spans)
+    """Names are as they were before they had a command, skill or repository after them."""
+
+    def name(span):
+        details = ("agentic.tool.command", "agentic.skill.name", "vcs.repository.name")
+        known = (span.attributes.get(key) for key in details)
+        opening, _, rest = span.name.partition(" ")
+        return f"{opening} {min([rest, *(rest.removesuffix(f' {d}') for d in known)], key=len)}"
+
+    return sorted(f"{s.trace} {s.id} {s.parent or '-'} {name(s)}".strip() for s in spans)
 
 
 def figures(groups):

@@ -20,7 +20,7 @@ OPENING: Final = "agentic.cost.opening_usd"
 CARRIED: Final = "agentic.cost.carried_usd"
 # A prompt that shrank by more is another conversation: one that was compacted or rewound.
 SAME_CONVERSATION: Final = 0.9
-_BANDS = ((10, "over_10"), (1, "1_to_10"), (0.1, "0.1_to_1"), (0, "under_0.1"))
+_BANDS = ((10, "over_10"), (1, "1_to_10"), (0.1, "0.1_to_1"))
 # Dense text has a token for about every two characters. More growth has some other cause.
 _TOKENS_PER_CHAR, _FRAME_TOKENS = 0.5, 50
 _LEAST, _MOST_NAMED = 0.001, 3
@@ -102,7 +102,7 @@ def _note_parts(node: Node, sums: list[float], total: float) -> None:
     rounded[largest] = round(rounded[largest] + total - sum(rounded), 8)
     node.attributes.update(zip(PARTS, rounded, strict=True))
     if node.role == "task":
-        band = next(name for least, name in _BANDS if total >= least)
+        band = next((name for least, name in _BANDS if total >= least), "under_0.1")
         node.attributes["agentic.task.cost_band"] = band
 
 

@@ -16,7 +16,7 @@ from otel_bridge.analysis.prices import PriceList
 from otel_bridge.analysis.runs import Run
 from otel_bridge.analysis.time_split import INFERRED, WAIT, number, own_tool_time, retries
 from otel_bridge.model import MILLISECOND, SECOND, Attributes, Event, Node, Usage, Value
-from otel_bridge.model.actions import ACTION, COMMAND, NEVER_ASKING, PERMISSION_MODE
+from otel_bridge.model.actions import ACTION, COMMAND, NEVER_ASKING, PERMISSION_MODE, TIMED
 from otel_bridge.model.failures import CLASS, of_text
 
 FINDING: Final = "agentic.finding"
@@ -278,8 +278,9 @@ def slow_calls(run: Run) -> Iterator[Finding]:
             yield _finding(call, "permission_wait", None, waited, cause=cause, tool=label(call))
         elif action == "command" and worked.get(call, 0) >= _SLOW and about.get(COMMAND) != "sleep":
             # Most logs do not show a permission prompt, which then looks like a slow command.
-            timed = (WAIT in about and INFERRED not in about) or about.get(CLASS) == "timeout"
-            cause = "ran" if never_asks or timed else "ran_or_waited"
+            timed = TIMED in about or (WAIT in about and INFERRED not in about)
+            ran = never_asks or timed or about.get(CLASS) == "timeout"
+            cause = "ran" if ran else "ran_or_waited"
             yield _finding(call, "slow_command", None, worked[call], cause=cause, tool=label(call))
 
 

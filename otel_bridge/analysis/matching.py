@@ -212,3 +212,17 @@ def match(candidates: Iterable[tuple[Side, Side, str]]) -> Iterator[Match]:
             yield Match(
                 dispatch.span, dispatch.trace, run.span, run.trace, "guess" if doubtful else by
             )
+
+
+def why_unmatched(dispatch: Side, candidates: Iterable[tuple[Side, Side, str]]) -> str:
+    """Given the pairs that it could make, each with its evidence."""
+    reasons = {reason for _, _, reason in candidates}
+    if reasons - {"caller"}:
+        return "the logs fit in more than one way, which an agent_run_id would settle"
+    if dispatch.run_ids:
+        return "no log that was read has the run that agent_run_id names"
+    if reasons:
+        return "only the caller's log was found"
+    if not dispatch.start:
+        return "the ledger gives neither a time nor an agent_run_id"
+    return "no log shows that agent at that time in that project"

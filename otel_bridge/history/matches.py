@@ -11,7 +11,15 @@ import msgspec
 
 from otel_bridge import sources
 from otel_bridge.analysis.joining import cut_out, graft
-from otel_bridge.analysis.matching import Match, Side, evidence, keys_of, match, sides_of
+from otel_bridge.analysis.matching import (
+    Match,
+    Side,
+    evidence,
+    keys_of,
+    match,
+    sides_of,
+    why_unmatched,
+)
 from otel_bridge.errors import DamagedHistoryError
 from otel_bridge.history.store import Entry, History, Scope, Stored
 from otel_bridge.history.trees import Packed, pack, unpack
@@ -70,6 +78,19 @@ class Matches:
             return []
         sql = "SELECT * FROM matches WHERE dispatch_trace = ?1 OR run_trace = ?1 ORDER BY run"
         return [Match(*row) for row in self._db.query(sql, trace)]
+
+    def unmatched(self, trace: bytes) -> list[Match]:
+        """A task's dispatches that need a run and have none. Each has its reason in `by`."""
+        if self._kinds != _BOTH:
+            return []
+        served = {one.dispatch for one in self.of(trace)}
+        rows = self._db.query("SELECT side FROM sides WHERE trace = ?", trace)
+        sides = (side for (data,) in rows if (side := _side(data)).is_dispatch and side.agent)
+        return [
+            Match(side.span, trace, b"", b"", why_unmatched(side, self._candidates(side)))
+            for side in sides
+            if side.span not in served
+        ]
 
     def entry(self, trace: bytes, scope: Scope) -> Entry | None:
         return next(self._history.entries(scope, "trace_id = ?", trace), None)

@@ -47,6 +47,10 @@ class Stored(NamedTuple):
 
     def task(self, content: Content) -> Task:
         task = unpack(self.tree)
+        if LEVELS[self.content] == "full":
+            from otel_bridge.readers.call_text import note_stored_calls
+
+            note_stored_calls(task.root)
         if self.content > LEVELS.index(content):
             redact(task, list(task.root.walk()), privacy_at(content))
         return task

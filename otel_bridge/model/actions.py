@@ -12,6 +12,9 @@ OTHER: Final = "other"
 PERMISSION_MODE: Final = "agentic.permission_mode"
 # The agents' names for the modes in which a tool call never waits for a person's permission.
 NEVER_ASKING: Final = ("bypassPermissions", "dontAsk", "never", "yolo")
+_ASKING = ("default", "acceptEdits", "plan", "auto", "on-request", "on-failure", "untrusted")
+# On a command whose log shows when it began to run, so that no wait can hide in its time.
+TIMED: Final = "otel_bridge.wait.ruled_out"
 
 # The agents' names for their tools, in lower case and with no separators.
 _TOOLS = {
@@ -57,6 +60,13 @@ def of_tool(name: str) -> str:
     """The action of a tool with this name. VS Code puts copilot_ before some of them."""
     folded = name.lower().translate(_SEPARATORS)
     return _BY_TOOL.get(folded.removeprefix("copilot"), OTHER)
+
+
+def permission_mode(logged: object) -> str:
+    """The usual spelling of a mode."""
+    folded = str(logged).lower().translate(_SEPARATORS)
+    modes = (*NEVER_ASKING, *_ASKING)
+    return next((mode for mode in modes if mode.lower().translate(_SEPARATORS) == folded), OTHER)
 
 
 def of_call(call: Node) -> str:

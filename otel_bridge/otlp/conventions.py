@@ -103,6 +103,10 @@ def span_attributes(task: Task, node: Node) -> Attributes:
     """All attributes of the span for a node of a prepared task."""
     role = role_attributes(node.role, node.name, task.workflow)
     attributes = {**node.attributes, **role, **state_attributes(node)}
+    if node.role == "task":
+        # A list of all that a person has installed tells nothing of this task's work.
+        attributes.pop("agentic.skills.offered", None)
+        attributes.pop("agentic.mcp.offered", None)
     if task.session:
         attributes["session.id"] = attributes["gen_ai.conversation.id"] = task.session
     if node.usage:

@@ -4,13 +4,14 @@ What was sent stays where it is. So --join decides only for a run that has not b
 and both of the traces concerned come to the same answer, as they ask the same ledger.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from otel_bridge.analysis.joining import COUNTED, cut_out, graft, link
 from otel_bridge.analysis.matching import Match
 from otel_bridge.export.ledger import Sent
-from otel_bridge.history.matches import Matches
+from otel_bridge.history.matches import Matches, orchestrates
 from otel_bridge.history.sessions import session_key
 from otel_bridge.history.store import Entry, History, Scope, Stored
 from otel_bridge.ingest.reading import due
@@ -33,6 +34,8 @@ class Partners(NamedTuple):
     origins: list[tuple[Entry, Stored]]
     finished: int
     wanted: bool
+    # The trace's own dispatches that have no run.
+    unmatched: Sequence[Match] = ()
 
     def ids(self) -> tuple[int, ...]:
         """What the ledger must be asked about."""
@@ -51,7 +54,7 @@ class Joined(NamedTuple):
     """The tasks of a trace that are left, and what became of their matches."""
 
     tasks: list[Task]
-    # Whether each is joined.
+    # Whether each is joined. One with no run stands for a dispatch that was not matched.
     matches: dict[Match, bool]
     origins: dict[Node, Task]
     # Ids for the ledger to note under ABSORBED.
@@ -63,7 +66,9 @@ def partners_of(
 ) -> Partners | None:
     own = {entry.trace_id for entry in entries}
     found = [match for entry in entries for match in index.of(entry.trace_id)]
-    if not found:
+    ledgers = (entry for entry in entries if orchestrates(entry.source))
+    unmatched = [match for entry in ledgers for match in index.unmatched(entry.trace_id)]
+    if not (found or unmatched):
         return None
     # A run may hold one that goes to another task, and must then leave it behind.
     others = {match.run_trace for match in found} - own
@@ -84,7 +89,7 @@ def partners_of(
     origins = [sendable[trace] for trace in sorted(others) if trace in sendable]
     finished = max((due(e.finished, e.closing, e.last_seen, settle) for e in origins), default=0)
     stored = [(entry, history.stored(entry)) for entry in origins]
-    return Partners(matches, traces, stored, finished, mark.join)
+    return Partners(matches, traces, stored, finished, mark.join, unmatched)
 
 
 def _joins(match: Match, run: Node, sent: Sent, wanted: bool) -> bool:
@@ -135,6 +140,7 @@ def join(tasks: list[Task], partners: Partners | None, sent: Sent, content: Cont
             absorbed += [key for m in arriving for key in _absorbed(m, origins[m.run_trace])]
         if task.root.id not in cut_out(task, [m for m in moving if m.run_trace == task.trace_id]):
             left.append(task)
+    matches |= dict.fromkeys(partners.unmatched, False)
     return Joined(left, matches, came_from, [key for key in absorbed if key not in sent.owners])
 
 
@@ -167,13 +173,16 @@ def _link(
 
 def remarks(matches: Mapping[Match, bool], wanted: bool) -> Iterator[str]:
     advice = "they were sent apart before, or not both chosen" if wanted else None
+    every = len({match.dispatch for match in matches})
+    whole = f"of {every:,} dispatch{'es' * (every > 1)}"
     for joined, ending in (
         (True, "joined with the agent's own log, in one trace."),
         (False, f"linked to the agent's own log; {advice or '--join puts both in one trace'}."),
     ):
-        found = [match for match, state in matches.items() if state == joined]
+        found = [match for match, state in matches.items() if state == joined and match.run]
         if count := len({match.dispatch for match in found}):
             guesses = len({match.dispatch for match in found if match.by == "guess"})
-            what = "1 dispatch was" if count == 1 else f"{count:,} dispatches were"
             how = f" ({guesses:,} by a guess)" if guesses else ""
-            yield f"{what} matched{how} and {ending}"
+            yield f"{count:,} {whole} {'was' if count == 1 else 'were'} matched{how} and {ending}"
+    for reason, count in Counter(match.by for match in matches if not match.run).items():
+        yield f"{count:,} {whole} {'was' if count == 1 else 'were'} not matched: {reason}."

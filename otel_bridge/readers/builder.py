@@ -18,6 +18,7 @@ from typing import Literal
 
 from otel_bridge.diagnostics import COPIES
 from otel_bridge.model import Node, Task
+from otel_bridge.model.actions import NEVER_ASKING, PERMISSION_MODE
 from otel_bridge.readers.call_text import note_secrets
 from otel_bridge.readers.checkpoints import Checkpoints
 from otel_bridge.readers.conversation import carry_over
@@ -194,7 +195,9 @@ class SessionBuilder:
                     call.note_text()
             turn.close(self._stretch)
             if calls and self._clock:
-                self._waits.mark(calls)
+                self._waits.mark(
+                    calls, top.node.attributes.get(PERMISSION_MODE) not in NEVER_ASKING
+                )
         root = top.node
         if root.role == "dispatch":
             root.role, root.attributes["agentic.task.type"] = "task", "background"

@@ -4,12 +4,13 @@ Each value comes from a fixed list, or from the config, so none of them holds th
 """
 
 import re
+import shlex
 from collections.abc import Collection
 from typing import Any
 
 import msgspec
 
-from otel_bridge.model import Attributes, actions
+from otel_bridge.model import Attributes, Node, actions
 from otel_bridge.model.actions import COMMAND, FILE_TYPE, OTHER
 from otel_bridge.model.commands import RANKS, UNKNOWN_RANK
 from otel_bridge.privacy.secrets import kinds_in
@@ -124,3 +125,24 @@ def note_call(
             attributes.pop("agentic.tool.risky_command", None)
     elif arguments is not None and actions.of_tool(tool) in ("read", "edit"):
         note_files(attributes, arguments)
+
+
+def note_stored_calls(root: Node) -> None:
+    """An earlier release noted nothing, but with --content full it kept the calls' input."""
+    for node in root.walk():
+        about = node.attributes
+        given = about.get("gen_ai.tool.call.arguments")
+        if isinstance(given, str) and COMMAND not in about and FILE_TYPE not in about:
+            line = _stored_line(given) if actions.of_tool(node.name) == "command" else None
+            note_call(about, node.name, given, line, ())
+
+
+def _stored_line(arguments: str) -> str | None:
+    if arguments[:1] not in "{[":
+        return arguments
+    try:
+        given = msgspec.json.decode(arguments)
+    except (ValueError, RecursionError):
+        return None
+    words = given.get("command") or given.get("cmd") if isinstance(given, dict) else given
+    return shlex.join(map(str, words)) if isinstance(words, list) else words and str(words)

@@ -5,15 +5,20 @@ from typing import Generic, Protocol, TypeVar
 import msgspec
 
 from otel_bridge.diagnostics import COPIES
-from otel_bridge.model import MILLISECOND, Attributes, Node, Outcome, failures
+from otel_bridge.model import MILLISECOND, SECOND, Attributes, Node, Outcome, failures
+from otel_bridge.model.actions import TIMED
 from otel_bridge.readers import call_text, shipping
 from otel_bridge.readers.source import Context
+
+# More than the hooks before a command take.
+_DELAY = 15 * SECOND
 
 
 class _Caller(Protocol):
     """What a call needs of its turn."""
 
     context: Context
+    cursor: int
     open_calls: int
     open_background: int
     failures: int
@@ -114,10 +119,19 @@ class Call(msgspec.Struct, Generic[T], eq=False):
     def waited(self, duration: int, *, inferred: bool = False) -> None:
         """It began by waiting this long for a person. The first word stands."""
         attributes = self.node.attributes
-        if duration > 0 and "agentic.wait.duration_ms" not in attributes:
+        told = "agentic.wait.duration_ms" in attributes or (inferred and TIMED in attributes)
+        if duration > 0 and not told:
             attributes["agentic.wait.duration_ms"] = duration / MILLISECOND
             if inferred:
                 attributes["otel_bridge.wait.inferred"] = True
+
+    def began_running(self, time: int) -> None:
+        """It was running from this time. Unless it stood in line, a long delay was a prompt."""
+        node = self.node
+        if self.open and self.turn.cursor - node.start < _DELAY:
+            if time - node.start > _DELAY:
+                self.waited(time - node.start, inferred=True)
+            node.attributes[TIMED] = True
 
     def judge(
         self,

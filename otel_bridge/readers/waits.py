@@ -4,11 +4,16 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
 from otel_bridge.model import SECOND
+from otel_bridge.model.actions import COMMAND
 from otel_bridge.readers.tool_call import Call
 
 # Seconds that are far more than such a tool needs, hooks included.
 FILE_TOOL: Final = 15
 WEB_TOOL: Final = 120
+# A line that is named after one of these has run nothing slower.
+_QUICK = frozenset(
+    ("cd", "echo", "ls", "pwd", "which", "mkdir", "git status", "git add", "git diff", "git log")
+)
 
 
 class Waits(NamedTuple):
@@ -19,14 +24,15 @@ class Waits(NamedTuple):
     # The most seconds that a tool runs by itself. Any more is taken for a permission prompt.
     limits: Mapping[str, int] = {}
 
-    def mark(self, calls: Sequence[Call[Any]]) -> None:
+    def mark(self, calls: Sequence[Call[Any]], may_ask: bool = True) -> None:
+        """`may_ask` is False in a mode that has no permission prompts."""
         asking = self.asking
         slow = []
         for call in calls:
             node = call.node
             if node.name in asking:
                 call.waited(node.end - node.start)
-            elif node.end - node.start > FILE_TOOL * SECOND and not node.estimated:
+            elif may_ask and node.end - node.start > FILE_TOOL * SECOND and not node.estimated:
                 slow.append(call)
         over = {call: self._excess(call, call.node.start) for call in slow if not call.open}
         # A call may have stood in line behind one that was really at work.
@@ -38,4 +44,6 @@ class Waits(NamedTuple):
 
     def _excess(self, call: Call[Any], start: int) -> int:
         limit = self.limits.get(call.node.name)
+        if limit and call.node.attributes.get(COMMAND) in _QUICK:
+            limit = FILE_TOOL
         return call.node.end - start - limit * SECOND if limit else 0

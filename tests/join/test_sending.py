@@ -66,7 +66,7 @@ def test_without_joining_spans_link_and_stay(job):
         assert (by_id[other].trace, by_id[other].links) == (trace, [(span.trace, span.id)])
         assert by_id[other].attributes["gen_ai.agent.id"] == AGENTS[name]
     (remark,) = run.summary["remarks"]
-    assert remark.startswith("3 dispatches were matched") and "--join" in remark
+    assert remark.startswith("3 of 3 dispatches were matched") and "--join" in remark
 
 
 def test_by_default_a_job_is_one_tree(job):

@@ -1,10 +1,11 @@
 """The records beside the conversation: progress, attachments, system notes and the queue."""
 
-from otel_bridge.model import Event
+from otel_bridge.model import SECOND, Event
 from otel_bridge.readers.builder import Turn
 from otel_bridge.readers.decoding import part
 from otel_bridge.readers.source import StaleCheckpointError
 from otel_bridge.sources.claude_code import events
+from otel_bridge.sources.claude_code.offers import OFFERS, note_offer
 from otel_bridge.sources.claude_code.speakers import tagged
 from otel_bridge.sources.claude_code.turns import Turns
 from otel_bridge.sources.claude_format.records import Detail, Record, text_of
@@ -77,7 +78,13 @@ class Asides:
                 key = record.uuid or f"{turn.node.key}:{time}"
                 turn.stages.plan_mode(self._tools.planning, key, min(time, turn.cursor))
             return True
+        elif detail.type in OFFERS and turn and turn.node.role == "task" and not turn.sealed:
+            note_offer(turn.node.attributes, detail)
+            return True
         else:
+            elapsed = detail.elapsed_time_seconds if detail.type == "bash_progress" else None
+            if isinstance(elapsed, int) and (call := self._tools.find(record.parent_tool_id)):
+                call.began_running(time - elapsed * SECOND)
             return False
         for event in found:
             self._place(event, record, turn)

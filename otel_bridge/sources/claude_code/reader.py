@@ -120,6 +120,7 @@ class Reader:
             self._asides.queued(record, time)
         elif kind == "permission-mode":
             self._tools.planning = record.permission_mode == "plan"
+            self._turns.mode = record.permission_mode
         elif kind in IDLE_TYPES or kind in READ_TYPES:
             self._bookkeeping(record)
         else:

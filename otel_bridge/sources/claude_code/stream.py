@@ -13,17 +13,21 @@ from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.head import Head
 from otel_bridge.model import Event, Node, Task, Usage
+from otel_bridge.model.actions import PERMISSION_MODE, permission_mode
 from otel_bridge.readers.builder import SessionBuilder, Turn
+from otel_bridge.readers.plans import plan_use
 from otel_bridge.readers.source import Context, Label
 from otel_bridge.sources.claude_code import events
 from otel_bridge.sources.claude_code.speakers import is_interrupt
 from otel_bridge.sources.claude_code.stream_lines import STREAM, Counts, Line, Totals, times_of
-from otel_bridge.sources.claude_format.records import Message, Record, text_of
+from otel_bridge.sources.claude_format.records import Message, Record, dig, text_of
 from otel_bridge.sources.claude_format.responses import Responses, id_of
 from otel_bridge.sources.claude_format.tools import WAITS, Tools
 
 _OPENING_LINES = 50
 _BY_FILE = "A Claude Code stream with no times was dated by when its file was written."
+_LIMITS = ("primary", "five_hour", 300), ("secondary", "seven_day", 10_080)
+_OF_LIMIT = "utilization", "resetsAt"
 _NO_WORK = "stream records that describe no work"
 
 
@@ -229,6 +233,13 @@ class _Streams:
             version=init.claude_code_version,
         )
         turn.stand_in = True
+        if init.permission_mode:
+            turn.node.attributes[PERMISSION_MODE] = permission_mode(init.permission_mode)
+        for limits in filter(None, (line.rate_limit_info for line in lines)):
+            for window, name, minutes in _LIMITS:
+                used, resets = (dig(limits, "unifiedWindows", name, key) for key in _OF_LIMIT)
+                percent = used * 100 if isinstance(used, int | float) else None
+                turn.node.attributes |= plan_use(window, percent, minutes, resets)
         stretch = _Stretch(self, turn)
         for line, time in zip(lines, times, strict=True):
             stretch.take(line, time)

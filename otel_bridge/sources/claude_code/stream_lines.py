@@ -70,6 +70,8 @@ class Line(Struct):
     attempt: Any = None
     retry_delay_ms: Any = None
     compact_metadata: Any = None
+    permission_mode: str | None = field(default=None, name="permissionMode")
+    rate_limit_info: Any = None
     is_error: bool | None = None
     terminal_reason: str | None = None
     result: str | None = None

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import Event
+from otel_bridge.model.actions import PERMISSION_MODE, permission_mode
 from otel_bridge.readers.builder import SessionBuilder, Turn
 from otel_bridge.sources.claude_code.speakers import tagged
 from otel_bridge.sources.claude_format.records import Record
@@ -35,6 +36,7 @@ class Turns:
         self._builder, self._tools, self._diagnostics = builder, tools, diagnostics
         self.current: Turn | None = None
         self.cue: Cue | None = None
+        self.mode: str | None = None
         self._logged_out: Turn | None = None
         # Events between turns, which go to the next one.
         self.waiting: list[Event] = []
@@ -44,7 +46,7 @@ class Turns:
     def end_file(self) -> None:
         self._diagnostics.skip("hook and compaction records outside any task", len(self.waiting))
         self.current, self.cue, self.waiting = None, None, []
-        self._logged_out = None
+        self._logged_out = self.mode = None
         self._tools.planning = False
 
     def open(self, record: Record, time: int, kind: str, text: str = "") -> Turn:
@@ -74,6 +76,11 @@ class Turns:
                 self.anonymous.add(turn)
             if record.permission_mode:
                 self._tools.planning = record.permission_mode == "plan"
+            # Only a prompt gives the mode. A reader that goes on from a checkpoint starts at one.
+            if record.permission_mode or kind == "prompt":
+                self.mode = record.permission_mode
+            if self.mode:
+                turn.node.attributes[PERMISSION_MODE] = permission_mode(self.mode)
             turn.stages.plan_mode(self._tools.planning, key, time)
         self._follow(turn)
         return turn

@@ -65,8 +65,12 @@ class Detail(Struct, gc=False, rename="camel"):
     command_mode: str | None = None
     duration_ms: Any = None
     command: Any = None
+    elapsed_time_seconds: Any = None
     prompt: Raw = ABSENT
     message: Raw = ABSENT
+    content: Raw = ABSENT
+    added_names: Raw = ABSENT
+    added_blocks: Raw = ABSENT
 
 
 class Record(Struct, gc=False, rename="camel"):

@@ -7,7 +7,9 @@ from typing import Any, Literal
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.fields import fold
 from otel_bridge.model import Attributes
+from otel_bridge.model.actions import PERMISSION_MODE, permission_mode
 from otel_bridge.readers.builder import SessionBuilder
+from otel_bridge.readers.plans import plan_use
 from otel_bridge.sources.codex.header import Header, time_or_none
 from otel_bridge.sources.codex.records import Payload, Record, Tokens, pick, pick_word, text_of
 from otel_bridge.sources.codex.turn import RolloutTurn
@@ -17,6 +19,7 @@ from otel_bridge.sources.codex.usage import Meter
 _INJECTED = re.compile(r"\s*(?:<(?:[a-z]+(?:[_ ][a-z]+)+|skill)[ >]|# AGENTS\.md instructions)")
 _FOLDER = re.compile(r"<cwd>([^<\n]+)</cwd>|Current working directory: (.+)")
 _CLASS = re.compile(r"[A-Za-z_]{1,60}")
+_OF_LIMIT = "used_percent", "window_minutes", "resets_at"
 _NO_NEWS = "Codex token counts that add nothing"
 
 
@@ -114,6 +117,8 @@ class Thread:
             turn = self._named(payload.turn_id)
         if turn and not turn.worked:
             turn.work.folder = self.folder
+            if payload.approval_policy:
+                turn.node.attributes[PERMISSION_MODE] = permission_mode(payload.approval_policy)
             turn.planning |= pick_word(payload.collaboration_mode, "mode") == "plan"
         elif turn:
             # Old versions write their settings before every request.
@@ -256,6 +261,11 @@ class Thread:
                 about["agentic.context.limit_tokens"] = window
         if info and info.total_token_usage and (turn := self.current):
             turn.total = info.total_token_usage
+        # Single models may have limits of their own, which are not the plan's.
+        if payload.rate_limits and limit in ("", "codex") and (turn := self.current):
+            for which in ("primary", "secondary"):
+                if isinstance(use := pick(payload.rate_limits, which), dict):
+                    turn.node.attributes |= plan_use(which, *map(use.get, _OF_LIMIT))
 
     def usage_record(self, payload: Payload) -> None:
         tokens, response = payload.usage, payload.response_id
