@@ -11,12 +11,14 @@ from otel_bridge.history.views import VIEWS
 SHIFT = 32
 # Costs are whole numbers of this part of a dollar, so that no sum depends on its order.
 COST_UNITS = 10**10
+# SQLite would prefer an index of its own making to such a range, and take a hundred times as long.
+NO_AUTOMATIC_INDEX = "PRAGMA automatic_index = OFF"
 
 ROWS = """
 -- A task has the id of its root.
 CREATE TABLE task_rows (
-    id INTEGER PRIMARY KEY, last, start, end, trace_id, own_session, name, pipeline, type, task_id,
-    outcome, ending, error_type, duration_ms, estimated, clockless, audited, logs_tools,
+    id INTEGER PRIMARY KEY, last INTEGER, start, end, trace_id, own_session, name, pipeline, type,
+    task_id, outcome, ending, error_type, duration_ms, estimated, clockless, audited, logs_tools,
     agents, commits, pull_requests, errors, retries, fallbacks, model_calls, tool_calls, tokens,
     estimated_tokens, cost REAL
 );
@@ -33,21 +35,23 @@ CREATE TABLE places (
 -- A span counts at its `time`. Its duration is in microseconds. `first` marks the first call of a
 -- tool in a task.
 CREATE TABLE spans (
-    id INTEGER PRIMARY KEY, last, place, span_id, parent_id, role, name, start, end, time, outcome,
-    error_type, error_class, duration REAL, estimated, agent, model, first, retries, estimate,
-    lines_added, calls, lower_bounds, uncached, cache_write, cache_read, output, cost REAL,
-    attributes
+    id INTEGER PRIMARY KEY, last, task INTEGER, place INTEGER, span_id, parent_id, role, name,
+    start, end, time, outcome, error_type, error_class, duration REAL, estimated, agent, model,
+    first, retries, estimate, lines_added, calls, lower_bounds, uncached, cache_write, cache_read,
+    output, cost REAL, attributes
 );
-CREATE TABLE events (id, number, name, time, attributes, PRIMARY KEY (id, number)) WITHOUT ROWID;
+CREATE TABLE events (
+    id INTEGER, number, name, time, attributes, PRIMARY KEY (id, number)
+) WITHOUT ROWID;
 
 -- One turn of one agent: once as a whole, and once for each model that it called itself.
 CREATE TABLE runs (
-    id, whole, model, agent, role, outcome, duration REAL, estimated, retries, api_retries,
+    id INTEGER, whole, model, agent, role, outcome, duration REAL, estimated, retries, api_retries,
     estimate, tokens, output, cost REAL, PRIMARY KEY (id, whole, model)
 ) WITHOUT ROWID;
 -- The spans that are a use of a skill, an MCP server, a subagent or a slash command.
 CREATE TABLE uses (
-    id, kind, name, outcome, duration REAL, estimated, PRIMARY KEY (id, kind, name)
+    id INTEGER, kind, name, outcome, duration REAL, estimated, PRIMARY KEY (id, kind, name)
 ) WITHOUT ROWID;
 -- The spans that failed. An echo only passes on the failure of its child.
 CREATE TABLE failures (

@@ -188,7 +188,16 @@ class _Task:
                     model = max(sorted(models), key=models.__getitem__, default=None)
             error = (node.error_type or "_OTHER") if node.outcome == "failed" else None
             yield (
-                *(key, last.get(node, key), place, ids.number(node.id), parent, role, name),
+                *(
+                    key,
+                    last.get(node, key),
+                    self.first,
+                    place,
+                    ids.number(node.id),
+                    parent,
+                    role,
+                    name,
+                ),
                 *(node.start, node.end, time, node.outcome, error, error and given.get(CLASS)),
                 *_timing(node),
                 *(run.agent, model, first, retries(node), estimates(node), lines),

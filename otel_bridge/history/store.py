@@ -13,6 +13,7 @@ from otel_bridge.attributes.declare import LEVELS
 from otel_bridge.errors import DamagedHistoryError, HistoryError, NewerHistoryError
 from otel_bridge.history import migration
 from otel_bridge.history.catalog import Catalog
+from otel_bridge.history.derived import NO_AUTOMATIC_INDEX
 from otel_bridge.history.logs import Logs
 from otel_bridge.history.places import within
 from otel_bridge.history.redaction import privacy_at, redact
@@ -120,6 +121,7 @@ class History:
             # Once the logs are deleted, nothing could make up for a commit that was lost.
             connection.execute(f"PRAGMA synchronous = {'FULL' if path else 'OFF'}")
             connection.execute("PRAGMA cache_size = -6000")
+            connection.execute(NO_AUTOMATIC_INDEX)
         except (sqlite3.Error, OSError) as error:
             if connection:
                 connection.close()

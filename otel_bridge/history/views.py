@@ -36,7 +36,9 @@ _PLACE = f"""lower(hex(trace_id)) AS trace_id, source,
 _TOKENS = f"""{_INPUT} AS input_tokens, uncached AS uncached_input_tokens,
     cache_write AS cache_write_tokens, cache_read AS cache_read_tokens, output AS output_tokens,
     coalesce({_INPUT}, 0) + output AS tokens, s.cost / 1e10 AS estimated_cost_usd"""
-_IN_TASKS_PLACE = SPANS.replace("s.place", "t.id")
+# With the range of ids alone, SQLite may index the spans by an analyst's condition instead, and
+# then go through all that meet it for each task.
+_SPANS = "task_rows t JOIN spans s ON s.task = t.id AND s.id BETWEEN t.id AND t.last JOIN places p"
 
 VIEWS = f"""
 CREATE VIEW v1_tasks AS SELECT {_PLACE}, {iso("start")} AS started, duration_ms, outcome, errors,
@@ -45,11 +47,11 @@ FROM task_rows JOIN places USING (id);
 
 CREATE VIEW v1_model_calls AS SELECT {_PLACE}, {iso("time")} AS time, agent, model,
     calls AS model_calls, {_TOKENS}
-FROM {_IN_TASKS_PLACE} WHERE role = 'model_call';
+FROM {_SPANS} ON p.id = t.id WHERE role = 'model_call';
 
 CREATE VIEW v1_tool_calls AS SELECT {_PLACE}, {iso("time")} AS time, agent, model, s.name AS tool,
     s.outcome AS outcome, s.error_type AS error_type, duration / 1000 AS duration_ms
-FROM {_IN_TASKS_PLACE} WHERE role = 'tool_call';
+FROM {_SPANS} ON p.id = t.id WHERE role = 'tool_call';
 
 CREATE VIEW v1_spans AS SELECT {_PLACE}, printf('%016x', span_id) AS span_id,
     CASE WHEN parent_id NOT NULL THEN printf('%016x', parent_id) END AS parent_span_id, role,
@@ -57,5 +59,5 @@ CREATE VIEW v1_spans AS SELECT {_PLACE}, printf('%016x', span_id) AS span_id,
     (s.end - s.start) / 1e6 AS duration_ms, s.outcome AS outcome, s.error_type AS error_type,
     error_class, agent, model, {_TOKENS},
     json_patch(json_patch('{{}}', json_object({_PAIRS})), attributes) AS attributes
-FROM {SPANS};
+FROM {_SPANS} ON p.id = s.place;
 """

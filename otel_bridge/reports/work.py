@@ -10,7 +10,7 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Self
 
-from otel_bridge.history.derived import ROWS, SHIFT
+from otel_bridge.history.derived import NO_AUTOMATIC_INDEX, ROWS, SHIFT
 from otel_bridge.history.redaction import privacy_at
 from otel_bridge.history.rows import insert, rows_of, tasks_in
 from otel_bridge.history.sessions import session_key
@@ -47,7 +47,7 @@ class Work:
     def of(cls, tasks: Iterable[Task], calendar: Calendar | None = None) -> Self:
         """The work of some prepared tasks that are in no history."""
         connection, held = connect(""), dict(enumerate(tasks))
-        connection.executescript(ROWS)
+        connection.executescript(f"{ROWS} {NO_AUTOMATIC_INDEX}")
         db = Database(connection, lambda error: error)
         with db.transaction():
             insert(db, rows_of(held.items()))
