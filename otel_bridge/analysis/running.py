@@ -9,8 +9,11 @@ from otel_bridge.model import SECOND, Node, Task
 
 def is_running(task: Task, now: int, settle: int) -> bool:
     """Its log shows no end, and has not been silent for so long that it counts as finished."""
-    open_ended = task.root.outcome in ("unknown", "running") and not task.finished
-    return open_ended and now < task.last_seen + settle
+    if task.finished or now >= task.last_seen + settle:
+        return False
+    # A turn that has answered may still have a subagent at work in the background.
+    agents = (node for node in task.root.walk() if node.role == "dispatch" and node.incomplete)
+    return any(node.outcome in ("unknown", "running") for node in (task.root, *agents))
 
 
 def run_until(task: Task, now: int) -> None:

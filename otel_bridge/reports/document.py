@@ -61,6 +61,8 @@ class Table(Struct):
     columns: Sequence[Column]
     rows: list[Row] | None
     note: str = ""
+    # No more rows than this are shown to people. With 0 the table is only for JSON and CSV.
+    most: int | None = None
 
 
 Section: TypeAlias = Figures | Table

@@ -46,7 +46,7 @@ def figures(section: Figures) -> list[Cell]:
 def grid(table: Table, most: int | None, zone: tzinfo) -> Grid:
     """The first rows of a table, without the columns that have no value."""
     everything = table.rows or []
-    rows = everything[:most]
+    rows = everything[:most][: table.most]
     columns, empty = [], []
     for column in table.columns:
         if column.optional:
@@ -66,7 +66,8 @@ def grid(table: Table, most: int | None, zone: tzinfo) -> Grid:
 def recorded(report: Report) -> list[Figures | Table]:
     """The summary, and the other sections that have something to show."""
     summary, *others = report.sections
-    return [summary, *(s for s in others if (s.rows if isinstance(s, Table) else s.recorded))]
+    kept = (s for s in others if (s.rows and s.most != 0 if isinstance(s, Table) else s.recorded))
+    return [summary, *kept]
 
 
 def closing(report: Report) -> list[str]:

@@ -1,30 +1,33 @@
-"""The findings, ranked by the dollars and the time at stake, with what to do about each."""
+"""What to change, ranked by the share of the dollars and the time that is at stake."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+import json
+from collections import Counter, defaultdict
 
-from otel_bridge.analysis.findings import DOLLARS, DURATION, FINDING, KIND
-from otel_bridge.analysis.time_split import PARTS, number
+from otel_bridge.analysis.findings import WASTE
+from otel_bridge.analysis.time_split import PARTS
 from otel_bridge.reports import totals
-from otel_bridge.reports.amounts import stamp
-from otel_bridge.reports.document import Column, Figures, Report, Row, Table
-from otel_bridge.reports.kinds import Built, Context
-from otel_bridge.reports.why import in_words, is_known
+from otel_bridge.reports.document import Column, Figures, Row, Table
+from otel_bridge.reports.findings import finding_rows
+from otel_bridge.reports.kinds import Built, Context, report
+from otel_bridge.reports.words import compact, counted
 from otel_bridge.reports.work import Work
 
-_STAKES = (
-    Column("estimated_cost_usd", "Dollars at stake", "usd", absent="-"),
-    Column("duration_ms", "Time at stake", "ms", absent="-"),
-)
+_DOLLARS = Column("estimated_cost_usd", "Dollars at stake", "usd", absent="-")
+_STAKES = _DOLLARS, Column("duration_ms", "Time at stake", "ms", absent="-")
 _KIND, _COUNT = Column("kind", "Kind", "name"), Column("findings", "Findings")
-_BY_CAUSE = (
+_ADVICE = Column("advice", "What to do", "prose")
+_TO_CHANGE = (
     *(_KIND, Column("cause", "Cause", "name", absent="-"), _COUNT, *_STAKES),
-    Column("advice", "What to do", "prose"),
+    Column("trace_id", "Largest in", "trace", absent="-"),
+    *(Column("evidence", "Largest", "prose"), _ADVICE),
 )
 _EACH = (
     *(Column("trace_id", "Trace", "trace"), Column("repo", "Repository", "name", optional=True)),
-    *(_KIND, *_STAKES, Column("evidence", "What happened", "prose")),
-    Column("advice", "What to do", "prose"),
+    *(_KIND, *_STAKES, Column("evidence", "What happened", "prose"), _ADVICE),
+)
+_UNUSED = (
+    *(Column("name", "Name", "name"), _KIND, Column("sessions", "Sessions")),
+    *(Column("tokens", "Tokens a call", "estimate"), _DOLLARS),
 )
 _TIME = (
     Column("model_ms", "Models", "ms"),
@@ -35,38 +38,45 @@ _TIME = (
     Column("other_ms", "Other", "ms"),
 )
 _ESTIMATES = "What is at stake is an estimate, and two findings may count the same call."
+_OFFERED = {"skill": "agentic.skills.offered", "mcp_server": "agentic.mcp.offered"}
+_MOST_ADVICE, _MOST_UNUSED = 8, 5
 
 
-def _rows(work: Work) -> Iterator[Row]:
-    spans = (
-        "(SELECT * FROM spans JOIN (SELECT id AS place, project, repo FROM places) USING (place))"
-    )
-    events = [event for event in work.events(FINDING) if is_known(event["attributes"])]
-    found = work.db.function({event["id"] for event in events}.__contains__)
-    about = "x.id, printf('%016x', span_id) AS span_id, x.start, project, repo"
-    on = {span["id"]: span for span in work.select(about, spans, f"{found}(x.id)")}
-    for event in events:
-        finding, span = event["attributes"], on[event["id"]]
-        evidence, advice = in_words(finding)
-        yield {
-            "trace_id": event["trace_id"],
-            "span_id": span["span_id"],
-            "started": stamp(span["start"]),
-            "project": span["project"],
-            "repo": span["repo"],
-            "kind": finding[KIND],
-            "cause": finding.get(f"{FINDING}.cause"),
-            "estimated_cost_usd": finding.get(DOLLARS),
-            "duration_ms": finding.get(DURATION),
-            "evidence": f"{evidence}.",
-            "advice": advice,
+def _of_root(name: str) -> str:
+    return f"""json_extract(attributes, '$."{name}"')"""
+
+
+def _unused(work: Work) -> list[Row]:
+    """At stake is reading each from the cache in every call of the sessions that had it."""
+    lists = ", ".join(f"{_of_root(key)} AS {kind}" for kind, key in _OFFERED.items())
+    price = f"{_of_root('agentic.cost.cache_read_usd')} / {_of_root('agentic.tokens.input')}"
+    columns = f"own_session, t.model_calls * {price} AS price, {lists}"
+    prices, offered = defaultdict[str, float](float), defaultdict[tuple[str, str], Row](dict)
+    for task in work.select(columns, "spans", "x.id = t.id", "ORDER BY t.start, t.trace_id"):
+        prices[task["own_session"]] += task["price"] or 0
+        for kind in (kind for kind in _OFFERED if str(task[kind]).startswith("[")):
+            for size, _, name in (entry.partition(" ") for entry in json.loads(task[kind])):
+                offered[kind, name][task["own_session"]] = int(size) if size.isdecimal() else 0
+    used = {row["name"].removeprefix("/") for row in work.select("DISTINCT x.name", "uses")}
+    # A plug-in's skill can be called without the plug-in's name.
+    rows = [
+        {
+            "name": name,
+            "kind": kind,
+            "sessions": len(sizes),
+            "tokens": max(sizes.values()),
+            "estimated_cost_usd": round(sum(prices[s] * n for s, n in sizes.items()), 8),
         }
+        for (kind, name), sizes in sorted(offered.items())
+        if used.isdisjoint((name, name.rpartition(":")[2]))
+    ]
+    return _ranked(rows, "estimated_cost_usd")
 
 
 def _summed(rows: list[Row]) -> Row:
     sums: Row = {"findings": len(rows)}
     for column in _STAKES:
-        known = [row[column.key] for row in rows if row[column.key] is not None]
+        known = [row[column.key] for row in rows if row.get(column.key) is not None]
         sums[column.key] = round(sum(known), 8) if known or not rows else None
     return sums
 
@@ -75,32 +85,48 @@ def _ranked(rows: list[Row], *keys: str) -> list[Row]:
     return sorted(rows, key=lambda row: [-(row[key] or 0) for key in keys])
 
 
-def build(work: Work, context: Context) -> Built:
-    rows = list(_rows(work))
-    time = dict.fromkeys((column.key for column in _TIME), 0.0)
-    for root in work.spans("x.id = t.id"):
-        time["inferred_ms"] += number(root["attributes"], "agentic.wait.inferred_ms")
-        for part in PARTS:
-            time[f"{part}_ms"] += number(root["attributes"], f"agentic.time.{part}_ms")
-    stakes = [column.key for column in _STAKES]
-    rows = _ranked(sorted(rows, key=lambda row: (row["trace_id"], row["span_id"])), *stakes)
-    groups: defaultdict[tuple[str, str | None], list[Row]] = defaultdict(list)
+def _to_change(rows: list[Row], unused: list[Row], dollars: float, time: float) -> list[Row]:
+    def share(row: Row) -> float:
+        return float((row["estimated_cost_usd"] or 0) / dollars + (row["duration_ms"] or 0) / time)
+
+    groups: defaultdict[str, list[Row]] = defaultdict(list)
     for row in rows:
-        groups[row["kind"], row["cause"]].append(row)
-    causes = [
-        {"kind": kind, "cause": cause, **_summed(own), "advice": own[0]["advice"]}
-        for (kind, cause), own in groups.items()
-    ]
+        groups[row["advice"]].append(row)
+    kept = ("kind", "cause", "trace_id", "evidence", "advice")
+    found = [{k: max(own, key=share)[k] for k in kept} | _summed(own) for own in groups.values()]
+    if unused:
+        top, kinds = unused[0], Counter(row["kind"] for row in unused)
+        evidence = (
+            f"Of {counted(kinds['skill'], 'skills')} and "
+            f"{counted(kinds['mcp_server'], 'MCP servers')} that were loaded and never used, "
+            f"{top['name']} added about {compact(top['tokens'])} tokens to each call."
+        )
+        advice = "Turn off the skills and MCP servers that you do not need in this project."
+        words = dict(zip(kept, ("never_used", None, None, evidence, advice), strict=True))
+        found.append(words | _summed(unused))
+    return sorted(found, key=lambda row: -share(row))
+
+
+def build(work: Work, context: Context) -> Built:
+    stakes = [column.key for column in _STAKES]
+    rows = sorted(finding_rows(work, WASTE), key=lambda row: (row["trace_id"], row["span_id"]))
+    rows, unused = _ranked(rows, *stakes), _unused(work)
+    named = {f"{part}_ms": f"agentic.time.{part}_ms" for part in PARTS}
+    named["inferred_ms"] = "agentic.wait.inferred_ms"
+    sums = ", ".join(f"round(total({_of_root(name)}), 3) AS {key}" for key, name in named.items())
+    (time,) = work.select(sums, "spans", "x.id = t.id")
     spent = totals.figures(work.total)
     summary = _summed(rows) | {"tasks": spent["tasks"], "total_usd": spent["estimated_cost_usd"]}
+    took = sum(time[f"{part}_ms"] for part in PARTS)
+    changes = _to_change(rows, unused, summary["total_usd"] or 1, took or 1)
     headline = (Column("tasks", "Tasks"), Column("total_usd", "Estimated cost", "usd"), _COUNT)
     slow = _ranked([row for row in rows if row["duration_ms"]], "duration_ms")
     sections: list[Figures | Table] = [
         Figures("summary", "Summary", (*headline, *_STAKES), summary, _ESTIMATES),
-        Table("causes", "Findings by cause", _BY_CAUSE, _ranked(causes, *stakes)),
-        Table("findings", "Findings by dollars", _EACH, rows),
-        Table("findings_by_time", "Findings by time", _EACH, slow),
-        Figures("time", "Where the time went", _TIME, {k: round(v, 3) for k, v in time.items()}),
+        Table("causes", "What to change", _TO_CHANGE, changes, most=_MOST_ADVICE),
+        Table("never_used", "Loaded and never used", _UNUSED, unused, most=_MOST_UNUSED),
+        Table("findings", "Findings by dollars", _EACH, rows, most=0),
+        Table("findings_by_time", "Findings by time", _EACH, slow, most=0),
+        Figures("time", "Where the time went", _TIME, time),
     ]
-    days = work.days()
-    return Built(Report("waste", "Waste report", *days, sections, zone=work.calendar.zone))
+    return report("waste", work, sections)

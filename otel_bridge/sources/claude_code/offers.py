@@ -15,6 +15,13 @@ OFFERS = {
     "mcp_instructions_delta": "agentic.mcp.offered",
 }
 _CHARS_PER_TOKEN, _MOST = 4, 100
+# These come with Claude Code, so nobody chose to load them.
+_BUILT_IN = frozenset(
+    (
+        *("update-config", "keybindings-help", "simplify", "fewer-permission-prompts", "loop"),
+        *("schedule", "claude-api", "init", "review", "security-review", "verify", "code-review"),
+    )
+)
 _SKILL = r"(?m)^- ([\w.-]+(?::[\w.-]+)*)(?::[^\n]*(?:\n(?!- )[^\n]*)*|$)"
 
 
@@ -22,7 +29,7 @@ def _sizes(detail: Detail) -> Iterator[tuple[str, int]]:
     names = part(detail.added_names, list[str]) or []
     if detail.type == "skill_listing":
         entries = re.finditer(_SKILL, part(detail.content, str) or "")
-        yield from ((entry[1], len(entry[0])) for entry in entries)
+        yield from ((entry[1], len(entry[0])) for entry in entries if entry[1] not in _BUILT_IN)
     elif detail.type == "deferred_tools_delta":
         yield from ((name.split("__")[1], len(name)) for name in names if name.startswith("mcp__"))
     else:
