@@ -6,9 +6,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.history.helpers import all_bytes, answer, exported, single_spans, store, summary, write
+from tests.support.data import SAMPLES
 from tests.support.otlp import spans_in
 from tests.support.run import cli
-from tests.support.transcripts import START, Transcript
+from tests.support.transcripts import START, Transcript, history
 
 FILTERS = [
     ("--project", "zanzibar"),
@@ -137,3 +138,50 @@ def test_filters_narrow_each_other(secret):
 
     assert "No task in the history fits" in result.stdout
     assert summary()["tasks"] == 3
+
+
+def test_a_filter_may_be_repeated(usual):
+    """A task goes if it fits any of the values."""
+    history(usual)
+
+    assert answer("history", "forget", "--session", "s0", "--session", "s2")["tasks"] == 4
+    assert {task["session"] for task in answer("query")["tasks"]} == {"s1"}
+
+
+def test_a_project_and_its_repository(usual):
+    """--project says what stays in the repository's other folders, and --repo takes that."""
+    for session, folder in enumerate(("acme", "acme/frontend", "acme/.worktrees/fix", "other")):
+        Transcript(f"s{session}", cwd=f"/home/dev/{folder}").turn().save(usual)
+
+    said = cli("history", "forget", "--project", "acme").stdout
+    assert "Left: 2 tasks in other folders of the repository acme." in said
+    assert answer("history", "forget", "--repo", "acme")["tasks"] == 2
+
+    Transcript("late", cwd="/home/dev/acme/docs").turn().save(usual)
+    assert [task["project"] for task in answer("query")["tasks"]] == ["other"]
+
+
+def test_a_stand_in_does_not_take_its_place(home):
+    """Cursor's transcript is hidden behind the hook log of its conversation, and has no project."""
+    answer("history", "add", SAMPLES / "cursor-hooks/all-fields", "--own")
+    tasks = answer("query")["tasks"]
+    said = {"message": {"content": [{"type": "text", "text": "<user_query>Hi</user_query>"}]}}
+    session, turn = tasks[0]["session"], [{"role": "user"} | said, {"role": "assistant"} | said]
+    write(home / f".cursor/projects/x/agent-transcripts/{session}/{session}.jsonl", turn)
+    assert summary()["tasks"] == len(tasks)
+
+    answer("history", "forget", "--project", tasks[0]["project"])
+
+    assert spans_in(exported("out")) == []
+
+
+def test_a_value_that_a_message_quotes(secret, usual):
+    """It goes with the work, and is not stored again while the bad record is still reported."""
+    secret.user(timestamp="noon at the merger").save(usual)
+    assert "noon at the merger" in cli("query").stderr
+
+    answer("history", "forget", "--project", "zanzibar")
+
+    assert b"the merger" not in all_bytes()
+    assert "is not a time" in cli("query").stderr
+    assert b"the merger" not in all_bytes()
