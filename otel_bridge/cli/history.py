@@ -10,6 +10,7 @@ import typer
 from typer import Option
 
 from otel_bridge.cli import options as o
+from otel_bridge.cli.filters import filtered, filters_of
 from otel_bridge.cli.terminal import explained, problem_lines, progress_bar, say, say_json, warn
 from otel_bridge.errors import BridgeError, SettingsError
 from otel_bridge.reports.words import counted
@@ -35,11 +36,6 @@ Labels = Annotated[list[str] | None, _text("--label", "KEY=VALUE", "A label, in 
 Before = Annotated[str | None, _text("--before", "WHEN", "Tasks begun before this date or age.")]
 Since = Annotated[str | None, _text("--since", "WHEN", "Tasks begun from this date, time or age.")]
 Until = Annotated[str | None, _text("--until", "WHEN", "Tasks begun by the end of this date.")]
-Project = Annotated[list[str] | None, _text("--project", "NAME", "Tasks of this project.")]
-Repo = Annotated[list[str] | None, _text("--repo", "NAME", "Tasks of this repository.")]
-Session = Annotated[list[str] | None, _text("--session", "ID", "Tasks of this session.")]
-Whose = Annotated[list[str] | None, _text("--user", "NAME", "Tasks of this person.")]
-Labelled = Annotated[list[str] | None, _text("--label", "KEY=VALUE", "Tasks with this label.")]
 Archive = Annotated[
     list[str] | None,
     _text("--archive", "PATH", "With --user, take them out of these OTLP files too."),
@@ -195,8 +191,7 @@ def add(
 def _unwanted(flags: Mapping[str, Any], zone: tzinfo) -> "Unwanted":
     """Only flags count. A date in the config file is meant for reports."""
     from otel_bridge.history.forgetting import Unwanted
-    from otel_bridge.model import repositories
-    from otel_bridge.settings.values import end_moment, labels, moment
+    from otel_bridge.settings.values import end_moment, moment
 
     def when(name: str, read: Callable[[object, tzinfo], int]) -> int | None:
         try:
@@ -205,19 +200,16 @@ def _unwanted(flags: Mapping[str, Any], zone: tzinfo) -> "Unwanted":
             raise SettingsError(f"--{name}: {error}") from None
 
     ends = [end for end in (when("before", moment), when("until", end_moment)) if end is not None]
-    named = {repositories.NAME: [*flags["repo"]], "user.name": [*flags["whose"]]}
-    for label in flags["labelled"]:
-        for key, value in labels([label]).items():
-            named.setdefault(key, []).append(value)
-    given = {key: values for key, values in named.items() if values}
-    since, until = when("since", moment), min(ends, default=None)
-    unwanted = Unwanted(since, until, tuple(flags["project"]), tuple(flags["session"]), given)
+    filters = filters_of(flags)
+    unwanted = Unwanted(when("since", moment), min(ends, default=None), filters)
+    if any(len(trace) < 8 for trace in filters.get("trace", ())):
+        raise SettingsError("--trace: give at least eight digits of the id")
     if (unwanted == Unwanted()) != flags["damaged"]:
         raise SettingsError(
             "say what to forget, with filters such as --before, --repo, --session or --user, or "
             "else with --damaged"
         )
-    if flags["archive"] and unwanted != Unwanted(labels={"user.name": [*flags["whose"]]}):
+    if flags["archive"] and unwanted != Unwanted(filters={"user": filters.get("user", ())}):
         raise SettingsError("--archive goes with --user, and with no other filter")
     if unwanted.until is not None and (unwanted.since or 0) >= unwanted.until:
         raise SettingsError("no time lies between those dates")
@@ -234,9 +226,8 @@ def _forgotten_lines(
         yield "No task in the history fits. otel-bridge query lists projects and sessions."
     if projects := sorted(gone.projects):
         more = len(projects) - _PROJECTS_SHOWN
-        yield f"Projects: {', '.join(projects[:_PROJECTS_SHOWN])}" + f" and {more:,} more" * (
-            more > 0
-        )
+        rest = f" and {more:,} more" if more > 0 else ""
+        yield f"Projects: {', '.join(projects[:_PROJECTS_SHOWN])}{rest}"
     for name, tasks in left.items():
         what = f"{counted(tasks, 'tasks')} in other folders of the repository {name}"
         yield f"Left: {what}. --repo takes a whole repository."
@@ -251,17 +242,13 @@ def _say_given_up(tasks: int, files: Sequence[object], dry_run: bool, as_json: b
 
 
 @app.command()
-@o.takes("timezone state_dir config")
+@o.takes("timezone content state_dir config")
+@filtered()
 def forget(
     context: typer.Context,
     before: Before = None,
     since: Since = None,
     until: Until = None,
-    project: Project = None,
-    repo: Repo = None,
-    session: Session = None,
-    whose: Whose = None,
-    labelled: Labelled = None,
     archive: Archive = None,
     damaged: Damaged = False,
     dry_run: DryRun = False,
@@ -287,7 +274,7 @@ def forget(
             if damaged:
                 _say_given_up(*history.accept_loss(work), dry_run, as_json)
                 return
-            erased = history.erase(work, roots, whose or [])
+            erased = history.erase(work, roots, unwanted.filters.get("user", ()))
             unwanted = replace(unwanted, certain=erased.files > 0)
             gone, left = history.forget(work, unwanted, read_first=settings.history)
     faults = erased.diagnostics

@@ -19,7 +19,9 @@ from otel_bridge.otlp.batch import Item
 from otel_bridge.system import database
 from otel_bridge.system.database import listed
 
-FORMAT = 1
+# Format 2 has the tables of format 1. It only keeps release 0.2 out, which cannot read a later
+# history and would send what that has forgotten.
+FORMAT = 2
 _SCHEMA = f"""
 CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
 -- owner is the trace, and state is one of State.
@@ -105,7 +107,8 @@ def _open(path: Path, resend: bool, waiting: Callable[[], None]) -> sqlite3.Conn
     try:
         database.create(path, _SCHEMA)
         connection = database.connect_alone(path, waiting)
-        database.check_format(connection, FORMAT)
+        if database.check_format(connection, FORMAT) < FORMAT:
+            connection.execute(f"PRAGMA user_version = {FORMAT}")
         # A power cut may then lose the last commits, which only means sending those again.
         connection.execute("PRAGMA synchronous = NORMAL")
         # Random ids get little from a larger cache, and the system has the file cached anyway.
@@ -121,6 +124,16 @@ def _open(path: Path, resend: bool, waiting: Callable[[], None]) -> sqlite3.Conn
         database.set_aside(path, f"{path.name}.aside")
         return _open(path, False, waiting)
     return connection
+
+
+def shut_out_earlier_releases(folder: Path) -> None:
+    """A service that still runs one then fails, and is started again as this release."""
+    for path in (*folder.glob("ledger-*.sqlite"), *folder.glob(".otel-bridge/ledger-*.sqlite")):
+        tries = (database.try_alone(path) for _ in range(10))
+        # One that stays in use is most likely this run's own.
+        with suppress(sqlite3.Error, StopIteration), closing(next(filter(None, tries))) as ledger:
+            if database.check_format(ledger, FORMAT) < FORMAT:
+                ledger.execute(f"PRAGMA user_version = {FORMAT}")
 
 
 def _scratch(original: Path | None, waiting: Callable[[], None]) -> sqlite3.Connection:

@@ -28,6 +28,7 @@ from otel_bridge.history.tombstones import (
 )
 from otel_bridge.history.trees import Packed, compress, decompress, pack, unpack
 from otel_bridge.model import DAY, UNDATED, Node, ids
+from otel_bridge.model.repositories import NAME as REPOSITORY
 from otel_bridge.system.files import write_private
 
 NAME = "forgotten.bin"
@@ -36,6 +37,7 @@ NEVER = 2**63 - 1
 AGREED = "tombstones agreed"
 # A key in meta, which is set while the file may hold the bytes of forgotten work.
 UNSCRUBBED = "unscrubbed"
+_NAMES = {"project": "/project", "session": "/session", "repo": REPOSITORY, "user": "user.name"}
 _COLUMNS = ", ".join(Packed._fields)
 _TASKS = (
     f"SELECT {', '.join(f'coalesce(t.{name}, v.{name})' for name in Packed._fields[-2:])}, "
@@ -59,14 +61,15 @@ class Unwanted:
 
     since: int | None = None
     until: int | None = None
-    projects: Collection[str] = ()
-    sessions: Collection[str] = ()
-    # The repository, and resource attributes such as the user, by attribute name.
-    labels: Mapping[str, Collection[str]] = field(default_factory=dict)
-    # Only these tasks. No rule can say which later work would be like them.
-    traces: Collection[bytes] | None = None
+    filters: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # Such work is known to exist, so it is kept out even if the history has none now.
     certain: bool = False
+
+    @property
+    def names(self) -> dict[str, Sequence[str]]:
+        """The filters that a rule can hold, by the names that it knows them under."""
+        keys = {key: _NAMES.get(key) or key.partition("resource.")[2] for key in self.filters}
+        return {keys[key]: values for key, values in self.filters.items() if keys[key] and values}
 
 
 @dataclass(slots=True)
@@ -181,10 +184,11 @@ def _rules(history: History, unwanted: Unwanted, runs: Sequence[Packed]) -> list
     """One for each combination of the values."""
     known = [one for (one,) in history.db.query("SELECT DISTINCT session FROM tasks")]
     whole = {one.lower() for one in (*known, *(run.session for run in runs)) if one}
-    sessions = [name_key(_whole_id(whole, session)) for session in unwanted.sessions]
-    projects = [name_key(project) for project in unwanted.projects]
+    names = unwanted.names
+    sessions = [name_key(_whole_id(whole, session)) for session in names.pop("/session", ())]
+    projects = [name_key(project) for project in names.pop("/project", ())]
     since, until = unwanted.since or 0, min(unwanted.until or NEVER, NEVER)
-    pairs = [[(key, value) for value in values] for key, values in unwanted.labels.items()]
+    pairs = [[(key, value) for value in values] for key, values in names.items()]
     return [
         Rule(since, until, project, session, label_keys(labels))
         for project, session in product(projects or [None], sessions or [None])
@@ -192,9 +196,18 @@ def _rules(history: History, unwanted: Unwanted, runs: Sequence[Packed]) -> list
     ]
 
 
-def forget(history: History, unwanted: Unwanted, own: Mapping[str, str], now: int) -> Forgotten:
-    """Remove the tasks and every copy of their calls. `scrub` then clears the file of them."""
-    db, found, versions, only = history.db, Forgotten(), set(), unwanted.traces
+def forget(
+    history: History,
+    unwanted: Unwanted,
+    now: int,
+    own: Mapping[str, str] | None = None,
+    only: Collection[bytes] | None = None,
+) -> Forgotten:
+    """Remove the tasks and every copy of their calls. `scrub` then clears the file of them.
+
+    Where filters ask more than a rule can hold, `only` has the traces that pass them.
+    """
+    db, found, versions = history.db, Forgotten(), set()
     with db.transaction():
         runs, tombstones = list(_joined_runs(history)), Tombstones(db)
         asked, traces = _rules(history, unwanted, runs), set()
@@ -212,8 +225,9 @@ def forget(history: History, unwanted: Unwanted, own: Mapping[str, str], now: in
                     found.add(run)
         if found.tasks or unwanted.certain:
             # A session stays forgotten as it goes on. Other work that has not begun is not meant.
-            latest = NEVER if unwanted.sessions else max(now, found.last + 1)
+            latest = NEVER if "session" in unwanted.filters else max(now, found.last + 1)
             rules = [rule._replace(until=min(rule.until, latest)) for rule in asked]
+            # With no rule at all, ids are not looked up.
             rules = rules if only is None else [Rule(0, 0)]
             tombstones.add(rules, ())
             # A resumed session's log also tells of tasks that belong to the session before it.
@@ -236,8 +250,8 @@ def expire(history: History, before: int, waiting: Callable[[], None]) -> None:
         # A task with no date is as old as the last change to its log.
         sql = "SELECT trace_id FROM tasks WHERE start < ? AND last_seen < ?"
         if undated := {trace for (trace,) in history.db.query(sql, *rule[:2])}:
-            forget(history, Unwanted(traces=undated), {}, before)
-        forget(history, Unwanted(rule.since, rule.until, certain=True), {}, before)
+            forget(history, Unwanted(), before, only=undated)
+        forget(history, Unwanted(rule.since, rule.until, certain=True), before)
 
 
 def scrub(history: History) -> bool:

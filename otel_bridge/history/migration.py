@@ -4,6 +4,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
+from functools import cache
 from pathlib import Path
 
 from otel_bridge.history.derived import DERIVED
@@ -11,9 +12,12 @@ from otel_bridge.history.schema import FORMAT, TABLES
 from otel_bridge.model import ids
 from otel_bridge.system import database
 
+# A key in meta, which is set until release 0.2 has been kept from sending.
+UPGRADED = "upgraded"
 # What each format needs beyond the copying of rows. The earlier tables are there as old_NAME.
 STEPS = {
-    2: """
+    2: f"""
+    INSERT INTO meta VALUES ('{UPGRADED}', 1);
     UPDATE versions SET retained = 1 WHERE id IN (SELECT id FROM old_versions WHERE outlived);
     -- Imported work is sent from anywhere, and its logs are in no place that is looked at.
     UPDATE versions SET places = '[]' WHERE imported;
@@ -49,10 +53,12 @@ def _drop(connection: sqlite3.Connection, kind: str, but: Collection[str] = ()) 
             connection.execute(f'DROP {kind} IF EXISTS "{name}"')
 
 
-def stored_names(*kinds: str) -> list[str]:
+@cache
+def stored_tables() -> dict[str, list[str]]:
+    """The columns of each table that is not derived."""
     with closing(database.connect(":memory:")) as model:
         model.executescript(TABLES)
-        return [name for kind in kinds for name in _names(model, kind)]
+        return {table: columns(model, table) for table in _names(model, "table")}
 
 
 def migrate(connection: sqlite3.Connection, version: int, salvaged: bool = False) -> None:
@@ -63,8 +69,8 @@ def migrate(connection: sqlite3.Connection, version: int, salvaged: bool = False
     for table in earlier:
         connection.execute(f'ALTER TABLE "{table}" RENAME TO "old_{table}"')
     database.run_script(connection, TABLES)
-    for table in stored_names("table"):
-        if shared := {*columns(connection, table)} & {*columns(connection, f"old_{table}")}:
+    for table, wanted in stored_tables().items():
+        if shared := {*wanted} & {*columns(connection, f"old_{table}")}:
             named = ", ".join(shared)
             verb = "INSERT OR IGNORE" if salvaged and table != "meta" else "REPLACE"
             connection.execute(f"{verb} INTO {table} ({named}) SELECT {named} FROM old_{table}")
@@ -74,8 +80,8 @@ def migrate(connection: sqlite3.Connection, version: int, salvaged: bool = False
 
 
 def _derive_again(connection: sqlite3.Connection) -> None:
-    for kind in ("trigger", "view", "table", "index"):
-        _drop(connection, kind, but=stored_names("table", "index"))
+    for kind in ("trigger", "view", "table"):
+        _drop(connection, kind, but=stored_tables())
     database.run_script(connection, _DERIVING)
 
 

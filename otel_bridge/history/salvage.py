@@ -17,7 +17,7 @@ from otel_bridge.history.ownership import Ownership
 from otel_bridge.history.schema import FORMAT
 from otel_bridge.history.store import History, explained, lock
 from otel_bridge.history.tombstones import INCOMPLETE
-from otel_bridge.history.trees import Packed, pack, unpack
+from otel_bridge.history.trees import Packed, decompress, pack, unpack
 from otel_bridge.inputs.times import to_datetime
 from otel_bridge.model import ids
 from otel_bridge.system import database, files
@@ -38,6 +38,15 @@ def kept_files(path: Path) -> list[Path]:
     return sorted(path.parent.glob(f"{path.stem}-damaged-*.sqlite"))
 
 
+def check(history: History) -> None:
+    """Look for damage that no command has met yet, while logs may still make up for it."""
+    if (verdict := history.db.value("PRAGMA main.integrity_check(1)")) != "ok":
+        raise DamagedHistoryError(f"the history is damaged: {verdict.splitlines()[-1]}")
+    for table in ("versions", "tasks"):
+        for (tree,) in history.db.rows(f"SELECT tree FROM {table} WHERE tree NOT NULL"):
+            decompress(tree, len)
+
+
 def _sought(old: sqlite3.Connection, table: str) -> Iterator[tuple[object, ...]]:
     """A table's rows, each looked up alone, with ever longer steps across pages that are ruined."""
     key = misses = 0
@@ -46,7 +55,7 @@ def _sought(old: sqlite3.Connection, table: str) -> Iterator[tuple[object, ...]]
             sql = f"SELECT rowid, * FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT 1"
             if not (row := old.execute(sql, (key,)).fetchone()):
                 return
-        except sqlite3.DatabaseError:
+        except database.ERRORS:
             key, misses = key + int(1.01**misses), misses + 1
         else:
             key, misses = max(key, row[0]) + 1, 0
@@ -60,17 +69,20 @@ def _copy(path: Path, new: sqlite3.Connection) -> set[str]:
         old.text_factory = lambda data: data.decode(errors="replace")
         # This lets SQLite open a file that was cut short, or whose schema is faulty.
         old.execute("PRAGMA writable_schema = ON")
-        for table in migration.stored_names("table"):
+        for table, expected in migration.stored_tables().items():
             columns = []
             try:
                 version = old.execute("PRAGMA user_version").fetchone()[0] or FORMAT
-                if columns := [column.replace('"', "") for column in migration.columns(old, table)]:
-                    new.execute(f"""CREATE TABLE {table} ("{'", "'.join(columns)}")""")
+                if columns := migration.columns(old, table):
+                    # The names may be damaged too.
+                    alike = (version, len(columns)) == (FORMAT, len(expected))
+                    named = ", ".join(map(ascii, expected if alike else columns))
+                    new.execute(f"CREATE TABLE {table} ({named})")
                     insert = f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})"
                     new.executemany(insert, old.execute(f"SELECT * FROM {table} NOT INDEXED"))
                 if columns or (version, table) == (1, "damaged"):
                     whole.add(table)
-            except sqlite3.DatabaseError as error:
+            except database.ERRORS as error:
                 if not database.is_damage(error):
                     raise
                 if columns:
@@ -91,7 +103,7 @@ def _is_held(db: database.Database, held: bytes) -> bool:
     return not db.value(sql, database.listed(ids.numbers(held)))
 
 
-def _check(db: database.Database, version: int) -> bool:
+def _refresh(db: database.Database, version: int) -> bool:
     """Only a tree has a checksum, so a version's other columns are taken from it again."""
     if packed := _sound(db.value("SELECT tree FROM versions WHERE id = ?", version)):
         values = ", ".join("?" * len(packed))
@@ -104,12 +116,14 @@ def _check(db: database.Database, version: int) -> bool:
 def _mend(history: History, whole: set[str]) -> None:
     db = history.db
     db.query("DELETE FROM holders")
+    for table in ("versions", "logs"):
+        db.query(f"UPDATE {table} SET places = '[0]' WHERE NOT json_valid(places)")
     db.query(f"{_DAMAGED} FROM tasks WHERE version NOT IN (SELECT id FROM versions)")
-    bad = [key for (key,) in db.query("SELECT id FROM versions") if not _check(db, key)]
+    bad = [key for (key,) in db.query("SELECT id FROM versions") if not _refresh(db, key)]
     for (task,) in db.query("SELECT id FROM tasks WHERE tree NOT NULL"):
         packed = _sound(db.value("SELECT tree FROM tasks WHERE id = ?", task))
         if packed and not _is_held(db, packed.ids):
-            _check(db, db.insert(_RESCUE, task))
+            _refresh(db, db.insert(_RESCUE, task))
     for version in bad:
         db.query(f"{_DAMAGED} FROM versions WHERE id = ?", version)
         db.query("DELETE FROM versions WHERE id = ?", version)
@@ -153,7 +167,7 @@ def repair(path: Path, waiting: Callable[[], None]) -> Path | None:
                 moment = f"{time.strftime('%Y%m%dT%H%M%S')}-{time.time_ns() % 10**6}"
                 shutil.copy(path, aside := path.with_stem(f"{path.stem}-damaged-{moment}"))
             database.replace(path, draft)
-    except (sqlite3.Error, OSError) as error:
+    except (*database.ERRORS, OSError) as error:
         raise explained(path, error) from error
     return aside
 

@@ -1,6 +1,8 @@
 """Opens a history, and reads tasks from it."""
 
+import json
 import os
+import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
@@ -9,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from otel_bridge._version import __version__
 from otel_bridge.attributes.declare import LEVELS
 from otel_bridge.errors import DamagedHistoryError, HistoryError, NewerHistoryError
 from otel_bridge.history import migration
@@ -122,7 +125,7 @@ class History:
             connection.execute(f"PRAGMA synchronous = {'FULL' if path else 'OFF'}")
             connection.execute("PRAGMA cache_size = -6000")
             connection.execute(NO_AUTOMATIC_INDEX)
-        except (sqlite3.Error, OSError) as error:
+        except (*database.ERRORS, OSError) as error:
             if connection:
                 connection.close()
             raise explain(error) from error
@@ -151,6 +154,20 @@ class History:
             self.db.put("seq", seq := self.seq + 1)
             self.db.query("REPLACE INTO changes VALUES (?, randomblob(8))", seq)
             return seq
+
+    def trust_later_release(self, signature: int) -> None:
+        """Take the files as read that a later release has read, or the two would never agree."""
+        own = [*map(int, re.findall(r"\d+", __version__)[:3])]
+        release, theirs = json.loads(self.db.get("release") or "[[], 0]")
+        if own < release:
+            # A stamp is the file's state XOR the signature, which SQLite has no operator for.
+            self.db.query(
+                "UPDATE found SET stamp = files.stamp FROM files WHERE files.id = found.id "
+                "AND (files.stamp | found.stamp) & ~(files.stamp & found.stamp) = ?",
+                signature ^ theirs,
+            )
+        elif (release, theirs) != (own, signature):
+            self.db.put("release", json.dumps([own, signature]))
 
     def writing(self, waiting: Callable[[], None]) -> AbstractContextManager[object]:
         """Commands that add to a history take turns, so each log is read by one of them."""
@@ -190,6 +207,8 @@ class History:
             "LEFT JOIN versions AS v ON v.id = version WHERE t.id = ?",
             entry if isinstance(entry, int) else entry.id,
         )
+        if row[1] is None:
+            raise DamagedHistoryError("the history is damaged: a task has lost its spans")
         return Stored(*row)
 
     def close(self) -> None:

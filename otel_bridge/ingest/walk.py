@@ -29,13 +29,13 @@ def skipped_names() -> frozenset[str]:
     return frozenset(chain(_SKIPPED, *of_sources))
 
 
-def _signature() -> str:
-    return str(fingerprint(sources.signature()))
+def _signature() -> int:
+    return fingerprint(sources.signature())
 
 
-def _found(file: LogFile, status: os.stat_result, named: bool, place: int, signature: str) -> Found:
+def _found(file: LogFile, status: os.stat_result, named: bool, place: int, signature: int) -> Found:
     size, changed, inode = status.st_size, status.st_mtime_ns, status.st_ino
-    state = f"{signature} {size} {changed} {status.st_ctime_ns} {inode}"
+    state = f"{size} {changed} {status.st_ctime_ns} {inode}"
     if file.path.endswith(_DATABASES):
         # New rows of a database in WAL mode change only the file beside it.
         with suppress(OSError):
@@ -45,7 +45,7 @@ def _found(file: LogFile, status: os.stat_result, named: bool, place: int, signa
     if changed > time.time_ns():
         # Whoever wrote it set its time ahead, but this one is the system's own.
         changed = status.st_ctime_ns
-    key, stamp = fingerprint(file.path), fingerprint(state)
+    key, stamp = fingerprint(file.path), fingerprint(state) ^ signature
     return Found(key, file, size, changed, inode % 2**63, stamp, named, place)
 
 

@@ -20,7 +20,8 @@ from otel_bridge.ingest.walk import place_of, walk
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import SECOND, ids
 from otel_bridge.otlp.erasing import Eraser
-from otel_bridge.pipeline.counting import sum_up
+from otel_bridge.pipeline.counting import count, sum_up
+from otel_bridge.pipeline.tasks import chosen
 from otel_bridge.pipeline.workspace import Workspace
 from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system import database
@@ -69,6 +70,9 @@ def shares(work: Workspace) -> list[Share]:
     )
 
     def look(history: History) -> list[Share]:
+        salvage.check(history)
+        with history.writing(work.controls.waiting):
+            count(work, history)
         work.warn(salvage.missing(history.db), lacks=True)
         return [Share(*row) for row in history.db.query(sql)]
 
@@ -144,9 +148,11 @@ def forget(
             work.ingest(history)
         with history.writing(work.controls.waiting):
             sum_up(work, history)
-            left = _same_repositories(history, unwanted.projects)
+            left = _same_repositories(history, unwanted.filters.get("project", ()))
+            by_rule = len(unwanted.names) == len(unwanted.filters)
+            only = None if by_rule else chosen(work, history, unwanted.filters)
             own, now = work.settings.resource, work.controls.clock()
-            forgotten = forgetting.forget(history, unwanted, own, now)
+            forgotten = forgetting.forget(history, unwanted, now, own, only)
             work.scrub(history)
         return forgotten, left
 

@@ -15,6 +15,7 @@ from otel_bridge.analysis.prices import PriceList
 from otel_bridge.errors import BridgeError, DamagedHistoryError, HistoryError, NewerHistoryError
 from otel_bridge.history import forgetting, salvage
 from otel_bridge.history.matches import Matches
+from otel_bridge.history.migration import UPGRADED
 from otel_bridge.history.places import UNKNOWN
 from otel_bridge.history.store import NAME, History, Scope
 from otel_bridge.history.tombstones import INCOMPLETE
@@ -86,6 +87,12 @@ class Workspace:
 
     def _keep_forgetting(self, history: History, path: Path) -> None:
         controls = self.controls
+        if history.path and history.db.get(UPGRADED):
+            from otel_bridge.export.ledger import shut_out_earlier_releases
+
+            for folder in own_folders(self.settings):
+                shut_out_earlier_releases(folder)
+            history.db.put(UPGRADED, False)
         forgetting.recall(history, path.with_name(forgetting.NAME), controls.waiting)
         if keep := self.settings.history_keep:
             forgetting.expire(history, controls.clock() - keep, controls.waiting)
@@ -201,6 +208,7 @@ class Workspace:
                 ingest.result.diagnostics.merge(self.listing.update(history.catalog, files))
             else:
                 history.catalog.look_at(files(ingest.result.diagnostics))
+            history.trust_later_release(options.signature)
             present = ingest.label(self.wanted(otlp))
             ingest.read(present)
             self.warn(salvage.missing(history.db), lacks=True)

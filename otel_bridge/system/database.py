@@ -1,6 +1,7 @@
 """What the ledger and the history need of SQLite."""
 
 import os
+import re
 import sqlite3
 import threading
 import time
@@ -16,6 +17,11 @@ from otel_bridge.errors import DamagedHistoryError
 from otel_bridge.system.files import create_private, rename_durably
 from otel_bridge.system.mounts import is_on_network
 
+# SQLite's messages quote the schema, which in a damaged file need not be UTF-8.
+ERRORS = sqlite3.Error, UnicodeDecodeError
+_DAMAGE = re.compile(
+    r"no such (table|column)|table \w+ has|unsupported file|Could not dec|malformed"
+)
 _PARTS = ("-wal", "-shm", "-journal")
 
 _functions = count()
@@ -28,10 +34,8 @@ class NewerFormatError(sqlite3.DatabaseError):
 def is_damage(error: Exception) -> bool:
     """Whether the file itself is at fault, and not the disk, a lock or a permission."""
     if isinstance(error, sqlite3.OperationalError):
-        return str(error).startswith(
-            ("no such table", "no such column", "unsupported file", "Could not decode", "malformed")
-        )
-    return isinstance(error, sqlite3.DatabaseError)
+        return bool(_DAMAGE.match(str(error)))
+    return isinstance(error, sqlite3.DatabaseError | UnicodeDecodeError)
 
 
 def listed(values: Sequence[int]) -> str:
@@ -123,7 +127,7 @@ def connect_shared(path: Path, waiting: Callable[[], None]) -> sqlite3.Connectio
     alone = is_on_network(path.parent)
     connection = connect_alone(path, waiting) if alone else connect(path)
     # If this cannot be done now, the file is as safe in the mode that it has.
-    with suppress(sqlite3.Error):
+    with suppress(*ERRORS):
         if connection.execute("PRAGMA user_version").fetchone()[0]:
             connection.execute(f"PRAGMA journal_mode = {'DELETE' if alone else 'WAL'}")
     return connection
@@ -157,7 +161,7 @@ def replace(path: Path, new: Path) -> None:
             target.execute("PRAGMA writable_schema = ON")
             source.backup(target)
             target.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    except sqlite3.Error as error:
+    except ERRORS as error:
         if not is_damage(error):
             raise
         # If SQLite cannot open the file, nobody is using it.
@@ -187,14 +191,14 @@ class Database:
         try:
             with self._lock:
                 return self._connection.execute(sql, values).fetchall()
-        except sqlite3.Error as error:
+        except ERRORS as error:
             raise self._explain(error) from error
 
     def rows(self, sql: str, *values: object) -> Iterator[Any]:
         """Like `query`, for more rows than memory should hold."""
         try:
             yield from self._connection.execute(sql, values)
-        except sqlite3.Error as error:
+        except ERRORS as error:
             raise self._explain(error) from error
 
     def records(self, sql: str) -> list[dict[str, Any]]:
@@ -203,7 +207,7 @@ class Database:
             cursor = self._connection.execute(sql)
             names = [column[0] for column in cursor.description]
             return [dict(zip(names, row, strict=True)) for row in cursor]
-        except sqlite3.Error as error:
+        except ERRORS as error:
             raise self._explain(error) from error
 
     def function(self, function: Callable[..., Any]) -> str:
@@ -222,14 +226,14 @@ class Database:
         try:
             with self._lock:
                 return self._connection.execute(sql, values).lastrowid or 0
-        except sqlite3.Error as error:
+        except ERRORS as error:
             raise self._explain(error) from error
 
     def write(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         try:
             with self._lock:
                 self._connection.executemany(sql, rows)
-        except sqlite3.Error as error:
+        except ERRORS as error:
             raise self._explain(error) from error
 
     @contextmanager

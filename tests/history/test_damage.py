@@ -134,7 +134,7 @@ def test_a_repair_that_is_cut_short_changes_nothing(only_copy, monkeypatch):
     before = only_copy.read_bytes()
 
     with monkeypatch.context() as patch:
-        patch.setattr(salvage, "_check", lambda *_: 1 / 0)
+        patch.setattr(salvage, "_refresh", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             salvage.repair(only_copy, lambda: None)
 
@@ -237,3 +237,24 @@ def test_on_a_network_no_memory_is_shared(usual, home, receiver, monkeypatch):
 
     assert (result.exit_code, len(receiver.spans), opened) == (0, 24, [])
     assert sql(path, "PRAGMA journal_mode") == [("delete",)]
+
+
+def test_the_history_command_looks_for_damage(usual):
+    """So a task is mended while its log exists, though nothing has needed its tree."""
+    history(usual)
+    answer("query")
+    flip_a_bit(store(), 1)
+
+    assert "rebuilt" in cli("history").stderr
+    answer("query")
+
+    shutil.rmtree(usual)
+    assert len(roots(exported("out"))) == 6
+
+
+@pytest.mark.parametrize("spoiled", [b"stand_im", b"stand_\xe9n"])
+def test_the_name_of_a_column_is_damaged(only_copy, spoiled):
+    """The rows are as they were."""
+    only_copy.write_bytes(only_copy.read_bytes().replace(b"stand_in INT", spoiled + b" INT"))
+
+    assert len(roots(exported("out"))) == 120

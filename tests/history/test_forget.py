@@ -185,3 +185,23 @@ def test_a_value_that_a_message_quotes(secret, usual):
     assert b"the merger" not in all_bytes()
     assert "is not a time" in cli("query").stderr
     assert b"the merger" not in all_bytes()
+
+
+def test_a_filter_that_looks_into_tasks(usual):
+    """Just the tasks that fit go, and stay out when their log is read again."""
+    session = Transcript().turn(0).user().tool("Bash", "toolu_b").answer().close()
+    session.save(usual)
+
+    assert answer("history", "forget", "--tool", "bash", "--session", "s1")["tasks"] == 1
+
+    session.turn(2).save(usual, "copy.jsonl")
+    assert sorted(task["tool_calls"] for task in answer("query")["tasks"]) == [0, 2]
+
+
+def test_the_start_of_a_name_is_not_enough(usual):
+    """A question may be generous, but this cannot be undone."""
+    history(usual)
+
+    assert answer("history", "forget", "--session", "s")["tasks"] == 0
+    assert answer("history", "forget", "--session", "s", "--tool", "read")["tasks"] == 0
+    assert cli("history", "forget", "--trace", "a").exit_code == 2

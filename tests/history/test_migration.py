@@ -8,14 +8,16 @@ from itertools import count
 
 import pytest
 
+from otel_bridge import sources
 from otel_bridge.errors import HistoryError
-from otel_bridge.history import migration
+from otel_bridge.history import migration, store
 from otel_bridge.history.store import History
 from otel_bridge.system import database
 from tests.history.damage import flip_a_bit, full_disk, needs_limits, sql
 from tests.history.helpers import answer, summary
 from tests.support.data import DATA
 from tests.support.run import cli
+from tests.support.transcripts import Transcript, history
 
 OLD = DATA / "release-0.2/history-of-cases.sqlite"
 KEPT = (
@@ -122,6 +124,32 @@ def test_it_waits_for_a_program_that_has_it_open(old, monkeypatch):
     monkeypatch.setattr(migration, "_PATIENCE", 0.1)
 
     with closing(sqlite3.connect(old)) as db:
-        db.execute("SELECT * FROM cells")
+        db.execute("SELECT * FROM tasks")
         with pytest.raises(HistoryError, match="another program has it open"):
             History(old)
+
+
+def test_release_0_2_is_kept_from_sending(old):
+    """It cannot read the new history, and would send forgotten work from the logs."""
+    ledger = old.with_name("ledger-elsewhere.sqlite")
+    shutil.copy(OLD.with_name("folder-ledger") / "ledger-traces.sqlite", ledger)
+    assert sql(ledger, "PRAGMA user_version") == [(1,)]
+
+    answer("query")
+
+    assert sql(ledger, "PRAGMA user_version") == [(2,)]
+
+
+def test_two_releases_share_a_history(usual, monkeypatch):
+    """The earlier reads only what is new, and the later also what the earlier has read."""
+    history(usual)
+
+    def unchanged(release):
+        with monkeypatch.context() as patch:
+            patch.setattr(store, "__version__", release)
+            patch.setattr(sources, "signature", lambda: release)
+            return answer("replay", "--out", "out")["unchanged_files"]
+
+    assert [*map(unchanged, ("0.9.0", "0.10.0", "0.9.0", "0.10.0"))] == [0, 0, 3, 3]
+    Transcript("new").turn().save(usual)
+    assert [*map(unchanged, ("0.9.0", "0.10.0", "0.9.0"))] == [3, 3, 4]
