@@ -79,7 +79,8 @@ def _copy(path: Path, new: sqlite3.Connection) -> set[str]:
                     named = ", ".join(map(ascii, expected if alike else columns))
                     new.execute(f"CREATE TABLE {table} ({named})")
                     insert = f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})"
-                    new.executemany(insert, old.execute(f"SELECT * FROM {table} NOT INDEXED"))
+                    every = f"WITH t ({named}) AS (SELECT * FROM {table} NOT INDEXED)"
+                    new.executemany(insert, old.execute(f"{every} SELECT * FROM t"))
                 if columns or (version, table) == (1, "damaged"):
                     whole.add(table)
             except database.ERRORS as error:
@@ -87,8 +88,10 @@ def _copy(path: Path, new: sqlite3.Connection) -> set[str]:
                     raise
                 if columns:
                     new.executemany(insert, _sought(old, table))
+    counting = "SELECT count(*) FROM versions"
+    copied = "versions" in whole and new.execute(counting).fetchone()
     migration.migrate(new, min(version, FORMAT), salvaged=True)
-    return whole
+    return whole if new.execute(counting).fetchone() == copied else whole - {"versions"}
 
 
 def _sound(tree: bytes) -> Packed | None:

@@ -116,6 +116,9 @@ class History:
         connection = None
         try:
             connection = migration.open_file(path, waiting) if path else database.connect("")
+            if not path:
+                # After a failure it is thrown away, so nothing has to be undone.
+                connection.execute("PRAGMA journal_mode = OFF")
             if copy_of:
                 database.copy(copy_of, connection)
                 migration.upgrade(connection)
