@@ -25,6 +25,10 @@ from otel_bridge.system import database, files
 _COLUMNS = ", ".join(Packed._fields)
 _DAMAGED = "INSERT INTO damaged SELECT trace_id, start, ids, tree"
 # A task that was joined from several versions has a tree of its own, which can stand for them.
+_HARMED = """
+SELECT id FROM tasks WHERE tree NOT NULL AND (? OR trace_id IN
+(SELECT trace_id FROM versions WHERE id IN (SELECT value FROM json_each(?))))
+"""
 _RESCUE = f"""
 INSERT INTO versions (log, rank, digest, retained, content, imported, places, {_COLUMNS})
 SELECT 0, x'ff', x'', 1, content, imported, coalesce(
@@ -123,7 +127,7 @@ def _mend(history: History, whole: set[str]) -> None:
         db.query(f"UPDATE {table} SET places = '[0]' WHERE NOT json_valid(places)")
     db.query(f"{_DAMAGED} FROM tasks WHERE version NOT IN (SELECT id FROM versions)")
     bad = [key for (key,) in db.query("SELECT id FROM versions") if not _refresh(db, key)]
-    for (task,) in db.query("SELECT id FROM tasks WHERE tree NOT NULL"):
+    for (task,) in db.query(_HARMED, "versions" not in whole, database.listed(bad)):
         packed = _sound(db.value("SELECT tree FROM tasks WHERE id = ?", task))
         if packed and not _is_held(db, packed.ids):
             _refresh(db, db.insert(_RESCUE, task))

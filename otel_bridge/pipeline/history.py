@@ -23,6 +23,7 @@ from otel_bridge.otlp.erasing import Eraser
 from otel_bridge.pipeline.counting import count, sum_up
 from otel_bridge.pipeline.tasks import chosen
 from otel_bridge.pipeline.workspace import Workspace
+from otel_bridge.sources.native.names import NATIVE
 from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system import database
 
@@ -168,7 +169,7 @@ def erase(work: Workspace, archive: Sequence[LogFile], people: Collection[str]) 
     for found in walk(archive, eraser.diagnostics):
         labelled, faults = label_files([found])
         eraser.diagnostics.merge(faults)
-        if labelled and labelled[0][2].source == OTLP:
+        if labelled and labelled[0][2].source in (OTLP, NATIVE):
             changed += eraser.erase(found.file)
         else:
             others += found.size > 0
