@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from otel_bridge.history.derived import COST_UNITS
+from otel_bridge.history.views import SPANS
 from otel_bridge.inputs.times import nanoseconds, to_datetime
 from otel_bridge.model import SECOND
 from otel_bridge.reports.amounts import dated
@@ -24,22 +25,43 @@ _UNITS = (
     ("month", 730, "%Y-%m"),
     ("year", 8766, "%Y"),
 )
-_COUNTED = (
-    *(
-        ("tasks", "x.id = t.id"),
-        ("tools", "role = 'tool_call'"),
-        ("dispatches", "role = 'dispatch'"),
-    ),
-    ("skills", "x.id IN (SELECT id FROM uses WHERE kind = 'skills')"),
-)
-_SPENT = (
-    *(("cost", f"x.cost / {COST_UNITS}"), ("tokens.cached", "cache_read")),
-    *(("tokens.fresh", "uncached + cache_write"), ("tokens.output", "output")),
-)
+_JUDGED = {
+    "success": "= 'success'",
+    "failed": "= 'failed'",
+    "other": "NOT IN ('success', 'failed')",
+}
+_COUNTED = {
+    "tasks": "s.id = t.id",
+    "tools": "role = 'tool_call'",
+    "dispatches": "role = 'dispatch'",
+    "skills": "s.id IN (SELECT id FROM uses WHERE kind = 'skills')",
+}
+_FLOOR_MET = """json_extract(e.attributes, '$."agentic.delegation.floor_met"')"""
+_TURNS = "SELECT count(*) FROM events e WHERE e.id = s.id AND e.name = 'agentic.delegation'"
+# What each span adds. A page leaves out the zeros at the end, so the rarer ones come last.
+_AMOUNTS = {
+    "cost": f"s.cost / {COST_UNITS}",
+    "duration": "CASE WHEN s.id = t.id THEN duration / 1000 END",
+    "tokens.cached": "cache_read",
+    "tokens.fresh": "uncached + cache_write",
+    "tokens.output": "output",
+    **{
+        f"{things}.{word}": f"{which} AND s.outcome {test}"
+        for things, which in _COUNTED.items()
+        for word, test in _JUDGED.items()
+    },
+    **{
+        f"turns.{word}": f"CASE WHEN audited THEN ({_TURNS} AND {_FLOOR_MET} IS {met}) END"
+        for word, met in (("success", 1), ("failed", 0), ("other", "NULL"))
+    },
+}
+KEYS = tuple(_AMOUNTS)
+_NO_DATE = -1
 
 
 class Period(NamedTuple):
     label: str
+    hour: int
     amounts: dict[str, float]
 
 
@@ -55,27 +77,25 @@ def _floor(moment: datetime, unit: str) -> datetime:
 
 
 class Timeline:
-    def __init__(self, work: Work, by_hour: bool = True) -> None:
-        """Without `by_hour`, it keeps to days for longer."""
-        self._calendar, self._by_hour = work.calendar, by_hour
+    def __init__(self, work: Work, by_task: bool = True) -> None:
+        """Without `by_task`, it is for long stretches of time, and keeps to days for longer."""
+        self._calendar, self._by_hour = work.calendar, by_task
         self._known: dict[int, int] = {}
-        self._hours: defaultdict[int, defaultdict[str, float]]
-        self._hours = defaultdict(lambda: defaultdict(float))
-        rest = f"GROUP BY time / {QUARTER}, 2"
-        judged = "CASE WHEN x.outcome IN ('success', 'failed') THEN x.outcome ELSE 'other' END"
-        met = """CASE json_extract(attributes, '$."agentic.delegation.floor_met"')
-            WHEN 1 THEN 'success' WHEN 0 THEN 'failed' ELSE 'other' END"""
-        for table, key, amount, where in (
-            *(("spans", f"'{things}.' || {judged}", "1", where) for things, where in _COUNTED),
-            *(("spans", f"'{key}'", amount, "output NOT NULL") for key, amount in _SPENT),
-            ("events", f"'turns.' || {met}", "1", "x.name = 'agentic.delegation'"),
+        # Each task's amounts by the hour, in the order of KEYS.
+        self.of_task: defaultdict[int, dict[int, list[float]]] = defaultdict(dict)
+        totals = ", ".join(f"total({sql})" for sql in _AMOUNTS.values())
+        hour = f"{work.db.function(self._hour)}(time)"
+        for task, at, *amounts in work.db.rows(
+            f"SELECT {'t.id' if by_task else 'NULL'}, {hour}, {totals} FROM {SPANS} "
+            f"WHERE {work.counted} GROUP BY 1, 2"
         ):
-            columns = f"min(time) AS time, {key} AS key, total({amount}) AS amount"
-            for row in work.select(columns, table, f"{where} AND time < {work.window.until}", rest):
-                if dated(row["time"]):
-                    self._hours[self._hour(row["time"])][row["key"]] += row["amount"]
+            while len(amounts) > 1 and not amounts[-1]:
+                amounts.pop()
+            self.of_task[task][at] = [round(amounts[0], 8), *map(round, amounts[1:])]
 
     def _hour(self, time: int) -> int:
+        if not dated(time):
+            return _NO_DATE
         quarter = time // QUARTER
         if quarter not in self._known:
             clock = self._calendar.local(time).replace(tzinfo=UTC)
@@ -84,9 +104,10 @@ class Timeline:
 
     def periods(self, span: tuple[int, int] | None = None) -> tuple[str, list[Period]]:
         """The unit, and every period of the span or of the data, the empty ones included."""
-        if not self._hours:
+        active = [one for each in self.of_task.values() for one in each.items() if one[0] >= 0]
+        if not active:
             return "day", []
-        first, last = map(self._hour, span) if span else (min(self._hours), max(self._hours))
+        first, last = map(self._hour, span) if span else (min(active)[0], max(active)[0])
         units = _UNITS if self._by_hour and last - first <= _MOST_HOURS else _UNITS[1:]
         most = _MOST_BARS if self._by_hour else _MOST_DAYS
         fitting = (unit for unit in units if (last - first) / unit[1] < most)
@@ -100,9 +121,10 @@ class Timeline:
         periods: dict[datetime, Period] = {}
         for hour in (*range(first, last, max(hours // 2, 1)), last):
             start = _floor(to_datetime(hour * _HOUR), unit)
-            periods.setdefault(start, Period(start.strftime(pattern), defaultdict(float)))
-        for hour, amounts in sorted(self._hours.items()):
+            at = nanoseconds(start) // _HOUR
+            periods.setdefault(start, Period(start.strftime(pattern), at, defaultdict(float)))
+        for hour, amounts in active:
             period = periods[_floor(to_datetime(hour * _HOUR), unit)]
-            for key, amount in amounts.items():
+            for key, amount in zip(KEYS, amounts, strict=False):
                 period.amounts[key] += amount
         return unit, list(periods.values())

@@ -197,25 +197,3 @@ class Waterfall:
             if time
         )
         return f"{counted(len(self._path), 'spans')}: {', '.join(parts)}"
-
-    def most_telling(self, most: int) -> list[Line]:
-        """At most so many lines, each with its ancestors: failures first, then the longest."""
-
-        def rank(line: Line) -> tuple[bool, bool, bool, int]:
-            node = line.node
-            marked = any(note.time for note in line.notes) or bool(line.tags)
-            is_call = node.role in ("model_call", "tool_call")
-            return node.outcome != "failed", not marked, is_call, -node.duration
-
-        kept: set[Node] = {self.root}
-        for line in sorted(self.lines, key=rank):
-            if len(kept) == most:
-                break
-            needed: list[Node] = []
-            step: Line | None = line
-            while step and step.node not in kept and len(needed) <= most:
-                needed.append(step.node)
-                step = step.parent
-            if len(kept) + len(needed) <= most:
-                kept.update(needed)
-        return [line for line in self.lines if line.node in kept]

@@ -1,105 +1,261 @@
+"""The page as people use it, in Chromium."""
+
 import json
-import os
 import re
 import shutil
 import subprocess
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from functools import cache
+from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
-from otel_bridge.reports import page
-from tests.reports.test_formats import Parsed, everywhere
-from tests.support.data import SAMPLES, unavailable
+from otel_bridge import reports
+from tests.backends.server import installed
+from tests.reports.test_formats import everywhere
+from tests.reports.work import DAY, chat, task, tool
+from tests.support.data import corpus, unavailable
 from tests.support.run import cli
 
-_FLAGS = (
-    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update", "--no-proxy-server"),
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    *("--virtual-time-budget=2000", "--dump-dom"),
-)
+_FLAGS = ("--disable-quic", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND")
+ROWS = "#task-table tbody tr"
 
 
-class Browser:
-    """Chromium, and a loopback server for the folder that it is shown."""
-
-    def __init__(self, program, folder):
-        self.program, self.folder, self.requests = program, folder, []
-        requests = self.requests
-
-        class Handler(SimpleHTTPRequestHandler):
-            def log_request(self, *_):
-                requests.append(self.path)
-
-            def log_error(self, *_):
-                """A missing file is a request like any other."""
-
-        self.server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder))
-        self.origin = f"http://127.0.0.1:{self.server.server_port}"
-
-    def open(self, source):
-        """The document once it has loaded, and every address that it asked for, anywhere."""
-        (self.folder / "page.html").write_text(source)
-        log = self.folder / "net.json"
-        own = f"--user-data-dir={self.folder / 'profile'}", f"--log-net-log={log}"
-        as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-        command = [self.program, *_FLAGS, *own, *as_root, f"{self.origin}/page.html"]
-        result = subprocess.run(command, capture_output=True, text=True, check=True, timeout=180)
-        events = (event.get("params", {}) for event in json.loads(log.read_text())["events"])
-        asked = {e["url"] for e in events if e.get("initiator") == self.origin and "url" in e}
-        return result.stdout, asked
-
-
-@pytest.fixture
-def browser(tmp_path):
+@pytest.fixture(scope="module")
+def chromium():
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     if not program:
         unavailable("Chromium is not installed; scripts/backends.sh installs it")
-    made = Browser(program, tmp_path)
-    thread = threading.Thread(target=made.server.serve_forever)
-    thread.start()
-    yield made
-    made.server.shutdown()
-    made.server.server_close()
-    thread.join()
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=_FLAGS)
 
 
-def test_a_request_would_be_seen(browser):
-    """The check below can fail: a page with a picture is caught both ways."""
-    _, asked = browser.open('<img src="/seen.png">')
+@pytest.fixture
+def opened(chromium):
+    """Opens a page's source as a file. A script's error or a breach of policy fails the test."""
+    contexts, errors = [], []
 
-    assert f"{browser.origin}/seen.png" in asked
-    assert "/seen.png" in browser.requests
+    def open_page(source, anchor="", width=1280, **options):
+        path = Path(f"{len(contexts)}.html").resolve()
+        path.write_text(source, encoding="utf-8")
+        contexts.append(chromium.new_context(viewport={"width": width, "height": 800}, **options))
+        page = contexts[-1].new_page()
+        page.asked = []
+        page.on("request", lambda request: page.asked.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("console", lambda said: "Content Security" in said.text and errors.append(said))
+        page.goto(path.as_uri() + anchor)
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert errors == []
 
 
-@pytest.mark.parametrize("hostile", [False, True])
-def test_the_page_makes_no_request(browser, hostile):
-    """It loads nothing and has no script, even with its content policy taken away."""
-    words = "\"'></style><img src=/a><script src=/b></script>"
-    source = (
-        page(everywhere(words)) if hostile else cli("report", SAMPLES, "--format", "html").stdout
+@cache
+def reported(*flags):
+    return cli("report", corpus("claude-code"), *flags).stdout
+
+
+@pytest.fixture
+def real():
+    return reported("--format", "html")
+
+
+def asked(*flags):
+    return json.loads(reported(*flags, "--json"))
+
+
+def headline(page, name):
+    return page.locator(f".headline [data-sum={name}] dd")
+
+
+def charted(page, unit):
+    amounts = "bars => bars.map(bar => +bar.style.getPropertyValue('--amount'))"
+    return sum(page.eval_on_selector_all(f"figure[data-unit={unit}] .bar i", amounts))
+
+
+def test_the_script_passes_the_type_checker():
+    """It is shipped as it is written."""
+    script = Path(reports.__file__).with_name("formats") / "templates/page.js"
+    flags = "--noEmit", "--allowJs", "--checkJs", "--strict", "--target", "es2022"
+
+    result = subprocess.run(
+        [installed("typescript/node_modules/.bin/tsc"), *flags, script], capture_output=True
     )
-    source, policies = re.subn(r'<meta http-equiv="Content-Security-Policy".*', "", source)
 
-    document, asked = browser.open(source)
-
-    assert (policies, asked, browser.requests) == (1, set(), ["/page.html"])
-    parsed = Parsed(document)
-    assert {"svg", "table", "details"} <= parsed.tags
-    assert not parsed.tags & {"script", "img"}
-    ids = {f"#{value}" for name, value in parsed.attributes if name == "id"}
-    assert {value for name, value in parsed.attributes if name == "href"} <= ids | {"data:,"}
+    assert (result.returncode, result.stdout) == (0, b"")
 
 
-def test_a_narrow_window(browser):
-    """With every fold open, a phone's width needs no sideways scrolling outside the tables."""
-    source = cli("report", SAMPLES, "--format", "html").stdout
-    (browser.folder / "inner.html").write_text(source.replace("<details>", "<details open>"))
-    measure = "const e = this.contentDocument.documentElement; "
-    measure += "document.title = [e.scrollWidth - e.clientWidth, e.querySelectorAll('h1').length]"
+def test_a_request_would_be_seen(opened):
+    """The check below can fail."""
+    assert opened('<img src="seen.png">').asked[1].endswith("/seen.png")
 
-    document, _ = browser.open(f'<iframe src="inner.html" width="360" onload="{measure}"></iframe>')
 
-    assert "<title>0,1</title>" in document
+def test_text_stays_text(opened):
+    """Hostile words load and run nothing and read the same, even with the policy taken away."""
+    words = "\"'></style></script><img src=a><script>document.title='x'</script><!--"
+    source, policies = re.subn(
+        r'<meta http-equiv="Content-Security-Policy".*', "", reports.page(everywhere(words))
+    )
+
+    page = opened(source)
+    page.fill("[name=search]", "<img src=a>")
+    page.click(f"{ROWS} a")
+    page.click(".unfold")
+
+    expect(page.locator("dialog .span").last).to_contain_text(words)
+    assert (policies, len(page.asked), page.locator("img").count()) == (1, 1, 0)
+    assert page.title().startswith("Session report")
+
+
+@pytest.mark.parametrize(
+    ("fields", "flags"),
+    [
+        ({"project": "deep-manifest"}, ("--project", "deep-manifest")),
+        (
+            {"from": "2025-11-24", "to": "2025-11-30"},
+            ("--since", "2025-11-24", "--until", "2025-11-30"),
+        ),
+        ({"search": "websearch"}, ("--tool", "WebSearch")),
+    ],
+)
+def test_totals_and_charts_follow_the_filters(fields, flags, real, opened):
+    """They agree with the command that has the same filter, and come back when it is cleared."""
+    page, wanted = opened(real), asked(*flags)["summary"]
+    whole = headline(page, "cost").inner_text()
+
+    for name, value in fields.items():
+        (page.select_option if name == "project" else page.fill)(f"[name={name}]", value)
+
+    assert wanted["tasks"] > 0
+    expect(headline(page, "tasks")).to_have_text(str(wanted["tasks"]))
+    expect(headline(page, "cost")).to_have_text(f"${wanted['estimated_cost_usd']:.2f}")
+    assert charted(page, "usd") == pytest.approx(wanted["estimated_cost_usd"], abs=1e-4)
+    assert charted(page, "tokens") == wanted["tokens"]
+    page.click("[type=reset]")
+    expect(headline(page, "cost")).to_have_text(whole)
+
+
+def test_sorting(real, opened):
+    """The dearest task comes first, and a heading sorts all tasks and not only those in view."""
+    page, tasks = opened(real), asked()["tasks"]
+    expect(page.locator(f"{ROWS} .cost").first).to_have_text("$11.55")
+
+    page.click("#task-table th:has-text('Started') button", click_count=2)
+
+    expect(page.locator(f"{ROWS} a").first).to_have_attribute("href", f"#{tasks[-1]['trace_id']}")
+
+
+def test_every_task_has_an_anchor(real, opened):
+    """It opens that task's trace, also after a reload, and is dropped when the trace is closed."""
+    ids = [row["trace_id"] for row in asked()["tasks"]]
+    page = opened(real)
+    visit = """async id => {
+        location.hash = id
+        await new Promise(done => addEventListener("hashchange", done, { once: true }))
+        return document.querySelectorAll(`dialog[open] [id='${id}'] .span:not(.head)`).length
+    }"""
+
+    assert all(page.evaluate(visit, one) for one in ids)
+    page.reload()
+    expect(page.locator("dialog code")).to_have_text(ids[-1])
+    page.keyboard.press("Escape")
+    expect(page).not_to_have_url(re.compile(ids[-1]))
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_cost_is_in_view(width, real, opened):
+    """In every table and in a trace, with no sideways scrolling of the page."""
+    page = opened(real, width=width)
+    edges = "cells => cells.map(cell => cell.getBoundingClientRect().right)"
+
+    assert 0 < max(page.eval_on_selector_all("th.cost", edges)) <= width
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    page.click(f"{ROWS} a")
+    page.click(".unfold")
+    assert 0 < max(page.eval_on_selector_all("dialog .span > :last-child", edges)) <= width
+
+
+def test_the_costliest_trace(real, opened):
+    """It opens on its causes and folded stages, and holds every call with its dollars."""
+    page = opened(real)
+    page.click(f"{ROWS} a")
+    trace = page.inner_text("dialog code")
+    shown = json.loads(cli("show", trace, corpus("claude-code"), "--json").stdout)
+    calls = [span for span in shown["spans"] if span["role"] == "model_call"]
+
+    expect(page.locator("dialog li")).to_have_text(shown["why"])
+    assert 5 < page.locator("dialog .span").count() <= 40
+    page.click(".unfold")
+
+    dollars = page.locator("dialog .span:has(i.model) > :last-child").all_inner_texts()
+    assert len(dollars) == len(calls) > 100
+    assert sum(float(text[1:]) for text in dollars) == pytest.approx(11.55, abs=0.01)
+
+
+def test_a_failure_is_whole_on_request(opened):
+    """The cause is often at the end of a long message."""
+    message = "Collecting tests\n" * 200 + "ImportError: no module named shop"
+    work = task(0, 9, tool("Bash", 0, 1, error="x", error__message=message), content="full")
+    page = opened(reports.page([work]), f"#{work.trace_id.hex()}")
+    expect(page.locator("dialog pre")).to_be_hidden()
+
+    page.click("dialog .wrong summary")
+
+    assert page.inner_text("dialog pre") == message
+
+
+def test_a_period_that_cuts_a_task(opened):
+    """Its row has the same cost as the total, beside that of the whole task."""
+    flags = "--since", "2026-02-11T22:45:00Z", "--until", "2026-02-11T23:30:00Z"
+    source = reported(*flags, "--format", "html")
+
+    for scripts in (True, False):
+        page = opened(source, java_script_enabled=scripts)
+
+        cells = page.locator(f"{ROWS} .cost").all_inner_texts()
+        parts = [float(re.match(r"<?\$([\d.]+)", cell)[1]) for cell in cells if cell != "-"]
+        assert any(cell.endswith(" of $11.55") for cell in cells)
+        assert sum(parts) == pytest.approx(
+            float(page.inner_text("[data-sum=cost] dd")[1:]), abs=0.02
+        )
+        assert page.is_visible("#cut")
+
+
+def test_show_more_by_keyboard(opened):
+    """The focus moves to the first new row, in the table of tasks and in the others."""
+    tasks = [task(n * DAY, n * DAY + 1, chat(0, 1, f"m{n}", output=1)) for n in range(70)]
+    page = opened(reports.page(tasks))
+
+    page.press("#more", "Enter")
+    expect(page.locator(f"{ROWS} a").nth(50)).to_be_focused()
+    expect(page.locator(":focus")).to_be_in_viewport()
+    page.press("#models input", "Space")
+    expect(page.locator("#models tbody tr").nth(10)).to_be_focused()
+    expect(page.locator(":focus")).to_be_in_viewport()
+
+
+def test_with_scripts_off(real, opened):
+    """The figures, the charts and the tasks are there, and no control that would do nothing."""
+    page, wanted = opened(real, java_script_enabled=False), asked()
+
+    assert (
+        page.inner_text("[data-sum=cost] dd") == f"${wanted['summary']['estimated_cost_usd']:.2f}"
+    )
+    assert page.locator(ROWS).count() == len(wanted["tasks"])
+    assert max(bar.bounding_box()["height"] for bar in page.locator(".bar i:visible").all()) > 50
+    assert not page.is_visible("#filters")
+
+
+def test_show_draws_a_session(opened):
+    """Its tasks are all on the page, in the order in which they began."""
+    tasks = asked("--project", "deep-manifest")["tasks"][::-1]
+    tasks = [row for row in tasks if row["session"] == tasks[-1]["session"]]
+    flags = tasks[0]["session"], corpus("claude-code"), "--format", "html"
+
+    headings = opened(cli("show", *flags).stdout).locator("article h2").all_inner_texts()
+
+    assert [one[:16] for one in headings] == [r["started"][:16].replace("T", " ") for r in tasks]

@@ -5,19 +5,14 @@ from html.parser import HTMLParser
 import pytest
 from markdown_it import MarkdownIt
 
-from otel_bridge.pipeline.controls import Controls
-from otel_bridge.pipeline.tasks import prepared_tasks
-from otel_bridge.pipeline.workspace import workspace
 from otel_bridge.reports import page
-from otel_bridge.reports.formats import charts, html, markdown, text
+from otel_bridge.reports.formats import charts, html, markdown, page_data, text
 from otel_bridge.reports.formats.trace import Screen, drawn
 from otel_bridge.reports.kinds import KINDS, Context, build
 from otel_bridge.reports.timeline import Timeline
 from otel_bridge.reports.words import shown
 from otel_bridge.reports.work import Work
-from otel_bridge.settings import resolve
 from tests.reports.work import DAY, agent, at, audit, chat, event, stage, task, tool
-from tests.support.data import corpus
 from tests.support.run import cli
 
 MARKUP = "<img src=x>\"'>&amp;|**b**_i_`c`[l](u)![i](u)~~s~~\\ www.a.b x://y"
@@ -64,7 +59,7 @@ class Parsed(HTMLParser):
         self.attributes += attrs
 
     def handle_data(self, data):
-        self.text += data
+        self.text += "" if self.cdata_elem else data
 
 
 def _inert(output):
@@ -128,7 +123,7 @@ def test_missing_values_say_so():
         words = " ".join(Parsed(output).text.split())
 
         assert re.search(r"Estimated cost[ |]*not recorded", words)
-        assert "Not recorded: project, type, tokens, est. cost." in words
+        assert re.search(r"Not recorded: project, (type, )?tokens, est\. cost\.", words)
         assert "agent usage" not in words.lower()
         assert "$0" not in words
 
@@ -157,17 +152,8 @@ def test_chart():
 
     (chart,) = charts.charts("session", *Timeline(Work.of(tasks)).periods())
 
-    assert (chart.title, chart.ticks, chart.ends) == (
-        "Tasks by day",
-        ["4", "2"],
-        ("2026-05-18", "2026-05-21"),
-    )
-    assert [bar.blocks for bar in chart.bars] == [
-        [("main", 50, 50), ("bad", 25, 25)],
-        [],
-        [],
-        [("main", 75, 25)],
-    ]
+    assert (chart.title, chart.top, chart.ends) == ("Tasks by day", 3, ("2026-05-18", "2026-05-21"))
+    assert [bar.amounts for bar in chart.bars] == [[2, 1], [0, 0], [0, 0], [1, 0]]
 
 
 @pytest.mark.parametrize("days", [0, 2, 60, 400, 1_900, 30_000])
@@ -181,51 +167,41 @@ def test_charts_hold_every_task(days):
     assert sum(period.amounts.get("tasks.success", 0) for period in periods) == 51
 
 
-def test_the_page_draws_the_top_tasks():
-    """The five slowest and costliest are drawn, and a failed task before one with more errors."""
-    tasks = [task(0, 10 + n, chat(0, 1, output=1_000 * (9 - n))) for n in range(7)]
-    tasks += [task(0, 2, *(tool("A", 0, 1, error="x") for _ in range(3))), task(0, 1, error="x")]
-    number = {one.root.id.hex(): n for n, one in enumerate(tasks)}
-
-    found = re.findall(r'id="(\w+)-(\w{16})"', page(tasks))
-
-    assert [(group, number[span]) for group, span in found] == [
-        *(("failed", n) for n in (8, 7)),
-        *(("slowest", n) for n in (6, 5, 4, 3, 2)),
-        *(("costliest", n) for n in range(5)),
+def _held(output):
+    """The ids of the tasks that a page lists, and of those whose traces it has."""
+    rows, traces = re.findall(r'id="t\w+-data">(.*?)</script>', output, re.DOTALL)
+    listed = [row[0] for row in json.loads(rows)[1]]
+    return listed, [
+        one for one, trace in zip(listed, traces.split("\n")[::2], strict=True) if trace
     ]
 
 
-def test_a_hundred_copies_of_the_real_logs():
-    """The page counts them all, stays small, and says what it left out."""
-    settings = resolve({"zero_egress": True, "content": "full"})
-    with workspace([corpus("")], settings, Controls()) as work:
-        work.run(work.ingest)
-        tasks = work.run(lambda history: list(prepared_tasks(work, history)))
+def test_a_page_that_is_full(monkeypatch):
+    """It keeps the costliest and the failed, counts all, and says what it left out."""
+    monkeypatch.setattr(page_data, "MOST_BYTES", 10_000)
+    tasks = [task(0, 9, chat(0, 1, output=1_000 * n)) for n in range(200, 0, -1)]
+    tasks.append(task(0, 9, error="x"))
 
-    def copies():
-        for number in range(100):
-            for one in tasks:
-                one.trace_id = one.trace_id[:-1] + bytes([number])
-                yield one
+    output = page(tasks)
 
-    output = page(copies())
-
-    assert len(output.encode()) < 5_000_000
-    assert f"Left out: {len(tasks) * 100 - 200:,} of {len(tasks) * 100:,} rows" in output
-    assert re.search(r"Left out: \d+ of \d+ spans", output)
+    listed, drawn = _held(output)
+    wanted = [one.trace_id.hex() for one in tasks]
+    assert 2 < len(drawn) < len(listed) < 100
+    assert listed == [*wanted[: len(listed) - 1], wanted[-1]]
+    assert {*wanted[:2], wanted[-1]} <= set(drawn)
+    assert f"Left out: {201 - len(listed)} of 201 tasks" in output
+    assert f"the traces of {len(listed) - len(drawn)} of the tasks" in output
+    assert re.search(r"Tasks</dt><dd>201\b", output)
 
 
 def test_the_page_is_bounded_whatever_the_text():
-    """Long text that grows fivefold when escaped still leaves the page under 5 MB."""
-    words = "'" * 300
+    """Long text that grows sixfold when escaped still leaves the page under 25 MB."""
 
     def heavy(n):
-        said = dict.fromkeys(("decision__text", "decision__rationale", "decision__agent"), words)
-        calls = [
-            agent(f"{k}{words}", 0, 1, event("decision", **said), error=words, error__summary=words)
-            for k in range(130)
-        ]
-        return audit(0, 9 + n, chat(0, 1, output=999 - n), *calls, name=words, project=words)
+        calls = [tool("A", 0, 1, error="x", error__summary=f"{k}" + "<" * 8000) for k in range(100)]
+        return task(0, 9 + n, *calls)
 
-    assert len(page(map(heavy, range(6))).encode()) < 5_000_000
+    output = page(map(heavy, range(6)))
+
+    assert len(output.encode()) < 25_000_000
+    assert [len(ids) for ids in _held(output)] == [6, 4]

@@ -66,14 +66,4 @@ def test_very_deep_trees():
     work = task(0, 1, below)
 
     assert "3,002 spans, 1 error" in list(drawn(work, Screen()))[-1]
-    assert "Left out: 2,882 of 3,002 spans" in page([work])
-
-
-def test_failures_survive_the_cut():
-    """A shortened trace keeps a brief failure and its parents before longer calls."""
-    failure = agent("helper", 0, 1, tool("Broken", 0, 0.1, error="x"))
-    work = task(0, 99, failure, *(tool(f"T{n}", 1, 2 + n) for n in range(50)))
-
-    lines = Waterfall(work).most_telling(4)
-
-    assert [line.node.name for line in lines] == ["main", "helper", "Broken", "T49"]
+    assert "[3001," in page([work])

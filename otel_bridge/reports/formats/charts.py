@@ -1,7 +1,5 @@
-"""The geometry of the page's stacked bar charts, in a box 100 high with a bar every 10."""
+"""What the page's bar charts show. Its style sheet scales the bars."""
 
-import math
-import re
 from typing import NamedTuple
 
 from otel_bridge.reports.document import Report, Table, Unit
@@ -15,23 +13,24 @@ class Series(NamedTuple):
     colour: str
 
 
-class Block(NamedTuple):
-    colour: str
-    y: float
-    height: float
-
-
 class Bar(NamedTuple):
+    hour: int
     tip: str
-    blocks: list[Block]
+    # One for each series.
+    amounts: list[float]
 
 
 class Chart(NamedTuple):
     title: str
+    unit: Unit
     series: list[Series]
     bars: list[Bar]
-    ticks: list[str]
     ends: tuple[str, str]
+
+    @property
+    def top(self) -> float:
+        top = max(sum(bar.amounts) for bar in self.bars)
+        return round(top) if self.unit == "count" else top
 
 
 class Ranking(NamedTuple):
@@ -70,18 +69,9 @@ _PREFERRED = {
     "delegation": ("turns", "dispatches", "tasks"),
     "skills": ("skills", "tasks"),
 }
-_ZERO_DECIMALS = re.compile(r"\.0+(?!\d)")
 _RANKED = {"projects": "project", "models": "model"}
 _MOST_RANKED = 7
 _OTHERWISE = ("tasks", "cost", "tokens", "dispatches", "tools")
-
-
-def _ceiling(peak: float, unit: Unit) -> float:
-    """A round number above the peak, whose half is round too."""
-    peak = max(peak, 0.02 if unit == "usd" else 2)
-    power = 10.0 ** math.floor(math.log10(peak))
-    steps = (1, 1.2, 1.6, 2, 3, 4, 6, 8, 10) if peak >= 10 else (1, 2, 4, 6, 8, 10)
-    return next(step * power for step in steps if step * power >= peak)
 
 
 def _amount(amount: float, unit: Unit) -> str:
@@ -93,20 +83,14 @@ def _chart(name: str, per: str, periods: list[Period]) -> Chart | None:
     series = [s for s in possible if any(period.amounts.get(s.key) for period in periods)]
     if not series:
         return None
-    top = _ceiling(max(sum(p.amounts.get(s.key, 0) for s in series) for p in periods), unit)
     bars = []
     for period in periods:
-        blocks, parts, y = [], [], 100.0
-        for one in series:
-            if amount := period.amounts.get(one.key, 0):
-                # A single failure among thousands must still be visible.
-                height = max(amount / top * 100, 1.5 if one.colour == "bad" or y == 100 else 0)
-                y -= height
-                blocks.append(Block(one.colour, round(y, 2), round(height, 2)))
-                parts.append(f"{_amount(amount, unit)} {one.title}")
-        bars.append(Bar(f"{period.label}: {', '.join(parts)}", blocks))
-    ticks = [_ZERO_DECIMALS.sub("", _amount(tick, unit)) for tick in (top, top / 2)]
-    return Chart(f"{title} by {per}", series, bars, ticks, (periods[0].label, periods[-1].label))
+        amounts = [round(period.amounts.get(one.key, 0), 6) for one in series]
+        parts = (
+            f"{_amount(n, unit)} {one.title}" for one, n in zip(series, amounts, strict=True) if n
+        )
+        bars.append(Bar(period.hour, f"{period.label}: {', '.join(parts)}", amounts))
+    return Chart(f"{title} by {per}", unit, series, bars, (periods[0].label, periods[-1].label))
 
 
 def charts(kind: str, per: str, periods: list[Period]) -> list[Chart]:

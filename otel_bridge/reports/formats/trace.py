@@ -59,7 +59,7 @@ def _bar(line: Line, waterfall: Waterfall, width: int, screen: Screen) -> str:
     return " " * start + bar + " " * (width - start - length)
 
 
-def _heading(task: Task, top: Line, zone: tzinfo) -> Iterator[str]:
+def heading(task: Task, top: Line, zone: tzinfo) -> Iterator[str]:
     root = task.root
     task_id = text(root.attributes, "agentic.task.id")
     yield f"Trace {task.trace_id.hex()}" + (f"  task {plain(task_id)}" if task_id else "")
@@ -85,7 +85,7 @@ def drawn(task: Task, screen: Screen) -> Iterator[str]:
     room = max(screen.width, 60) - _FIXED
     names = min(max(cell_len(label) for label, _ in labels), room * 2 // 3)
     bars = room - names
-    yield from _heading(task, lines[0], screen.zone)
+    yield from heading(task, lines[0], screen.zone)
     for sentence in why(task.root):
         yield from textwrap.wrap(sentence, room + _FIXED, subsequent_indent="  ")
     yield ""
