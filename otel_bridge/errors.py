@@ -18,6 +18,10 @@ class LedgerError(BridgeError):
     """Raised when a ledger is damaged, is from a newer version, or cannot be written."""
 
 
+class QueryError(BridgeError):
+    """Raised when a backend's query address cannot be read."""
+
+
 class HistoryError(BridgeError):
     """Raised when the history cannot be used."""
 

@@ -99,6 +99,13 @@ ATTRIBUTES = (
     A("otel_bridge.usage.correction", "boolean", "These are further tokens of a call that was sent before its log was complete"),
     A("otel_bridge.usage.tokens_before", "int", "On a correction, the tokens that its call had before it"),
     A("otel_bridge.task.trace_id", "string", "The trace id that a task in a larger trace has on its own"),
+    A("otel_bridge.shift.original_time", "string", "When a span that was sent with --shift really began"),
+    A("otel_bridge.shift.key", "string", "What turns a shifted span's ids back into the real ones, by exclusive or"),
+    A("user.id", "string", "The person again, for the backends that read this name"),
+    A("gen_ai.usage.cost", "double", "The call's cost again, for Langfuse"),
+    A("gen_ai.cost.estimated_total", "double", "The call's cost again, for Datadog"),
+    A("mlflow.llm.cost", "string", "The call's cost again, for MLflow"),
+    A("_signoz.gen_ai.total_cost", "double", "The call's cost again, for SigNoz"),
     A("otel_bridge.truncated", "boolean", "Text was cut to size"),
 )
 

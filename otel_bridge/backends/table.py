@@ -35,12 +35,25 @@ class Backend(Struct, frozen=True, kw_only=True, eq=False):
     empty_reply: str = ""
     # The query API that `verify` reads.
     query_api: str = ""
+    # The end of its OTLP path, where the query API is at the same address without it.
+    otlp_path: str = ""
+    # The seconds that it may take to show what it has acknowledged.
+    delay: float = 10
+    # A pattern for the words with which it refuses old data.
+    refusing: str = ""
     # How to find old work in it. {date} is the first day that was sent.
     finding: str = ""
     # The settings that make it refuse or lose old data.
     losing: str = ""
     # The tests run the real server. What is said of the others comes from their documentation.
     tested: bool = False
+
+    def names(self, cost: object, user: object) -> dict[str, str | float]:
+        """The attributes that it reads, for a span with this cost and person."""
+        found: dict[str, str | float] = {self.user: str(user)} if self.user and user else {}
+        if self.cost and isinstance(cost, int | float):
+            found[self.cost] = self.cost_format.format(cost) or float(cost)
+        return found
 
 
 def _host(*domains: str) -> str:
@@ -49,8 +62,9 @@ def _host(*domains: str) -> str:
 
 UNKNOWN = Backend(
     name="other",
-    title="the backend",
-    finding="Most backends open on the last hour or day, so search from {date}.",
+    title="this backend",
+    finding="Most backends open on recent work. In Jaeger, set Lookback to Custom Time Range from "
+    "{date}, or paste a trace id into its top bar.",
     losing="Check how long it keeps data, and the oldest data that it takes.",
 )
 
@@ -73,6 +87,7 @@ _ROWS = (
         signals=("traces",),
         project_header="x-scope-orgid",
         query_api="tempo",
+        delay=60,
         finding="Tempo finds a trace by its id at once. A search from {date} needs "
         "ingestion_time_range_slack to reach that far, and a few minutes.",
         losing="Tempo deletes spans beyond block_retention, 14 days by default, and drops those "
@@ -86,6 +101,8 @@ _ROWS = (
         metrics="gauge",
         project_header="x-scope-orgid",
         query_api="prometheus",
+        otlp_path="/api/v1/otlp/v1/metrics",
+        refusing="out of bounds|out of order sample|too old sample",
         losing="Prometheus refuses samples that are old or out of order unless "
         "storage.tsdb.out_of_order_time_window covers them, and deletes those beyond "
         "storage.tsdb.retention.time, 15 days by default.",
@@ -141,6 +158,7 @@ _ROWS = (
         user="user.id",
         project_header="x-project-name",
         query_api="phoenix",
+        delay=60,
         finding="Phoenix opens on the last seven days, so choose a range from {date}.",
         losing="Phoenix deletes traces by the project's retention policy, and loses what is "
         "still in its queue when it stops.",
@@ -152,7 +170,6 @@ _ROWS = (
         signals=("traces",),
         cost="mlflow.llm.cost",
         cost_format='{{"total_cost": {}}}',
-        user="user.id",
         project_header="x-mlflow-experiment-id",
         empty_reply="no spans found",
         finding="In MLflow's Traces tab, choose a time range from {date}.",
@@ -167,6 +184,7 @@ _ROWS = (
     ),
 )
 BACKENDS = {backend.name: backend for backend in (*_ROWS, UNKNOWN)}
+PROJECT_HEADERS = {backend.project_header for backend in _ROWS} - {""}
 
 
 def recognise(url: str, headers: Mapping[str, str]) -> Backend:
@@ -178,6 +196,11 @@ def recognise(url: str, headers: Mapping[str, str]) -> Backend:
     owners = [backend for backend in _ROWS if backend.project_header in headers]
     # A header that several backends read tells nothing.
     return owners[0] if len(owners) == 1 else UNKNOWN
+
+
+def refusal_advice(words: str) -> list[str]:
+    """What to change, if a refusal is about the data's age. A Collector passes the words on."""
+    return [one.losing for one in _ROWS if one.refusing and re.search(one.refusing, words)]
 
 
 def choose(named: Sequence[Backend], signal: str, recognised: Backend = UNKNOWN) -> Backend:

@@ -18,6 +18,7 @@ from otel_bridge.errors import UNDER_LAUNCHD
 COMMANDS = {
     **{name: name for name in ("demo", "setup")},
     **dict.fromkeys(("replay", "watch", "send"), "deliver"),
+    "verify": "verify",
     **{name: name for name in ("report", "query", "show", "history", "log", "doctor")},
 }
 

@@ -9,7 +9,8 @@ from otel_bridge.cli import options as o
 from otel_bridge.cli.terminal import explained, progress_bar, warn
 from otel_bridge.settings.table import SETTINGS
 
-_REPLAY = [name for name, setting in SETTINGS.items() if setting.option and name != "listen"]
+_REPLAY = [name for name, setting in SETTINGS.items() if setting.option]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Print the long lists too.")]
 
 
 def _waiting(quiet: bool) -> Callable[[], None]:
@@ -33,7 +34,7 @@ def _replay(paths: list[str], flags: Mapping[str, Any]) -> int:
     settings, quiet = resolve(flags), flags["quiet"]
     with progress_bar(not quiet) as progress:
         summary = replay(paths or None, settings, Controls(progress, _waiting(quiet)))
-    show(summary, settings.ui_url, flags["as_json"], quiet)
+    show(summary, settings, flags["as_json"], quiet, flags["verbose"])
     return summary.exit_code
 
 
@@ -43,13 +44,14 @@ def _watch(paths: list[str], flags: Mapping[str, Any]) -> int:
     return keep_watch(paths, flags)
 
 
-def _command(run: Callable[[list[str], Mapping[str, Any]], int], *more: str) -> Callable[..., None]:
-    @o.takes(*_REPLAY, *more)
+def _command(run: Callable[[list[str], Mapping[str, Any]], int], *left_out: str) -> o.Command:
+    @o.takes(*(name for name in _REPLAY if name not in left_out))
     def command(
         context: typer.Context,
         paths: o.Paths = None,
         as_json: o.Json = False,
         quiet: o.Quiet = False,
+        verbose: Verbose = False,
     ) -> None:
         with explained():
             code = run(paths or [], context.params)
@@ -58,7 +60,7 @@ def _command(run: Callable[[list[str], Mapping[str, Any]], int], *more: str) -> 
     return command
 
 
-replay = _command(_replay)
+replay = _command(_replay, "listen")
 replay.__doc__ = """Turn logs into OpenTelemetry and send what is new.
 
 \b
@@ -67,7 +69,7 @@ Examples:
   otel-bridge replay ~/ai-brain --since 30d --zero-egress --out traces
 """
 
-watch = _command(_watch, "listen")
+watch = _command(_watch, "shift", "query_url", "query_headers")
 watch.__doc__ = """Replay, then send each task as it finishes.
 
 \b
@@ -109,5 +111,5 @@ def send(
     with explained(), given_files(paths or []) as roots:
         settings = resolve(context.params, files_too=False)
         summary = send_files(roots, settings, Controls(waiting=_waiting(quiet)))
-        show(summary, None, as_json, quiet)
+        show(summary, settings, as_json, quiet)
     raise typer.Exit(summary.exit_code)

@@ -67,7 +67,7 @@ def demo(
         # The fallback went with the ledgers; the file has the same spans.
         delivery.kept = 0
         delivery.messages = [text for text in delivery.messages if name not in text]
-    show(summary, settings.ui_url, as_json, quiet)
+    show(summary, settings, as_json, quiet)
     if not (as_json or quiet):
         say("", f"Open {report.resolve()} in a browser to see these traces.")
         say("For your own logs: otel-bridge replay --dry-run")

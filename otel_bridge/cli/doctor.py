@@ -6,6 +6,7 @@ from typing import Any
 import typer
 
 from otel_bridge.cli import options as o
+from otel_bridge.cli.deliver import Verbose
 from otel_bridge.cli.terminal import explained, say, say_json
 
 
@@ -13,12 +14,13 @@ def _amount(entry: Mapping[str, Any]) -> str:
     return f"{entry['files']:,} file{'s' * (entry['files'] != 1)}, {entry['bytes'] / 1e6:.1f} MB"
 
 
-def _lines(found: Mapping[str, Any]) -> Iterator[str]:
+def _lines(found: Mapping[str, Any], verbose: bool) -> Iterator[str]:
     yield "Logs"
     yield from (f"  {name:<14}{_amount(entry)}" for name, entry in found["logs"].items())
     if not found["logs"]:
         yield "  none found"
-    yield from (f"  looked in     {place}" for place in found["places"])
+    if verbose or not found["logs"]:
+        yield from (f"  looked in     {place}" for place in found["places"])
     yield from (f"  {problem}" for problem in found["problems"])
     if found["unpriced_models"]:
         yield "Prices"
@@ -26,7 +28,10 @@ def _lines(found: Mapping[str, Any]) -> Iterator[str]:
         yield from (f"    {line}".rstrip() for line in found["prices_to_paste"].splitlines())
     yield "Settings"
     for name, entry in found["settings"].items():
-        yield f"  {name:<22}{entry['value']}  ({entry['from']})"
+        if verbose or entry["from"] != "default":
+            yield f"  {name:<21} {entry['value']}  ({entry['from']})"
+    if not verbose:
+        yield "  --verbose also lists the defaults, and each place that is searched for logs"
     yield "Backlog"
     for entry in found["backlog"]:
         refused = " (refused, and set aside)" * entry["refused"]
@@ -58,6 +63,7 @@ def doctor(
     context: typer.Context,
     paths: o.Paths = None,
     as_json: o.Json = False,
+    verbose: Verbose = False,
 ) -> None:
     """Show the logs, settings and backlog, and test the endpoint.
 
@@ -75,5 +81,5 @@ def doctor(
     if as_json:
         say_json(found)
     else:
-        say(*_lines(found))
+        say(*_lines(found, verbose))
     raise typer.Exit(int(not all(entry["accepts"] for entry in found["endpoints"])))

@@ -116,6 +116,8 @@ def _leaving(settings: Settings) -> Iterator[str]:
     yield f"  Sender    {whose or 'not named'}"
     since = f", from {summary.first_time[:10]} on" if summary.first_time else ""
     yield f"  At once   {counted(summary.traces, 'traces')}{since}; then each task as it finishes"
+    if too_old := max((delivery.too_old for delivery in summary.deliveries), default=0):
+        yield f"  Too old   {counted(too_old, 'tasks')}, which the backend would drop"
 
 
 def _works(settings: Settings) -> bool:
@@ -125,7 +127,7 @@ def _works(settings: Settings) -> bool:
             if not found.accepts:
                 warn(f"{found.url} does not work: {found.reply}", *found.advice)
                 return False
-            say(f"{found.url} accepts OTLP.")
+            say(f"{found.url} accepts OTLP.", *found.advice)
     return True
 
 
@@ -158,7 +160,8 @@ def set_up(flags: dict[str, Any]) -> int:
             check_settings(settings.listen, settings.endpoints.values(), settings.zero_egress)
         metrics = None if flags["no_check"] else settings.endpoints.get("metrics")
         # A team's totals and this machine's health are metrics, which not every backend takes.
-        if metrics and settings.origins["signals"][1] == "default" and probe(metrics).accepts:
+        kept = metrics and "metrics" in metrics.backend.signals and probe(metrics).accepts
+        if kept and settings.origins["signals"][1] == "default":
             draft.set("signals", "traces,metrics")
         settings = _settings(draft, path, dry_run=True)
         say(*_leaving(settings))

@@ -1,12 +1,15 @@
 """A run's summary in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from otel_bridge.cli.terminal import problem_lines, say, say_json, warn
 from otel_bridge.export.exporter import Delivery
 from otel_bridge.otlp.signals import UNITS
 from otel_bridge.pipeline.summary import Example, Summary
 from otel_bridge.reports.words import counted
+from otel_bridge.settings import Settings
+
+_FEW = 2
 
 
 def _duration(seconds: float) -> str:
@@ -35,6 +38,12 @@ def _delivery(delivery: Delivery, dry_run: bool) -> tuple[str, str]:
     ):
         if number:
             parts.append(f"{number:,} {words}")
+    if delivery.verified:
+        parts.append("the oldest and the newest were read back")
+    if delivery.too_old:
+        parts.append(f"{counted(delivery.too_old, 'tasks')} too old for it")
+    if delivery.too_old_before:
+        parts.append(f"earlier runs left out {counted(delivery.too_old_before, 'old tasks')}")
     if delivery.refused_files:
         parts.append(f"{counted(delivery.refused_files, 'files')} of refused data set aside")
     return "Sent" if "://" in delivery.destination else "Wrote", "; ".join(parts)
@@ -65,7 +74,18 @@ def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "Cost", cost + (unpriced and f"; no price for {unpriced}")
 
 
-def _rows(summary: Summary, ui_url: str | None) -> Iterator[tuple[str, str]]:
+def _skipped(skipped: Mapping[str, int], verbose: bool) -> list[str]:
+    """Whole tasks that were left out are always named. Most other records are only noise."""
+    shown = {why: n for why, n in skipped.items() if verbose or why.startswith("tasks ")}
+    if len(skipped) - len(shown) <= _FEW:
+        shown = dict(skipped)
+    lines = [f"{count:,} {reason}" for reason, count in shown.items()]
+    if rest := [count for reason, count in skipped.items() if reason not in shown]:
+        lines.append(f"{sum(rest):,} records of {len(rest)} kinds, which --verbose lists")
+    return lines
+
+
+def _rows(summary: Summary, ui_url: str | None, verbose: bool) -> Iterator[tuple[str, str]]:
     unchanged = f" ({summary.unchanged_files:,} unchanged)" if summary.unchanged_files else ""
     yield "Files", f"{summary.files:,}{unchanged}"
     if summary.traces:
@@ -80,10 +100,11 @@ def _rows(summary: Summary, ui_url: str | None) -> Iterator[tuple[str, str]]:
         yield "Unreadable", counted(summary.unreadable, "records")
     for delivery in summary.deliveries:
         yield _delivery(delivery, summary.dry_run)
+    most = None if verbose else 1
     for title, lines in (
-        ("Skipped", [f"{count:,} {reason}" for reason, count in summary.skipped.items()]),
-        ("Slowest", [_example(example, ui_url) for example in summary.slowest]),
-        ("Errors", [_example(example, ui_url) for example in summary.failed]),
+        ("Skipped", _skipped(summary.skipped, verbose)),
+        ("Slowest", [_example(example, ui_url) for example in summary.slowest[:most]]),
+        ("Errors", [_example(example, ui_url) for example in summary.failed[:most]]),
     ):
         for index, line in enumerate(lines):
             yield "" if index else title, line
@@ -100,20 +121,22 @@ def troubles(summary: Summary) -> Iterator[str]:
         yield from delivery.messages
 
 
-def show(summary: Summary, ui_url: str | None, as_json: bool, quiet: bool) -> None:
+def show(
+    summary: Summary, settings: Settings, as_json: bool, quiet: bool, verbose: bool = False
+) -> None:
     if as_json:
         say_json(summary.to_dict())
     elif not quiet:
         say(
-            *(f"{title:<11}{text}" for title, text in _rows(summary, ui_url)),
+            *(f"{title:<11}{text}" for title, text in _rows(summary, settings.ui_url, verbose)),
             *plain_remarks(summary),
         )
-        sent = any(d.delivered and "://" in d.destination for d in summary.deliveries)
-        if sent and summary.first_time:
-            say(
-                "Jaeger's search opens on the last hour. Set Lookback to Custom Time Range from "
-                f"{summary.first_time[:10]}, or paste a trace id into its top bar."
-            )
+        endpoint = settings.endpoints.get("traces")
+        sent = endpoint and any(
+            d.delivered for d in summary.deliveries if d.destination == endpoint.url
+        )
+        if endpoint and sent and summary.first_time and (advice := endpoint.backend.finding):
+            say(advice.format(date=summary.first_time[:10]))
     warn(*dict.fromkeys(troubles(summary)))
     if summary.exit_code and (quiet or as_json):
         warn(*plain_remarks(summary))

@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from itertools import takewhile
 from pathlib import Path
@@ -25,13 +25,20 @@ def kept_files(destination: Destination) -> list[Path]:
 
 class _Drain:
     def __init__(
-        self, exporter: EndpointExporter, known: Mapping[str, Spooled], diagnostics: Diagnostics
+        self,
+        exporter: EndpointExporter,
+        paths: Sequence[Path],
+        known: Mapping[str, Spooled],
+        diagnostics: Diagnostics,
     ) -> None:
         # It loads protobuf, which a run with nothing waiting can do without.
         from otel_bridge.export import stored
         from otel_bridge.otlp import files
 
-        self._requests, self._forwarder = files.requests, stored.Forwarder(exporter, diagnostics)
+        kept = (LogFile(str(path), str(path)) for path in paths)
+        excluded = stored.Excluded(exporter.destination.exclude, kept, [exporter.ledger])
+        self._requests = files.requests
+        self._forwarder = stored.Forwarder(exporter, diagnostics, excluded)
         self._exporter, self._known, self._diagnostics = exporter, known, diagnostics
         self._destination = exporter.destination
 
@@ -61,7 +68,7 @@ class _Drain:
     def send(self, path: Path) -> bool:
         """A file goes once all of it is delivered or set aside. Returns whether it was whole."""
         client, delivery = self._destination.client, self._destination.delivery
-        self._exporter.refusal = None
+        self._exporter.refusal, self._forwarder.withheld = None, {}
         whole = not client.halted and self._forward(path)
         self._exporter.flush()
         if client.halted and not delivery.unsupported:
@@ -70,9 +77,16 @@ class _Drain:
             self._destination.ledger.release(path.name, State.OWED)
             self._set_aside(path, MAX_TRIES)
             return False
+        withheld = self._forwarder.withheld
+        for state in set(withheld.values()):
+            spans = [span for span, own in withheld.items() if span and own is state]
+            self._destination.ledger.withhold(spans, state)
         if refusal := self._exporter.refusal:
             tries = self._known[path.name].tries if path.name in self._known else 0
             self._set_aside(path, tries_after(refusal, tries))
+        elif withheld and (None in withheld or path.name not in self._known):
+            # No log can bring back what a program's own exporter kept.
+            self._set_aside(path, MAX_TRIES)
         else:
             self._destination.ledger.release(path.name, State.DELIVERED)
             path.unlink(missing_ok=True)
@@ -99,7 +113,7 @@ def drain(destination: Destination, diagnostics: Diagnostics, patient: bool = Fa
         owed |= ledger.release(name, State.SET_ASIDE if given_up else State.OWED)
     if paths := waiting + [path for path in refused if _is_due(known.get(path.name), patient)]:
         with closing(EndpointExporter(destination, stores=False)) as exporter:
-            send = _Drain(exporter, known, diagnostics).send
+            send = _Drain(exporter, paths, known, diagnostics).send
             for path in takewhile(lambda _: not destination.client.stop.is_set(), paths):
                 sound &= send(path)
     if waiting := [path for path in waiting if path.exists()]:

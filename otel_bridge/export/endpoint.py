@@ -1,24 +1,25 @@
 """Where one signal goes, and with what credentials."""
 
-import math
 import os
 import re
 from base64 import b64decode
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import Literal, TypeAlias
 from urllib.parse import unquote, urlsplit
 
-from otel_bridge.backends.table import UNKNOWN, Backend
+from otel_bridge.backends.table import PROJECT_HEADERS, UNKNOWN, Backend
 from otel_bridge.otlp.signals import Encoding, Signal
 
 Protocol: TypeAlias = Literal["http/protobuf", "grpc", "http/json"]
 
 # These choose whose data it becomes, so they are part of the destination. A token is not:
-# renewing one must not send everything again.
+# renewing one must not send everything again. These three have had their places in a name
+# since format 1, and the other backends' headers follow them.
 _TENANT_HEADERS = ("x-scope-orgid", "x-project-name", "x-honeycomb-dataset")
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _MAX_MESSAGE_CHARS = 400
 
 
@@ -35,25 +36,46 @@ class Endpoint:
     certificate: str | None = None
     client_certificate: str | None = None
     client_key: str | None = None
-    # Set where another login has sent to this address before.
-    tenant: str = field(default="", repr=False)
     backend: Backend = field(default=UNKNOWN, repr=False)
     # The age in seconds past which the backend drops this signal's data.
-    max_age: float = math.inf
+    max_age: float | None = None
+    # Where its backend can be asked what it has.
+    read_back: "Endpoint | None" = field(default=None, repr=False)
+
+    @property
+    def own_api(self) -> "Endpoint | None":
+        """The query API, for a backend that has it beside its OTLP path."""
+        base = self.url.removesuffix(self.backend.otlp_path)
+        return None if base == self.url else replace(self, url=base, query="", read_back=None)
 
     @property
     def encoding(self) -> Encoding:
         return "json" if self.protocol == "http/json" else "protobuf"
 
     @property
+    def spellings(self) -> tuple[str, ...]:
+        """The ways to write its host, the usual one first."""
+        host = urlsplit(self.url).hostname or ""
+        return _LOOPBACK if host in _LOOPBACK else (host,)
+
+    @property
+    def projects(self) -> list[str]:
+        headers = sorted(PROJECT_HEADERS.intersection(self.headers).difference(_TENANT_HEADERS))
+        return [f"{header}={self.headers[header]}" for header in headers]
+
+    @property
     def name(self) -> str:
         """Names the destination's ledger and fallback folder, so the recipe is stored data."""
+        # At some backends the user name of Basic authentication chooses the project.
+        return self.name_with(self.spellings[0], self.login[0], *self.projects)
+
+    def name_with(self, host: str, *more: str) -> str:
         parts = urlsplit(self.url)
         port = parts.port or (443 if parts.scheme == "https" else 80)
         tenants = [self.headers.get(header, "") for header in _TENANT_HEADERS]
-        tenants += [self.tenant] if self.tenant else []
-        identity = "\n".join((self.signal, f"{parts.hostname}:{port}{parts.path}", *tenants))
-        host = re.sub(r"[^\w.-]", "_", parts.hostname or "")[:60]
+        place = f"{host}:{port}{parts.path}"
+        identity = "\n".join((self.signal, place, *tenants, *filter(None, more)))
+        host = re.sub(r"[^\w.-]", "_", host)[:60]
         return f"{host}-{port}-{self.signal}-{sha256(identity.encode()).hexdigest()[:12]}"
 
     @property

@@ -4,11 +4,14 @@ Each step is safe to die at. Data are sent or stored first and recorded second, 
 repeats what was in flight and loses nothing.
 """
 
+import math
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from otel_bridge.backends.table import UNKNOWN, Backend
-from otel_bridge.export.ledger import Ledger
+from otel_bridge.export.ledger import Ledger, State
+from otel_bridge.model import SECOND
 from otel_bridge.otlp.batch import Batch, Item
 from otel_bridge.otlp.signals import Encoding, Signal
 
@@ -37,6 +40,11 @@ class Delivery:
     messages: list[str] = field(default_factory=list)
     # Files of refused data, from this run or an earlier one, that are still set aside.
     refused_files: int = 0
+    # Tasks that were not sent because of their age: met in this run, and in earlier ones.
+    too_old: int = 0
+    too_old_before: int = 0
+    # The backend shows the oldest and the newest of what this run delivered.
+    verified: bool = False
 
     def say(self, message: str) -> None:
         if message not in self.messages and len(self.messages) < _MAX_MESSAGES:
@@ -46,8 +54,9 @@ class Delivery:
 class Exporter:
     """Gathers items into batches bounded by bytes. By itself it sends nothing: a dry run."""
 
-    # Where the records end up, which decides their form.
+    # Where the records end up, which decides their form, and the age past which it drops them.
     backend: Backend = UNKNOWN
+    max_age: float | None = None
 
     def __init__(
         self, signal: Signal, encoding: Encoding, ledger: Ledger, delivery: Delivery
@@ -60,6 +69,23 @@ class Exporter:
     def complete(self) -> bool:
         """The ledger has all that was added."""
         return not self.delivery.lost and not self.delivery.unsupported
+
+    @property
+    def oldest(self) -> int:
+        """The earliest time that the backend takes now."""
+        now = time.time_ns()
+        return now - int(min((self.max_age or math.inf) * SECOND, now))
+
+    def pass_over(self, item: Item, counts: bool = True) -> bool:
+        """Note ids as too old. Returns whether this is the first run to find that."""
+        states = self.ledger.states(item.ids)
+        if all(states.get(key) == State.TOO_OLD for key in item.ids):
+            return False
+        # What the backend has, or the fallback holds, keeps its state.
+        new = [key for key in item.ids if states.get(key, State.OWED) == State.OWED]
+        self.ledger.record([Item.of_ids(new, item.owner)], State.TOO_OLD)
+        self.delivery.too_old += counts
+        return True
 
     def _ship(self, batch: Batch) -> None:
         """Send or store a batch."""

@@ -27,7 +27,7 @@ class FolderExporter(Exporter):
                 path.unlink()
 
     def _ship(self, batch: Batch) -> None:
-        self._count += batch.records
+        self._count += batch.units
         self._written += [item._replace(records=()) for item in batch.items]
         try:
             if batch.records and not self.delivery.failed:

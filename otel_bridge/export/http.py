@@ -5,6 +5,7 @@ import json
 import re
 import ssl
 import time
+from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -17,6 +18,7 @@ from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.export.transport import Reply, Verdict, accepted
 
 _MAX_RESPONSE_BYTES = 4 * 2**20
+_MAX_ANSWER_BYTES = 256 * 2**20
 _CONNECTIONS = 8
 _VERDICTS = {
     **dict.fromkeys((429, 502, 503, 504), Verdict.RETRY),
@@ -141,33 +143,52 @@ class HttpTransport:
         self._url = f"{endpoint.url}?{endpoint.query}" if endpoint.query else endpoint.url
         is_json = endpoint.encoding == "json"
         self._headers = {
-            "user-agent": f"otel-bridge/{__version__}",
-            **endpoint.headers,
             "content-type": "application/json" if is_json else "application/x-protobuf",
             **({"content-encoding": "gzip"} if endpoint.gzip else {}),
         }
 
-    def send(self, body: bytes) -> Reply:
+    def _request(
+        self, url: str, body: bytes | None, headers: Mapping[str, str], most: int
+    ) -> tuple[urllib3.BaseHTTPResponse, bytes] | Reply:
         if self._pool is None:
             return Reply(Verdict.NOT_OTLP, "the proxy is not an http:// or https:// address")
         try:
             response = self._pool.urlopen(
-                "POST",
-                self._url,
-                body=gzip.compress(body, 1) if self._endpoint.gzip else body,
-                headers=self._headers,
+                "GET" if body is None else "POST",
+                url,
+                body=body,
+                headers={
+                    "user-agent": f"otel-bridge/{__version__}",
+                    **self._endpoint.headers,
+                    **headers,
+                },
                 timeout=self._endpoint.timeout,
                 retries=False,
                 redirect=False,
                 preload_content=False,
             )
-            reply = response.read(_MAX_RESPONSE_BYTES)
-            if len(reply) == _MAX_RESPONSE_BYTES:
+            reply = response.read(most)
+            if len(reply) == most:
                 response.close()
             response.release_conn()
         except (urllib3.exceptions.HTTPError, OSError) as error:
             return _unreachable(error)
-        return _classify(response, reply)
+        return response, reply
+
+    def send(self, body: bytes) -> Reply:
+        body = gzip.compress(body, 1) if self._endpoint.gzip else body
+        answer = self._request(self._url, body, self._headers, _MAX_RESPONSE_BYTES)
+        return answer if isinstance(answer, Reply) else _classify(*answer)
+
+    def get(self, path: str) -> bytes | Reply | None:
+        """Ask a query API below the address. None for what is not there."""
+        wanted = {"accept": "application/json"}
+        answer = self._request(self._endpoint.url + path, None, wanted, _MAX_ANSWER_BYTES)
+        if isinstance(answer, Reply):
+            return answer
+        if answer[0].status == 404:
+            return None
+        return answer[1] if 200 <= answer[0].status < 300 else _classify(*answer)
 
     def close(self) -> None:
         if self._pool:

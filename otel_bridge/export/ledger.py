@@ -5,49 +5,31 @@ The open database is also the lock between runs.
 
 import json
 import sqlite3
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from enum import IntEnum
-from functools import partial
+from functools import cached_property, partial
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from otel_bridge.errors import LedgerError
+from otel_bridge.export import ledger_file
+from otel_bridge.export.endpoint import Endpoint
+from otel_bridge.export.ledger_file import delivery_mark, explained, former_names, ledger_path
+from otel_bridge.export.spool import Spool
 from otel_bridge.otlp.batch import Item
 from otel_bridge.system import database
 from otel_bridge.system.database import listed
 
-# Format 2 has the tables of format 1. It only keeps release 0.2 out, which cannot read a later
-# history and would send what that has forgotten.
-FORMAT = 2
-_SCHEMA = f"""
-CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
--- owner is the trace, and state is one of State.
-CREATE TABLE sent (
-    id INTEGER, owner BLOB, state INTEGER NOT NULL, run INTEGER NOT NULL, PRIMARY KEY (id, owner)
-) WITHOUT ROWID;
--- Ids are random, so a commit straight into sent would rewrite a page for each of them.
--- They gather here first, as JSON lists.
-CREATE TABLE journal (ids TEXT, owner BLOB, state INTEGER, run INTEGER);
-PRAGMA user_version = {FORMAT}
-"""
-# A ledger of release 0.1 lacks these, and gets them when it is opened.
-_ADDITIONS = """
--- The tokens that model calls were sent with, by span id.
-CREATE TABLE IF NOT EXISTS usage (owner BLOB, counts BLOB);
-CREATE INDEX IF NOT EXISTS usage_by_owner ON usage (owner);
--- Each file in the fallback, and the ids whose only copy it is, or holds a part of.
-CREATE TABLE IF NOT EXISTS spool (name TEXT PRIMARY KEY, size, tries, tried, ids, parts);
-"""
-_FOLD = """
-REPLACE INTO sent SELECT value, owner, state, run FROM journal, json_each(ids)
-ORDER BY value, journal.rowid
-"""
 _OWNERS = """
 SELECT sent.id, owner FROM json_each(?) CROSS JOIN sent ON sent.id = value
 WHERE run >= ? AND state >= ?
+"""
+_STATES = """
+SELECT sent.id, max(state) FROM json_each(?) CROSS JOIN sent ON sent.id = value GROUP BY sent.id
 """
 _HELD = "SELECT value FROM spool, json_each(ids) WHERE name = ?1"
 _FOLD_AT = 50_000
@@ -59,11 +41,22 @@ _counts = msgspec.msgpack.Decoder(dict[int, Counts]).decode
 
 
 class State(IntEnum):
+    # The backend acknowledged it, but `verify` did not find it there. It counts as not sent.
+    MISSING = -3
+    TOO_OLD = -2
     # Its file in the fallback is gone or damaged, so it counts as not sent.
     OWED = -1
     SET_ASIDE = 0
     KEPT = 1
     DELIVERED = 2
+
+
+_ACKNOWLEDGED = f"state IN ({State.DELIVERED}, {State.MISSING})"
+_RECEIPTS = f"""
+SELECT owner, min(start), max("end") FROM usage WHERE rowid > ?
+AND owner IN (SELECT owner FROM sent WHERE run >= ? AND {_ACKNOWLEDGED})
+GROUP BY owner ORDER BY 2, 1
+"""
 
 
 class Sent(NamedTuple):
@@ -86,64 +79,32 @@ class Spooled(NamedTuple):
     tried: float = 0
 
 
-def delivery_mark(ledger: Path) -> Path:
-    """An empty file dated at the last delivery, which can be seen while a run has the ledger."""
-    return ledger.with_name(f"delivered-{ledger.stem}")
+class Receipt(NamedTuple):
+    """A trace that was delivered, as far as the ledger knows it. Format 1 knew no times."""
+
+    trace: bytes
+    start: int | None
+    end: int | None
 
 
-def _explained(path: Path | None, error: Exception) -> LedgerError:
-    way_out = "--resend sets it aside and sends everything again"
-    if isinstance(error, database.NewerFormatError):
-        return LedgerError(
-            f"the ledger {path} is from a newer otel-bridge ({error}). Upgrade; or {way_out}."
-        )
-    if database.is_damage(error):
-        return LedgerError(f"the ledger {path} is damaged ({error}). Restore it; or {way_out}.")
-    return LedgerError(f"cannot write the ledger {path}: {getattr(error, 'strerror', error)}")
+def _contents(items: Sequence[Item]) -> Iterator[tuple[object, ...]]:
+    """Rows for the table `usage`. The spans of a stored file come one by one, and share a row."""
+    known = (
+        ((item.owner, item.usage), item, item.work)
+        for item in items
+        if item.work and item.work.start
+    )
+    for (owner, usage), group in groupby(known, itemgetter(0)):
+        _, own, works = zip(*group, strict=True)
+        spans = listed([key for item in own if item.paired for key in item.ids])
+        yield owner, usage, spans, min(w.start for w in works), max(w.end for w in works)
 
 
-def _open(path: Path, resend: bool, waiting: Callable[[], None]) -> sqlite3.Connection:
-    connection = None
-    try:
-        database.create(path, _SCHEMA)
-        connection = database.connect_alone(path, waiting)
-        if database.check_format(connection, FORMAT) < FORMAT:
-            connection.execute(f"PRAGMA user_version = {FORMAT}")
-        # A power cut may then lose the last commits, which only means sending those again.
-        connection.execute("PRAGMA synchronous = NORMAL")
-        # Random ids get little from a larger cache, and the system has the file cached anyway.
-        connection.execute("PRAGMA cache_size = -500")
-        connection.execute("SELECT 1 FROM meta, sent, journal LIMIT 1")
-        if resend and connection.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
-            raise sqlite3.DatabaseError
-    except sqlite3.Error as error:
-        if connection:
-            connection.close()
-        if not (resend and database.is_damage(error)):
-            raise
-        database.set_aside(path, f"{path.name}.aside")
-        return _open(path, False, waiting)
-    return connection
-
-
-def shut_out_earlier_releases(folder: Path) -> None:
-    """A service that still runs one then fails, and is started again as this release."""
-    for path in (*folder.glob("ledger-*.sqlite"), *folder.glob(".otel-bridge/ledger-*.sqlite")):
-        tries = (database.try_alone(path) for _ in range(10))
-        # One that stays in use is most likely this run's own.
-        with suppress(sqlite3.Error, StopIteration), closing(next(filter(None, tries))) as ledger:
-            if database.check_format(ledger, FORMAT) < FORMAT:
-                ledger.execute(f"PRAGMA user_version = {FORMAT}")
-
-
-def _scratch(original: Path | None, waiting: Callable[[], None]) -> sqlite3.Connection:
-    connection = database.connect("")
-    if original and original.exists():
-        with closing(_open(original, False, waiting)) as source:
-            source.backup(connection)
-    else:
-        connection.executescript(_SCHEMA)
-    return connection
+def _places(items: Sequence[Item]) -> str | None:
+    """None unless all of these records come straight from tasks."""
+    filled = (item for item in items if item.records)
+    places = [(item.work and item.work.places, item.ids or item.part_of) for item in filled]
+    return None if any(own is None for own, _ in places) else msgspec.json.encode(places).decode()
 
 
 class Ledger:
@@ -156,27 +117,54 @@ class Ledger:
         resend: bool = False,
         scratch: bool = False,
         waiting: Callable[[], None] = lambda: None,
+        former: Sequence[tuple[Path, Callable[[], None]]] = (),
     ) -> None:
         try:
-            if scratch or path is None:
-                connection = _scratch(None if resend else path, waiting)
-            else:
-                connection = _open(path, resend, waiting)
+            connection = ledger_file.connect(path, resend, scratch, waiting)
         except (sqlite3.Error, OSError) as error:
-            raise _explained(path, error) from error
-        self._db = database.Database(connection, partial(_explained, path))
+            raise explained(path, error) from error
+        self._db = database.Database(connection, partial(explained, path))
         self.get, self.put, self.close = self._db.get, self._db.put, self._db.close
+        self._journaled = 0
+        self._mark = delivery_mark(path) if path and not scratch else None
         try:
-            for statement in _ADDITIONS.split(";"):
-                self._db.query(statement)
+            for old, then in former:
+                self.fold()
+                ledger_file.carry_over(old, self._db, resend, waiting, None if scratch else then)
             self._run = int(self.get("run") or 0) + 1
-        except LedgerError:
+            self._first_row = self._db.value("SELECT max(rowid) FROM usage") or 0
+        except BaseException:
             self.close()
             raise
         # With --resend only this run counts.
         self._first_run = self._run if resend else 0
-        self._journaled = 0
-        self._mark = delivery_mark(path) if path and not scratch else None
+
+    @classmethod
+    def of(
+        cls,
+        endpoint: Endpoint,
+        state_dir: Path,
+        spool: Spool,
+        *,
+        resend: bool = False,
+        scratch: bool = False,
+        waiting: Callable[[], None] = lambda: None,
+    ) -> "Ledger":
+        """An endpoint's ledger, with all that it and its fallback had under former names."""
+        path, former = ledger_path(state_dir, endpoint.name), []
+
+        def move_files(name: str) -> None:
+            spool.take_over(name)
+            with suppress(FileNotFoundError):
+                delivery_mark(ledger_path(state_dir, name)).replace(delivery_mark(path))
+
+        for name in former_names(endpoint, state_dir, spool.folder.parent):
+            if (old := ledger_path(state_dir, name)).exists():
+                former.append((old, partial(move_files, name)))
+            elif not scratch:
+                with suppress(OSError):
+                    spool.take_over(name)
+        return cls(path, resend=resend, scratch=scratch, waiting=waiting, former=former)
 
     @property
     def is_new(self) -> bool:
@@ -185,6 +173,10 @@ class Ledger:
     def owners(self, ids: Sequence[int], least: State = State.SET_ASIDE) -> dict[int, bytes]:
         """The trace of each of these ids that was recorded before the last `fold`."""
         return dict(self._db.query(_OWNERS, listed(ids), self._first_run, least))
+
+    def states(self, ids: Sequence[int]) -> dict[int, int]:
+        """The furthest state of each of these ids that was recorded before the last `fold`."""
+        return dict(self._db.query(_STATES, listed(ids)))
 
     def sent(self, ids: Sequence[int]) -> Sent:
         """The same, with the tokens of those traces' calls. --resend keeps only the tokens."""
@@ -195,7 +187,7 @@ class Ledger:
         if others := usage.keys() - ids:
             owners |= self.owners([*others])
         in_part = owners and not all(map(owners.__contains__, ids))
-        return Sent(owners, usage, self.owners(ids, State.OWED).keys() - owners if in_part else ())
+        return Sent(owners, usage, self.states(ids).keys() - owners if in_part else ())
 
     def tokens_with(self, ids: Sequence[int]) -> list[list[Counts]]:
         """The calls' tokens in each of the traces that any of these ids went with."""
@@ -205,7 +197,7 @@ class Ledger:
     def _usage(self, traces: Iterable[bytes]) -> dict[int, Counts]:
         usage: dict[int, Counts] = {}
         for trace in traces:
-            sql = "SELECT counts FROM usage WHERE owner = ? ORDER BY rowid"
+            sql = "SELECT counts FROM usage WHERE owner = ? AND length(counts) ORDER BY rowid"
             for (counts,) in self._db.query(sql, trace):
                 usage |= _counts(counts)
         return usage
@@ -217,13 +209,13 @@ class Ledger:
         rows = [(listed(item.ids), item.owner, state, self._run) for item in items if item.ids]
         with self._db.transaction():
             self._db.write("INSERT INTO journal VALUES (?, ?, ?, ?)", rows)
-            usage = [(item.owner, item.usage) for item in items if item.usage]
-            self._db.write("INSERT INTO usage VALUES (?, ?)", usage)
+            self._db.write("INSERT INTO usage VALUES (?, ?, ?, ?, ?)", _contents(items))
             self._db.write("REPLACE INTO meta VALUES (?, ?)", [("run", self._run), *meta.items()])
             if file:
                 ids = listed([key for item in items for key in item.ids])
                 parts = listed([key for item in items for key in item.part_of])
-                self._db.query("REPLACE INTO spool VALUES (?, ?, ?, ?, ?, ?)", *file, ids, parts)
+                row = *file, ids, parts, _places(items)
+                self._db.query("REPLACE INTO spool VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
             self._journaled += sum(len(item.ids) for item in items)
             if self._journaled >= _FOLD_AT:
                 self.fold()
@@ -237,7 +229,7 @@ class Ledger:
         """Move the journal into the table. It is as durable, so a run need not end with this."""
         with self._db.transaction("DEFERRED"):
             if self._db.value("SELECT 1 FROM journal LIMIT 1"):
-                self._db.query(_FOLD)
+                self._db.query(ledger_file.FOLD)
                 self._db.query("DELETE FROM journal")
             self._journaled = 0
 
@@ -254,11 +246,66 @@ class Ledger:
         rows = self._db.query("SELECT name, size, tries, tried FROM spool")
         return {row[0]: Spooled(*row) for row in rows}
 
+    def places(self, name: str) -> list[tuple[list[int], list[int]]] | None:
+        """The ids in a file of the fallback, by where their work was done, if that is known."""
+        found = self._db.value("SELECT places FROM spool WHERE name = ?", name)
+        return json.loads(found) if found else None
+
+    def withhold(self, ids: Sequence[int], state: State) -> None:
+        """What waits in the fallback of these ids' traces, and has not gone, will not go."""
+        traces = "SELECT owner FROM json_each(?) CROSS JOIN sent ON sent.id = value"
+        with self._db.transaction():
+            self._move(state, f"owner IN ({traces})", listed(ids))
+
+    def forget_bookmarks(self) -> None:
+        """Have the next replay look at every task again. x'c0' is MessagePack's nil."""
+        self._db.query("UPDATE meta SET value = x'c0' WHERE key LIKE ?", f"{BOOKMARK}%")
+
+    def offer_old_again(self) -> None:
+        with self._db.transaction():
+            self.fold()
+            self._db.query(f"UPDATE sent SET state = {State.OWED} WHERE state = {State.TOO_OLD}")
+            self.forget_bookmarks()
+
+    def receipts(self, this_run: bool = False) -> list[Receipt]:
+        """The traces that the destination has acknowledged, oldest first."""
+        self.fold()
+        since = (self._first_row, self._run) if this_run else (0, 0)
+        return [*map(Receipt._make, self._db.query(_RECEIPTS, *since))]
+
+    def contents(self, trace: bytes) -> dict[int, Counts | None]:
+        """The spans of a receipt, with the tokens of those that are model calls."""
+        usage = self._usage([trace])
+        sql = "SELECT value FROM usage, json_each(spans) WHERE owner = ?"
+        known = {key for (key,) in self._db.query(sql, trace)} | usage.keys()
+        sql = "SELECT sent.id FROM json_each(?) CROSS JOIN sent ON sent.id = value"
+        sql += f" WHERE owner = ? AND {_ACKNOWLEDGED}"
+        return {key: usage.get(key) for (key,) in self._db.query(sql, listed([*known]), trace)}
+
+    def misses(self, ids: Sequence[int]) -> bool:
+        """Whether anything is missing of the traces that these ids went in."""
+        return not self._missing.isdisjoint(self.owners(ids, State.MISSING).values())
+
+    @cached_property
+    def _missing(self) -> set[bytes]:
+        sql = f"SELECT DISTINCT owner FROM sent WHERE state = {State.MISSING}"
+        return {owner for (owner,) in self._db.query(sql)}
+
+    def note_missing(self, traces: Collection[bytes], spans: Sequence[int]) -> None:
+        """The backend lacks these whole traces, and these spans of others."""
+        update = f"UPDATE sent SET state = {State.MISSING} WHERE state = {State.DELIVERED} AND "
+        hexes = json.dumps([trace.hex().upper() for trace in traces])
+        with self._db.transaction():
+            self.fold()
+            self._db.query(update + "hex(owner) IN (SELECT value FROM json_each(?))", hexes)
+            self._db.query(update + "id IN (SELECT value FROM json_each(?))", listed(spans))
+            self.forget_bookmarks()
+
     def note_tried(self, file: Spooled) -> None:
         """A file is set aside."""
         with self._db.transaction():
             self._db.query(
-                "INSERT INTO spool VALUES (?1, ?2, ?3, ?4, '[]', '[]') "
+                "INSERT INTO spool VALUES (?1, ?2, ?3, ?4, '[]', '[]', NULL) "
                 "ON CONFLICT (name) DO UPDATE SET tries = ?3, tried = ?4",
                 *file,
             )
@@ -271,7 +318,7 @@ class Ledger:
         self._db.query(f"UPDATE sent SET state = {state} WHERE {waiting} AND {where}", *values)
         owed = state is State.OWED and bool(self._db.value("SELECT changes()"))
         if owed:
-            self._db.query("DELETE FROM meta WHERE key LIKE ?", f"{BOOKMARK}%")
+            self.forget_bookmarks()
         return owed
 
     def release(self, name: str, state: State) -> bool:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from otel_bridge.backends.table import refusal_advice
 from otel_bridge.errors import LedgerError
 from otel_bridge.export.client import REFUSALS, RetryingClient
 from otel_bridge.export.exporter import Delivery, Exporter
@@ -15,6 +16,7 @@ from otel_bridge.export.transport import Reply, Verdict
 from otel_bridge.inputs.files import describe
 from otel_bridge.otlp.batch import Batch
 from otel_bridge.otlp.signals import UNITS
+from otel_bridge.privacy.exclusion import Places
 
 IN_FLIGHT = 4
 # How often refused data are offered to the endpoint in all.
@@ -32,8 +34,10 @@ _HALTS = {
 class Destination:
     """One signal's endpoint, with all that belongs to it."""
 
-    def __init__(self, client: RetryingClient, ledger: Ledger, spool: Spool) -> None:
-        self.client, self.ledger, self.spool = client, ledger, spool
+    def __init__(
+        self, client: RetryingClient, ledger: Ledger, spool: Spool, exclude: Places
+    ) -> None:
+        self.client, self.ledger, self.spool, self.exclude = client, ledger, spool, exclude
         self.endpoint = client.endpoint
         self.delivery = Delivery(self.endpoint.signal, self.endpoint.url)
 
@@ -59,6 +63,7 @@ class EndpointExporter(Exporter):
             endpoint.signal, endpoint.encoding, destination.ledger, destination.delivery
         )
         self.destination, self._stores = destination, stores
+        self.backend, self.max_age = endpoint.backend, endpoint.max_age
         self._client, self._spool = destination.client, destination.spool
         self._threads = ThreadPoolExecutor(IN_FLIGHT)
         self._pending: deque[Future[None]] = deque()
@@ -92,7 +97,7 @@ class EndpointExporter(Exporter):
             raise
 
     def _settle(self, batch: Batch, reply: Reply) -> None:
-        delivery, count, units = self.delivery, batch.records, UNITS[self.signal]
+        delivery, count, units = self.delivery, batch.units, UNITS[self.signal]
         url, words = delivery.destination, reply.words.rstrip(". ")
         if reply.verdict is Verdict.ACCEPTED:
             self.ledger.record(batch.items, State.DELIVERED)
@@ -107,6 +112,8 @@ class EndpointExporter(Exporter):
         elif reply.verdict in REFUSALS:
             delivery.failed, self.refusal = True, reply
             delivery.say(f"{url} refused {units}: {words}.")
+            for advice in refusal_advice(words):
+                delivery.say(advice)
             if not self._stores or self._store(batch, reply):
                 delivery.rejected += count
         elif reply.verdict is Verdict.NOT_FOUND and self.signal != "traces":
@@ -135,7 +142,7 @@ class EndpointExporter(Exporter):
             size = path.stat().st_size
         except OSError as error:
             self.delivery.failed = True
-            self.delivery.lost += batch.records
+            self.delivery.lost += batch.units
             self.delivery.say(f"Cannot write to {folder}: {describe(error)}.")
             return False
         if refused:

@@ -56,6 +56,13 @@ class Spool:
             private_folder(self.folder)
             path.rename(self.folder / path.name)
 
+    def take_over(self, name: str) -> None:
+        """Move in the files that this destination has under a former name."""
+        for to in (self.folder, self.refused):
+            for path in (self._root / name / to.relative_to(self.folder)).glob("*.jsonl"):
+                private_folder(to)
+                path.rename(to / path.name)
+
     def tidy(self) -> None:
         """Remove what killed runs left half written. No ledger counts it as kept."""
         for path in self.folder.rglob(f".*{UNFINISHED}"):

@@ -21,13 +21,14 @@ from otel_bridge.export.client import REFUSALS, RetryingClient
 from otel_bridge.export.draining import drain
 from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.export.ledger import Ledger, Spooled
+from otel_bridge.export.ledger_file import former_names
 from otel_bridge.export.sending import Destination, by_reply, tries_after
 from otel_bridge.export.spool import Spool
-from otel_bridge.export.tenants import with_tenant
 from otel_bridge.export.transport import Reply, Verdict
 from otel_bridge.otlp.batch import Batch, Item
 from otel_bridge.otlp.protobuf import as_object
 from otel_bridge.otlp.signals import Encoding, Envelope
+from otel_bridge.privacy.exclusion import covers
 from otel_bridge.settings import Settings, resolve
 
 _json = msgspec.json.encode
@@ -81,7 +82,7 @@ class _Sender:
     """The thread that talks to the endpoint, so that no export has to wait for it."""
 
     def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
-        self._endpoint, self._settings = with_tenant(endpoint, settings.state_dir), settings
+        self._endpoint, self._settings = endpoint, settings
         self._spool = Spool(settings.fallback_dir, self._endpoint.name, settings.fallback_limit)
         self.stop = threading.Event()
         self._client = RetryingClient(self._endpoint, 0, self.stop)
@@ -113,6 +114,10 @@ class _Sender:
 
     def _run(self) -> None:
         pause, job = _FIRST_RETRY, None
+        if any(former_names(self._endpoint, self._settings.state_dir, self._spool.folder.parent)):
+            # Opening the ledger brings over what was kept under those names.
+            with suppress(_BusyError):
+                self._ledger().close()
         while not (job and job.last):
             try:
                 job = self._jobs.get(timeout=pause)
@@ -181,7 +186,7 @@ class _Sender:
             raise _BusyError
 
         try:
-            return Ledger(self._settings.ledger_path(self._endpoint), waiting=busy)
+            return Ledger.of(self._endpoint, self._settings.state_dir, self._spool, waiting=busy)
         except LedgerError:
             # A container may have no home folder; draining matters more.
             return Ledger(None)
@@ -196,7 +201,9 @@ class _Sender:
         elif self._free.acquire(blocking=False):
             try:
                 with suppress(_BusyError), closing(self._ledger()) as ledger:
-                    destination = Destination(self._client, ledger, self._spool)
+                    destination = Destination(
+                        self._client, ledger, self._spool, self._settings.exclude
+                    )
                     drain(destination, Diagnostics(), patient=True)
                     self._down = self._client.halted is not None
                     self._retry_at = monotonic() + _LONGEST_RETRY
@@ -230,6 +237,9 @@ class FallbackSpanExporter(SpanExporter):
         for remark in self._settings.remarks:
             _log.warning("%s", remark)
         self._closed = False
+        self._excluded = bool(self._settings.exclude) and covers(self._settings.exclude, Path.cwd())
+        if self._excluded:
+            _log.warning("exclude covers this program's folder, so none of its spans are exported.")
         self._sender = _Sender(self._endpoint, self._settings) if self._endpoint else None
 
     def _own_sender(self) -> _Sender | None:
@@ -242,6 +252,8 @@ class FallbackSpanExporter(SpanExporter):
         """SUCCESS means that the spans are delivered, or safe on disk."""
         if self._closed:
             return SpanExportResult.FAILURE
+        if self._excluded:
+            return SpanExportResult.SUCCESS
         encoding = self._endpoint.encoding if self._endpoint else "json"
         batch = Batch("traces", encoding, _encoded(spans, encoding))
         safe = batch.records == len(spans)

@@ -4,10 +4,14 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, groupby
 from typing import NamedTuple
 
+import msgspec
+
 from otel_bridge.otlp.signals import KEYS, Encoding, Envelope, Signal
 
 # Stands in delta points until they are given a writer, whose name is just as long.
 NO_WRITER = "~no writer~~"
+# In a metric's metadata, the first span of the work that it measures.
+FIRST_SPAN = "otel_bridge.first_span_id"
 
 
 class Period(NamedTuple):
@@ -16,6 +20,15 @@ class Period(NamedTuple):
     project: str
     first: int
     last: int
+
+
+class Work(NamedTuple):
+    """When an item's work was done, and where, as hashes that `exclude` is compared with."""
+
+    # 0 for what `verify` is not to look for.
+    start: int
+    end: int
+    places: frozenset[int] | None = None
 
 
 class Item(NamedTuple):
@@ -35,6 +48,7 @@ class Item(NamedTuple):
     # Where an item that is not paired was split, its last part has the ids, and the others this.
     part_of: Sequence[int] = ()
     period: Period | None = None
+    work: Work | None = None
 
     @classmethod
     def of_ids(cls, ids: Sequence[int], owner: bytes) -> "Item":
@@ -55,6 +69,15 @@ class Item(NamedTuple):
         )
 
 
+class _Points(msgspec.Struct):
+    points: list[msgspec.Raw] | None = msgspec.field(default=None, name="dataPoints")
+
+
+_decode_metric = msgspec.json.Decoder(
+    dict[str, _Points | str | float | bool | list[object] | None]
+).decode
+
+
 def _opened(holder: bytes, key: str) -> bytes:
     """A JSON object reopened, up to the start of a list under `key`."""
     return b'%b%b"%b":[' % (holder[:-1], b"," if len(holder) > 2 else b"", key.encode())
@@ -68,6 +91,19 @@ class Batch(NamedTuple):
     @property
     def records(self) -> int:
         return sum(len(item.records) for item in self.items)
+
+    @property
+    def units(self) -> int:
+        """Its size as a server counts what it rejects, which for metrics is in points."""
+        if self.signal != "metrics":
+            return self.records
+        records = chain.from_iterable(item.records for item in self.items)
+        if self.encoding == "protobuf":
+            from otel_bridge.otlp.protobuf import count_points
+
+            return sum(map(count_points, records))
+        kinds = (kind for record in records for kind in _decode_metric(record).values())
+        return sum(len(kind.points or ()) for kind in kinds if isinstance(kind, _Points))
 
     def _groups(self) -> Iterator[tuple[Envelope, list[bytes]]]:
         filled = (item for item in self.items if item.records)

@@ -193,6 +193,12 @@ def _record(signal: Signal, record: bytes) -> Any:
     return _listed(_class(signal, _SCOPE).FromString(record), KEYS[signal][2])[0]
 
 
+def count_points(record: bytes) -> int:
+    metric = _record("metrics", record)
+    kind = metric.WhichOneof("data")
+    return len(getattr(metric, kind).data_points) if kind else 0
+
+
 def bare(signal: Signal, record: bytes) -> bytes:
     """A record without the scope around it."""
     return bytes(_record(signal, record).SerializeToString())

@@ -12,7 +12,7 @@ KEYS: Final = {
     "metrics": ("resourceMetrics", "scopeMetrics", "metrics"),
     "logs": ("resourceLogs", "scopeLogs", "logRecords"),
 }
-UNITS: Final = {"traces": "spans", "metrics": "metrics", "logs": "log records"}
+UNITS: Final = {"traces": "spans", "metrics": "metric points", "logs": "log records"}
 SCOPE = "otel-bridge"
 
 

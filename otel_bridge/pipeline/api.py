@@ -51,6 +51,9 @@ def replay(
     default_out: bool = True,
     backend: str | Sequence[str] | None = None,
     max_age: float | str | None = None,
+    shift: Literal["now"] | None = None,
+    query_url: str | None = None,
+    query_headers: Mapping[str, str] | None = None,
 ) -> Summary:
     """Do what `otel-bridge replay` does, print nothing, and return the summary.
 

@@ -9,9 +9,8 @@ from typing import Any
 from otel_bridge import service
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import BridgeError, HistoryError
-from otel_bridge.export.ledger import delivery_mark
+from otel_bridge.export.ledger_file import delivery_mark, ledger_paths
 from otel_bridge.export.spool import REFUSED, backlogs
-from otel_bridge.export.tenants import with_tenant
 from otel_bridge.history.catalog import NOT_A_LOG
 from otel_bridge.history.store import NAME, History
 from otel_bridge.ingest.walk import usual_places
@@ -73,10 +72,8 @@ def _logs(work: Workspace, history: History) -> dict[str, Any]:
 
 
 def _last_delivered(settings: Settings) -> str | None:
-    ledgers = [
-        settings.ledger_path(with_tenant(endpoint, settings.state_dir, claim=False))
-        for endpoint in settings.endpoints.values()
-    ]
+    endpoints = settings.endpoints.values()
+    ledgers = [path for one in endpoints for path in ledger_paths(one, settings.state_dir)]
     if settings.out and not ledgers:
         ledgers = [folder_ledger(settings.out, signal) for signal in settings.signals]
     times = [mark.stat().st_mtime_ns for mark in map(delivery_mark, ledgers) if mark.exists()]

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from itertools import permutations
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 from otel_bridge.backends.table import choose
 from otel_bridge.export.client import RetryingClient
@@ -13,10 +13,10 @@ from otel_bridge.export.draining import name_refused
 from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.export.exporter import Delivery, Exporter
 from otel_bridge.export.folder import FolderExporter
-from otel_bridge.export.ledger import Ledger, delivery_mark
+from otel_bridge.export.ledger import Ledger
+from otel_bridge.export.limits import account_for_age, note_exclusions
 from otel_bridge.export.sending import Destination, EndpointExporter
 from otel_bridge.export.spool import Spool
-from otel_bridge.export.tenants import with_tenant
 from otel_bridge.export.transport import Reply
 from otel_bridge.export.writers import choose_form
 from otel_bridge.otlp.signals import Signal
@@ -25,6 +25,7 @@ from otel_bridge.settings import Settings
 
 # The least time, in seconds, that watch leaves between tries of an endpoint that is down.
 REST = 5.0
+_LIMIT_LASTS = 300.0
 
 
 def folder_ledger(folder: Path, signal: Signal) -> Path:
@@ -38,47 +39,50 @@ class Destinations:
         self._controls = controls
         # By name: until when to leave each alone, and why.
         self._resting: dict[str, tuple[float, Reply]] = {}
+        self._limit: tuple[float | None, float] = None, 0.0
         self.warnings: list[str] = []
 
-    def _ledger(self, path: Path, settings: Settings) -> Ledger:
+    def _how(self, settings: Settings) -> dict[str, Any]:
         waiting = self._controls.waiting
-        return Ledger(path, resend=settings.resend, scratch=settings.dry_run, waiting=waiting)
+        return {"resend": settings.resend, "scratch": settings.dry_run, "waiting": waiting}
+
+    def _with_limit(self, endpoint: Endpoint) -> Endpoint:
+        """Prometheus says which samples it keeps. A service asks again now and then."""
+        if endpoint.max_age or endpoint.signal != "metrics":
+            return endpoint
+        if self._limit[0] is None or monotonic() > self._limit[1]:
+            from otel_bridge.verify.prometheus import ask_max_age
+
+            self._limit = ask_max_age(endpoint), monotonic() + _LIMIT_LASTS
+        return replace(endpoint, max_age=self._limit[0])
 
     @contextmanager
     def endpoint(self, endpoint: Endpoint, settings: Settings) -> Iterator[Destination]:
-        endpoint = with_tenant(endpoint, settings.state_dir, claim=not settings.dry_run)
+        endpoint = endpoint if settings.dry_run else self._with_limit(endpoint)
         until, earlier = self._resting.pop(endpoint.name, (0.0, None))
         halted = earlier if monotonic() < until else None
         # An endpoint that was down last time gets one try, as the next is not far off.
         retry_for = 0 if earlier else settings.retry_for
         spool = Spool(settings.fallback_dir, endpoint.name, settings.fallback_limit)
         with (
-            closing(self._ledger(settings.ledger_path(endpoint), settings)) as ledger,
+            closing(
+                Ledger.of(endpoint, settings.state_dir, spool, **self._how(settings))
+            ) as ledger,
             closing(RetryingClient(endpoint, retry_for, self._controls.stop, halted)) as client,
         ):
-            destination = Destination(client, ledger, spool)
-            self._note_other_spelling(destination, settings)
+            destination = Destination(client, ledger, spool, settings.exclude)
+            note_exclusions(ledger, settings.exclude)
             if endpoint.signal == "metrics":
                 self.warnings += choose_form(
                     ledger, endpoint.backend, settings.resend, endpoint.url
                 )
-            yield destination
+            with account_for_age(destination):
+                yield destination
             name_refused(destination)
             self._note_credential(destination, settings)
         if reply := client.halted:
             rest = until if halted else monotonic() + max(reply.wait or 0, REST)
             self._resting[endpoint.name] = rest, reply
-
-    def _note_other_spelling(self, destination: Destination, settings: Settings) -> None:
-        endpoint = destination.endpoint
-        if destination.ledger.is_new and not settings.resend:
-            for one, other in permutations(("://localhost:", "://127.0.0.1:", "://[::1]:"), 2):
-                twin = replace(endpoint, url=endpoint.url.replace(one, other, 1))
-                if twin != endpoint and delivery_mark(settings.ledger_path(twin)).exists():
-                    self.warnings.append(
-                        f"Earlier runs sent to {twin.url}. {endpoint.url} counts as another "
-                        "destination and gets everything again, so keep to one spelling."
-                    )
 
     def _note_credential(self, destination: Destination, settings: Settings) -> None:
         """A new token may be the old one renewed, or the key to another project."""
@@ -102,7 +106,8 @@ class Destinations:
             self.warnings.append(
                 f"{folder} has OTLP files but no ledger ({path}), so it gets everything again."
             )
-        ledger = self._ledger(path, settings)
+        ledger = Ledger(path, **self._how(settings))
+        note_exclusions(ledger, settings.exclude)
         if signal == "metrics":
             backend = choose(settings.backends, signal)
             self.warnings += choose_form(ledger, backend, settings.resend, folder)
@@ -122,6 +127,7 @@ class Destinations:
                     else:
                         exporters.append(stack.enter_context(closing(EndpointExporter(to))))
                     exporters[-1].backend = endpoint.backend
+                    exporters[-1].max_age = to.endpoint.max_age
             for signal in settings.signals:
                 if out := settings.out:
                     ledger = stack.enter_context(closing(self._folder(out, signal, settings)))

@@ -6,9 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from otel_bridge.backends.table import PROJECT_HEADERS
 from otel_bridge.export.client import connect
 from otel_bridge.export.endpoint import Endpoint
+from otel_bridge.export.limits import age
 from otel_bridge.export.transport import Reply, Verdict
+from otel_bridge.verify.prometheus import ask_max_age
 
 _PROBE_SECONDS = 3.0
 
@@ -59,6 +62,12 @@ def _advice(endpoint: Endpoint, reply: Reply) -> Iterator[str]:
     parts = urlsplit(endpoint.url)
     if parts.path.endswith(f"/v1/traces/v1/{endpoint.signal}"):
         yield "The path /v1/traces is doubled. Give OTEL_EXPORTER_OTLP_ENDPOINT without it."
+    if wanted := next((one for one in PROJECT_HEADERS if one in reply.words.lower()), None):
+        yield f"The backend wants to be told its project. Give --header {wanted}=..."
+        return
+    if reply.verdict is Verdict.NOT_FOUND and endpoint.backend.name == "prometheus":
+        yield "Prometheus takes only --signals metrics, and needs --web.enable-otlp-receiver."
+        return
     if reply.verdict is Verdict.DENIED:
         yield (
             "The credentials were refused. Check the token, --header or OTEL_EXPORTER_OTLP_HEADERS."
@@ -92,9 +101,19 @@ def _advice(endpoint: Endpoint, reply: Reply) -> Iterator[str]:
         yield "Something else answers here, such as a backend's web page. OTLP is usually on 4318."
 
 
+def _limits(endpoint: Endpoint) -> Iterator[str]:
+    backend, signal = endpoint.backend, endpoint.signal
+    if signal not in backend.signals:
+        yield f"{backend.title} keeps no {signal}, so they need another backend behind a Collector."
+    elif limit := endpoint.max_age or ask_max_age(endpoint):
+        yield f"It takes no {signal} from more than {age(limit)} ago."
+
+
 def probe(endpoint: Endpoint) -> Probe:
     reply = _ask(endpoint)
-    accepts = reply.verdict is Verdict.ACCEPTED
+    backend = endpoint.backend
+    refuses_empty = backend.empty_reply and backend.empty_reply in reply.words
+    accepts = reply.verdict is Verdict.ACCEPTED or bool(refuses_empty)
     return Probe(
         endpoint.signal,
         endpoint.url,
@@ -102,5 +121,5 @@ def probe(endpoint: Endpoint) -> Probe:
         accepts,
         reply.verdict not in (Verdict.RETRY, Verdict.NO_TLS),
         endpoint.scrub(reply.words),
-        [] if accepts else list(_advice(endpoint, reply)),
+        list(_limits(endpoint) if accepts else _advice(endpoint, reply)),
     )

@@ -10,14 +10,15 @@ import msgspec
 from otel_bridge.analysis.matching import Match
 from otel_bridge.analysis.prepare import INFERRED_STAGE, prepare
 from otel_bridge.analysis.prices import PriceList
-from otel_bridge.backends.table import MetricForm
+from otel_bridge.analysis.shifting import Shift
+from otel_bridge.backends.table import Backend, MetricForm
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export.ledger import Sent
 from otel_bridge.history.sessions import as_session
 from otel_bridge.history.store import Stored
 from otel_bridge.model import SECOND, Content, Node, Task, ids
 from otel_bridge.otlp import spans
-from otel_bridge.otlp.batch import Item, Period
+from otel_bridge.otlp.batch import FIRST_SPAN, Item, Period, Work
 from otel_bridge.otlp.signals import SCOPE, Encoding, Envelope, Signal
 from otel_bridge.otlp.values import key_values
 from otel_bridge.pipeline import accounts
@@ -31,10 +32,13 @@ from otel_bridge.pipeline.unsent import (
     usage_of,
     with_stages,
 )
+from otel_bridge.privacy.exclusion import Places, places_of
 from otel_bridge.settings import Settings
 
 # Prometheus and Loki refuse a whole request over one record that is further in the future.
 _FURTHEST_AHEAD = 300 * SECOND
+# A gauge's point may be dated this much before its span.
+_GAUGE_SPREAD = 300 * SECOND
 _json = msgspec.json.encode
 
 
@@ -47,6 +51,17 @@ class Trace(NamedTuple):
     partners: Partners | None = None
 
 
+class Target(NamedTuple):
+    """What decides the records that a destination gets."""
+
+    signal: Signal
+    encoding: Encoding
+    form: MetricForm
+    backend: Backend
+    # The earliest time that it takes.
+    oldest: int
+
+
 class Encoded(NamedTuple):
     # Of the destination that gets the most. None when no destination gets anything.
     totals: Totals | None
@@ -56,6 +71,8 @@ class Encoded(NamedTuple):
     matches: dict[Match, bool]
     # All of it belongs to another trace.
     moved: bool
+    # For each destination, the ids of the spans that are too old for it.
+    too_old: list[Item]
 
 
 @lru_cache(maxsize=256)
@@ -85,6 +102,13 @@ class _Piece(NamedTuple):
     # The task that each joined node came from.
     origins: Mapping[Node, Task]
 
+    def young(self, to: Target) -> "_Piece":
+        """A trace without its first spans would have no root. Metrics and logs stand alone."""
+        oldest = to.oldest + _GAUGE_SPREAD * ((to.signal, to.form) == ("metrics", "gauge"))
+        nodes = [node for node in self.nodes if node.start >= oldest] if to.oldest else self.nodes
+        in_part = to.signal == "traces" and len(nodes) < len(self.nodes)
+        return self._replace(nodes=[] if in_part else nodes)
+
 
 def _by_service(piece: _Piece) -> list[_Piece]:
     """Joined calls are still sent in the name of the agent that made them."""
@@ -101,7 +125,7 @@ def _by_service(piece: _Piece) -> list[_Piece]:
 class Encoder:
     """Called with some traces, it gives what to export of each."""
 
-    destinations: tuple[tuple[Signal, Encoding, MetricForm], ...]
+    destinations: tuple[Target, ...]
     content: Content
     prices: PriceList
     resource: Mapping[str, str]
@@ -110,6 +134,7 @@ class Encoder:
     parent: tuple[bytes, bytes] | None
     length_limit: int | None
     now: int
+    shift: Shift | None
 
     def __call__(self, traces: Sequence[Trace]) -> tuple[list[Encoded], Diagnostics]:
         diagnostics = Diagnostics()
@@ -154,49 +179,67 @@ class Encoder:
             pieces += self._corrections(trace, sent)
         elif sent.usage:
             nodes += add_corrections(nodes, sent, self.prices).get(b"", [])
+        if self.shift:
+            self.shift.apply(task)
+            return pieces, [], joined
         noted = [Item.of_ids(late, task.trace_id), Item.of_ids(joined.absorbed, ABSORBED)]
         return pieces, [item for item in noted if item.ids], joined
 
     def _encode(self, trace: Trace, diagnostics: Diagnostics) -> Encoded:
         matches: dict[Match, bool] = {}
-        totals, items, moved = [], [], False
+        totals, items, too_old, moved = [], [], [], False
         for index, to in enumerate(self.destinations):
             sent = trace.sent[index]
             if not index or sent != trace.sent[index - 1]:
                 own = Diagnostics() if index else diagnostics
                 pieces, noted, joined = self._unsent(trace, sent, own)
                 moved |= not joined.tasks
-                if pieces:
-                    totals.append(Totals.of(pieces[0].task, [n for p in pieces for n in p.nodes]))
-                    matches |= joined.matches
-            parts = [p for piece in pieces for p in _by_service(piece)]
-            items.append(noted + [i for part in parts for i in self._items(*to, part, diagnostics)])
-        return Encoded(max(totals, key=lambda one: one.spans, default=None), items, matches, moved)
+                places = Places().union(*map(places_of, {*joined.tasks, *joined.origins.values()}))
+            young = [part for piece in pieces if (part := piece.young(to)).nodes]
+            nodes = [node for piece in young for node in piece.nodes]
+            old = {node for piece in pieces for node in piece.nodes} - {*nodes} if to.oldest else ()
+            owner = pieces[0].task.trace_id if pieces else b""
+            too_old.append(Item.of_ids([ids.number(node.id) for node in old], owner))
+            if young:
+                totals.append(Totals.of(young[0].task, nodes))
+                matches |= joined.matches
+            parts = [part for piece in young for part in _by_service(piece)]
+            made = [item for part in parts for item in self._items(to, part, places, diagnostics)]
+            items.append(made if old and not young else noted + made)
+        most = max(totals, key=lambda one: one.spans, default=None)
+        return Encoded(most, items, matches, moved, too_old)
 
     def _items(
-        self,
-        signal: Signal,
-        encoding: Encoding,
-        form: MetricForm,
-        piece: _Piece,
-        diagnostics: Diagnostics,
+        self, to: Target, piece: _Piece, places: Places, diagnostics: Diagnostics
     ) -> list[Item]:
         task, nodes, _ = piece
         resource = self.resource if task.resource is None else task.resource
         envelope = envelope_for((("service.name", task.service), *resource.items()))
-        held, trace, usage = ids.numbers(ids.held_by(nodes)), task.trace_id, usage_of(nodes)
+        held, trace = ids.numbers(ids.held_by(nodes)), task.trace_id
         held += (account_id(task.run, task.stand_in),) if task.run else ()
         held += accounts.marks(task)
-        if signal != "traces":
-            plain, period = self._records(signal, form, piece, diagnostics)
-            records = json_records(signal, encoding, plain)
-            return [Item(envelope, records, held, trace, paired=False, usage=usage, period=period)]
+        work = Work(min([n.start for n in nodes]), max([n.end for n in nodes]), places)
+        item = Item(envelope, (), held, trace, usage=usage_of(nodes), work=work)
+        if self.shift:
+            # The copy says nothing of the real work, and cannot be made again for a repair.
+            held = held[: len(nodes)]
+            item = item._replace(ids=held, usage=b"", work=work._replace(start=0))
+        if to.signal != "traces":
+            plain, period = self._records(to.signal, to.form, piece, diagnostics)
+            if to.signal == "metrics":
+                first = key_values({FIRST_SPAN: nodes[0].id.hex()})
+                plain = [{**record, "metadata": first} for record in plain]
+            records = json_records(to.signal, to.encoding, plain)
+            return [item._replace(records=records, paired=False, period=period)]
         encode = spans.as_json
-        if encoding == "protobuf":
+        if to.encoding == "protobuf":
             from otel_bridge.otlp.protobuf import as_protobuf as encode
         made = spans.spans(task, nodes, self.length_limit)
+        for span in made if to.backend.cost or to.backend.user else ():
+            cost = span.attributes.get("agentic.cost.usd")
+            span.attributes.update(to.backend.names(cost, resource.get("user.name")))
         records = [spans.encoded(span, encode, diagnostics) for span in made]
-        item = Item(envelope, records, held[: len(nodes)], trace, usage=usage)
+        item = item._replace(records=records, ids=held[: len(nodes)])
         # Events are noted first: after a crash between the two, their spans bring them along.
         return [Item.of_ids(held[len(nodes) :], trace), item] if held[len(nodes) :] else [item]
 

@@ -1,31 +1,38 @@
 """Gives each destination the finished tasks of a history that it has not got."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from otel_bridge.analysis.matching import Match
+from otel_bridge.analysis.shifting import Shift
 from otel_bridge.analysis.stages import LONG, stage_numbers
 from otel_bridge.export.exporter import Exporter
+from otel_bridge.export.ledger import Sent
 from otel_bridge.export.writers import metric_form, with_writers
 from otel_bridge.history.matches import Matches
 from otel_bridge.history.sessions import session_key
-from otel_bridge.history.store import Entry, History
+from otel_bridge.history.store import Entry, History, Scope
 from otel_bridge.ingest.reading import due
 from otel_bridge.model import SECOND, ids
 from otel_bridge.pipeline.accounts import export_due, other_marks
 from otel_bridge.pipeline.bookmarks import Bookmark
-from otel_bridge.pipeline.encoding import Encoder, Trace, point_labels
+from otel_bridge.pipeline.encoding import Encoder, Target, Trace, point_labels
 from otel_bridge.pipeline.joining import Partners, partners_of, remarks
 from otel_bridge.pipeline.summary import OUTSIDE_DATES, SummaryBuilder
 from otel_bridge.pipeline.unsent import account_id, carriers
 from otel_bridge.pipeline.workspace import Workspace
+from otel_bridge.privacy.exclusion import EXCLUDED, Places, places_of
+from otel_bridge.settings import Settings
+from otel_bridge.system.database import listed
 from otel_bridge.system.workers import chunks
 
 # Below this many changed tasks, starting workers costs more than it saves.
 WORTH_WORKERS = 200
 JOB_SPANS = 600
+_LAST_END = "SELECT max(end) FROM tasks WHERE id IN (SELECT value FROM json_each(?))"
 
 
 class Candidate(NamedTuple):
@@ -52,14 +59,39 @@ def candidates(history: History, mark: Bookmark, settle: int) -> Iterator[Candid
             yield Candidate(entries, True, due(False, False, last_seen, settle))
 
 
+class _Allowed(Matches):
+    """As if excluded tasks were not in the history, so nothing is joined or linked to them."""
+
+    def __init__(self, history: History, exclude: Places) -> None:
+        super().__init__(history)
+        self._exclude = exclude
+
+    def allows(self, entry: Entry) -> bool:
+        stored = self._history.stored
+        return not (self._exclude and self._exclude & places_of(stored(entry).task("full")))
+
+    def entry(self, trace: bytes, scope: Scope) -> Entry | None:
+        entry = super().entry(trace, scope)
+        return entry if entry and self.allows(entry) else None
+
+
 def _trace(
-    history: History, candidate: Candidate, partners: Partners | None, exporters: Sequence[Exporter]
-) -> Trace:
+    history: History,
+    candidate: Candidate,
+    partners: Partners | None,
+    exporters: Sequence[Exporter],
+    settings: Settings,
+) -> Trace | None:
+    """None for what a repair is not to send."""
     tasks, first = [history.stored(entry) for entry in candidate.entries], candidate.entries[0]
     root = ids.span_id(session_key(first.source, first.session)) if candidate.is_session else b""
     held = ids.numbers(b"".join([root, *(stored.ids for stored in tasks)]))
     held += (account_id(first.run, not first.stand_in),) if first.run else ()
     held += partners.ids() if partners else ()
+    if settings.shift:
+        return Trace(tasks, candidate.is_session, [Sent({}, {})] * len(exporters), partners)
+    if settings.repair and not any(one.ledger.misses(held) for one in exporters):
+        return None
     sent = [one.ledger.sent(held) for one in exporters]
     seen = tasks if any(one.usage for one in sent) else []
     more = tuple(key for stored in seen for key in carriers(stored.task("none")))
@@ -77,10 +109,15 @@ def _trace(
     return Trace(tasks, candidate.is_session, sent, partners)
 
 
-def _encoder(work: Workspace, exporters: Sequence[Exporter], now: int) -> Encoder:
+def _encoder(work: Workspace, exporters: Sequence[Exporter], now: int, end: int | None) -> Encoder:
+    """With `end`, work is shifted so that this time becomes now."""
     settings = work.settings
+    targets = tuple(
+        Target(one.signal, one.encoding, metric_form(one.ledger), one.backend, one.oldest)
+        for one in exporters
+    )
     return Encoder(
-        tuple((one.signal, one.encoding, metric_form(one.ledger)) for one in exporters),
+        targets,
         settings.selection.content,
         work.prices,
         settings.resource,
@@ -88,6 +125,7 @@ def _encoder(work: Workspace, exporters: Sequence[Exporter], now: int) -> Encode
         settings.parent,
         settings.attribute_length_limit,
         now,
+        Shift(end, now, max(target.oldest for target in targets)) if end else None,
     )
 
 
@@ -103,8 +141,9 @@ def export(
     held: list[Candidate] = []
     matched: dict[Match, bool] = {}
 
-    def ready() -> Iterator[Trace]:
-        matches = Matches(history)
+    settings, allowed = work.settings, _Allowed(history, work.settings.exclude)
+
+    def finished() -> Iterator[Candidate]:
         for number, candidate in enumerate(candidates(history, mark, settle)):
             if work.controls.stop.is_set():
                 return
@@ -117,30 +156,44 @@ def export(
                 )
             if not mark.scope.holds(candidate.entries[0].start):
                 builder.diagnostics.skip(OUTSIDE_DATES)
-            elif candidate.due > now:
+                continue
+            entries = [*filter(allowed.allows, candidate.entries)]
+            builder.diagnostics.skip(EXCLUDED, len(candidate.entries) - len(entries))
+            if entries and candidate.due > now:
                 held.append(candidate)
-            else:
-                partners = partners_of(history, matches, candidate.entries, mark, settle)
-                trace = _trace(history, candidate, partners, exporters)
-                if partners and (later := partners.due(trace.sent)) > now:
-                    held.append(candidate._replace(due=later))
-                else:
-                    yield trace
+            elif entries:
+                yield candidate._replace(entries=entries)
+
+    def ready(chosen: Iterable[Candidate]) -> Iterator[Trace]:
+        for candidate in takewhile(lambda _: not work.controls.stop.is_set(), chosen):
+            partners = partners_of(history, allowed, candidate.entries, mark, settle)
+            trace = _trace(history, candidate, partners, exporters, settings)
+            if trace and partners and (later := partners.due(trace.sent)) > now:
+                held.append(candidate._replace(due=later))
+            elif trace:
+                yield trace
 
     # Another command may be adding to the history, and must not move a call from task to task.
     with history.db.transaction("DEFERRED"):
         seq = history.seq
         if history.count(after=mark.seq) >= WORTH_WORKERS:
             work.workers.start()
-        jobs = chunks(ready(), lambda trace: sum(len(t.ids) for t in trace.tasks) / 8 / JOB_SPANS)
-        for encoded, diagnostics in work.workers.map(_encoder(work, exporters, now), jobs):
+        chosen: Iterable[Candidate] = finished()
+        end = None
+        if settings.shift:
+            chosen = [*chosen]
+            end = history.db.value(_LAST_END, listed([e.id for one in chosen for e in one.entries]))
+        jobs = chunks(ready(chosen), lambda one: sum(len(t.ids) for t in one.tasks) / 8 / JOB_SPANS)
+        for encoded, diagnostics in work.workers.map(_encoder(work, exporters, now, end), jobs):
             builder.diagnostics.merge(diagnostics)
-            for totals, items, matches, moved in encoded:
+            for totals, items, matches, moved, too_old in encoded:
                 matched |= matches
-                if totals or not moved:
+                if totals or not (moved or any(item.ids for item in too_old)):
                     builder.add(totals)
-                for exporter, own in zip(exporters, items, strict=True):
-                    exporter.add(with_writers(own, exporter.ledger, work.settings.state_dir))
+                for exporter, own, old in zip(exporters, items, too_old, strict=True):
+                    exporter.add(with_writers(own, exporter.ledger, settings.state_dir))
+                    if old.ids:
+                        exporter.pass_over(old)
     for exporter in exporters:
         exporter.flush()
     for remark in remarks(matched, mark.join):

@@ -23,6 +23,7 @@ from otel_bridge.pipeline.exporting import candidates, export
 from otel_bridge.pipeline.summary import Summary, SummaryBuilder
 from otel_bridge.pipeline.workspace import Paths, Workspace, scope_of, workspace
 from otel_bridge.settings import Settings
+from otel_bridge.verify.replays import remember
 
 
 def _note_resend(ledger: Ledger, builder: SummaryBuilder, resend: bool, under_way: bool) -> None:
@@ -85,6 +86,7 @@ class Replay:
             for exporter in exporters:
                 _note_flags(exporter, builder, settings)
                 _note_resend(exporter.ledger, builder, settings.resend, work.controls.stop.is_set())
+                self._prepare_checks(exporter, builder)
         deliveries = [exporter.delivery for exporter in exporters]
         idle = not readable and not any(d.drained or d.unreachable for d in deliveries)
         if idle:
@@ -93,6 +95,18 @@ class Replay:
             )
         warnings = work.warnings + self.destinations.warnings
         return builder.finish(deliveries, warnings, settings.strict, idle or crashed)
+
+    def _prepare_checks(self, exporter: Exporter, builder: SummaryBuilder) -> None:
+        """Note what `verify` will need, and look for this run's work where that can be done."""
+        work, delivery = self._work, exporter.delivery
+        if not isinstance(exporter, EndpointExporter) or work.settings.shift:
+            return
+        if builder.summary.traces:
+            remember(exporter.ledger, work.settings, work.named)
+        if delivery.delivered and exporter.destination.endpoint.read_back and not self._repeats:
+            from otel_bridge.verify.checks import check_ends
+
+            check_ends(exporter.destination)
 
     def _places(self, history: History, exporters: Sequence[Exporter]) -> frozenset[int]:
         """The places whose work may be sent: those read now, or before for these destinations."""
@@ -140,14 +154,14 @@ class Replay:
         if work.named is None and exporters:
             scope = replace(scope, places=self._places(history, exporters))
         blank = bookmarks.Bookmark(scope, settings.selection.trace_per, join=settings.join)
-        ledgers = [] if settings.resend else [exporter.ledger for exporter in exporters]
+        ledgers = [] if settings.resend or settings.shift else [one.ledger for one in exporters]
         mark = bookmarks.resume(ledgers, history, blank, settings.strict)
         mark.seq = mark.seq if exporters else history.seq
         ingested = self._ingest(history, mark)
         if exporters:
             _note_other_places(history, mark, builder)
             later, self.due = export(work, history, mark, exporters, builder)
-            if not work.controls.stop.is_set():
+            if not (work.controls.stop.is_set() or settings.shift or settings.repair):
                 bookmarks.save([one.ledger for one in exporters if one.complete], history, later)
 
         names = work.wanted()

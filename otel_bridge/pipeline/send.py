@@ -3,20 +3,24 @@
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import SettingsError
 from otel_bridge.export.draining import drain, kept_files
 from otel_bridge.export.segments import UNFINISHED
 from otel_bridge.export.sending import Destination, EndpointExporter
 from otel_bridge.export.spool import REFUSED, backlogs
-from otel_bridge.export.stored import Forwarder
+from otel_bridge.export.stored import Excluded, Forwarder
 from otel_bridge.history.catalog import Found
+from otel_bridge.history.store import NAME, History, Scope
 from otel_bridge.ingest.walk import is_piped, walk
 from otel_bridge.inputs.files import READ_ERRORS, LogFile
 from otel_bridge.inputs.head import Head
+from otel_bridge.model import ids
 from otel_bridge.otlp.files import requests
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.pipeline.destinations import Destinations
 from otel_bridge.pipeline.summary import Summary, SummaryBuilder
+from otel_bridge.privacy.exclusion import places_of
 from otel_bridge.settings import Settings
 
 
@@ -32,12 +36,30 @@ def _is_otlp(found: Found) -> bool:
     return not name.endswith(UNFINISHED) and b'"resource' in head[:200]
 
 
+def _excluded(
+    roots: Sequence[LogFile], exporters: list[EndpointExporter], settings: Settings
+) -> Excluded:
+    """Files name only the last part of a folder, so the history is asked as well."""
+    files = (found.file for found in walk(roots, Diagnostics()) if _is_otlp(found))
+    excluded = Excluded(settings.exclude, files, [one.ledger for one in exporters])
+    if settings.exclude and (path := settings.state_dir / NAME).exists():
+        with closing(History(None, copy_of=path)) as history:
+            for stored in map(history.stored, history.entries(Scope())):
+                if settings.exclude & places_of(stored.task("full")):
+                    excluded.spans.update(ids.numbers(stored.ids))
+    return excluded
+
+
 def _send_files(
-    roots: Sequence[LogFile], exporters: list[EndpointExporter], builder: SummaryBuilder
+    roots: Sequence[LogFile],
+    exporters: list[EndpointExporter],
+    builder: SummaryBuilder,
+    settings: Settings,
 ) -> bool:
     """Returns whether any of it was readable."""
     diagnostics, readable, piped = builder.diagnostics, False, any(map(is_piped, roots))
-    forwarders = {exporter.signal: Forwarder(exporter, diagnostics) for exporter in exporters}
+    excluded = _excluded(roots, exporters, settings)
+    forwarders = {one.signal: Forwarder(one, diagnostics, excluded) for one in exporters}
     for found in walk(roots, diagnostics):
         if not _is_otlp(found):
             diagnostics.skip("files that are not OTLP")
@@ -93,7 +115,7 @@ def send(roots: Sequence[LogFile], settings: Settings, controls: Controls) -> Su
                 stack.enter_context(closing(exporter))
             # Senders that are waiting to retry would keep an interrupted run from ending.
             stack.callback(controls.stop.set)
-            readable = _send_files(roots, exporters, builder)
+            readable = _send_files(roots, exporters, builder, settings)
         else:
             _send_fallback(opened, settings, builder)
     if not readable:

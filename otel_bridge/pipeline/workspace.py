@@ -88,7 +88,7 @@ class Workspace:
     def _keep_forgetting(self, history: History, path: Path) -> None:
         controls = self.controls
         if history.path and history.db.get(UPGRADED):
-            from otel_bridge.export.ledger import shut_out_earlier_releases
+            from otel_bridge.export.ledger_file import shut_out_earlier_releases
 
             for folder in own_folders(self.settings):
                 shut_out_earlier_releases(folder)

@@ -10,8 +10,10 @@ from typing import Any, Literal
 from otel_bridge.backends.table import Backend
 from otel_bridge.errors import SettingsError
 from otel_bridge.export.endpoint import Endpoint
+from otel_bridge.export.ledger_file import ledger_path
 from otel_bridge.model import Content
 from otel_bridge.otlp.signals import SIGNALS, Signal
+from otel_bridge.privacy.exclusion import Places, named_places
 from otel_bridge.settings import otlp, places, resource, values
 from otel_bridge.settings.found_config import FoundConfig
 from otel_bridge.settings.layers import Layer, Layers
@@ -82,9 +84,13 @@ class Settings:
     listen: tuple[str, int] | None = None
     # Those that were named. Each endpoint has its own, which may also come from its address.
     backends: tuple[Backend, ...] = ()
+    exclude: Places = frozenset()
+    shift: bool = False
+    # Send only what `verify` has found missing.
+    repair: bool = False
 
     def ledger_path(self, endpoint: Endpoint) -> Path:
-        return places.ledger_path(self.state_dir, endpoint)
+        return ledger_path(self.state_dir, endpoint.name)
 
 
 def _selection(layers: Layers, zone: tzinfo) -> Selection:
@@ -114,10 +120,32 @@ def _layers(
     return layers, rules
 
 
+def _exclude(layers: Layers) -> Places:
+    """Every place adds to the list, and so does the user's own file while another is in use."""
+    own, every = places.user_config(), [layers]
+    if own and own != layers.config and b"exclude" in own.read_bytes():
+        every.append(Layers({}, {}, own))
+    found: set[int] = set()
+    for one, given in ((place, each) for place in every for each in place.each("exclude")):
+        base = one.config.parent if one.config and given.layer is Layer.FILE else Path()
+        for entry in one.read("exclude", given):
+            layers.origins[f"exclude {entry}"] = "never leaves", given.origin
+            try:
+                found |= named_places(entry, base)
+            except ValueError as error:
+                raise SettingsError(f"{given.origin}: {error}") from None
+    return frozenset(found)
+
+
 def _destinations(
     layers: Layers, files_too: bool
 ) -> tuple[tuple[Signal, ...], dict[Signal, Endpoint], Path | None]:
     signals, out = layers.get("signals"), layers.get("out") if files_too else None
+    if layers.get("shift"):
+        # The copy is no further work, and would add to the totals.
+        signals = tuple(signal for signal in signals if signal != "metrics")
+        if not signals:
+            raise SettingsError("--shift sends no metrics, so --signals needs traces or logs")
     named = max(layers.find("endpoint", signal).layer for signal in SIGNALS)
     # Naming a folder alone means files only, whatever endpoint a weaker setting gives.
     files_only = out and Layer.DEFAULT < named < layers.find("out").layer
@@ -170,6 +198,8 @@ def resolve(
         resource=attributes,
         attribute_length_limit=otlp.attribute_length_limit(layers),
         config_path=layers.config,
+        exclude=_exclude(layers),
+        shift=bool(layers.get("shift")),
         backends=layers.get("backend") or (),
         origins=layers.origins,
         remarks=tuple(dict.fromkeys(layers.remarks)),

@@ -46,7 +46,7 @@ class Draft:
         old = self.before.get("endpoint")
         self.set("endpoint", address)
         moved = old and origin(old, "https") != origin(address, "https")
-        for name in ("backend", "max_age") if moved else ():
+        for name in ("backend", "max_age", "query_url", "query_headers") if moved else ():
             self.set(name, "")
         if not (moved and "headers" in self.before):
             return []

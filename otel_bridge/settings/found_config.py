@@ -1,36 +1,24 @@
 """What ./otel-bridge.toml may decide. It may have come with a clone or a download, from anyone."""
 
 import os
-import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from pathlib import Path
 
 from otel_bridge.attributes.declare import LEVELS
 from otel_bridge.errors import SettingsError
 from otel_bridge.export.endpoint import Endpoint
-from otel_bridge.export.tenants import with_tenant
+from otel_bridge.export.ledger_file import ledger_paths, peek
 from otel_bridge.otlp.signals import Signal
 from otel_bridge.settings import otlp, places
 from otel_bridge.settings.layers import Layer, Layers
 from otel_bridge.settings.table import SETTINGS
 
 # With these a file could pick the ledger that vouches for it, have its own files sent on,
-# let another server pass for the endpoint, name a person or open a port.
+# let another server pass for the endpoint, name a person, open a port or have another server asked.
 _NOT_WHILE_SENDING = (
     *("state_dir", "fallback_dir", "certificate", "client_certificate", "client_key", "user"),
-    "listen",
+    *("listen", "query_url", "query_headers"),
 )
-
-
-def _ledger_meta(path: Path) -> dict[str, str]:
-    """Read without the lock, which a run that is delivering holds."""
-    try:
-        address = f"{path.absolute().as_uri()}?immutable=1"
-        with closing(sqlite3.connect(address, uri=True)) as db:
-            return dict(db.execute("SELECT key, value FROM meta"))
-    except sqlite3.Error:
-        return {}
 
 
 def _destination(endpoint: Endpoint) -> object:
@@ -80,9 +68,7 @@ class FoundConfig:
         usual = places.state_dir()
         for folder in {self._own.get("state_dir", default=usual), usual}:
             for endpoint in same:
-                path = places.ledger_path(folder, with_tenant(endpoint, folder, claim=False))
-                if path.is_file():
-                    yield _ledger_meta(path)
+                yield from map(peek, filter(Path.is_file, ledger_paths(endpoint, folder)))
 
     def _check_endpoint(self, endpoint: Endpoint, same: Sequence[Endpoint], own: bool) -> None:
         layers = self._layers

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from otel_bridge.backends.table import choose, recognise
+from otel_bridge.backends.table import PROJECT_HEADERS, choose, recognise
 from otel_bridge.errors import SettingsError
 from otel_bridge.export.endpoint import Endpoint, is_loopback
 from otel_bridge.otlp.signals import SIGNALS, Signal
@@ -24,6 +24,11 @@ def origin(address: str, bare_scheme: str) -> tuple[str, str | None, int] | None
         return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
     except ValueError:
         return None
+
+
+def _login(address: SplitResult) -> dict[str, str]:
+    login = b64encode(unquote(f"{address.username}:{address.password or ''}").encode())
+    return {"authorization": f"Basic {login.decode()}"} if address.username else {}
 
 
 def _check_certificates(endpoint: Endpoint) -> None:
@@ -185,9 +190,7 @@ class _SignalSettings:
         parts, headers = self._split(), self._headers()
         if self._address.layer is Layer.FILE and (parts.username or parts.query):
             layers.file_credentials.add(signal)
-        if parts.username:
-            login = unquote(f"{parts.username}:{parts.password or ''}")
-            headers.setdefault("authorization", f"Basic {b64encode(login.encode()).decode()}")
+        headers = _login(parts) | headers
         url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
         if self._protocol != "grpc":
             url += self._path(parts.path)
@@ -207,9 +210,33 @@ class _SignalSettings:
             _check_certificates(found)
         named = self._first("backend", self._own("backend")) or ()
         backend = choose(named, signal, recognise(url, headers))
-        usual_age = backend.max_age.get(signal, found.max_age)
-        max_age = self._first("max_age", self._own("max_age")) or usual_age
-        return replace(found, backend=backend, max_age=max_age)
+        max_age = self._first("max_age", self._own("max_age")) or backend.max_age.get(signal)
+        found = replace(found, backend=backend, max_age=max_age)
+        return replace(found, read_back=self._read_back(found))
+
+    def _read_back(self, endpoint: Endpoint) -> Endpoint | None:
+        """The endpoint's credentials go along only to its own scheme, host and port."""
+        layers, named = self._layers, next(self._own("query_url"), None)
+        if not named:
+            address = endpoint.own_api
+            headers = dict(endpoint.headers)
+        else:
+            parts = urlsplit(layers.read("query_url", named))
+            url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
+            layers.origins["query url"] = url, named.origin
+            address = replace(endpoint, url=url, query="")
+            headers = dict(endpoint.headers)
+            if origin(url, "") != origin(endpoint.url, ""):
+                address = replace(address, client_certificate=None, client_key=None)
+                headers = {name: headers[name] for name in PROJECT_HEADERS.intersection(headers)}
+            headers |= _login(parts)
+        if not address:
+            return None
+        for given in reversed([*self._own("query_headers")]):
+            meant = [one.value for one in layers.each("query_url") if one.layer is given.layer]
+            if all(origin(one, "") == origin(address.url, "") for one in meant):
+                headers |= layers.read("query_headers", given)
+        return replace(address, headers=headers)
 
 
 def endpoints(

@@ -4,8 +4,6 @@ import os
 import sys
 from pathlib import Path
 
-from otel_bridge.export.endpoint import Endpoint
-
 CONFIG_NAME = "otel-bridge.toml"
 _APP = "otel-bridge"
 
@@ -42,7 +40,3 @@ def state_dir() -> Path:
     folder = platformdirs.user_state_path(_APP, appauthor=False)
     # A shell and launchd must agree, so on macOS XDG_STATE_HOME counts only if it holds state.
     return _mac_folder() if sys.platform == "darwin" and not folder.exists() else folder
-
-
-def ledger_path(state: Path, endpoint: Endpoint) -> Path:
-    return state / f"ledger-{endpoint.name}.sqlite"

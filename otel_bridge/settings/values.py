@@ -9,6 +9,7 @@ from datetime import UTC, date, timedelta, tzinfo
 from glob import glob
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from otel_bridge.backends.table import BACKENDS, Backend
 from otel_bridge.diagnostics import Diagnostics
@@ -94,6 +95,10 @@ def sources(given: str | Sequence[str]) -> tuple[str, ...]:
 
 def backends(given: str | Sequence[str]) -> tuple[Backend, ...]:
     return tuple(BACKENDS[name] for name in some_of([*BACKENDS])(given))
+
+
+def entries(given: str | Sequence[str]) -> list[str]:
+    return [one for one in given.split(",") if one.strip()] if isinstance(given, str) else [*given]
 
 
 def age_limit(given: object) -> float:
@@ -265,6 +270,6 @@ def file(given: object) -> str:
 
 
 def web_address(given: object) -> str:
-    if not re.match(r"https?://\S+$", str(given)):
+    if not re.match(r"https?://[^\s/\\]+(/\S*)?$", str(given)) or not urlsplit(str(given)).hostname:
         raise ValueError("it must start with http:// or https://")
     return str(given).rstrip("/")

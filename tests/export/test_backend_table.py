@@ -69,7 +69,7 @@ def test_config_speaks_of_its_own_endpoint(tmp_path):
     other = endpoints("http://localhost:2", config=config)["traces"]
 
     assert (own.backend.name, own.max_age) == ("newrelic", 7200)
-    assert (other.backend.name, other.max_age) == ("other", math.inf)
+    assert (other.backend.name, other.max_age) == ("other", None)
 
 
 def test_unknown_name():

@@ -68,7 +68,7 @@ def test_events_that_arrived_are_not_called_late(logs, replay, receiver, fallbac
         kept.write_bytes(kept.read_bytes() + b"oops\n")
     else:
         with closing(sqlite3.connect(next(Path("state").glob("ledger-*.sqlite")))) as ledger:
-            ledger.execute("DROP TABLE spool")
+            ledger.executescript("DROP TABLE spool; DROP TABLE usage; PRAGMA user_version = 1")
 
     skipped = replay(receiver.url, "--state-dir", "state").summary["skipped"]
 
@@ -147,17 +147,6 @@ def test_rotated_token(logs, replay, receiver):
 
     assert len(receiver.spans) == expected
     assert ["has changed" in r.stderr and "--resend" in r.stderr for r in runs] == [0, 1, 0]
-
-
-def test_another_spelling_of_this_machine(logs, replay, receiver):
-    """It may be the same server, so the run that sends everything again says so."""
-    expected = history(logs)
-    named = receiver.url.replace("127.0.0.1", "localhost")
-
-    runs = [replay(url) for url in (receiver.url, named, named, receiver.url)]
-
-    assert len(receiver.spans) == 2 * expected
-    assert ["keep to one spelling" in run.stderr for run in runs] == [0, 1, 0, 0]
 
 
 def test_send_with_nothing_waiting(receiver, fallback):

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, cast, get_args, get_type_hints
 
 from otel_bridge.analysis.explain import DERIVED
+from otel_bridge.analysis.shifting import restore, swapped
+from otel_bridge.backends.table import BACKENDS
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import Attributes, Event, Link, Node, Outcome, Role, Usage
@@ -11,6 +13,7 @@ from otel_bridge.otlp.conventions import USAGE_DETAILS, role_attributes
 from otel_bridge.otlp.files import Batch, Span, batches, decode_span, identifier, requests
 
 _ROLES, _OUTCOMES = get_args(Role), set(get_args(Outcome)) - {"running"}
+_NOT_STORED = DERIVED | {name for one in BACKENDS.values() for name in (one.cost, one.user)}
 _RELATIONS = get_args(get_type_hints(Link)["relation"])
 # What an SDK says of itself and its process, which may hold a command line.
 _NOT_LABELS = ("telemetry.", "process.")
@@ -91,7 +94,7 @@ def _node(span: Span, role: Role, attributes: Attributes, workflow: bool) -> Nod
         node.error_type = str(attributes.pop("error.type", "_OTHER"))
     if role == "model_call":
         node.usage = _usage(attributes)
-    for key in DERIVED.intersection(attributes):
+    for key in _NOT_STORED.intersection(attributes):
         del attributes[key]
     if span.events:
         logged = (e for e in span.events if e.name != "agentic.finding")
@@ -111,10 +114,12 @@ def _placed(span: Span, service: str, resource: dict[str, str], line: int) -> Pl
     if session is not None:
         attributes.pop("session.id", None)
     parent = span.parent_span_id
+    node = _node(span, cast("Role", role), attributes, workflow)
+    key = restore(node) or bytes(16)
     return Placed(
-        _node(span, cast("Role", role), attributes, workflow),
-        identifier(span.trace_id, 16),
-        identifier(parent, 8) if parent and parent.strip("0") else b"",
+        node,
+        swapped(identifier(span.trace_id, 16), key),
+        swapped(identifier(parent, 8), key) if parent and parent.strip("0") else b"",
         None if session is None else str(session),
         workflow,
         service,

@@ -1,0 +1,92 @@
+"""What Prometheus says of its own limits, and the tokens that it has for a stretch of time."""
+
+import json
+import re
+from contextlib import closing, suppress
+from functools import cached_property
+from typing import Any
+
+from msgspec import Struct
+
+from otel_bridge.errors import QueryError
+from otel_bridge.export.endpoint import Endpoint
+from otel_bridge.model import SECOND
+from otel_bridge.verify.client import Client
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_536_000}
+# With no window for late samples, it still takes those of the last hour.
+_HEAD = 3600
+
+
+class _Status(Struct):
+    data: dict[str, Any]
+
+
+class _Sample(Struct):
+    metric: dict[str, str]
+    value: tuple[float, float]
+
+
+class _Vector(Struct):
+    result: list[_Sample]
+
+
+class _Answer(Struct):
+    data: _Vector
+
+
+class _Values(Struct):
+    data: list[str]
+
+
+def _seconds(text: str) -> float:
+    """Of a duration such as 1w3d. What follows it, as in "15d or 2GiB", is no part of it."""
+    parts = re.findall(r"(\d+)(ms|[smhdwy])", text.partition(" ")[0])
+    return sum(int(number) * _UNITS[unit] for number, unit in parts)
+
+
+def ask_max_age(endpoint: Endpoint) -> float | None:
+    """The oldest samples that it takes and keeps, or None if it does not say.
+
+    An empty Prometheus accepts any sample and deletes it later, so its reply proves nothing.
+    """
+    address = endpoint.own_api or endpoint.read_back
+    if not address or (endpoint.backend.query_api, endpoint.signal) != ("prometheus", "metrics"):
+        return None
+    with closing(Client(address)) as client, suppress(QueryError):
+        config = client.json(_Status, "/api/v1/status/config")
+        running = client.json(_Status, "/api/v1/status/runtimeinfo")
+        if config and running and (text := str(config.data.get("yaml", ""))):
+            window = re.search(r"out_of_order_time_window: *(\S+)", text)
+            taken = max(_seconds(window[1]) if window else 0, _HEAD)
+            return min(taken, _seconds(str(running.data.get("storageRetention"))) or taken)
+    return None
+
+
+class Totals:
+    """Counts only the sender's series, unless a gateway has put them under another name."""
+
+    def __init__(self, client: Client, user: str) -> None:
+        self._client, self._user = client, user
+
+    @cached_property
+    def _has_own(self) -> bool:
+        match = {"match[]": f"agentic_tokens{{user={json.dumps(self._user, ensure_ascii=False)}}}"}
+        found = self._client.json(_Values, "/api/v1/label/__name__/values", match)
+        return bool(found and found.data)
+
+    def _sum(self, expression: str, start: int, end: int) -> int:
+        last = end // SECOND + 1
+        query = f"sum by (user) ({expression.format(f'[{last - start // SECOND}s]')})"
+        answer = self._client.json(_Answer, "/api/v1/query", {"query": query, "time": last})
+        samples = answer.data.result if answer else []
+        if self._has_own:
+            samples = [one for one in samples if one.metric.get("user", "") == self._user]
+        return round(sum(sample.value[1] for sample in samples))
+
+    def tokens(self, start: int, end: int) -> int:
+        return self._sum("sum_over_time(agentic_tokens{})", start, end)
+
+    def has_any(self, start: int, end: int) -> bool:
+        """For work without tokens. Every task is counted once."""
+        return self._sum("count_over_time(agentic_tasks{})", start, end) > 0

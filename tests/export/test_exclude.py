@@ -1,0 +1,192 @@
+"""Excluded work leaves by no route."""
+
+import json
+from pathlib import Path
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+
+from otel_bridge import FallbackSpanExporter
+from otel_bridge.model import ids
+from otel_bridge.privacy.exclusion import described_places, named_places
+from otel_bridge.settings import places
+from tests.join import job
+from tests.support.otlp import spans_in, totals
+from tests.support.receiver import Answer
+from tests.support.run import cli, replayed
+from tests.support.transcripts import Transcript
+
+SECRET = "/home/dev/clients/acme"
+
+
+def exclude(*entries):
+    path = places.new_config()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"exclude = {json.dumps(entries)}")
+
+
+def two_projects(folder):
+    """One task of four spans in each."""
+    Transcript("open").turn().save(folder)
+    Transcript("secret", cwd=SECRET).turn().save(folder)
+
+
+def sessions(spans):
+    return [span.attributes["session.id"] for span in spans]
+
+
+@pytest.mark.parametrize(
+    ("entry", "url", "covered"),
+    [
+        (SECRET, "", True),
+        ("/home/dev/clients/", "", True),
+        ("/HOME/dev/clients/*", "", True),
+        ("\\home\\dev\\clients", "", True),
+        ("/home/dev/client", "", False),
+        ("/srv/acme", "", False),
+        ("Acme", "", True),
+        ("acm", "", False),
+        ("org/acme", "", True),
+        ("org/acme", "https://example.com/org/acme", True),
+        ("git@example.com:org/acme.git", "https://example.com/org/acme", True),
+        ("other/acme", "https://example.com/org/acme", False),
+    ],
+)
+def test_entries(entry, url, covered):
+    """A folder covers all below it, and a repository goes by as much of its address as is known."""
+    about = {
+        "agentic.project": "acme",
+        "vcs.repository.name": "acme",
+        "vcs.repository.url.full": url,
+    }
+
+    where = described_places(about, ids.folder_ids(SECRET))
+
+    assert bool(where & named_places(entry, Path())) == covered
+
+
+def test_wildcard_is_refused(logs):
+    """It would match nothing, and the work would leave."""
+    exclude("~/clients/*/api")
+
+    result = cli("replay", logs, "--out", "out")
+
+    assert (result.exit_code, "wildcards" in result.stderr, Path("out").exists()) == (
+        2,
+        True,
+        False,
+    )
+
+
+@pytest.mark.parametrize(
+    "flags", [(), ("--trace-per", "session"), ("--shift", "now"), ("--resend",)]
+)
+def test_replay(logs, flags):
+    """No signal has a word of it, and it is counted."""
+    two_projects(logs)
+    exclude("/home/dev/clients")
+
+    run = replayed(logs, "--signals", "traces,metrics,logs", "--content", "full", *flags)
+
+    assert set(sessions(run.spans)) == {"open"} and "acme" not in run.text
+    assert run.summary["skipped"]["tasks that exclude covers"] == 1
+
+
+def test_history_without_its_logs_and_lifting(home, receiver):
+    """The history knows the folder though it holds no path, and the work goes once it may."""
+    two_projects(home / ".claude/projects/p")
+    cli("replay", "--no-default-out")
+    (home / ".claude/projects/p/secret.jsonl").unlink()
+    exclude("/home/dev/clients")
+
+    cli("replay", "--endpoint", receiver.url)
+    assert sessions(receiver.spans) == ["open"] * 4
+
+    exclude()
+    cli("replay", "--endpoint", receiver.url)
+    assert sessions(receiver.spans) == ["open"] * 4 + ["secret"] * 4
+
+
+@pytest.mark.parametrize("flags", [(), ("--config", "otel-bridge.toml")])
+def test_another_config_file_does_not_lift_it(logs, flags):
+    """The user's own list stands, whether the other file was found or named."""
+    two_projects(logs)
+    exclude("acme")
+    Path("otel-bridge.toml").write_text("exclude = []")
+
+    assert set(sessions(replayed(logs, *flags).spans)) == {"open"}
+
+
+@pytest.mark.parametrize("signal", ["traces", "metrics"])
+def test_fallback(logs, replay, receiver, fallback, signal):
+    """What was kept before the folder was excluded stays back, and is not taken for delivered."""
+    two_projects(logs)
+    receiver.script = [Answer(503)]
+    kept = replay(receiver.url, "--retry-for", 0, "--signals", signal).summary["deliveries"][0][
+        "kept"
+    ]
+    exclude("/home/dev/clients")
+
+    drained = json.loads(cli("send", "--endpoint", receiver.url, "--json").stdout)["deliveries"][0]
+
+    assert (2 * drained["delivered"], list(fallback.rglob("*.jsonl"))) == (kept, [])
+    assert "secret" not in sessions(receiver.spans)
+    exclude()
+    assert (
+        2 * replay(receiver.url, "--signals", signal).summary["deliveries"][0]["delivered"] == kept
+    )
+
+
+@pytest.mark.parametrize("entry", [SECRET, "acme", "/home/dev/clients"])
+def test_send(home, receiver, entry):
+    """Files that were written before are sifted, also where a root comes after its spans."""
+    two_projects(home / ".claude/projects/p")
+    cli("replay", "--out", "out", "--signals", "traces,metrics")
+    (path,) = Path("out").glob("traces*")
+    request = json.loads(path.read_text())
+    request["resourceSpans"][0]["scopeSpans"][0]["spans"].reverse()
+    path.write_text(json.dumps(request))
+    exclude(entry)
+
+    summary = json.loads(cli("send", "out", "--endpoint", receiver.url, "--json").stdout)
+
+    assert sessions(receiver.spans) == ["open"] * 4
+    written = json.loads(cli("replay", "--out", "m", "--signals", "metrics", "--json").stdout)
+    assert summary["deliveries"][1]["delivered"] == written["deliveries"][0]["delivered"] > 0
+
+
+def test_joined_run(logs):
+    """An excluded run is neither joined to its dispatch nor linked to it."""
+    job.their_ledger(logs / "brain")
+    job.caller(logs / "transcripts")
+    exclude("/home/dev/src")
+
+    run = replayed(logs, "--join")
+
+    assert run.spans and totals(run.spans)[:2] == (0, 0)
+    assert not any(span.links for span in run.spans)
+
+
+def test_run_of_an_excluded_dispatch(logs):
+    """It goes in a trace of its own."""
+    job.their_ledger(logs / "brain")
+    alone = replayed(job.caller(logs / "transcripts")).spans
+    for path in (logs / "brain").iterdir():
+        path.write_text(path.read_text().replace("shop", "acme"))
+    (root,) = (span for span in replayed(logs / "brain").spans if not span.parent)
+    exclude(root.attributes["agentic.project"])
+
+    assert replayed(logs, "--join").spans == alone
+
+
+def test_program_in_an_excluded_folder(receiver, fallback):
+    """Its own exporter neither sends nor keeps its spans."""
+    exclude(str(Path.cwd()))
+    provider = TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(SimpleSpanProcessor(FallbackSpanExporter(receiver.url)))
+
+    provider.get_tracer("test").start_span("work").end()
+    provider.shutdown()
+
+    assert (receiver.requests, spans_in(fallback)) == ([], [])

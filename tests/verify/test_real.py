@@ -1,0 +1,149 @@
+"""`verify`, and what replay knows of a backend, against the real servers."""
+
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.backends.jaeger import IN_MEMORY, Jaeger
+from tests.backends.mlflow import MLflow
+from tests.backends.prometheus import SHIPPED, Prometheus
+from tests.support.data import SAMPLES, corpus
+from tests.support.otlp import totals
+from tests.support.run import cli, replayed
+from tests.support.transcripts import Transcript, history, usage
+
+
+def verify(endpoint, query, *flags):
+    result = cli("verify", "--endpoint", endpoint, "--query-url", query, "--json", *flags)
+    assert result.stdout, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_emptied_jaeger(jaeger):
+    """All of the corpus is found, then missed, then sent again without its path being named."""
+    to = (jaeger.http_endpoint, jaeger.query_url, "--wait", 0)
+    flags = ("--endpoint", to[0], "--query-url", to[1], "--content", "none", "--user", "ada")
+    run = replayed(corpus("claude-code"), SAMPLES, *flags)
+    traces = {span.trace for span in run.spans}
+    found = verify(*to)
+    assert run.summary["deliveries"][0]["verified"]
+    assert (found["exit_code"], found["checked_spans"]) == (0, len(run.spans))
+    assert found["found_tokens"] == found["tokens"] == sum(totals(run.spans)[2:])
+    before = {trace: jaeger.spans(trace) for trace in traces}
+    jaeger.stop()
+    jaeger.start()
+
+    lost, repaired = verify(*to), verify(*to, "--repair")
+
+    assert (lost["exit_code"], set(lost["missing_traces"]), lost["found_tokens"]) == (1, traces, 0)
+    assert "restart" in lost["advice"][0] and "ttl.spans" in lost["advice"][1]
+    assert (repaired["exit_code"], repaired["repaired_traces"]) == (0, len(traces))
+    assert {trace: jaeger.spans(trace) for trace in traces} == before
+
+
+def test_jaeger_that_lost_one_trace(tmp_path, logs):
+    """Its store has room for six traces, so a seventh pushes the first out. Only that one goes."""
+    config = tmp_path / "small.yaml"
+    config.write_text(IN_MEMORY.read_text().replace("100000", "6"))
+    history(logs, sessions=3, turns=2)
+    with Jaeger(tmp_path / "jaeger", config) as jaeger:
+        flags = ("--endpoint", jaeger.http_endpoint, "--query-url", jaeger.query_url, "--wait", 0)
+        traces = {span.trace for span in replayed(logs, *flags[:2]).spans}
+        other = Transcript("other").turn().save(tmp_path)
+        cli("replay", other, *flags[:2], "--state-dir", "elsewhere")
+        (gone,) = (trace for trace in traces if not jaeger.spans(trace))
+
+        result = cli("verify", *flags)
+        repair = json.loads(cli("verify", *flags, "--repair", "--json").stdout)
+
+        assert (result.exit_code, "1 trace, from 2026-05-" in result.stdout) == (1, True)
+        assert gone in result.stdout and "max_traces" in result.stdout
+        assert (repair["repaired_traces"], len(jaeger.spans(gone))) == (1, 4)
+        # The repair has pushed out another, and that is no success.
+        assert (repair["exit_code"], len(repair["missing_traces"])) == (1, 1)
+
+
+def test_phoenix(phoenix, logs):
+    """It stores late, and a project that was deleted is filled again."""
+    expected = history(logs)
+    to = (phoenix.http_endpoint, phoenix.http_endpoint, "--header", "x-project-name=shop")
+    cli("replay", logs, "--endpoint", to[0], *to[2:])
+    found = verify(*to)
+    assert (found["exit_code"], found["backend"], found["checked_spans"]) == (
+        0,
+        "Phoenix",
+        expected,
+    )
+    phoenix.http.delete(f"{to[0]}/v1/projects/shop", timeout=60).raise_for_status()
+
+    assert len(verify(*to, "--wait", 0)["missing_traces"]) == 6
+
+
+def test_emptied_prometheus(tmp_path):
+    """Tokens are exact, then missed, then exact again."""
+    with Prometheus(tmp_path) as prometheus:
+        to = (prometheus.otlp_endpoint, prometheus.url, "--wait", 0)
+        run = replayed(SAMPLES, "--endpoint", to[0], "--signals", "metrics", "--user", "ada")
+        sums, found = prometheus.sums("agentic_tokens", "user"), verify(*to)
+        assert run.summary["deliveries"][0]["verified"]
+        assert (found["exit_code"], found["found_tokens"]) == (0, found["tokens"])
+        assert sums == {"ada": found["tokens"]}
+        tasks = prometheus.sums("agentic_tasks")
+        prometheus.stop()
+        (tmp_path / "data").rename(tmp_path / "lost")
+        prometheus.start()
+
+        lost, repaired = verify(*to), verify(*to, "--repair")
+
+        assert (lost["exit_code"], "retention.time" in str(lost["advice"])) == (1, True)
+        assert (repaired["exit_code"], prometheus.sums("agentic_tokens", "user")) == (0, sums)
+        assert prometheus.sums("agentic_tasks") == tasks
+
+
+@pytest.mark.parametrize("in_use", [False, True])
+def test_prometheus_with_its_defaults(tmp_path, logs, in_use):
+    """An empty one would accept old samples and delete them. They go once it is set up for them."""
+    config = tmp_path / "prometheus.yaml"
+    config.write_text("{}")
+    history(logs)
+    Transcript("young", start=datetime.now(UTC) - timedelta(minutes=10)).turn().save(logs)
+    with Prometheus(tmp_path, config) as prometheus:
+        if in_use:
+            prometheus.add_current_sample()
+        replay = ("replay", logs, "--endpoint", prometheus.otlp_endpoint, "--signals", "metrics")
+
+        first, second = cli(*replay), cli(*replay)
+
+        assert (first.exit_code, prometheus.sums("agentic_tasks")) == (1, {"": 1})
+        assert "6 tasks" in first.stderr and "out_of_order_time_window" in first.stderr
+        assert "left out 6 old tasks" in second.stdout
+        prometheus.stop()
+        config.write_text(SHIPPED.read_text().partition("rule_files")[0])
+        prometheus.start()
+        assert (cli(*replay).exit_code, prometheus.sums("agentic_tasks")) == (0, {"": 7})
+
+
+def test_mlflow(tmp_path, home):
+    """It passes `setup`, and shows our cost, which has the price of one-hour cache writes."""
+    writes = {"cache_creation_input_tokens": 90_000}
+    writes["cache_creation"] = {"ephemeral_1h_input_tokens": 90_000}
+    session = Transcript().user().tool("Read", "t1").answer(tokens=usage(**writes)).close()
+    session.save(home / ".claude/projects/p")
+    with MLflow(tmp_path) as mlflow:
+        experiment = mlflow.experiment("agents")
+        setup = ("setup", "--endpoint", mlflow.url, "--user", "ada", "--yes", "--no-service")
+        without = cli(*setup)
+        assert (without.exit_code, "--header x-mlflow-experiment-id=" in without.stderr) == (
+            1,
+            True,
+        )
+
+        assert cli(*setup, "--header", f"x-mlflow-experiment-id={experiment}").exit_code == 0
+        assert cli("doctor").exit_code == 0
+        summary = json.loads(cli("replay", "--json").stdout)
+
+        (trace,) = mlflow.traces(experiment)
+        assert summary["exit_code"] == 0
+        cost = json.loads(trace["mlflow.trace.cost"])["total_cost"]
+        assert cost == pytest.approx(summary["cost_usd"], abs=1e-6) and cost > 0.54
