@@ -56,11 +56,13 @@ class Spending(NamedTuple):
 
     @property
     def input(self) -> int | None:
-        return total_of((self.uncached, self.cache_write, self.cache_read))
+        if self.uncached is None:
+            return None
+        return self.uncached + (self.cache_write or 0) + (self.cache_read or 0)
 
     @property
     def tokens(self) -> int | None:
-        return total_of((self.input, self.output))
+        return None if self.output is None else (self.input or 0) + self.output
 
 
 def spending(call: Node) -> Spending:
@@ -79,7 +81,7 @@ def spending(call: Node) -> Spending:
 def summed(parts: Sequence[Spending]) -> Spending:
     if len(parts) < 2:
         return parts[0] if parts else Spending()
-    return Spending._make(map(total_of, zip(*parts, strict=True)))
+    return Spending._make([total_of(c) if None in c else sum(c) for c in zip(*parts, strict=True)])
 
 
 def duration(node: Node) -> int | None:

@@ -53,7 +53,7 @@ CREATE TABLE runs (
 CREATE TABLE uses (
     id INTEGER, kind, name, outcome, duration REAL, estimated, PRIMARY KEY (id, kind, name)
 ) WITHOUT ROWID;
--- The spans that failed. An echo only passes on the failure of its child.
+-- The spans that failed: see analysis/attribution.py.
 CREATE TABLE failures (
     id INTEGER PRIMARY KEY, pattern, role, name, command, error_class, error_type, agent, echo,
     recovered, escalated, summary

@@ -56,12 +56,14 @@ def groups(work: Work, by: Sequence[str], key: str = "groups") -> Table:
     rows.sort(
         key=lambda row: (
             [row[name] or "~" for name in by if name in DATES],
-            "tool" in by and row["tool"] is None,
+            [row[name] is None for name in by if name == "tool" or "runs" in row],
             [-(row[key] or 0) for key in ("estimated_cost_usd", "tokens", "tool_calls")],
             [row[name] or "" for name in by],
         )
     )
-    titles = (d.replace("_", " ").capitalize() if d in DIMENSIONS else d for d in by)
+    titles = (
+        d.replace("_", " ").capitalize().replace("Mcp", "MCP") if d in DIMENSIONS else d for d in by
+    )
     columns = [
         Column(name, title.removeprefix(LABEL), "name", absent=NONE)
         for name, title in zip(by, titles, strict=True)

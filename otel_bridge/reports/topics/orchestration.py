@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from otel_bridge.analysis.attribution import role_name
 from otel_bridge.analysis.fanout import dispatched_by, most_at_once
 from otel_bridge.analysis.figures import attempt, text, total_of, whole
-from otel_bridge.history.rows import role_name
 from otel_bridge.model import Node
 from otel_bridge.reports.amounts import grouped, mean, ranked, ratio, success_rate
 from otel_bridge.reports.document import Column, Figures, Row, Table
