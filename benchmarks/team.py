@@ -1,7 +1,8 @@
 """A year of a team's work against the corpus alone: python -m benchmarks.team CORPUS [PEOPLE]
 
-One person's year is put in a history and counted by the product. Its rows are then copied for the
-other people, as counting ten million spans would take many minutes.
+One person's year is put in a history and counted by the product. Its tasks and its daily rollup,
+which is all that the question reads, are then copied for the other people, as counting ten million
+spans would take many minutes.
 """
 
 import json
@@ -60,19 +61,14 @@ def _copy(history: History, person: int) -> None:
     db, more = history.db, person * _STRIDE
     changes = {
         "tasks": {"id": f"id + {more}", "trace_id": "randomblob(16)"},
-        "cells": {"id": f"id + {person}", "resource": f"replace(resource, '-0', '-{person}')"},
-        "counted": {"id": f"id + {more}", "task": f"task + {more}", "cell": f"cell + {person}"},
-        "sums": {"cell": f"cell + {person}"},
+        "days": {"resource": f"replace(resource, '-0', '-{person}')"},
     }
-    originals = dict.fromkeys(("tasks", "counted"), f"id < {_STRIDE}") | {
-        "cells": "resource LIKE '%person-0%'",
-        "sums": f"cell IN (SELECT cell FROM counted WHERE id < {_STRIDE})",
-    }
+    originals = {"tasks": f"id < {_STRIDE}", "days": "resource LIKE '%person-0%'"}
     for table, changed in changes.items():
         names = [row[1] for row in db.query(f"PRAGMA table_info({table})")]
         columns = ", ".join(changed.get(name, name) for name in names)
         db.query(f"INSERT INTO {table} SELECT {columns} FROM {table} WHERE {originals[table]}")
-    db.query("DELETE FROM uncounted")
+    db.query("DELETE FROM pending")
 
 
 def _build(home: Path, people: int) -> None:

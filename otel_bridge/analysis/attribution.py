@@ -170,9 +170,9 @@ class Attribution:
             )
             recovered = any(succeeded.get(one, 0) >= node.end for one in self._identities(node))
             given_up = self.root.error_type == "dead_letter" or escalated >= node.start
+            pattern, agent = f"{pattern}: {error if vague else kind}", self.turn_of(node).agent
             failure = Failure(
-                *(f"{pattern}: {error if vague else kind}", node.role, name),
-                *(command, kind, error, self.turn_of(node).agent, echo),
+                *(pattern, node.role, name, command, kind, error, agent, echo),
                 None if node is self.root else recovered,
                 given_up and not recovered if audited else None,
                 text(given, "agentic.error.summary"),

@@ -115,10 +115,10 @@ class _Task(Attribution):
                 above.update(dict.fromkeys(node.children, (own, key if joined else place)))
             took, estimated = _timing(node)
             yield (
-                key, last.get(node, key), task, place, own, parent, role, name, node.start, node.end,
-                time, node.outcome, error, kind, took, estimated, turn.agent, model, first,
-                retries.get(node, _NULL), self.estimates.get(node, _NULL), lines, calls, lower,
-                uncached, written, read, output, cost, _json(given).decode(),
+                key, last.get(node, key), task, place, own, parent, role, name, node.start,
+                node.end, time, node.outcome, error, kind, took, estimated, turn.agent, model,
+                first, retries.get(node, _NULL), self.estimates.get(node, _NULL), lines, calls,
+                lower, uncached, written, read, output, cost, _json(given).decode(),
             )  # fmt: skip
 
     def event_rows(self) -> Iterator[tuple[Any, ...]]:

@@ -1,15 +1,17 @@
 """The history's stored sums, and its SQL views, against the tasks that they come from."""
 
+import json
 import re
 import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
+from otel_bridge.model.failures import CLASS
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.pipeline.tasks import asked, prepared_tasks
 from otel_bridge.pipeline.workspace import workspace
@@ -19,6 +21,7 @@ from otel_bridge.reports.query import query
 from otel_bridge.settings import resolve
 from tests.history.helpers import answer, exported, figures, store
 from tests.support.data import DATA, ROOT, SAMPLES, corpus
+from tests.support.run import cli, replayed
 from tests.support.transcripts import SONNET, Transcript
 
 ADDING_UP = ("tasks", "failed", "model_calls", "tool_calls", "tokens", "estimated_cost_usd")
@@ -27,6 +30,11 @@ ADDING_UP = ("tasks", "failed", "model_calls", "tool_calls", "tokens", "estimate
 @pytest.fixture
 def usual(home):
     return home / ".claude/projects/shop"
+
+
+def _sql(statement):
+    with closing(sqlite3.connect(f"file:{store()}?mode=ro", uri=True)) as db:
+        return db.execute(statement).fetchall()
 
 
 def _answers(work):
@@ -105,6 +113,84 @@ def test_days_that_are_stored_together_count_apart(usual, flags, tasks):
     groups = answer("query", *flags)["groups"]
 
     assert {row[flags[1]]: row["tasks"] for row in groups} == tasks
+
+
+@pytest.mark.parametrize(
+    "command", [("replay",), ("query",), ("history",), ("history", "add", "x")]
+)
+def test_no_command_leaves_an_old_price(usual, command):
+    """The views follow a price that was corrected, also for tasks whose logs are gone."""
+    Transcript().turn().save(usual), Transcript("other").user().save("x")
+    exported("out")
+    shutil.rmtree(usual)
+    prices = "input = 0\ncache_read = 0\ncache_write = 0\noutput = 1000000"
+    Path("otel-bridge.toml").write_text(f'[prices."{SONNET}"]\n{prices}')
+
+    cli(*command)
+
+    ((dollars, output),) = _sql("SELECT sum(estimated_cost_usd), sum(output_tokens) FROM v1_spans")
+    assert dollars == output > 0
+
+
+def test_the_view_of_spans_has_what_is_sent(usual):
+    """Each span with its ids, parent and attributes, long tasks' stages too, but never a prompt."""
+    log = Transcript().user("A private wish").tool("Edit", "t", error=True)
+    for number in range(20):
+        log.tool("Read", f"t{number}")
+    log.answer().close().save(usual)
+    sent = {span.id: span for span in replayed(usual).spans}
+
+    exported("full", "--content", "full")
+
+    rows = _sql(
+        "SELECT span_id, parent_span_id, trace_id, role, error_class, attributes FROM v1_spans"
+    )
+    assert {row[0] for row in rows} == sent.keys()
+    for own, parent, trace, role, error, held in rows:
+        span = sent[own]
+        assert (parent or "", trace) == (span.parent or "", span.trace)
+        assert (role, error) == (span.attributes["agentic.span.role"], span.attributes.get(CLASS))
+        assert json.loads(held).items() <= span.attributes.items()
+    assert {"task", "stage", "model_call", "tool_call"} == {row[3] for row in rows}
+    assert _sql(
+        "SELECT 1 FROM v1_spans WHERE json_extract(attributes, '$.\"gen_ai.tool.name\"') = 'Edit'"
+    )
+    assert "private" not in repr(rows)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "DROP TABLE spans",
+        "DROP TABLE days",
+        "UPDATE task_rows SET agents = '[\"'",
+        "UPDATE meta SET value = 1 WHERE key = 'derived'; DELETE FROM days",
+    ],
+)
+def test_damaged_or_outdated_rows_are_made_again(usual, damage):
+    """From the stored tasks, as the logs are gone, and the answer is whole."""
+    Transcript().turn().turn().save(usual)
+    before = answer("report")
+    shutil.rmtree(usual)
+    with closing(sqlite3.connect(store())) as db:
+        db.executescript(damage)
+
+    after = answer("report"), answer("query", "--by", "tool")
+
+    assert [one["summary"] for one in after] == [before["summary"]] * 2
+    assert after[0]["tasks"] == before["tasks"] != []
+
+
+def test_a_running_task_stops_running(usual):
+    """Once its log has been silent for long enough, though nothing was added to it."""
+    Transcript(start=datetime.now(UTC) - timedelta(seconds=60)).user().call("Bash", "t").save(usual)
+
+    running = answer("query", "--outcome", "running")
+    Path("otel-bridge.toml").write_text("settle = 10")
+    silent = answer("query", "--by", "day")["summary"]
+
+    assert running["tasks"][0]["duration_ms"] > 50_000
+    assert (running["summary"]["running"], silent["running"], silent["unknown"]) == (1, 0, 1)
 
 
 def test_forgotten_work_leaves_no_name(usual):

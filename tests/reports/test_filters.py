@@ -1,0 +1,173 @@
+"""One set of filters on every question, and groups by anything."""
+
+import os
+import pty
+import shutil
+import subprocess
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from otel_bridge.reports.query import query
+from otel_bridge.reports.work import Work
+from tests.history.helpers import answer
+from tests.reports.work import agent, audit, chat, columns, event, report, stage, task, tool
+from tests.support.run import cli, command
+from tests.support.transcripts import Transcript
+
+HAIKU = "claude-haiku-4-5"
+NOT_READ = {"error": True, "content": "File has not been read yet"}
+
+
+@pytest.fixture
+def usual(home):
+    """Session a edits a file unread in May, and b, a month later, runs Bash for another model."""
+    folder = home / ".claude/projects/shop"
+    early = Transcript("a", start=datetime(2026, 5, 31, 10, tzinfo=UTC), version="2.1.0")
+    early.user("Add coupons").tool("Edit", "t1", **NOT_READ).answer().close().save(folder)
+    late = Transcript("b", start=datetime(2026, 6, 30, 10, tzinfo=UTC), cwd="/src/blog")
+    late.user("Fix the feed").tool("Bash", "t2").answer(model=HAIKU).close().save(folder)
+    return folder
+
+
+@pytest.mark.usefixtures("usual")
+@pytest.mark.parametrize(
+    ("filters", "sessions"),
+    [
+        (("--model", HAIKU.upper()), "b"),
+        (("--tool", "Edit"), "a"),
+        (("--tool", "Edit", "--tool", "Bash"), "ba"),
+        (("--tool", "Edit", "--project", "blog"), ""),
+        (("--session", "a", "--session", "b"), "ba"),
+        (("--pattern", "Edit: not_read"), "a"),
+        (("--where", "error-class=not_read"), "a"),
+        (("--where", "gen_ai.agent.version=2.1.0"), "a"),
+        (("--where", "gen_ai.tool.name=Bash"), "b"),
+        (("--where", "error.type"), "a"),
+        (("--where", "input.value=Fix the feed"), ""),
+        (("--where", "input.value=Fix the feed", "--content", "full"), "b"),
+        (("--since", "2026-05", "--until", "2026-05"), "a"),
+    ],
+)
+def test_every_question_takes_the_filters(filters, sessions):
+    """A list, a total, a report and `show last` are of the same tasks."""
+    listed = answer("query", *filters)
+
+    assert "".join(row["session"] for row in listed["tasks"]) == sessions
+    assert answer("query", "--by", "month", *filters)["summary"] == listed["summary"]
+    assert answer("report", *filters)["summary"] == listed["summary"]
+    shown = cli("show", "last", *filters)
+    assert shown.exit_code == (0 if sessions else 1)
+    assert all(row["trace_id"] in shown.stdout for row in listed["tasks"][:1])
+
+
+@pytest.mark.parametrize(
+    "wrong", [("--label", "team"), ("--where", "=1"), ("--where", "day=today"), ("--session", "a,")]
+)
+def test_a_filter_that_says_nothing_is_refused(wrong):
+    """It would otherwise choose everything, or nothing, in silence."""
+    result = cli("query", *wrong)
+
+    assert (result.exit_code, wrong[0] in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("zone", ["Pacific/Kiritimati", "Pacific/Pago_Pago"])
+def test_named_periods(logs, zone):
+    """Each is whole days of the zone's calendar, and --until takes in all of it."""
+    now = datetime.now(ZoneInfo(zone))
+    first = now.replace(day=1, hour=0, minute=0, second=0)
+    starts = {"yesterday": now - timedelta(1), "last-month": first - timedelta(minutes=5)}
+    for word, start in starts.items():
+        start = start.replace(hour=23, minute=55)
+        for name, days in (("in", 0), ("before", -32), ("after", 1)):
+            begun = (start + timedelta(days)).astimezone(UTC)
+            Transcript(name, start=begun).turn().save(logs / word)
+
+        found = answer("query", logs / word, "--since", word, "--until", word, "--timezone", zone)
+
+        assert [row["session"] for row in found["tasks"]] == ["in"]
+
+
+def _pipelines():
+    def run(version, output, **build):
+        worker = agent("dev", 10, 30, chat(10, 20, output=output), skill__name="tdd")
+        plan = stage("plan", 0, 10, chat(0, 1, output=1000), event("decision", extra__mood="calm"))
+        return audit(0, 40, plan, stage("build", 10, 40, worker, **build), extra__prompt=version)
+
+    return [run("v1", 2000), run("v1", 4000, error="lint"), run("v2", 1000)]
+
+
+@pytest.mark.parametrize(
+    ("by", "rows"),
+    [
+        ("stage", [("build", 3, 1, 0.105, 0.035, 30_000), ("plan", 3, 0, 0.045, 0.015, 10_000)]),
+        ("prompt", [("v1", 2, 0, 0.12, 0.06, 40_000), ("v2", 1, 0, 0.03, 0.03, 40_000)]),
+        ("skill", [("tdd", 3, 0, 0.105, 0.035, 20_000)]),
+        ("mood", [("calm", 3, 0, 0.045, 0.015, 10_000)]),
+        ("pipeline", [("feature", 3, 0, 0.15, 0.05, 40_000)]),
+    ],
+)
+def test_a_group_has_what_is_below_its_spans(by, rows):
+    """With cost and time for each task, by a ledger's own fields too, and the costs add up."""
+    found = query(Work.of(_pipelines()), [by], None, None).report.to_dict()
+
+    keys = ("estimated_cost_usd", "estimated_cost_per_task_usd", "duration_per_task_ms")
+    named = [row for row in found["groups"] if row[by]]
+    assert columns(named, by, "tasks", "failed", *keys) == rows
+    assert sum(row[keys[0]] or 0 for row in found["groups"]) == pytest.approx(0.15)
+
+
+def test_patterns_have_the_class_the_command_and_the_repeated_summary():
+    """Only a summary that came twice is shown, and none at --content none."""
+
+    def failed(command, summary):
+        given = {"tool__command": command, "error__summary": summary}
+        return tool("Bash", 0, 1, error="nonzero_exit", **given)
+
+    calls = [failed("pytest", "No database") for _ in "ab"] + [failed("git push", "Once")]
+    work = Work.of([task(0, 9, *calls)])
+
+    rows, bare = (
+        query(replace(work, content=content), ["pattern"], None, None).report.to_dict()["failures"]
+        for content in ("audit", "none")
+    )
+
+    assert columns(rows, "pattern", "count", "summary") == [
+        ("Bash pytest: command_exit", 2, "No database"),
+        ("Bash git push: command_exit", 1, None),
+    ]
+    assert [row["summary"] for row in bare] == [None, None]
+
+
+def test_warm_ups_are_in_no_median():
+    """They still count as tasks."""
+    tasks = [task(0, 1, name="warmup"), task(0, 1, name="warmup"), task(0, 60)]
+
+    summary = report("session", *tasks)["summary"]
+
+    assert (summary["tasks"], summary["median_duration_ms"]) == (3, 60_000)
+
+
+def _at_a_terminal(*args):
+    ours, theirs = pty.openpty()
+    subprocess.run(command(*args), stdout=theirs, check=True)
+    shown = os.read(ours, 2**16).decode()
+    os.close(ours), os.close(theirs)
+    return shown
+
+
+def test_sessions_have_titles_only_at_a_terminal(usual):
+    """They come from logs that still exist, and a pipe follows --content."""
+    piped = answer("query", "--by", "session")["groups"]
+
+    assert columns(piped, "session", "started", "project", "title") == [
+        ("b", "2026-06-30T10:00:01Z", "blog", None),
+        ("a", "2026-05-31T10:00:01Z", "shop", None),
+    ]
+    assert "Add coupons" in _at_a_terminal("query", "--by", "session")
+    assert "Add coupons" not in _at_a_terminal("query", "--content", "none")
+    assert "Add coupons" not in cli("query").stdout
+    shutil.rmtree(usual)
+    assert "Add coupons" not in _at_a_terminal("query")
