@@ -169,6 +169,7 @@ def test_what_is_not_logged_is_never_zero():
     results = {kind: report(kind, bare) for kind in KINDS}
 
     counts = {"tasks": 1, "unknown": 1, "succeeded": 0, "failed": 0, "cancelled": 0, "skipped": 0}
+    counts["running"] = 0
     usage = results["usage"]
     assert {key: v for key, v in usage["summary"].items() if v is not None} == counts
     assert [usage[key] for key in ("models", "tools", "skills", "hooks")] == [None] * 4
