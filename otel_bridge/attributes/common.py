@@ -95,7 +95,6 @@ ATTRIBUTES = (
     A("otel_bridge.incomplete", "boolean", "The log does not show how this ended"),
     A("otel_bridge.usage.lower_bound", "boolean", "The log's output count may be too low"),
     A("otel_bridge.usage.whole_run", "boolean", "The log gives these counts for a whole run, not for this call alone"),
-    A("agentic.session.vendor_cost_usd", "double", "The cost of the session so far as the agent gives it"),
     A("otel_bridge.usage.correction", "boolean", "These are further tokens of a call that was sent before its log was complete"),
     A("otel_bridge.usage.tokens_before", "int", "On a correction, the tokens that its call had before it"),
     A("otel_bridge.task.trace_id", "string", "The trace id that a task in a larger trace has on its own"),

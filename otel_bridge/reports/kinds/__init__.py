@@ -22,6 +22,7 @@ KINDS = {
     "budget": "budgets",
     "delegation": "coordinators",
     "skills": "skills",
+    "coverage": "sessions",
 }
 
 

@@ -18,7 +18,7 @@ from otel_bridge.sources.native.matching import (
     less,
     same_model,
 )
-from otel_bridge.sources.native.names import ACCOUNT, BOTH, EXPORT_ID, SESSION_COST
+from otel_bridge.sources.native.names import ACCOUNT, BOTH, EXPORT_ID, METRICS_COST
 
 _WAIT, _GUESSED_WAIT = "agentic.wait.duration_ms", "otel_bridge.wait.inferred"
 _PLACE = ("agentic.project", "agentic.project.path", "vcs.repository.name", "vcs.ref.head.name")
@@ -229,7 +229,7 @@ def merge(
         if near := min(own, key=lambda task: gap(task.root, export.root), default=None):
             given, attributes = near.root.attributes, export.root.attributes
             if export.stand_in:
-                given.setdefault(SESSION_COST, attributes[SESSION_COST])
+                given.setdefault(METRICS_COST, attributes[METRICS_COST])
             attributes |= {name: given[name] for name in _PLACE if name in given}
             export.resource = near.resource
     return parts, alone

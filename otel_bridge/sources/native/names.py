@@ -18,6 +18,7 @@ BOTH: Final = "both"
 EXPORT_ID: Final = "otel_bridge.export.span_id"
 PURPOSE: Final = "agentic.call.purpose"
 VENDOR_COST: Final = "agentic.cost.vendor_usd"
+METRICS_COST: Final = "agentic.session.exported_cost_usd"
 SESSION_COST: Final = "agentic.session.vendor_cost_usd"
 
 NOT_REPLAYED: Final = "OTLP files are not replayed; otel-bridge send sends them."

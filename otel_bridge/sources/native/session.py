@@ -3,7 +3,7 @@
 from otel_bridge.model import SECOND, Attributes, Node, Task, Usage
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
 from otel_bridge.readers.source import Context
-from otel_bridge.sources.native.names import ACCOUNT, EXPORT, PURPOSE, SESSION_COST, run_of
+from otel_bridge.sources.native.names import ACCOUNT, EXPORT, PURPOSE, METRICS_COST, run_of
 from otel_bridge.sources.native.records import Export, Record
 
 FIRST_TOKEN = "gen_ai.response.time_to_first_chunk"
@@ -181,7 +181,7 @@ class Session:
         if self._total and not tasks:
             start, end, dollars = self._total
             root = Node("task", self._key("total", ""), self._source, start, end)
-            root.attributes[SESSION_COST] = dollars
+            root.attributes[METRICS_COST] = dollars
             tasks = [Task(root, self._source, self._source, end, session=self._id, stand_in=True)]
         for task in tasks:
             task.run = run_of(self._source, self._id)
