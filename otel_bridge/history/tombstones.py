@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from otel_bridge.history.merging import without
 from otel_bridge.history.trees import Packed, pack, unpack
-from otel_bridge.model import DAY, UNDATED, ids, repositories
+from otel_bridge.model import DAY, SECOND, UNDATED, ids, repositories
+from otel_bridge.sources.native.names import EXPORTING, run_of
 from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system.database import Database, listed
 
 # A key in meta, which is set while some tombstones may have been lost.
 INCOMPLETE = "tombstones incomplete"
+_AT_ONCE = 3 * SECOND
 _HOLDERS = "json_each(?) CROSS JOIN holders ON span = value"
 
 
@@ -56,9 +58,20 @@ def _run_key(packed: Packed) -> int:
     return ids.fingerprint(f"forgotten run:{packed.run}")
 
 
+def _is_export(packed: Packed) -> bool:
+    return packed.run == run_of(packed.source, packed.session)
+
+
+def _start_key(packed: Packed, shift: int = 0) -> int:
+    """An export that comes after its log was forgotten shares only a session and a time with it."""
+    stretch = packed.start // _AT_ONCE + shift
+    return ids.fingerprint(f"forgotten start:{packed.source}:{packed.session}:{stretch}")
+
+
 def keys_of(packed: Packed) -> list[int]:
     """The keys that rule out a version or a part of it. A stand-in shares only its run."""
-    return [*ids.numbers(packed.ids), _trace_key(packed), *[_run_key(packed)] * packed.stand_in]
+    keys = [*ids.numbers(packed.ids), _trace_key(packed), *[_run_key(packed)] * packed.stand_in]
+    return [*keys, _start_key(packed)] if _is_export(packed) else keys
 
 
 class Tombstones:
@@ -86,7 +99,10 @@ class Tombstones:
         """Forget some spans of a task, and perhaps all else. Returns the versions that have any."""
         trace = packed.trace_id if whole else None
         run = packed.run if whole and not packed.stand_in else None
-        new = self.add((), [*spans, *[_trace_key(packed)] * whole, *[_run_key(packed)] * bool(run)])
+        keys = [*spans, *[_trace_key(packed)] * whole, *[_run_key(packed)] * bool(run)]
+        if whole and packed.source in EXPORTING and not _is_export(packed):
+            keys += [_start_key(packed, shift) for shift in (-1, 0, 1)]
+        new = self.add((), keys)
         sql = (
             f"SELECT version FROM {_HOLDERS} UNION SELECT id FROM versions WHERE trace_id = ? "
             "UNION SELECT id FROM versions WHERE run = ? AND stand_in"
@@ -108,7 +124,7 @@ class Tombstones:
             return packed
         keys = keys_of(packed)
         buried = self._buried(keys)
-        if not buried.isdisjoint((keys[0], _trace_key(packed), _run_key(packed))):
+        if not buried.isdisjoint((keys[0], *keys[len(packed.ids) // 8 :])):
             return None
         # Work with no date may be new, so only its ids or its session can rule it out.
         dated = not UNDATED <= packed.start < UNDATED + DAY

@@ -15,9 +15,18 @@ from otel_bridge.system.database import Database
 _EXPORT_LAG = 8 * SECOND
 
 
-def export_due(entries: Sequence[Entry]) -> int:
-    """When all of the export of some finished tasks will have been received."""
-    return max((e.last_seen + _EXPORT_LAG for e in entries if e.source in EXPORTING), default=0)
+class Holds:
+    """While `watch` listens, a task that is ready waits a moment for its other account."""
+
+    def __init__(self) -> None:
+        self._until: dict[bytes, int] = {}
+
+    def due(self, entry: Entry, now: int) -> int:
+        if entry.source not in EXPORTING:
+            return 0
+        if (until := self._until.setdefault(entry.trace_id, now + _EXPORT_LAG)) <= now:
+            del self._until[entry.trace_id]
+        return until
 
 
 def _is_export(task: Task | Entry) -> bool:

@@ -17,7 +17,7 @@ from otel_bridge.history.sessions import session_key
 from otel_bridge.history.store import Entry, History, Scope
 from otel_bridge.ingest.reading import due
 from otel_bridge.model import SECOND, ids
-from otel_bridge.pipeline.accounts import export_due, other_marks
+from otel_bridge.pipeline.accounts import other_marks
 from otel_bridge.pipeline.bookmarks import Bookmark
 from otel_bridge.pipeline.encoding import Encoder, Target, Trace, point_labels
 from otel_bridge.pipeline.joining import Partners, partners_of, remarks
@@ -142,6 +142,8 @@ def export(
     matched: dict[Match, bool] = {}
 
     settings, allowed = work.settings, _Allowed(history, work.settings.exclude)
+    # Only the first pass of a --resend sends again, so it cannot leave anything for later.
+    holds = None if settings.resend else work.holds
 
     def finished() -> Iterator[Candidate]:
         for number, candidate in enumerate(candidates(history, mark, settle)):
@@ -150,10 +152,6 @@ def export(
             if not number:
                 for exporter in exporters:
                     exporter.ledger.fold()
-            if work.listening:
-                candidate = candidate._replace(
-                    due=max(candidate.due, export_due(candidate.entries))
-                )
             if not mark.scope.holds(candidate.entries[0].start):
                 builder.diagnostics.skip(OUTSIDE_DATES)
                 continue
@@ -161,6 +159,8 @@ def export(
             builder.diagnostics.skip(EXCLUDED, len(candidate.entries) - len(entries))
             if entries and candidate.due > now:
                 held.append(candidate)
+            elif entries and holds and (later := holds.due(entries[0], now)) > now:
+                held.append(candidate._replace(due=later))
             elif entries:
                 yield candidate._replace(entries=entries)
 

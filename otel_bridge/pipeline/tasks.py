@@ -21,6 +21,7 @@ from otel_bridge.pipeline.workspace import Workspace, scope_of
 from otel_bridge.reports.calendar import ALWAYS, Calendar, Window
 from otel_bridge.reports.filters import Filters
 from otel_bridge.reports.work import Work
+from otel_bridge.sources.native.names import NO_TASKS
 from otel_bridge.system.database import Database, decoded
 
 T = TypeVar("T")
@@ -35,6 +36,9 @@ def update(work: Workspace, history: History, diagnostics: Diagnostics) -> None:
     names = work.wanted(otlp=True)
     diagnostics.merge(work.ingest(history, otlp=True).diagnostics)
     diagnostics.merge(history.logs.diagnostics(names, after=0, faults_too=True))
+    causes = sorted(remark for remark in diagnostics.remarks if remark.startswith(NO_TASKS))
+    if causes and not history.count():
+        raise NoLogsError(" ".join(["no tasks were found.", *causes]))
     if not history.count() and (diagnostics.unreadable or not history.logs.any_readable(names)):
         raise NoLogsError("no readable logs were found; otel-bridge doctor shows where it looks")
 

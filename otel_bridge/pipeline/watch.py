@@ -12,12 +12,14 @@ from typing import Any
 from otel_bridge.ingest.listing import Listing
 from otel_bridge.ingest.walk import skipped_names, usual_places
 from otel_bridge.model import SECOND
+from otel_bridge.pipeline.accounts import Holds
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.pipeline.destinations import REST
 from otel_bridge.pipeline.health import HealthReporter
 from otel_bridge.pipeline.replay import Replay
 from otel_bridge.pipeline.summary import Summary
 from otel_bridge.pipeline.workspace import Workspace, own_folders
+from otel_bridge.receiver.retention import delete_old
 from otel_bridge.settings import Settings
 from otel_bridge.system.workers import Workers
 
@@ -112,7 +114,7 @@ def listening(work: Workspace, note: Callable[[str], None]) -> Iterator[str | No
     from otel_bridge.receiver.server import receiving
 
     check_settings(settings.listen, settings.endpoints.values(), settings.zero_egress)
-    work.listening = True
+    work.holds = Holds()
     inbox = Inbox(work.received[0], settings.selection.content)
     with receiving(settings.listen, inbox, note) as port:
         yield url_of((settings.listen[0], port))
@@ -139,6 +141,8 @@ def _passes(work: Workspace, listing: Listing) -> Iterator[Summary]:
         took = time.monotonic() - began
         if walks:
             rescan = time.monotonic() + max(_RESCAN_AFTER, summary.files / _RESCANNED_A_SECOND)
+        if walks and work.named is None and work.settings.history and not summary.warnings:
+            delete_old(work.received[0])
         yield summary
 
         # Later passes have little to do, and idle workers would only hold memory.

@@ -26,6 +26,7 @@ from otel_bridge.ingest.text import Texts
 from otel_bridge.ingest.walk import given_files, place_of, resolved, usual_places, usual_roots, walk
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import SECOND, Content, Task, ids
+from otel_bridge.pipeline.accounts import Holds
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.settings import Settings
 from otel_bridge.sources.native.names import EXPORTING, NATIVE, NOT_REPLAYED, RECEIVED
@@ -69,7 +70,8 @@ class Workspace:
         self.workers = Workers(settings.jobs)
         self._texts: Texts | None = None
         self.listing: Listing | None = None
-        self.listening = False
+        # Set while the agents' exports are received.
+        self.holds: Holds | None = None
         self.warnings = [*settings.remarks, *sources.failures()]
         self.lacking: list[str] = []
         self.sends = False
@@ -82,7 +84,7 @@ class Workspace:
     @property
     def received(self) -> list[Path]:
         """The folder of `watch --listen`, where this command reads it."""
-        wanted = self.named is None or self.listening
+        wanted = self.named is None or self.holds
         return [self.settings.state_dir / RECEIVED] if wanted else []
 
     def _keep_forgetting(self, history: History, path: Path) -> None:

@@ -5,9 +5,7 @@ Only the fields that the readers use are written, and text only at --content ful
 
 import os
 import threading
-import time
 from collections import defaultdict
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +21,6 @@ from otel_bridge.sources.native.agents import NO_WORK, Told, told
 from otel_bridge.sources.native.names import received_name
 from otel_bridge.sources.native.records import Text
 from otel_bridge.system.files import private_folder, sync_folder
-
-# Seconds after its last change at which a file goes. The history has its tasks by then.
-_KEPT_FOR = 30 * 86_400
 
 
 class Inbox:
@@ -100,11 +95,3 @@ class Inbox:
         causes = [f"{kind} are not kept" for kind in diagnostics.skipped]
         causes += [problem.cause for problem in diagnostics.problems[:1]]
         return diagnostics.skipped.total() + diagnostics.unreadable, "; ".join(causes)
-
-    def tidy(self) -> None:
-        """Delete old files. Call it only when a lasting history has just read them."""
-        with self._lock:
-            for path in self.folder.glob("*.jsonl"):
-                with suppress(OSError):
-                    if path.stat().st_mtime < time.time() - _KEPT_FOR:
-                        path.unlink()

@@ -80,6 +80,8 @@ def shown(value: Any, unit: Unit, zone: tzinfo = UTC) -> str:
             return _rate(value)
         case "ms":
             return duration(value)
+        case "usd" if value < 0:
+            return f"-${-value:,.2f}" if value <= -0.005 else "$0.00"
         case "usd":
             return "<$0.01" if 0 < value < 0.005 else f"${value:,.2f}"
         case "trace":

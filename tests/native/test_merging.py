@@ -227,3 +227,14 @@ def test_archive_with_our_own_spans(logs, tmp_path):
 
     assert queried(archive) == [(2, 7, 65)]
     assert replayed(archive).spans == []
+
+
+def test_export_that_comes_after_forgetting(logs):
+    """The export names no project, and still does not bring a forgotten one back."""
+    session, other = Interactive(), Interactive("s2")
+    cli("history", "add", session.save_log(logs))
+    cli("history", "forget", "--project", "shop")
+
+    cli("history", "add", save("export.jsonl", session.export.requests() + other.export.requests()))
+
+    assert queried() == [(2, 7, 65)]

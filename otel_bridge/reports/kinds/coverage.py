@@ -13,10 +13,10 @@ from otel_bridge.reports.kinds import Built, Context, report
 from otel_bridge.reports.work import Work
 from otel_bridge.sources.native import names
 
-_SIDES = {"both": "In both", "log_only": "Log only", "export_only": "Export only"}
-_CALLS = [Column(f"{side}_calls", f"{title}: calls") for side, title in _SIDES.items()]
-_COSTS = [Column(f"{side}_usd", f"{title}: cost", "usd") for side, title in _SIDES.items()]
-_SHARE = Column("exported_share", "Calls exported", "rate")
+_SIDES = {"both": "Calls in both", "log_only": "Log only", "export_only": "Export only"}
+_CALLS = [Column(f"{side}_calls", title) for side, title in _SIDES.items()]
+_COSTS = [Column(f"{side}_usd", f"{title}, cost", "usd") for side, title in _SIDES.items()]
+_SHARE = Column("exported_share", "Exported", "rate")
 _GAPS = (_CALLS[0], _CALLS[1], _COSTS[1], _CALLS[2], _COSTS[2], _SHARE)
 _VENDOR = (
     Column("vendor_usd", "Agent's own cost", "usd", optional=True),

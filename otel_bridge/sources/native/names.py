@@ -21,7 +21,12 @@ VENDOR_COST: Final = "agentic.cost.vendor_usd"
 METRICS_COST: Final = "agentic.session.exported_cost_usd"
 SESSION_COST: Final = "agentic.session.vendor_cost_usd"
 
-NOT_REPLAYED: Final = "OTLP files are not replayed; otel-bridge send sends them."
+NOT_REPLAYED: Final = (
+    "OTLP files are not replayed, apart from the agents' own exports. What otel-bridge or other "
+    "programs wrote is for otel-bridge send."
+)
+# Begins each remark that says why OTLP files gave no tasks.
+NO_TASKS: Final = "Some OTLP files"
 
 
 def run_of(source: str, session: str | None) -> str:

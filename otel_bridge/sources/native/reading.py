@@ -11,18 +11,19 @@ from otel_bridge.otlp.files import batches, requests
 from otel_bridge.otlp.signals import SCOPE
 from otel_bridge.readers.source import Context
 from otel_bridge.sources.native.agents import Told, told
-from otel_bridge.sources.native.names import NOT_REPLAYED
+from otel_bridge.sources.native.names import NO_TASKS, NOT_REPLAYED
 from otel_bridge.sources.native.session import Session
 from otel_bridge.sources.otlp import spans
 from otel_bridge.sources.otlp.pieces import pieces
 
 _ONLY_METRICS = (
-    "The export of some sessions holds only metrics, which tell of no task or call. "
+    f"{NO_TASKS} hold only metrics of a session, which tell of no task or call. "
     "Switch on the agent's log events as well."
 )
 _NO_WORK = (
-    "An agent's export was found, but no calls in it. They are read from the log events of Claude "
-    "Code, Codex, Gemini CLI and Qwen Code, and from the spans of Claude Code and Copilot CLI."
+    f"{NO_TASKS} hold an agent's export with no calls. Those are read from the log events of "
+    "Claude Code, Codex, Gemini CLI and Qwen Code, and from the spans of Claude Code and "
+    "Copilot CLI."
 )
 _NEAR = 5 * SECOND
 

@@ -3,7 +3,7 @@
 from otel_bridge.model import SECOND, Attributes, Node, Task, Usage
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
 from otel_bridge.readers.source import Context
-from otel_bridge.sources.native.names import ACCOUNT, EXPORT, PURPOSE, METRICS_COST, run_of
+from otel_bridge.sources.native.names import ACCOUNT, EXPORT, METRICS_COST, PURPOSE, run_of
 from otel_bridge.sources.native.records import Export, Record
 
 FIRST_TOKEN = "gen_ai.response.time_to_first_chunk"
