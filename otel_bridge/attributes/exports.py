@@ -11,7 +11,7 @@ ATTRIBUTES = (
     A("agentic.call.purpose", "string", "What a model call outside the conversation was for, such as compact"),
     A("agentic.permission.decision", "string", "allowed or refused"),
     A("agentic.permission.decided_by", "string", "person, config, hook or reviewer"),
-    A("agentic.cost.vendor_usd", "double", "The cost of one model call as the agent gives it"),
+    A("agentic.cost.vendor_usd", "double", "The cost of one model call, or of a headless run, as the agent gives it"),
     A("agentic.session.vendor_cost_usd", "double", "The cost of the session so far as the agent gives it"),
     A("agentic.session.exported_cost_usd", "double", "The cost of the session in an export that holds only metrics"),
     A("agentic.warmup.input_tokens", "int", "The input of a warm-up request; in no total"),

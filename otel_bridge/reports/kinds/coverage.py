@@ -30,7 +30,7 @@ _WARMUP = Column("warmup_tokens", "Warm-up tokens, not priced", "tokens", option
 _NO_EXPORT = "No calls of an agent's own export were read, so all calls are in the logs only."
 _NOTE = (
     "The agent's own cost is its running total for the whole session, or else the sum of the "
-    "calls that it gives a cost for. A difference above 0 is cost that only the agent counts."
+    "runs or calls that it gives a cost for. A difference above 0 is cost that only the agent counts."
 )
 
 
@@ -58,6 +58,9 @@ def _calls(work: Work) -> dict[tuple[str, str], Counter[str]]:
 def _running_total(tasks: list[Row]) -> dict[str, float]:
     """The agent's last word on a session's cost, and ours for the tasks up to there."""
     found: dict[str, float] = {}
+    if runs := [task for task in tasks if isinstance(task["own"], int | float)]:
+        found["vendor_usd"] = sum(task["own"] for task in runs)
+        found["compared_usd"] = sum(task["cost"] or 0 for task in runs) / COST_UNITS
     earlier = last = ours = 0.0
     current = False
     for task in tasks:
@@ -79,7 +82,8 @@ def _tasks(work: Work) -> dict[tuple[str, str], list[Row]]:
     for task in work.db.records(
         f"SELECT source, session, {work.dimensions.of_place('user')} AS user, t.cost, "
         f"{_value(names.SESSION_COST)} AS total, {_value(names.METRICS_COST)} AS metrics, "
-        f"{_value(names.ACCOUNT)} AS account FROM task_rows t CROSS JOIN spans s USING (id) "
+        f"{_value(names.ACCOUNT)} AS account, {_value(names.VENDOR_COST)} AS own "
+        "FROM task_rows t CROSS JOIN spans s USING (id) "
         f"CROSS JOIN places USING (id) WHERE {work.within(ALWAYS).touching} ORDER BY t.start"
     ):
         sessions[task["source"], task["session"]].append(task)

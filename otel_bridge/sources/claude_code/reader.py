@@ -25,9 +25,6 @@ from otel_bridge.sources.claude_format.responses import Responses, id_of, is_uni
 from otel_bridge.sources.claude_format.tools import WAITS, Tools
 
 _BOOKKEEPING = "transcript records that describe no work"
-_RUNNING_TOTALS = (
-    "Claude Code's cost-state records hold running totals of usage, which are not added."
-)
 # What the client says this long after a final answer is a timed wake-up, and new work.
 _WAKE_UP_AFTER = 5 * SECOND
 # With no final answer, it resumes a session that had crashed.
@@ -130,9 +127,9 @@ class Reader:
 
     def _bookkeeping(self, record: Record) -> None:
         self._diagnostics.skip(_BOOKKEEPING)
-        if record.type == "cost-state":
-            self._diagnostics.remark(_RUNNING_TOTALS)
-        elif turn := self._turns.current:
+        if turn := self._turns.current:
+            if isinstance(record.session_cost, int | float) and 0 <= record.session_cost < 1e9:
+                turn.node.attributes["agentic.session.vendor_cost_usd"] = float(record.session_cost)
             if isinstance(title := record.custom_title or record.ai_title, str):
                 turn.title = title
             if isinstance(record.pr_url, str):

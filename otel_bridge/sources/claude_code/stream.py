@@ -207,11 +207,18 @@ class _Streams:
                     "stream records of a run whose transcript is read", len(lines)
                 )
             elif replies or result:
-                self._task(file, lines, init, rise)
+                self._task(file, lines, init, rise, totals.dollars)
             else:
                 self._diagnostics.skip(_NO_WORK, len(lines))
 
-    def _task(self, file: LogFile, lines: list[Line], init: Line, rise: dict[str, Counts]) -> None:
+    def _task(
+        self,
+        file: LogFile,
+        lines: list[Line],
+        init: Line,
+        rise: dict[str, Counts],
+        dollars: float | None,
+    ) -> None:
         times = times_of(lines)
         if not times:
             self._diagnostics.remark(_BY_FILE)
@@ -247,6 +254,8 @@ class _Streams:
         if (result := lines[-1]).type == "result":
             stretch.add_totals(rise, times[-1])
             stretch.end(result, times[-1])
+            if dollars:
+                turn.node.attributes["agentic.cost.vendor_usd"] = dollars
         else:
             # Without its totals it must not keep the transcript from being sent.
             turn.run = None

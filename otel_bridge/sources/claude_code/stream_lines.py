@@ -76,6 +76,7 @@ class Line(Struct):
     terminal_reason: str | None = None
     result: str | None = None
     duration_ms: Count | None = None
+    total_cost_usd: Any = None
     usage: Raw = ABSENT
     model_usage: dict[str, ModelUsage] | None = field(default=None, name="modelUsage")
 
@@ -143,9 +144,14 @@ class Totals:
     def __init__(self) -> None:
         self._session: str | None = None
         self._before: dict[str, Counts] = {}
+        self._cost = 0.0
+        # What the latest turn cost, as Claude Code gives it.
+        self.dollars: float | None = None
 
     def rise(self, result: Line, replies: list[Message], main_model: str) -> dict[str, Counts]:
         """What each model used in the turn that this result ends."""
+        cost = result.total_cost_usd
+        self.dollars = float(cost) if isinstance(cost, int | float) and 0 <= cost < 1e9 else None
         if not result.model_usage:
             # Old versions give only the main agent's usage, for this turn alone.
             own = usage_of(part(result.usage, Tokens) or Tokens(0))
@@ -162,4 +168,6 @@ class Totals:
             and sum(sum(counts[:3]) for counts in rise.values()) >= sum(shown.values())
         )
         self._session, self._before = result.session_id, now
+        earlier, self._cost = self._cost * runs_on, self.dollars or 0
+        self.dollars = self.dollars and round(max(self.dollars - earlier, 0.0), 10)
         return rise if runs_on else now

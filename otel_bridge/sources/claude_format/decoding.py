@@ -56,8 +56,9 @@ def _lenient(found: Object, diagnostics: Diagnostics) -> Record:
     if not isinstance(kind, str) or not kind.strip():
         raise ValueError("the record has no type")
     if (kind := kind.strip().lower()) not in READ_TYPES:
-        if kind != "cost-state":
-            refuse_usage(kind, found)
+        if kind == "cost-state":
+            return Record(kind, session_cost=dig(found, "totalCostUSD"))
+        refuse_usage(kind, found)
         return Record(kind)
     fields = _tidied(found, "type" not in found)
     message = dig(fields, "message")

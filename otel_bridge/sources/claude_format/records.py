@@ -112,6 +112,7 @@ class Record(Struct, gc=False, rename="camel"):
     ai_title: Any = None
     custom_title: Any = None
     pr_url: Any = None
+    session_cost: Any = field(default=None, name="totalCostUSD")
     forked_from: Any = None
 
 

@@ -53,14 +53,16 @@ def test_attempt_declined_before_any_output(logs):
 def test_unknown_type_with_usage(logs, kind):
     """It is a problem with a line number, while one without usage is only counted."""
     log = Transcript().user().add(kind).add("agent-name").add(kind, reply={"usage": usage()})
-    log.add("cost-state", modelUsage={"m": {"inputTokens": 3}}).answer().save(logs)
+    log.add("cost-state", totalCostUSD=0.5, modelUsage={"m": {"inputTokens": 3}}).answer().save(
+        logs
+    )
 
     run = replayed(logs)
 
     (problem,) = run.summary["problems"]
     assert (problem["line"], kind in problem["cause"]) == (4, True)
     assert len(with_role(run.spans, "model_call")) == 1
-    assert any("cost-state" in remark for remark in run.summary["remarks"])
+    assert with_role(run.spans, "task")[0].attributes["agentic.session.vendor_cost_usd"] == 0.5
 
 
 @pytest.mark.parametrize("prompt", [{"parts": [{"text": "Hi"}]}, {"content": "Hi"}])
