@@ -30,7 +30,7 @@ _WARMUP = Column("warmup_tokens", "Warm-up tokens, not priced", "tokens", option
 _NO_EXPORT = "No calls of an agent's own export were read, so all calls are in the logs only."
 _NOTE = (
     "The agent's own cost is its running total for the whole session, or else the sum of the "
-    "runs or calls that it gives a cost for. A difference above 0 is cost that only the agent counts."
+    "runs or calls that it prices. A difference above 0 is cost that only the agent counts."
 )
 
 

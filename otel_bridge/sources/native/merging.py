@@ -172,7 +172,12 @@ class _Merger:
                     if child in logged
                     else min(found, key=lambda c: gap(c, child), default=None)
                 )
-                own = self._counterpart(child) if child.role == "dispatch" else logged.get(child)
+                own = logged.get(child)
+                if child.role == "dispatch":
+                    started = (n for n in (twin.children if twin else ()) if n.role == "dispatch")
+                    own = self._counterpart(child) or (
+                        next(started, None) if node in logged else None
+                    )
                 stack.append((child, own, self._run[beside] if beside else twin or node))
         return changed
 
