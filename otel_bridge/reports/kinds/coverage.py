@@ -110,7 +110,7 @@ def _missing(row: Row) -> tuple[float, ...]:
 
 
 def build(work: Work, context: Context) -> Built:
-    tasks, sessions, people = _tasks(work), [], defaultdict(list)
+    tasks, sessions, people = _tasks(work), list[Row](), defaultdict(list)
     for (source, session), calls in _calls(work).items():
         own = tasks[source, session]
         user = next((task["user"] for task in own if task["user"]), None)
