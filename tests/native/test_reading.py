@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from otel_bridge.sources.native import reading
 from tests.native.support import EMAIL, SECRET, Export, Interactive, capture, save
 from tests.support.otlp import outline, totals, with_role
 from tests.support.run import cli, replayed
@@ -191,3 +192,24 @@ def test_only_metrics():
     result = cli("report", capture("claude-code/metrics-2.1.257.jsonl"))
 
     assert result.exit_code == 1 and "only metrics" in " ".join(result.output.split())
+
+
+def test_growing_archive_in_the_history(tmp_path, monkeypatch):
+    """After each rotation only the files of sessions that went on are read, and all is kept."""
+    requests = [r for n in range(4) for r in Interactive(f"s{n}", spans=True).export.requests()]
+    live, opened = tmp_path / "archive/logs.jsonl", []
+    real = reading.requests
+    monkeypatch.setattr(reading, "requests", lambda file, *a: opened.append(file) or real(file, *a))
+
+    for number, at in enumerate(range(0, len(requests), 23)):
+        if number:
+            live.rename(live.with_name(f"logs-{number}.jsonl"))
+        for size in (10, 23):
+            opened.clear()
+            save(live, requests[at : at + size])
+            assert cli("history", "add", live.parent, "--jobs", 1).exit_code == 0
+
+    (group,) = json.loads(cli("query", "--by", "source", "--json").stdout)["groups"]
+    counts = [group[key] for key in ("tasks", "model_calls", "tool_calls", "output_tokens")]
+    assert counts == [8, 28, 16, 260]
+    assert 0 < len(opened) <= 3 < number

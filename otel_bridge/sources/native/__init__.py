@@ -30,6 +30,12 @@ def _blocks(file: LogFile) -> Iterator[bytes]:
             yield (block := block[-_OVERLAP:] + more)
 
 
+def sessions_in(file: LogFile) -> set[str]:
+    """By a search, which is many times quicker than decoding the file."""
+    found = {session for block in _blocks(file) for session in _SESSION.findall(block)}
+    return {session.decode(errors="replace") for session in found}
+
+
 def recognise(head: Head) -> Label | None:
     """An archive mixes its senders, so all of the file is searched, and not just its opening."""
     # The first line may be damaged, or cut off at its start.
@@ -38,9 +44,7 @@ def recognise(head: Head) -> Label | None:
     if not any(mark in block for block in _blocks(head.file) for mark in _MARKS):
         return None
     # One call may be told in several files: by an event and a span, or across a rotation.
-    sessions = {found for block in _blocks(head.file) for found in _SESSION.findall(block)}
-    keys = tuple(session.decode(errors="replace") for session in sorted(sessions))
-    return Label(keys, confidence="certain")
+    return Label(tuple(sorted(sessions_in(head.file))), confidence="certain")
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
@@ -49,4 +53,6 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     return reading.read(files, context)
 
 
-SOURCE = Source(name=NATIVE, usual_places=lambda *_: [], recognise=recognise, read=read)
+SOURCE = Source(
+    name=NATIVE, usual_places=lambda *_: [], recognise=recognise, read=read, tracks_files=True
+)

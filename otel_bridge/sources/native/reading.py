@@ -6,11 +6,12 @@ from hashlib import blake2b
 
 from otel_bridge.diagnostics import COPIES
 from otel_bridge.inputs.files import LogFile
-from otel_bridge.model import SECOND, Task
+from otel_bridge.model import SECOND, Task, ids
 from otel_bridge.otlp.files import batches, requests
 from otel_bridge.otlp.signals import SCOPE
 from otel_bridge.readers.source import Context
 from otel_bridge.sources.native.agents import Told, told
+from otel_bridge.sources.native.archive import Archive
 from otel_bridge.sources.native.names import NO_TASKS, NOT_REPLAYED
 from otel_bridge.sources.native.session import Session
 from otel_bridge.sources.otlp import spans
@@ -29,10 +30,10 @@ _NEAR = 5 * SECOND
 
 
 class _Sessions:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, archive: Archive, context: Context) -> None:
+        self._archive, self._context = archive, context
         self._records: defaultdict[tuple[str, str], list[Told]] = defaultdict(list)
-        self.any_export = False
+        self.any_export = self.any_work = False
         # When each session has a task that otel-bridge itself has sent to this archive.
         self.sent: defaultdict[tuple[str, str | None], list[tuple[int, int]]] = defaultdict(list)
 
@@ -45,7 +46,9 @@ class _Sessions:
                     if batch.scope_name != SCOPE and not batch.has(b'"agentic.span.role"'):
                         self.any_export = True
                         for one in told(signal, batch, text, (file.name, line), diagnostics):
-                            self._records[one.export.source, one.session].append(one)
+                            self.any_work = True
+                            if self._archive.wants(one.session):
+                                self._records[one.export.source, one.session].append(one)
                     elif signal == "traces":
                         yield from spans.of_batch(batch, file.name, line, diagnostics)
                     else:
@@ -64,12 +67,11 @@ class _Sessions:
         short = blake2b(email.lower().encode(errors="replace"), digest_size=4).hexdigest()
         return email if context.full_content else f"person-{short}"
 
-    def tasks(self) -> Iterator[Task]:
+    def tasks(self, at_end: bool = False) -> Iterator[Task]:
+        """Those of the sessions that no unread file adds to."""
         diagnostics = self._context.diagnostics
-        if self.any_export and not self._records:
-            diagnostics.remark(_NO_WORK)
-        for key in sorted(self._records):
-            found = self._records.pop(key)
+        for key in sorted(k for k in self._records if at_end or self._archive.is_complete(k[1])):
+            found, traces = self._records.pop(key), []
             # A sender repeats a request that it got no answer to.
             once = {one.record.identity: one.record for one in found}
             diagnostics.skip(COPIES, len(found) - len(once))
@@ -83,16 +85,24 @@ class _Sessions:
                 if any(a - _NEAR <= root.start < b for a, b in self.sent[key]):
                     diagnostics.skip("tasks that the files also hold as otel-bridge's own spans")
                 else:
+                    traces.append(ids.trace_id(root.key))
                     yield task
+            self._archive.gave(key[1], traces)
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    sessions = _Sessions(context)
-    for file in files:
+    archive = Archive(files, context)
+    sessions = _Sessions(archive, context)
+    for file in archive.files():
+        yield from sessions.tasks()
         for task in pieces(sessions.take(file), file.name, context.diagnostics):
             if context.sending:
                 context.diagnostics.remark(NOT_REPLAYED)
+                archive.wants(task.session or "")
                 sessions.sent[task.source, task.session].append((task.root.start, task.root.end))
-            else:
+            elif archive.wants(task.trace_id.hex()):
                 yield task
-    yield from sessions.tasks()
+    yield from sessions.tasks(at_end=True)
+    if sessions.any_export and not (sessions.any_work or context.resume):
+        context.diagnostics.remark(_NO_WORK)
+    archive.save()
