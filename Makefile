@@ -18,6 +18,7 @@ lint: $(VENV)/.installed-dev
 
 docs: $(VENV)/.installed-dev
 	$(BIN)/python scripts/attributes_page.py > docs/attributes.md
+	$(BIN)/python scripts/backends_table.py
 	$(BIN)/python -m grafana
 
 bench: $(VENV)/.installed

@@ -137,9 +137,9 @@ _ROWS = (
         name="honeycomb",
         title="Honeycomb",
         address=_host("honeycomb.io"),
-        max_age=dict.fromkeys(("traces", "logs"), 60 * _DAY),
         project_header="x-honeycomb-dataset",
-        finding="Honeycomb opens on the last two hours, so query from {date}.",
+        finding="Query Honeycomb from {date}. Work from over 60 days ago is hard to reach there, "
+        "and --shift now sends a recent copy.",
     ),
     Backend(
         name="langfuse",

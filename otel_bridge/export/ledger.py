@@ -10,7 +10,7 @@ from contextlib import suppress
 from enum import IntEnum
 from functools import cached_property, partial
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -89,15 +89,13 @@ class Receipt(NamedTuple):
 
 def _contents(items: Sequence[Item]) -> Iterator[tuple[object, ...]]:
     """Rows for the table `usage`. The spans of a stored file come one by one, and share a row."""
-    known = (
-        ((item.owner, item.usage), item, item.work)
-        for item in items
-        if item.work and item.work.start
-    )
-    for (owner, usage), group in groupby(known, itemgetter(0)):
-        _, own, works = zip(*group, strict=True)
+    known = [item for item in items if item.work and item.work.start]
+    for (owner, usage), group in groupby(known, attrgetter("owner", "usage")):
+        own = [*group]
+        times = [time for item in own if item.work for time in item.work[:2]]
         spans = listed([key for item in own if item.paired for key in item.ids])
-        yield owner, usage, spans, min(w.start for w in works), max(w.end for w in works)
+        yield owner, usage, spans, min(times), max(times)
+    yield from ((one.owner, one.usage, *[None] * 3) for one in items if one.usage and not one.work)
 
 
 def _places(items: Sequence[Item]) -> str | None:

@@ -105,7 +105,9 @@ class _Piece(NamedTuple):
     def young(self, to: Target) -> "_Piece":
         """A trace without its first spans would have no root. Metrics and logs stand alone."""
         oldest = to.oldest + _GAUGE_SPREAD * ((to.signal, to.form) == ("metrics", "gauge"))
-        nodes = [node for node in self.nodes if node.start >= oldest] if to.oldest else self.nodes
+        if not to.oldest or (self.task.undated and to.signal != "traces"):
+            return self
+        nodes = [node for node in self.nodes if node.start >= oldest]
         in_part = to.signal == "traces" and len(nodes) < len(self.nodes)
         return self._replace(nodes=[] if in_part else nodes)
 
@@ -230,6 +232,7 @@ class Encoder:
                 first = key_values({FIRST_SPAN: nodes[0].id.hex()})
                 plain = [{**record, "metadata": first} for record in plain]
             records = json_records(to.signal, to.encoding, plain)
+            item = item if records else item._replace(usage=b"", work=None)
             return [item._replace(records=records, paired=False, period=period)]
         encode = spans.as_json
         if to.encoding == "protobuf":

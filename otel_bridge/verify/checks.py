@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TypeVar
 
-from otel_bridge.errors import BridgeError, QueryError, SettingsError
+from otel_bridge.errors import BridgeError, HistoryError, QueryError, SettingsError
 from otel_bridge.export.ledger import Ledger, Receipt
 from otel_bridge.export.ledger_file import delivery_mark
 from otel_bridge.export.sending import Destination
 from otel_bridge.export.spool import Spool
 from otel_bridge.export.writers import metric_form
+from otel_bridge.history.store import NAME, History
+from otel_bridge.model import DAY, UNDATED
 from otel_bridge.otlp.signals import Signal
 from otel_bridge.settings import Settings
 from otel_bridge.verify.comparing import Result, compare, identify, overlapping
@@ -59,6 +61,19 @@ class Verification:
         spool = Spool(settings.fallback_dir, endpoint.name, settings.fallback_limit)
         return closing(Ledger.of(endpoint, settings.state_dir, spool, scratch=scratch))
 
+    def _dated(self, receipts: list[Receipt]) -> list[Receipt]:
+        """The history may have the times that a ledger of format 1 did not note."""
+        path = self._settings.state_dir / NAME
+        if not all(one.start for one in receipts) and path.exists():
+            with suppress(HistoryError), closing(History(None, copy_of=path)) as history:
+                rows = history.db.rows("SELECT trace_id, start, end FROM tasks")
+                known = {row[0]: Receipt(*row) for row in rows}
+                receipts = [one if one.start else known.get(one.trace, one) for one in receipts]
+        if self.endpoint.signal == "metrics":
+            # Work that has no date of its own has no metrics.
+            receipts = [one for one in receipts if not 0 < (one.start or 0) < UNDATED + DAY]
+        return sorted(receipts, key=lambda one: one.start or 0)
+
     def _patience(self, wait: float | None) -> float:
         """A backend has had its time, if the last delivery was long ago."""
         mark = delivery_mark(self._settings.ledger_path(self.endpoint))
@@ -68,7 +83,7 @@ class Verification:
     def run(self, most: int | None, wait: float | None) -> Report:
         endpoint, api, chosen = self.endpoint, self._api, self._settings.selection
         with self.ledger() as ledger:
-            receipts = ledger.receipts()
+            receipts = self._dated(ledger.receipts())
             if chosen.since or chosen.until:
                 first, last = chosen.since or 0, chosen.until or 2**63
                 receipts = [one for one in receipts if one.start and first <= one.start < last]

@@ -42,9 +42,13 @@ class Result(NamedTuple):
     changed_spans: int = 0
 
     @property
+    def lacking(self) -> bool:
+        fewer = self.found_tokens < self.tokens and not self.changed_spans
+        return not self.present or bool(self.missing_spans) or fewer
+
+    @property
     def sound(self) -> bool:
-        lacking = self.missing_spans or self.found_tokens < self.tokens
-        return self.present and not lacking and not self.changed_spans
+        return not (self.lacking or self.changed_spans)
 
 
 def _answers_as(client: Client, api: str) -> bool:

@@ -23,7 +23,6 @@ class _Status(Struct):
 
 
 class _Sample(Struct):
-    metric: dict[str, str]
     value: tuple[float, float]
 
 
@@ -69,24 +68,23 @@ class Totals:
     def __init__(self, client: Client, user: str) -> None:
         self._client, self._user = client, user
 
-    @cached_property
-    def _has_own(self) -> bool:
-        match = {"match[]": f"agentic_tokens{{user={json.dumps(self._user, ensure_ascii=False)}}}"}
-        found = self._client.json(_Values, "/api/v1/label/__name__/values", match)
+    def _has(self, selector: str, **times: int) -> bool:
+        query = {"match[]": selector, **times}
+        found = self._client.json(_Values, "/api/v1/label/__name__/values", query)
         return bool(found and found.data)
 
-    def _sum(self, expression: str, start: int, end: int) -> int:
-        last = end // SECOND + 1
-        query = f"sum by (user) ({expression.format(f'[{last - start // SECOND}s]')})"
-        answer = self._client.json(_Answer, "/api/v1/query", {"query": query, "time": last})
-        samples = answer.data.result if answer else []
-        if self._has_own:
-            samples = [one for one in samples if one.metric.get("user", "") == self._user]
-        return round(sum(sample.value[1] for sample in samples))
+    @cached_property
+    def _whose(self) -> str:
+        own = f"user={json.dumps(self._user, ensure_ascii=False)}"
+        return own if self._has(f"agentic_tokens{{{own}}}") else ""
 
     def tokens(self, start: int, end: int) -> int:
-        return self._sum("sum_over_time(agentic_tokens{})", start, end)
+        last = end // SECOND + 1
+        query = f"sum(sum_over_time(agentic_tokens{{{self._whose}}}[{last - start // SECOND}s]))"
+        answer = self._client.json(_Answer, "/api/v1/query", {"query": query, "time": last})
+        return round(sum(sample.value[1] for sample in answer.data.result)) if answer else 0
 
     def has_any(self, start: int, end: int) -> bool:
-        """For work without tokens. Every task is counted once."""
-        return self._sum("count_over_time(agentic_tasks{})", start, end) > 0
+        """For work without tokens."""
+        selector = f'{{__name__=~"agentic_.+",{self._whose}}}'
+        return self._has(selector, start=start // SECOND, end=end // SECOND + 1)

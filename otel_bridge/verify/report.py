@@ -51,7 +51,7 @@ class Report:
     def dates(self) -> str:
         days = self.missing_dates
         if len(days) > _LISTED:
-            return f"{len(days):,} days from {days[0]} to {days[-1]}"
+            return f"{days[0]} to {days[-1]} ({len(days):,} days)"
         return ", ".join(days) or "dates that the ledger does not have"
 
 
@@ -59,9 +59,7 @@ def _advice(results: Sequence[Result], backend: Backend) -> Iterator[str]:
     sound = [result.sound for result in results]
     if any(result.changed_spans for result in results):
         yield f"{backend.title} has some spans with other tokens. Sending cannot change those."
-    if any(result.missing_spans or not result.present for result in results) or (
-        not all(sound) and not any(result.spans for result in results)
-    ):
+    if any(result.lacking for result in results):
         if not any(result.present for result in results):
             yield "Nothing was found, as after a restart without storage, or in another project."
         elif sound == sorted(sound) and any(sound):

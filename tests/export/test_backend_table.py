@@ -1,11 +1,13 @@
 """Which backend an endpoint is taken for. No connection is made."""
 
 import math
+import runpy
 
 import pytest
 
 from otel_bridge.errors import SettingsError
 from otel_bridge.settings import resolve
+from tests.support.data import ROOT
 
 
 def endpoints(address, **flags):
@@ -76,3 +78,11 @@ def test_unknown_name():
     """A wrong name is refused with the right ones."""
     with pytest.raises(SettingsError, match="--backend: 'zipkin' is not one of jaeger, tempo"):
         endpoints("http://localhost:4318", backend="zipkin")
+
+
+def test_manual_is_current():
+    """`make docs` has been run."""
+    page = runpy.run_path(str(ROOT / "scripts/backends_table.py"))["page"]()
+
+    assert (ROOT / "docs/backends.md").read_text() == page
+    assert "| `newrelic` | yes | traces 1h" in page

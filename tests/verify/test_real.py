@@ -8,7 +8,7 @@ import pytest
 from tests.backends.jaeger import IN_MEMORY, Jaeger
 from tests.backends.mlflow import MLflow
 from tests.backends.prometheus import SHIPPED, Prometheus
-from tests.support.data import SAMPLES, corpus
+from tests.support.data import DATA, SAMPLES, corpus
 from tests.support.otlp import totals
 from tests.support.run import cli, replayed
 from tests.support.transcripts import Transcript, history, usage
@@ -80,11 +80,16 @@ def test_phoenix(phoenix, logs):
     assert len(verify(*to, "--wait", 0)["missing_traces"]) == 6
 
 
-def test_emptied_prometheus(tmp_path):
-    """Tokens are exact, then missed, then exact again."""
+@pytest.mark.parametrize("form", ["gauge", "delta"])
+def test_emptied_prometheus(tmp_path, start_collector, form):
+    """Tokens are exact, then missed, then exact again. Deltas go through a Collector."""
     with Prometheus(tmp_path) as prometheus:
-        to = (prometheus.otlp_endpoint, prometheus.url, "--wait", 0)
-        run = replayed(SAMPLES, "--endpoint", to[0], "--signals", "metrics", "--user", "ada")
+        endpoint = prometheus.otlp_endpoint
+        if form == "delta":
+            endpoint = start_collector("local.yaml", PROMETHEUS_URL=prometheus.url).http_endpoint
+        to = (endpoint, prometheus.url, "--wait", 0)
+        flags = ("--endpoint", to[0], "--query-url", to[1], "--signals", "metrics", "--user", "ada")
+        run = replayed(SAMPLES, DATA / "agents", *flags)
         sums, found = prometheus.sums("agentic_tokens", "user"), verify(*to)
         assert run.summary["deliveries"][0]["verified"]
         assert (found["exit_code"], found["found_tokens"]) == (0, found["tokens"])

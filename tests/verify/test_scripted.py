@@ -2,8 +2,10 @@
 
 import json
 import shutil
+import sqlite3
 import threading
 from base64 import b64encode
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -163,6 +165,18 @@ def test_ledger_of_release_0_1(tempo, receiver):
     traces = {span.trace for span in receiver.spans}
     assert len(receiver.spans) == 57
     assert set(before["missing_traces"]) - set(after["missing_traces"]) == traces
+
+
+def test_dates_of_an_old_ledger(tempo, receiver, home):
+    """They come from the history."""
+    history(home / ".claude/projects/p", sessions=2)
+    cli("replay", "--endpoint", receiver.url)
+    with closing(sqlite3.connect(next(home.rglob("ledger-*.sqlite")))) as ledger:
+        ledger.executescript("DROP TABLE usage; DROP TABLE spool; PRAGMA user_version = 1")
+    del receiver.spans[-4:]
+
+    assert verify(tempo)["missing_dates"] == ["2026-05-21"]
+    assert (verify(tempo, "--repair")["exit_code"], len(receiver.spans)) == (0, 16)
 
 
 def test_credentials_stay_with_their_address(tempo, receiver, logs):
