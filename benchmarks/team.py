@@ -76,7 +76,7 @@ def _build(home: Path, people: int) -> None:
     with closing(History(path)) as history, history.db.transaction():
         ownership = Ownership(history.db, history.next_seq())
         for task in _year():
-            ownership.add(Origin(1, b"", 1, True), pack(task, ids.identify(task)))
+            ownership.add(Origin(1, b"", 1, True, "[0]"), b"", pack(task, ids.identify(task)))
         ownership.settle()
     measure(_QUERY, home)
     with closing(History(path)) as history:

@@ -21,6 +21,7 @@ from otel_bridge.pipeline.workspace import Workspace, scope_of
 from otel_bridge.reports.calendar import ALWAYS, Calendar, Window
 from otel_bridge.reports.filters import Filters
 from otel_bridge.reports.work import Work
+from otel_bridge.sources import declared
 from otel_bridge.sources.native.names import NO_TASKS
 from otel_bridge.system.database import Database, decoded
 
@@ -73,17 +74,16 @@ def _work(work: Workspace, history: History, filters: Filters, scope: Scope) -> 
     return Work(
         *(history.db, partial(_trees, work, history), Window(since, until), filters),
         *(Calendar(settings.timezone), settings.selection.content),
-        *(
-            settings.resource or decoded(history.db.get("resource") or "{}"),
-            settings.selection.trace_per,
-        ),
+        settings.resource or decoded(history.db.get("resource") or "{}"),
+        settings.selection.trace_per,
     )
 
 
 def _reads_text(asked: Work, by: Collection[str] = ()) -> bool:
     """Whether it looks into attributes at another level than that of the history's rows."""
     names = (*asked.filters, *by) if asked.content != "audit" else ()
-    return any(name == "grep" or asked.dimensions.is_attribute(name) for name in names)
+    attributes = map(declared, filter(asked.dimensions.is_attribute, names))
+    return "grep" in names or any(not row or row.content != "none" for row in attributes)
 
 
 @contextmanager

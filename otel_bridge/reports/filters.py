@@ -130,14 +130,26 @@ class Dimensions:
             if value is not None and (words := _words(value)):
                 yield task, first, last, words
 
-    def inherited(self, name: str, where: str) -> tuple[str, set[int], set[int]]:
-        """A span has an attribute's value if it or the nearest span above it that has one does.
+    def inherited(self, names: Sequence[str], where: str) -> tuple[dict[str, str], str]:
+        """A span has the value of an attribute that it has, or else the nearest span above it.
 
-        Returns the SQL for that, the spans at which a value begins, and their tasks.
+        Returns the SQL for each value, and for whether a span is a run: one at which a value
+        begins, or the root of a task that has none.
         """
+        runs, tasks = set[int](), set[int]()
+        values = {name: self._inherited(name, where, runs, tasks) for name in names}
+        is_run = self._db.function(
+            lambda span, task: span in runs or (span == task and task not in tasks)
+        )
+        return values, f"{is_run}(s.id, t.id)"
+
+    def has(self, attribute: str, where: str) -> bool:
+        return bool([*self._carriers(attribute, where)])
+
+    def _inherited(self, name: str, where: str, runs: set[int], tasks: set[int]) -> str:
         starts, values = [0], list[str | None]([None])
         stack: list[tuple[int, str]] = []
-        heads, tasks, previous = set(), set(), -1
+        previous = -1
         for task, first, last, words in (*self._carriers(name, where), (0, 2**63, 0, [])):
             while stack and stack[-1][0] < first:
                 starts.append(stack.pop()[0] + 1)
@@ -146,11 +158,11 @@ class Dimensions:
                 stack.append((last, value))
                 starts.append(first)
                 values.append(value)
-                heads.add(first)
+                runs.add(first)
                 tasks.add(task)
             previous = first
         function = self._db.function(lambda span: values[bisect_right(starts, span) - 1])
-        return f"{function}(s.id)", heads, tasks
+        return f"{function}(s.id)"
 
     def place_condition(self, filters: Filters) -> tuple[str, Filters]:
         """The SQL for the filters that ask about places, and the other filters."""

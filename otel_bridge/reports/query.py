@@ -32,8 +32,8 @@ def _table(work: Work, by: Sequence[str]) -> Table:
         return failures.analysis(work)
     if list(by) == ["agent"]:
         return agents.usage(work)
-    for name in filter(work.dimensions.is_attribute, by):
-        if work.total["tasks"] and not work.dimensions.chosen(name, (), work.touching):
+    for name in (n for n in by if n not in DIMENSIONS and not work.dimensions.of_place(n)):
+        if work.total["tasks"] and not work.dimensions.has(name, work.touching):
             choices = ", ".join((*DIMENSIONS, "pattern", *sorted(work.dimensions.labels)))
             raise SettingsError(
                 f"--by: no chosen task has the label or attribute {name!r} at --content "

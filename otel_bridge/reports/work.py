@@ -151,34 +151,32 @@ class Work:
         parts = [sums.by_day(self.db, self.calendar, edge, subject) for edge in edges]
         return f"({' UNION ALL '.join([f'SELECT * FROM days WHERE {kept}', *parts])})"
 
+    def _named(self, name: str) -> str:
+        """The SQL for a span's group. It is empty for an attribute."""
+        if name in DATES:
+            return f"{self.db.function(self.calendar.namer(name))}(time)"
+        return (OF_CALL | OF_TASK).get(name) or self.dimensions.of_place(name) or ""
+
     def sums(self, *by: str, subject: Subject = TASKS) -> list[Row]:
         """The measures of each group, whose names are under `group`. With no `by`, of all."""
-        names, heads, marked, rolled = [], set[int](), set[int](), "session" not in self.filters
-        for name in by:
-            if name in DATES:
-                sql = f"{self.db.function(self.calendar.namer(name))}(time)"
-            elif not (sql := (OF_CALL | OF_TASK).get(name) or self.dimensions.of_place(name) or ""):
-                sql, begins, tasks = self.dimensions.inherited(name, self.touching)
-                heads, marked, rolled = heads | begins, marked | tasks, False
-                own = self.db.function((heads - marked).__contains__)
-                # A task that has no such span at all stands for itself in the group with no name.
-                unmarked = self.db.function((marked - heads).__contains__)
-                own = f"({own}(s.id) OR s.id = t.id AND NOT {unmarked}(s.id))"
-                subject = Subject(own, f"count(DISTINCT CASE WHEN {own} THEN t.id END)")
-            rolled &= name not in ("session", "agent", *OF_TASK) and (name == "tool") <= (
-                subject == TOOLS
-            )
-            names.append(sql)
+        own = {name: self._named(name) for name in by}
+        if attributes := [name for name, sql in own.items() if not sql]:
+            values, runs = self.dimensions.inherited(attributes, self.touching)
+            own |= values
+            subject = Subject(runs, f"count(DISTINCT CASE WHEN {runs} THEN t.id END)")
+        # The rollup keeps tools apart only in the rows that are of tool calls alone.
+        finer = ("session", "agent", *OF_TASK, *attributes, *["tool"] * (subject != TOOLS))
+        rolled = "session" not in self.filters and not any(name in finer for name in by)
         if rolled and (rows := self._from_rollup(subject)):
             columns, where = sums.AGAIN, self._conditions[0]
-            names = ["tool" if sql == OF_CALL["tool"] else sql for sql in names]
+            own |= {"tool": "tool"}
         else:
             rows, columns = SPANS, sums.measures(subject)
             where = self.counted + f" AND {subject.spans}" * (subject == TOOLS)
             columns |= {"first_project": "min(project)"} if "session" in by else {}
-            if subject not in (TASKS, TOOLS):
+            if attributes:
                 columns |= {"task_cost": "sum(s.cost)", "costed": "count(DISTINCT t.id)"}
-        keys = {f"by {at}": sql for at, sql in enumerate(names)}
+        keys = {f"by {at}": own[name] for at, name in enumerate(by)}
         groups = f"GROUP BY {', '.join(str(at + 1) for at in range(len(by)))}" if by else ""
         found = self.db.records(
             f"SELECT {aliased(keys | columns)} FROM {rows} WHERE {where} {groups}"
