@@ -47,6 +47,11 @@ def has_export(db: Database, source: str, session: str | None) -> bool:
     return bool(db.value("SELECT 1 FROM versions WHERE run = ?", run_of(source, session)))
 
 
+def sessions(db: Database) -> set[tuple[str, str]]:
+    """The source and id of each session that has an export."""
+    return {*db.query("SELECT source, session FROM versions WHERE run GLOB 'export:*'")}
+
+
 def has_log(db: Database, source: str, session: str | None) -> bool:
     sql = f"SELECT 1 FROM tasks WHERE session = ? AND source = ? AND NOT {_IS_EXPORT}"
     return bool(db.value(sql, session, source))
@@ -131,11 +136,11 @@ def joined(
     if not db.value("SELECT 1 FROM versions WHERE run GLOB 'export:*'"):
         return
     for source in EXPORTING:
-        sessions, waiting = _Sessions(db, source), {s for of, s in changed if of == source and s}
+        known, waiting = _Sessions(db, source), {s for of, s in changed if of == source and s}
         while waiting:
-            group = sessions.group(waiting.pop())
+            group = known.group(waiting.pop())
             waiting.difference_update(group)
-            traces = {t.trace: t.exported for one in group for t in sessions.tasks(one)}
+            traces = {t.trace: t.exported for one in group for t in known.tasks(one)}
             if not any(traces.values()):
                 continue
             rows = [(row, exported) for t, exported in traces.items() if (row := resolve(t))]

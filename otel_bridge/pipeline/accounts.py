@@ -1,6 +1,7 @@
 """Keeps a destination from getting a call twice, once from a log and once from an export."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export.ledger import Counts, Sent
@@ -33,6 +34,11 @@ def _is_export(task: Task | Entry) -> bool:
     return task.run == run_of(task.source, task.session)
 
 
+def has_no_place(task: Task) -> bool:
+    """An export does not say where its work was done, so with no log it may be from anywhere."""
+    return _is_export(task) and "agentic.project" not in task.root.attributes
+
+
 def _mark(task: Task | Entry, export: bool) -> int:
     return ids.fingerprint(f"sent:{'export' if export else 'log'}:{task.source}:{task.session}")
 
@@ -54,8 +60,10 @@ def keep_sent_ids(task: Task, sent: Sent) -> None:
     """Give each span that went out from the export, before the log came, the id that it had."""
     for node in task.root.walk() if sent.owners else ():
         if EXPORT_ID in node.attributes and ids.number(node.id) not in sent.owners:
-            former = bytes.fromhex(str(node.attributes[EXPORT_ID]))
-            node.id = former if ids.number(former) in sent.owners else node.id
+            # Spans that were imported can hold anything under any name.
+            with suppress(ValueError):
+                former = bytes.fromhex(str(node.attributes[EXPORT_ID]))
+                node.id = former if ids.number(former) in sent.owners else node.id
 
 
 def _is_same(usage: Usage, counts: Counts, loosely: bool) -> bool:
@@ -69,7 +77,7 @@ def _sent_calls(task: Task, calls: list[Node], traces: Sequence[list[Counts]]) -
     if any(sum(sum(counts[:4]) for counts in trace) == total for trace in traces):
         return set(calls)
     left, found = [counts for trace in traces for counts in trace], set()
-    for loosely in {False, task.source == "copilot"}:
+    for loosely in (False, task.source == "copilot"):
         for call in calls:
             if call.usage and call not in found:
                 same = next((c for c in left if _is_same(call.usage, c, loosely)), None)

@@ -17,7 +17,7 @@ from otel_bridge.history.sessions import session_key
 from otel_bridge.history.store import Entry, History, Scope
 from otel_bridge.ingest.reading import due
 from otel_bridge.model import SECOND, ids
-from otel_bridge.pipeline.accounts import other_marks
+from otel_bridge.pipeline.accounts import has_no_place, other_marks
 from otel_bridge.pipeline.bookmarks import Bookmark
 from otel_bridge.pipeline.encoding import Encoder, Target, Trace, point_labels
 from otel_bridge.pipeline.joining import Partners, partners_of, remarks
@@ -67,8 +67,10 @@ class _Allowed(Matches):
         self._exclude = exclude
 
     def allows(self, entry: Entry) -> bool:
-        stored = self._history.stored
-        return not (self._exclude and self._exclude & places_of(stored(entry).task("full")))
+        if not self._exclude:
+            return True
+        task = self._history.stored(entry).task("full")
+        return not (self._exclude & places_of(task) or has_no_place(task))
 
     def entry(self, trace: bytes, scope: Scope) -> Entry | None:
         entry = super().entry(trace, scope)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from otel_bridge import sources
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.history import forgetting, salvage
+from otel_bridge.history import exports, forgetting, salvage
 from otel_bridge.history.catalog import Found
 from otel_bridge.history.forgetting import Forgotten, Unwanted
 from otel_bridge.history.store import NAME, History
@@ -23,7 +23,8 @@ from otel_bridge.otlp.erasing import Eraser
 from otel_bridge.pipeline.counting import count, sum_up
 from otel_bridge.pipeline.tasks import chosen
 from otel_bridge.pipeline.workspace import Workspace
-from otel_bridge.sources.native.names import NATIVE
+from otel_bridge.receiver.retention import delete_sessions
+from otel_bridge.sources.native.names import NATIVE, RECEIVED
 from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system import database
 
@@ -106,7 +107,7 @@ def add(work: Workspace, roots: Sequence[LogFile], own: bool, whose: dict[str, s
         imported=not own,
         resource=None if own and not whose else whose,
     )
-    names = list(dict.fromkeys([*settings.selection.sources, OTLP]))
+    names = list(dict.fromkeys([*settings.selection.sources, NATIVE, OTLP]))
 
     def take_in(history: History) -> Added:
         ingest = Ingest(history, options, work.workers, controls.progress, controls.stop.is_set)
@@ -153,7 +154,11 @@ def forget(
             by_rule = len(unwanted.names) == len(unwanted.filters)
             only = None if by_rule else chosen(work, history, unwanted.filters)
             own, now = work.settings.resource, work.controls.clock()
+            exported = exports.sessions(history.db)
             forgotten = forgetting.forget(history, unwanted, now, own, only)
+            # A subagent's export may be a session of its own.
+            gone = forgotten.sessions | (exported - exports.sessions(history.db))
+            delete_sessions(work.settings.state_dir / RECEIVED, gone)
             work.scrub(history)
         return forgotten, left
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 
@@ -238,3 +239,50 @@ def test_export_that_comes_after_forgetting(logs):
     cli("history", "add", save("export.jsonl", session.export.requests() + other.export.requests()))
 
     assert queried() == [(2, 7, 65)]
+
+
+def test_codex_stream_with_one_total(logs):
+    """A run that has no times and one total gets each of its calls, and its tool only once."""
+    export = pair("codex")[1]
+    thread = "01a10e5e-dbc2-7fe3-b64f-4d7d1918389a"
+    used = {"input_tokens": 2468, "cached_input_tokens": 2000, "output_tokens": 112}
+    command = {"id": "item_0", "type": "command_execution", "command": "ls", "exit_code": 1}
+    lines = [{"type": "thread.started", "thread_id": thread}, {"type": "turn.started"}]
+    lines.append({"type": "item.completed", "item": command})
+    lines.append({"type": "turn.completed", "usage": used})
+    cli("replay", save(logs / "run.jsonl", lines), "--out", "out", "--settle", 0)
+
+    cli("replay", logs, export, "--out", "out", "--settle", 0)
+
+    assert totals(replayed(logs, export, "--settle", 0).spans) == PAIRS["codex"][1]
+    assert totals(spans_in("out"))[1:] == PAIRS["codex"][1][1:]
+
+
+def test_trace_per_session(logs):
+    """A session's trace that went from the export gets no call again from the log."""
+    session = Interactive()
+    session.export.save(logs / "export.jsonl")
+    cli("replay", logs, "--out", "out", "--trace-per", "session")
+
+    cli("replay", session.save_log(logs), "--out", "out", "--trace-per", "session")
+
+    spans = spans_in("out")
+    assert (totals(spans), len({span.trace for span in spans})) == (Interactive.ALL, 1)
+
+
+def test_excluded_project(logs):
+    """The export names no project, so its work is held back unless its log shows another."""
+    session = Interactive()
+    session.export.event("api_request", 900, query_source="away_summary", output_tokens=5)
+    session.export.save(session.save_log(logs) / "export.jsonl")
+
+    Interactive("unknown").export.save(logs / "other.jsonl")
+
+    def sent(excluded):
+        Path("own.toml").write_text(f'exclude = ["{excluded}"]')
+        return [
+            s.attributes["session.id"]
+            for s in with_role(replayed(logs, "--config", "own.toml").spans, "task")
+        ]
+
+    assert (sent("/home/dev/src"), sent("diary")) == ([], ["s1"] * 3)

@@ -17,6 +17,8 @@ _TOOLS = ("tool_decision", "tool_result", "tool", "tool.execution", "tool.blocke
 _COUNTS = ("input_tokens", "cache_read_tokens", "cache_creation_tokens", "output_tokens")
 _MAIN = ("repl_main_thread", "sdk", "main")
 _PARAMETERS = ("skill_name", "subagent_type", "mcp_server_name", "mcp_tool_name", "full_command")
+_AGENT_NAMES = ("agent_type", "subagent_type", "agent.name")
+_BUILT_IN_AGENTS = ("general-purpose", "Explore", "Plan")
 _DELEGATING = ("Agent", "Task")
 # How far apart the event and the span of one prompt may be dated.
 _NEAR = 2 * SECOND
@@ -83,7 +85,7 @@ class _Reader:
         self._requests: dict[str, _Call] = {}
         self._tools: dict[str, _Call] = {}
         self._tool_ids = _tool_ids(records)
-        self._agent_types = {r.fields.get("agent_type") for r in records} - {None}
+        self._agent_types = {r.fields.get(name) for r in records for name in _AGENT_NAMES}
         for record in records:
             if record.name in _REQUESTS:
                 id = _request_id(record)
@@ -178,7 +180,8 @@ class _Reader:
         session, get, times = self._session, call.fields.get, call.times
         top, run = self._turn(call.fields, call.span, times[0]), self._under_tool(call)
         origin = str(get("query_source") or get("query_source_safe") or "main")
-        delegated = origin.startswith(("agent", "subagent")) or origin in self._agent_types
+        named = origin in self._agent_types or origin in _BUILT_IN_AGENTS
+        delegated = named or origin.startswith(("agent", "subagent"))
         purpose = None if delegated or origin.startswith(_MAIN) else origin
         if not run and (delegated or get("agent_id")):
             run = self._guessed_agent(call, top or session.working(times[0]))

@@ -12,16 +12,20 @@ from otel_bridge.model import Node, Task, Usage
 from otel_bridge.sources.native.matching import (
     COUNTS,
     NEAR,
+    REQUEST_ID,
     Pairs,
     calls_of,
     gap,
     less,
     same_model,
 )
-from otel_bridge.sources.native.names import ACCOUNT, BOTH, EXPORT_ID, METRICS_COST
+from otel_bridge.sources.native.names import ACCOUNT, BOTH, EXPORT_ID, METRICS_COST, PURPOSE
 
 _WAIT, _GUESSED_WAIT = "agentic.wait.duration_ms", "otel_bridge.wait.inferred"
-_PLACE = ("agentic.project", "agentic.project.path", "vcs.repository.name", "vcs.ref.head.name")
+_PLACE = (
+    *("agentic.project", "agentic.project.path"),
+    *("vcs.repository.name", "vcs.repository.url.full", "vcs.ref.head.name"),
+)
 
 
 def _plus(usage: Usage, more: Usage) -> Usage:
@@ -128,6 +132,9 @@ class _Merger:
             logged.error_type = call.error_type
         if logged.outcome != "failed":
             call.attributes.pop("agentic.error.class", None)
+        if REQUEST_ID in logged.attributes:
+            # What a transcript has is part of the conversation.
+            call.attributes.pop(PURPOSE, None)
         logged.attributes = call.attributes | logged.attributes
         logged.name = call.name if logged.name == "unknown" else logged.name
         if call.usage:
@@ -236,5 +243,5 @@ def merge(
             if export.stand_in:
                 given.setdefault(METRICS_COST, attributes[METRICS_COST])
             attributes |= {name: given[name] for name in _PLACE if name in given}
-            export.resource = near.resource
+            export.resource, export.folder_ids = near.resource, near.folder_ids
     return parts, alone
