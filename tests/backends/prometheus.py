@@ -13,13 +13,14 @@ SHIPPED = CONFIGS / "backends/prometheus.yaml"
 class Prometheus(Server):
     """Keeps its data over a restart."""
 
-    def __init__(self, folder: Path, config: Path = SHIPPED) -> None:
+    def __init__(self, folder: Path, config: Path = SHIPPED, *flags: str) -> None:
         ports = [port] = free_ports(1)
         command: list[str | Path] = [
             installed("bin/prometheus"),
             f"--config.file={config}",
             f"--web.listen-address=127.0.0.1:{port}",
             "--web.enable-otlp-receiver",
+            *flags,
         ]
         super().__init__(command, folder, ports)
         self.url = f"http://127.0.0.1:{port}"
@@ -28,9 +29,9 @@ class Prometheus(Server):
     def ready(self) -> bool:
         return super().ready() and self.http.get(f"{self.url}/-/ready", timeout=60).ok
 
-    def add_current_sample(self) -> None:
+    def add_current_sample(self, hours_ago: int = 0) -> None:
         """Make the database like one in use. An empty one takes samples of any age."""
-        point = {"timeUnixNano": str(time.time_ns()), "asInt": "1"}
+        point = {"timeUnixNano": str(time.time_ns() - hours_ago * 3600 * 10**9), "asInt": "1"}
         metric = {"name": "current", "gauge": {"dataPoints": [point]}}
         request = {"resourceMetrics": [{"scopeMetrics": [{"metrics": [metric]}]}]}
         reply = self.http.post(f"{self.otlp_endpoint}/v1/metrics", json=request, timeout=60)

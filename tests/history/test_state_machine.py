@@ -98,7 +98,7 @@ class World:
         result = self.run("query", "--limit", 1000, room=room)
         if result.exit_code == 0 or room is None:
             tasks = json.loads(result.stdout)["tasks"] if result.exit_code == 0 else []
-            turns = [task["tokens"] - 103 for task in tasks if task["tokens"] > MARK]
+            turns = [task["tokens"] - 103 for task in tasks if (task["tokens"] or 0) > MARK]
             self.check(turns, result)
             assert self.on_disk - self.forgotten <= set(turns)
             assert not any(task["session"].startswith("2cdb7717") for task in tasks)

@@ -6,18 +6,22 @@ import sys
 import tempfile
 import time
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 
-from typer.testing import CliRunner
+from typer import testing
 
 from otel_bridge.cli.main import app
 from otel_bridge.errors import INTERNAL_ERROR
 from tests.support.otlp import assert_sound, spans_in
 
+# Building the commands anew would be almost half the time of a small run.
+testing._get_command = cache(testing._get_command)
+
 
 def cli(*args, stdin=None, env=None):
     """The result has exit_code, stdout and stderr. A traceback fails the test."""
-    return CliRunner().invoke(app, list(map(str, args)), stdin, env, catch_exceptions=False)
+    return testing.CliRunner().invoke(app, list(map(str, args)), stdin, env, catch_exceptions=False)
 
 
 @dataclass
