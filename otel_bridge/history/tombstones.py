@@ -91,7 +91,7 @@ class Tombstones:
             )
             self._db.query("INSERT INTO forgotten VALUES (?, ?, ?, ?, ?)", *rule)
             self.rules.add(rule)
-        new = {*keys} - self._buried(keys)
+        new = {*keys} - self.buried(keys)
         self._db.query("INSERT INTO forgotten_ids SELECT value FROM json_each(?)", listed([*new]))
         return new
 
@@ -109,7 +109,7 @@ class Tombstones:
         )
         return {version for (version,) in self._db.query(sql, listed([*new]), trace, run)}
 
-    def _buried(self, keys: Sequence[int]) -> set[int]:
+    def buried(self, keys: Sequence[int]) -> set[int]:
         sql = "SELECT value FROM json_each(?) WHERE value IN forgotten_ids"
         return {key for (key,) in self._db.query(sql, listed(keys))}
 
@@ -123,7 +123,7 @@ class Tombstones:
         if not self.rules:
             return packed
         keys = keys_of(packed)
-        buried = self._buried(keys)
+        buried = self.buried(keys)
         if not buried.isdisjoint((keys[0], *keys[len(packed.ids) // 8 :])):
             return None
         # Work with no date may be new, so only its ids or its session can rule it out.

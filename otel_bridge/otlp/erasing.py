@@ -1,9 +1,9 @@
-"""Takes a person's spans, points and log records out of OTLP JSON files."""
+"""Takes forgotten spans, points and log records out of OTLP JSON files."""
 
 import gzip
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import msgspec
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import READ_ERRORS, LogFile, describe, open_utf8
 from otel_bridge.inputs.jsonl import parse_records, records
+from otel_bridge.model import ids
 from otel_bridge.system.files import write_private
 
 if sys.version_info >= (3, 14):
@@ -24,18 +25,31 @@ _NAMING = ("user.name", "user", "user.email", "user.id")
 
 
 class Eraser:
-    """`removed` counts the resources and records that named one of the people."""
+    """`removed` counts the resources and records that named one of the people, or had such an id.
 
-    def __init__(self, people: Collection[str], dry_run: bool) -> None:
-        self._people, self._dry_run = {name.casefold() for name in people}, dry_run
+    `has_id` is given the ids of a span and its trace, as the history keys them.
+    """
+
+    def __init__(
+        self,
+        people: Collection[str],
+        dry_run: bool = False,
+        has_id: Callable[[list[int]], object] | None = None,
+    ) -> None:
+        self._people = {name.casefold() for name in people}
+        self._dry_run, self._has_id = dry_run, has_id
         self.diagnostics = Diagnostics()
         self.removed = 0
 
     def _is_theirs(self, item: Any) -> bool:
         try:
+            if self._has_id and "traceId" in item:
+                own = bytes.fromhex(item["traceId"][-16:] + item.get("spanId", ""))
+                if self._has_id([*ids.numbers(own[: len(own) // 8 * 8])]):
+                    return True
             pairs = item.get("resource", item)["attributes"]
             names = [pair["value"].get("stringValue") for pair in pairs if pair["key"] in _NAMING]
-        except (AttributeError, KeyError, TypeError):
+        except (AttributeError, KeyError, TypeError, ValueError):
             return False
         return any(str(name).casefold() in self._people for name in names)
 

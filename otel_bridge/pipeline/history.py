@@ -12,7 +12,7 @@ from otel_bridge.history import exports, forgetting, salvage
 from otel_bridge.history.catalog import Found
 from otel_bridge.history.forgetting import Forgotten, Unwanted
 from otel_bridge.history.store import NAME, History
-from otel_bridge.history.tombstones import INCOMPLETE
+from otel_bridge.history.tombstones import INCOMPLETE, Tombstones
 from otel_bridge.ingest.ingest import Ingest
 from otel_bridge.ingest.labels import label_files
 from otel_bridge.ingest.reading import Options
@@ -139,6 +139,15 @@ def _same_repositories(history: History, projects: Collection[str]) -> dict[str,
     return left
 
 
+def _clear_fallback(work: Workspace, history: History) -> None:
+    """Otherwise forgotten work that waits for its endpoint would still be sent."""
+    eraser = Eraser((), has_id=Tombstones(history.db).buried)
+    for path in work.settings.fallback_dir.glob("*/**/*.jsonl"):
+        eraser.erase(LogFile(str(path), str(path)))
+    for problem in eraser.diagnostics.problems:
+        work.warn(str(problem))
+
+
 def forget(
     work: Workspace, unwanted: Unwanted, read_first: bool
 ) -> tuple[Forgotten, dict[str, int]]:
@@ -160,6 +169,9 @@ def forget(
             gone = forgotten.sessions | (exported - exports.sessions(history.db))
             delete_sessions(work.settings.state_dir / RECEIVED, gone)
             work.scrub(history)
+        if history.path:
+            delete_sessions(work.settings.state_dir / RECEIVED, forgotten.sessions)
+            _clear_fallback(work, history)
         return forgotten, left
 
     result = work.run_lasting(remove)

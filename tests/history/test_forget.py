@@ -8,6 +8,7 @@ import pytest
 from tests.history.helpers import all_bytes, answer, exported, single_spans, store, summary, write
 from tests.support.data import SAMPLES
 from tests.support.otlp import spans_in
+from tests.support.receiver import Receiver
 from tests.support.run import cli
 from tests.support.transcripts import START, Transcript, history
 
@@ -205,3 +206,17 @@ def test_the_start_of_a_name_is_not_enough(usual):
     assert answer("history", "forget", "--session", "s")["tasks"] == 0
     assert answer("history", "forget", "--session", "s", "--tool", "read")["tasks"] == 0
     assert cli("history", "forget", "--trace", "a").exit_code == 2
+
+
+def test_what_waits_in_the_fallback(secret):
+    """It was kept while the endpoint was down, and is not sent once it is back."""
+    with Receiver() as gone:
+        sending = ("replay", "--endpoint", gone.url, "--retry-for", 0, "--settle", 0)
+    assert cli(*sending).exit_code == 3
+
+    answer("history", "forget", "--project", "zanzibar")
+
+    assert b"zanzibar" not in all_bytes()
+    with Receiver(port=int(gone.url.rpartition(":")[2])) as back:
+        assert cli(*sending).exit_code == 0
+    assert [span.attributes["session.id"] for span in back.spans] == ["kept"] * 4

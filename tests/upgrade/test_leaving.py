@@ -30,7 +30,7 @@ def let_a_day_pass(prometheus):
     assert eventually(lambda: not any(b"quokka" in p.read_bytes() for p in log.glob("0*")))
 
 
-def test_a_person_leaves(start_collector, credentials, tmp_path, monkeypatch):
+def test_a_person_leaves(start_collector, credentials, tmp_path):
     """They go from the archive, Prometheus and Jaeger, and the other's work stays in each."""
     credentials["TOKENS_FILE"].write_text("".join(f"{name}:s-{name}\n" for name in PEOPLE))
     with (
@@ -44,9 +44,8 @@ def test_a_person_leaves(start_collector, credentials, tmp_path, monkeypatch):
 
         def work(name, session):
             log = Transcript(session).turn(0).save(tmp_path)
-            monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", f"authorization=Bearer {name}:s-{name}")
-            replay(log, "--endpoint", gateway.http_endpoint, "--signals", "traces,metrics")
-            monkeypatch.delenv("OTEL_EXPORTER_OTLP_HEADERS")
+            token = ("--header", f"authorization=Bearer {name}:s-{name}")
+            replay(log, "--endpoint", gateway.http_endpoint, *token, "--signals", "traces,metrics")
 
         for name in PEOPLE:
             work(name, f"of-{name}")
