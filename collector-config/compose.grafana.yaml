@@ -39,6 +39,7 @@ services:
       - --config.file=/etc/prometheus/prometheus.yaml
       - --storage.tsdb.path=/prometheus
       - --web.enable-otlp-receiver
+      - --enable-feature=created-timestamp-zero-ingestion  # or increase() misses a session's start
     ports:
       - 127.0.0.1:9090:9090
     volumes:

@@ -1,7 +1,7 @@
 # Prometheus 3.
 #
 #   prometheus --config.file=prometheus.yaml --web.enable-otlp-receiver \
-#     --web.listen-address=127.0.0.1:9090
+#     --web.listen-address=127.0.0.1:9090 --enable-feature=created-timestamp-zero-ingestion
 
 storage:
   tsdb:

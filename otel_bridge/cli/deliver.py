@@ -69,7 +69,7 @@ Examples:
   otel-bridge replay ~/ai-brain --since 30d --zero-egress --out traces
 """
 
-watch = _command(_watch, "shift", "query_url", "query_headers")
+watch = _command(_watch, "shift", "native_names", "query_url", "query_headers")
 watch.__doc__ = """Replay, then send each task as it finishes.
 
 \b

@@ -61,6 +61,10 @@ def _parts(signal: Signal, fields: dict[str, Any]) -> list[dict[str, Any]]:
     return [point for kind in kinds for point in kind.get("dataPoints") or ()]
 
 
+def _is_delta(metric: dict[str, Any], kind: str) -> bool:
+    return isinstance(data := metric.get(kind), dict) and data.get("aggregationTemporality") == 1
+
+
 def _add_names(span: dict[str, Any], backend: Backend, user: object) -> None:
     own = _values(span.get("attributes"))
     names = backend.names(own.get("agentic.cost.usd"), user)
@@ -84,6 +88,9 @@ def _records(
                 fields = _decode(raw)
                 if ours and not whole and (backend.cost or user):
                     _add_names(fields, backend, user)
+                if ours and backend.metrics == "gauge" and _is_delta(fields, "sum"):
+                    # Each point has a series and a time of its own, so Prometheus can add them up.
+                    fields["gauge"] = {"dataPoints": fields.pop("sum").get("dataPoints")}
                 # Converting also keeps one malformed record from spoiling a request.
                 data = protobuf.from_json(signal, fields)
                 time = min((int(one.get(clock) or 0) for one in _parts(signal, fields)), default=0)
@@ -191,6 +198,10 @@ class Forwarder:
             faults.append(str(error)[:120])
         for fault in faults:
             self._diagnostics.bad(name, line, fault)
+        if exporter.backend.metrics == "gauge":
+            kept = [one for one in records if not (one.span and _is_delta(one.fields, "histogram"))]
+            skip("gen_ai histograms, as Prometheus refuses deltas", len(records) - len(kept))
+            records = kept
         new = self._new(records, name)
         skip("stored records that the endpoint already has", len(records) - len(new))
         allowed = [one for one in new if not self._excluded.covers(one)]

@@ -52,6 +52,7 @@ def replay(
     backend: str | Sequence[str] | None = None,
     max_age: float | str | None = None,
     shift: Literal["now"] | None = None,
+    native_names: bool = False,
     query_url: str | None = None,
     query_headers: Mapping[str, str] | None = None,
 ) -> Summary:

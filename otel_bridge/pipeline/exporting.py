@@ -185,6 +185,12 @@ def export(
         if settings.shift:
             chosen = [*chosen]
             end = history.db.value(_LAST_END, listed([e.id for one in chosen for e in one.entries]))
+        if settings.native_names:
+            from otel_bridge.pipeline import native_names
+
+            chosen = [*chosen]
+            entries = (entry for one in chosen for entry in one.entries)
+            native_names.send(work, history, entries, exporters, builder.diagnostics)
         jobs = chunks(ready(chosen), lambda one: sum(len(t.ids) for t in one.tasks) / 8 / JOB_SPANS)
         for encoded, diagnostics in work.workers.map(_encoder(work, exporters, now, end), jobs):
             builder.diagnostics.merge(diagnostics)

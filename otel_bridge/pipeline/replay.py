@@ -154,7 +154,8 @@ class Replay:
         if work.named is None and exporters:
             scope = replace(scope, places=self._places(history, exporters))
         blank = bookmarks.Bookmark(scope, settings.selection.trace_per, join=settings.join)
-        ledgers = [] if settings.resend or settings.shift else [one.ledger for one in exporters]
+        afresh = settings.resend or settings.shift or settings.native_names
+        ledgers = [] if afresh else [one.ledger for one in exporters]
         mark = bookmarks.resume(ledgers, history, blank, settings.strict)
         mark.seq = mark.seq if exporters else history.seq
         ingested = self._ingest(history, mark)

@@ -86,6 +86,7 @@ class Settings:
     backends: tuple[Backend, ...] = ()
     exclude: Places = frozenset()
     shift: bool = False
+    native_names: bool = False
     # Send only what `verify` has found missing.
     repair: bool = False
 
@@ -141,6 +142,8 @@ def _destinations(
     layers: Layers, files_too: bool
 ) -> tuple[tuple[Signal, ...], dict[Signal, Endpoint], Path | None]:
     signals, out = layers.get("signals"), layers.get("out") if files_too else None
+    if layers.get("native_names") and layers.get("shift"):
+        raise SettingsError("--native-names sends the past at its own dates, so leave out --shift")
     if layers.get("shift"):
         # The copy is no further work, and would add to the totals.
         signals = tuple(signal for signal in signals if signal != "metrics")
@@ -153,6 +156,11 @@ def _destinations(
         endpoints = {}
     else:
         endpoints = otlp.endpoints(layers, signals, () if files_too else SIGNALS)
+    if layers.get("native_names") and signals == ("traces",):
+        taken = (s for s in SIGNALS if s in endpoints and s in endpoints[s].backend.signals)
+        signals = tuple(taken) if endpoints else SIGNALS
+        if not {"metrics", "logs"}.intersection(signals):
+            raise SettingsError("--native-names needs a backend that takes metrics or logs")
     if not out and files_too:
         left = tuple(signal for signal in signals if signal not in layers.switched_off)
         signals, endpoints = (left, endpoints) if left else (signals, {})
@@ -200,6 +208,7 @@ def resolve(
         config_path=layers.config,
         exclude=_exclude(layers),
         shift=bool(layers.get("shift")),
+        native_names=layers.get("native_names"),
         backends=layers.get("backend") or (),
         origins=layers.origins,
         remarks=tuple(dict.fromkeys(layers.remarks)),

@@ -82,6 +82,7 @@ _ROWS = (
     Setting("join", values.switch, True, "--join/--no-join", "Put each dispatch and the agent run that did it in one trace (default on).", Switch),
     Setting("parent", values.traceparent, None, "--parent TRACEPARENT", "Put the tasks under this span of another trace.", None),
     Setting("shift", values.one_of("now"), None, "--shift now", "Send a copy of the work that ends now, with new ids and no metrics.", None),
+    Setting("native_names", values.switch, False, "--native-names", "Also send Claude Code's past under the names of its own metrics and events.", None),
     Setting("exclude", values.entries, in_file=Words),
     Setting("signals", values.some_of(SIGNALS), "traces", "--signals LIST", "Any of traces,metrics,logs (default traces).", Words),
     Setting("user", values.user, None, "--user NAME", "Say whose work this is. git takes the name from git's settings."),

@@ -20,6 +20,7 @@ class Prometheus(Server):
             f"--config.file={config}",
             f"--web.listen-address=127.0.0.1:{port}",
             "--web.enable-otlp-receiver",
+            "--enable-feature=created-timestamp-zero-ingestion",
             *flags,
         ]
         super().__init__(command, folder, ports)

@@ -9,8 +9,9 @@ import pytest
 from otel_bridge.model import SECOND
 from tests.support.data import corpus
 from tests.support.otlp import points_in, requests_in
+from tests.support.run import cli
 from tests.support.transcripts import Transcript, usage
-from tests.upgrade.support import CORPUS_TOKENS, SWARM, replay
+from tests.upgrade.support import CORPUS_TOKENS, SWARM, SWARM_DISPATCHES, replay
 
 METRICS = ("--signals", "metrics", "--settle", 0)
 
@@ -182,3 +183,13 @@ def test_histograms_have_each_call_in_its_bucket(logs):
     (took,) = (p for p in points_in("out") if p.name == "gen_ai.client.operation.duration")
     assert took.labels["gen_ai.provider.name"] == "anthropic"
     assert took.value > 0 and "error.type" not in took.labels
+
+
+def test_files_of_deltas_are_sent_to_prometheus_as_gauges(prometheus, logs):
+    """Whoever wrote the folder need not have known where it would go."""
+    replay(SWARM, Transcript().turn().save(logs), *METRICS, "--out", "out")
+
+    result = cli("send", "out", "--endpoint", prometheus.otlp_endpoint)
+
+    assert result.exit_code == 0, result.stdout + result.stderr
+    assert prometheus.sums("agentic_dispatches", "outcome") == SWARM_DISPATCHES

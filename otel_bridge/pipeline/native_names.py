@@ -1,0 +1,94 @@
+"""Sends Claude Code's past under its own names, up to where its own export takes over."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from otel_bridge.analysis.prepare import prepare
+from otel_bridge.backends.table import UNKNOWN
+from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.errors import SettingsError
+from otel_bridge.export.exporter import Exporter
+from otel_bridge.history.exports import has_export
+from otel_bridge.history.store import Entry, History
+from otel_bridge.model import Task, ids
+from otel_bridge.otlp import native_names
+from otel_bridge.otlp.batch import Item
+from otel_bridge.otlp.native_names import SOURCE, Fact
+from otel_bridge.pipeline.encoding import envelope_for, json_records, point_labels
+from otel_bridge.pipeline.workspace import Workspace
+from otel_bridge.settings import Settings
+
+# In a ledger, this stands for the trace of what was sent under these names.
+_OWNER = b"native names"
+
+
+def _check_end(history: History, settings: Settings) -> None:
+    """Raise unless something tells where the export begins."""
+    sql = "SELECT DISTINCT session FROM versions WHERE source = ?"
+    seen = (has_export(history.db, SOURCE, one) for (one,) in history.db.query(sql, SOURCE))
+    if not settings.selection.until and not any(seen):
+        raise SettingsError(
+            "--native-names would count twice what Claude Code has exported itself. Give --until "
+            "with the time at which its export was switched on, or name that export too."
+        )
+
+
+def _items(task: Task, facts: Sequence[Fact], to: Exporter, settings: Settings) -> list[Item]:
+    keys = {ids.fingerprint(f"native:{fact.key}"): fact for fact in facts if fact.time >= to.oldest}
+    sent = to.ledger.owners([*keys])
+    if not (new := {key: fact for key, fact in keys.items() if key not in sent}):
+        return []
+    resource = settings.resource if task.resource is None else task.resource
+    labels = point_labels(settings) if task.resource is None else {}
+    # The log does not hold the ids of the account, so the person's name stands for them.
+    if user := resource.get("user.name"):
+        labels = {"user.id": user, **({"user.email": user} if "@" in user else {}), **labels}
+    labels["session.id"] = task.session or ""
+    if to.signal == "logs":
+        records = native_names.events([*new.values()], labels)
+    else:
+        # What a later run adds to a session starts from zero, so it needs series of its own.
+        labels["otel_bridge.writer"] = ids.span_id(next(iter(new.values())).key).hex()
+        as_deltas = to.backend is not UNKNOWN and to.backend.metrics == "delta"
+        records = native_names.measure([*new.values()], labels, as_deltas)
+    envelope = envelope_for((("service.name", task.service), *resource.items()))
+    encoded = json_records(to.signal, to.encoding, records)
+    return [Item(envelope, encoded, [*new], _OWNER, paired=False)]
+
+
+def send(
+    work: Workspace,
+    history: History,
+    entries: Iterable[Entry],
+    exporters: Sequence[Exporter],
+    diagnostics: Diagnostics,
+) -> None:
+    """`entries` are the finished tasks that the replay chose, oldest first."""
+    settings, sessions, count = work.settings, defaultdict(list), 0
+    _check_end(history, settings)
+    until = min(settings.selection.until or 2**63, work.controls.clock())
+    for entry in entries:
+        if entry.source == SOURCE and entry.session:
+            sessions[entry.session].append(entry)
+    for session, own in sessions.items():
+        if work.controls.stop.is_set():
+            break
+        if has_export(history.db, SOURCE, session):
+            diagnostics.skip("sessions that have their own export, from the native names")
+            continue
+        tasks = [history.stored(entry).task(settings.selection.content) for entry in own]
+        if not (tasks := [task for task in tasks if not task.undated]):
+            diagnostics.skip("sessions with no date, from the native names")
+            continue
+        for task in tasks:
+            prepare(task, work.prices, explained=False)
+        facts = [fact for fact in native_names.facts(tasks) if fact.time < until]
+        made = [
+            (to, _items(tasks[0], facts, to, settings)) for to in exporters if to.signal != "traces"
+        ]
+        for exporter, items in made:
+            exporter.add(items)
+        count += any(items for _, items in made)
+    if count:
+        sessions_were = "1 session was" if count == 1 else f"{count:,} sessions were"
+        diagnostics.remark(f"{sessions_were} also given Claude Code's own names.")
