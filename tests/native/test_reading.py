@@ -213,3 +213,13 @@ def test_growing_archive_in_the_history(tmp_path, monkeypatch):
     counts = [group[key] for key in ("tasks", "model_calls", "tool_calls", "output_tokens")]
     assert counts == [8, 28, 16, 260]
     assert 0 < len(opened) <= 3 < number
+
+
+def test_tool_span_with_no_ids():
+    """It is still a tool call, with no id of the agent's."""
+    export = Export("claude-code", "claude_code.", **{"session.id": "s1"})
+
+    spans = replayed(export.span("tool", 0, 1, 0, tool_name="Read").save("export.jsonl")).spans
+
+    (tool,) = with_role(spans, "tool_call")
+    assert "gen_ai.tool.call.id" not in tool.attributes

@@ -232,7 +232,7 @@ class _Reader:
         )
         self._built[call.id] = tool
         if not id:
-            del tool.node.attributes["gen_ai.tool.call.id"]
+            tool.node.attributes.pop("gen_ai.tool.call.id", None)
         tool.node.estimated = bool(wait and not blocked)
         put(tool.node, {"agentic.skill.name": get("skill_name")})
         put(tool.node, {"agentic.tool.subagent_type": get("subagent_type")})

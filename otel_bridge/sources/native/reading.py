@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 
 from otel_bridge.diagnostics import COPIES
+from otel_bridge.errors import internal_error
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import SECOND, Task, ids
 from otel_bridge.otlp.files import batches, requests
@@ -34,12 +35,14 @@ class _Sessions:
         self._archive, self._context = archive, context
         self._records: defaultdict[tuple[str, str], list[Told]] = defaultdict(list)
         self.any_export = self.any_work = False
+        self._file = ""
         # When each session has a task that otel-bridge itself has sent to this archive.
         self.sent: defaultdict[tuple[str, str | None], list[tuple[int, int]]] = defaultdict(list)
 
     def take(self, file: LogFile) -> Iterator[spans.Placed]:
         """Keep a file's records of exports, and yield the spans of otel-bridge among them."""
         diagnostics, text = self._context.diagnostics, self._context.full_content
+        self._file = file.name
         for line, signal, request in requests(file, diagnostics):
             try:
                 for batch in batches(signal, request):
@@ -77,8 +80,14 @@ class _Sessions:
             diagnostics.skip(COPIES, len(found) - len(once))
             export, person = found[0].export, self._person(found)
             session = Session(export, key[1], self._context)
-            export.build(session, sorted(once.values(), key=lambda record: record.end))
-            for task in session.tasks():
+            try:
+                export.build(session, sorted(once.values(), key=lambda record: record.end))
+                tasks = session.tasks()
+            except Exception as error:
+                # A fault in one session must not cost a team all the others.
+                diagnostics.bad(self._file, 0, f"{internal_error(error)}; a session was not read")
+                continue
+            for task in tasks:
                 root, task.resource = task.root, {"user.name": person} if person else None
                 if task.stand_in:
                     diagnostics.remark(_ONLY_METRICS)
