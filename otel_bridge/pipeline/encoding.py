@@ -184,6 +184,8 @@ class Encoder:
         if self.shift:
             self.shift.apply(task)
             return pieces, [], joined
+        # Release 0.2 did not note which account it sent a task from.
+        late += accounts.marks(task) if sent.usage and not nodes else ()
         noted = [Item.of_ids(late, task.trace_id), Item.of_ids(joined.absorbed, ABSORBED)]
         return pieces, [item for item in noted if item.ids], joined
 

@@ -115,9 +115,14 @@ def test_one_sent_before_the_other_came(logs, first, kept):
     assert all((span.trace, span.parent) in held for span in spans if span.parent)
 
 
-def test_export_named_after_its_log_was_sent(logs):
+@pytest.mark.parametrize("upgraded", [False, True])
+def test_export_named_after_its_log_was_sent(logs, upgraded, monkeypatch):
     """With the log not at hand, only the call that it lacked is sent."""
     session = Interactive()
+    if upgraded:
+        with monkeypatch.context() as release_0_2:
+            release_0_2.setattr("otel_bridge.pipeline.accounts.marks", lambda _: ())
+            cli("replay", session.save_log(logs), "--out", "out")
     cli("replay", session.save_log(logs), "--out", "out")
 
     cli("replay", session.export.save("export.jsonl"), "--out", "out")
