@@ -37,12 +37,12 @@ NEVER = 2**63 - 1
 AGREED = "tombstones agreed"
 # A key in meta, which is set while the file may hold the bytes of forgotten work.
 UNSCRUBBED = "unscrubbed"
+# No label's key begins with a slash.
 _NAMES = {"project": "/project", "session": "/session", "repo": REPOSITORY, "user": "user.name"}
 _COLUMNS = ", ".join(Packed._fields)
-_TASKS = (
-    f"SELECT {', '.join(f'coalesce(t.{name}, v.{name})' for name in Packed._fields[-2:])}, "
-    f"{', '.join(f't.{name}' for name in Packed._fields[:-2])} "
-    "FROM tasks AS t JOIN versions AS v ON v.id = version"
+# A task that is just its one version has no ids and tree of its own.
+_TASKS = "SELECT {} FROM tasks AS t JOIN versions AS v ON v.id = version".format(
+    ", ".join(f"coalesce(t.{name}, v.{name})" for name in Packed._fields)
 )
 
 
@@ -149,8 +149,7 @@ def _fits(rules: Collection[Rule], packed: Packed, own: Mapping[str, str] | None
 
 
 def _tasks(history: History, where: str, *values: object) -> Iterator[Packed]:
-    rows = history.db.rows(f"{_TASKS} WHERE {where}", *values)
-    return (Packed._make((*row[2:], *row[:2])) for row in rows)
+    return map(Packed._make, history.db.rows(f"{_TASKS} WHERE {where}", *values))
 
 
 def _joined_runs(history: History) -> Iterator[Packed]:

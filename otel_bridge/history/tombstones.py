@@ -1,6 +1,7 @@
 """What the history was told to forget. It is kept as hashes and times, never as text."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from otel_bridge.history.merging import without
@@ -16,6 +17,7 @@ _AT_ONCE = 3 * SECOND
 _HOLDERS = "json_each(?) CROSS JOIN holders ON span = value"
 
 
+@lru_cache(maxsize=256)
 def name_key(name: str | None) -> int | None:
     return None if name is None else ids.fingerprint(f"forgotten:{name.casefold()}")
 
