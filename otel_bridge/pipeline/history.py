@@ -162,15 +162,14 @@ def forget(
             left = _same_repositories(history, unwanted.filters.get("project", ()))
             by_rule = len(unwanted.names) == len(unwanted.filters)
             only = None if by_rule else chosen(work, history, unwanted.filters)
-            own, now = work.settings.resource, work.controls.clock()
+            own = work.settings.resource or database.decoded(history.db.get("resource") or "{}")
             exported = exports.sessions(history.db)
-            forgotten = forgetting.forget(history, unwanted, now, own, only)
+            forgotten = forgetting.forget(history, unwanted, work.controls.clock(), own, only)
             # A subagent's export may be a session of its own.
             gone = forgotten.sessions | (exported - exports.sessions(history.db))
-            delete_sessions(work.settings.state_dir / RECEIVED, gone)
             work.scrub(history)
         if history.path:
-            delete_sessions(work.settings.state_dir / RECEIVED, forgotten.sessions)
+            delete_sessions(work.settings.state_dir / RECEIVED, gone)
             _clear_fallback(work, history)
         return forgotten, left
 

@@ -256,6 +256,9 @@ def test_forget_deletes_what_was_received(home):
         send(url, whole(Interactive().export))
     assert "claude-code" in cli("query", "--state-dir", "state").stdout
 
+    cli("history", "forget", "--session", "s1", "--state-dir", "state", "--dry-run")
+    assert list(Path("state/received").iterdir())
+
     assert cli("history", "forget", "--session", "s1", "--state-dir", "state").exit_code == 0
 
     assert not list(Path("state/received").iterdir())
