@@ -12,7 +12,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from benchmarks import watching
+from benchmarks import growing, watching
 from benchmarks.copies import multiply
 from benchmarks.generate import SHAPES, Writer, append
 from benchmarks.measure import BRIDGE, LOOP, PLACES, Measure, measure, scratch_home, sink
@@ -108,7 +108,13 @@ def main() -> None:
     parser.add_argument(
         "--watch", choices=("append", "idle"), help="measure that of watch instead (Linux only)"
     )
+    parser.add_argument(
+        "--grow", action="store_true", help="time a turn added to a small and a large session"
+    )
     args = parser.parse_args()
+    if args.grow:
+        growing.turns(args.rounds)
+        return
     if args.watch == "append":
         watching.appends()
         return

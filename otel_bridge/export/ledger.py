@@ -68,6 +68,8 @@ class Sent(NamedTuple):
     owed: Collection[int] = ()
     # The calls' tokens in each trace that it has from another account of the same session.
     other_account: Sequence[list[Counts]] = ()
+    # The ids under which an earlier release sent some spans, by their present ones.
+    former_ids: Mapping[bytes, bytes] = {}
 
 
 class Spooled(NamedTuple):

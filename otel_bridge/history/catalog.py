@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -59,6 +59,19 @@ class Member(NamedTuple):
     extent: Extent | None
 
 
+class Resumable(NamedTuple):
+    """What another history needs in order to go on with a log from its checkpoint."""
+
+    files: dict[int, Extent]
+    # The tasks that it must read again, as they have not been sent.
+    unsent: list[bytes]
+    signature: int
+    content: int
+    places: str
+    checkpoint: bytes
+
+
+_RESUMABLE = 10
 # The id, stamp and label of a file, and whether it was read through, and without a fault.
 Known = tuple[int, int, str, bytes, int, int, int]
 
@@ -80,6 +93,8 @@ class Catalog:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._sources: dict[str, tuple[int, int]] | None = None
+        # Each log whose earlier tasks are in another history, with those of them that are unsent.
+        self.owed: dict[int, list[bytes]] = {}
         # Paths stay out of the history itself, and a heavy user has too many for memory.
         db.query(f"CREATE TEMP TABLE {_TABLE}")
 
@@ -238,14 +253,43 @@ class Catalog:
             listed([*unfinished]),
         )
 
-    def restore(self, known: Sequence[Known]) -> None:
-        """Pass over the files that were read through, though their tasks are not here."""
-        with self._db.transaction():
-            self._db.query("UPDATE files SET done = NULL WHERE log IS NULL")
-            here = {key for (key,) in self._db.query("SELECT id FROM files WHERE log NOT NULL")}
+    def resumable(self, unsent: Mapping[int, list[bytes]]) -> list[Resumable]:
+        """The logs that changed last and have a checkpoint, given the unsent tasks of each log."""
+        # A checkpoint's notes of faults quote the log, and a ledger holds no text.
+        rows = self._db.query(
+            "SELECT id, signature, content, places, checkpoint FROM logs WHERE checkpoint NOT NULL "
+            "AND NOT EXISTS (SELECT 1 FROM files WHERE log = logs.id AND NOT clean)"
+        )
+        logs = [
+            Resumable(self.extents([log]), unsent.get(log, self.owed.get(log, [])), *rest)
+            for log, *rest in rows
+        ]
+        logs.sort(key=lambda log: -max((e.changed for e in log.files.values()), default=0))
+        return logs[:_RESUMABLE]
+
+    def restore(self, known: Sequence[Known], logs: Sequence[Resumable] = ()) -> None:
+        """Pass over what another history read of these files, though its tasks are not here."""
+        db = self._db
+        with db.transaction():
+            db.query("UPDATE files SET done = NULL WHERE log IS NULL")
+            sql = "UPDATE logs SET recheck = 0, checkpoint = NULL WHERE id = ?"
+            db.write(sql, [(log,) for log in self.owed])
+            self.owed = {}
+            here = {key for (key,) in db.query("SELECT id FROM files WHERE log NOT NULL")}
             known = [row for row in known if row[0] not in here]
             self.label([(row[0], row[1], Labelled(*row[2:5])) for row in known])
-            self._db.write(
+            db.write(
                 "UPDATE files SET done = stamp, clean = ? WHERE id = ?",
                 [(clean, file) for file, *_, done, clean in known if done],
             )
+            for files, unsent, *rest in (log for log in logs if here.isdisjoint(log.files)):
+                log = db.insert(
+                    "INSERT INTO logs (seq, signature, content, places, checkpoint) "
+                    "VALUES (0, ?, ?, ?, ?)",
+                    *rest,
+                )
+                self.owed[log] = unsent
+                db.write(
+                    "UPDATE files SET log = ?, extent = ?, clean = 1 WHERE id = ?",
+                    [(log, msgspec.msgpack.encode(extent), key) for key, extent in files.items()],
+                )

@@ -38,6 +38,8 @@ def of_trace(db: Database, trace: bytes) -> list[tuple[int, bytes]]:
 
 def up_to_date(db: Database, packed: Packed) -> Packed:
     """A version with no former id."""
+    if not db.value("SELECT 1 FROM former_ids LIMIT 1"):
+        return packed
     keys = ids.numbers(packed.ids + packed.trace_id[-8:])
     sql = "SELECT former, former_ids.id FROM json_each(?) CROSS JOIN former_ids ON former = value"
     if not (now := dict(db.query(sql, listed(keys)))):

@@ -6,51 +6,19 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
-from otel_bridge.attributes.declare import LEVELS
 from otel_bridge.diagnostics import Diagnostics, Problem
 from otel_bridge.history import former_ids
-from otel_bridge.history.catalog import Catalog, Extent
-from otel_bridge.history.merging import COPIES, is_richer, without
-from otel_bridge.history.ownership import Origin, Ownership, digest
-from otel_bridge.history.redaction import restore_text
-from otel_bridge.history.trees import Packed, pack, unpack
-from otel_bridge.model import Task, ids
+from otel_bridge.history.catalog import Catalog
+from otel_bridge.history.merging import COPIES
+from otel_bridge.history.ownership import Ownership
+from otel_bridge.history.replacing import LISTED, Reading, replace
+from otel_bridge.history.trees import Packed
 from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system.database import Database, listed
 
-_WORK = ("model_call", "tool_call", "dispatch")
 _QUOTE = re.compile(r"""(?<!\w)['"].*['"]""", re.DOTALL)
-_LISTED = "(SELECT value FROM json_each(?))"
-
-
-class Reading(Struct):
-    """What reading one log gave."""
-
-    # Each file's id, with its stamp and how much of it was read.
-    files: dict[int, tuple[int, Extent]]
-    # The logs that those files were part of before, or that they were moved from.
-    earlier: list[int]
-    origin: Origin
-    signature: int
-    # Where the files are. The origin leaves that out for files that the user added.
-    places: str
-    tasks: list[Packed] = []
-    # Problems name a file by its id, as a path would say more than --content may allow.
-    diagnostics: Diagnostics = field(default_factory=Diagnostics)
-    # All that was read before was read again, or gone on from, so nothing earlier is needed.
-    covers_earlier: bool = False
-    # Some files of the earlier logs are gone.
-    lost_files: bool = False
-    # People edit such a log, so a changed outcome is a correction and no loss.
-    editable: bool = False
-    # Only the tasks that may have changed were read, and these traces are no longer tasks.
-    withdrawn: list[bytes] | None = None
-    renamed: list[former_ids.Renamed] = []
-    checkpoint: bytes | None = None
-    recheck: int | None = None
-    crashed: bool = False
 
 
 class Checkpoint(NamedTuple):
@@ -60,17 +28,6 @@ class Checkpoint(NamedTuple):
     content: int
     places: str
     state: bytes
-
-
-class _Earlier(NamedTuple):
-    """A version that a reading may replace."""
-
-    id: int
-    digest: bytes
-    retained: bool
-    content: int
-    places: str
-    signature: int
 
 
 class _Notes(Struct, array_like=True):
@@ -87,10 +44,6 @@ def _encoded(found: Diagnostics) -> bytes:
     problems = [(problem.file, problem.line, problem.cause) for problem in found.problems]
     notes = _Notes(found.unreadable, problems, found.skipped, sorted(found.remarks))
     return msgspec.msgpack.encode(notes)
-
-
-def _spans(tasks: Sequence[Packed]) -> tuple[int, ...]:
-    return ids.numbers(b"".join([packed.ids for packed in tasks]))
 
 
 def _leave_unsaid(reading: Reading, kept: Sequence[bool]) -> None:
@@ -122,150 +75,47 @@ class Logs:
         return next((Checkpoint(*row) for row in self._db.query(sql, log) if row[-1]), None)
 
     def reaches_back(self, reading: Reading) -> bool:
-        """Whether what was read from a checkpoint repeats a part of a task from before it."""
+        """Whether a reading from a checkpoint repeats or lacks a task from before it."""
         if reading.withdrawn is None:
             return False
         renewed = {packed.trace_id for packed in reading.tasks}.union(reading.withdrawn)
+        if not renewed.issuperset(self._catalog.owed.get(reading.earlier[0], ())):
+            return True
         holders = self._db.query(
             "SELECT DISTINCT trace_id FROM json_each(?) CROSS JOIN holders ON span = value "
-            f"CROSS JOIN versions ON versions.id = version WHERE log IN {_LISTED} AND NOT retained",
-            *(listed(_spans(reading.tasks)), listed(reading.earlier)),
+            f"CROSS JOIN versions ON versions.id = version WHERE log IN {LISTED} AND NOT retained",
+            *(listed(reading.spans()), listed(reading.earlier)),
         )
         return any(trace not in renewed for (trace,) in holders)
-
-    def _earlier(self, reading: Reading) -> list[_Earlier]:
-        if not reading.earlier:
-            return []
-        sql = (
-            "SELECT v.id, digest, retained, v.content, v.places, signature FROM versions AS v "
-            f"LEFT JOIN logs ON logs.id = log WHERE log IN {_LISTED} AND "
-        )
-        logs = listed(reading.earlier)
-        if reading.withdrawn is None:
-            # A file that is rotated retains ever more versions, which have nothing to do with it.
-            sql += (
-                f"(NOT retained OR v.id IN (SELECT version FROM holders WHERE span IN {_LISTED}))"
-            )
-            rows = self._db.query(sql, logs, listed(_spans(reading.tasks)))
-        else:
-            traces = {packed.trace_id for packed in reading.tasks}.union(reading.withdrawn)
-            rows = [row for t in traces for row in self._db.query(f"{sql} trace_id = ?", logs, t)]
-        return [_Earlier(*row) for row in rows]
-
-    def _task(self, version: _Earlier) -> Task:
-        return unpack(self._db.value("SELECT tree FROM versions WHERE id = ?", version.id))
-
-    def _has_twin(self, version: _Earlier) -> bool:
-        """Whether another log says the very same, as a file does that was rotated away."""
-        return bool(
-            self._db.value(
-                "SELECT 1 FROM versions AS own JOIN versions AS twin "
-                "USING (trace_id, digest, content, places) "
-                "WHERE own.id = ? AND twin.log != own.log",
-                version.id,
-            )
-        )
-
-    def _to_retain(self, versions: Sequence[_Earlier], reading: Reading) -> Iterator[int]:
-        """Those of some versions that tell of more than their log now does."""
-        tasks = {packed.trace_id: packed for packed in reading.tasks}
-        held = set(_spans(reading.tasks)) if versions else set()
-        for version in versions:
-            if self._has_twin(version):
-                continue
-            old = self._task(version)
-            new = tasks.get(old.trace_id)
-            work = {ids.number(node.id) for node in old.root.walk() if node.role in _WORK}
-            if not work <= held:
-                yield version.id
-            elif not new or new.session != old.session:
-                # With a file gone, what is left may hold the calls and not know whose they were.
-                if reading.lost_files or not work:
-                    yield version.id
-            # Where another reader finds less in the same calls, it has corrected the first.
-            elif (version.retained or version.signature == reading.signature) and is_richer(
-                old, unpack(new.tree), reading.editable
-            ):
-                yield version.id
-
-    def _without_remnants(self, new: list[Packed], retained: Sequence[_Earlier]) -> list[Packed]:
-        """A call that has lost its first line can get another id, and is then known by its end."""
-        old = [n for version in retained for n in self._task(version).root.walk()] if new else []
-        known, ends = {node.id for node in old}, {(node.role, node.end) for node in old}
-        for index, packed in enumerate(new if old else ()):
-            task = unpack(packed.tree)
-            unknown = (node for node in task.root.walk() if node.id not in known)
-            remnants = {n.id for n in unknown if n.incomplete and (n.role, n.end) in ends}
-            if remnants and (nodes := without(task, remnants)[0]):
-                new[index] = pack(task, nodes)
-        return new
-
-    def _with_stored_text(
-        self, new: Sequence[Packed], replaced: Sequence[_Earlier], content: int
-    ) -> Iterator[tuple[Packed, int]]:
-        """Each new version and its content level, once it has the text of those it replaces."""
-        fuller = [version for version in replaced if version.content > content]
-        copies = {node.id: node for version in fuller for node in self._task(version).root.walk()}
-        spans = set(map(ids.number, copies))
-        level = max([content, *(version.content for version in fuller)])
-        for packed in new:
-            if not spans or spans.isdisjoint(ids.numbers(packed.ids)):
-                yield packed, content
-            else:
-                task = unpack(packed.tree)
-                restore_text(task, copies, LEVELS[content])
-                yield pack(task, list(task.root.walk())), level
 
     def add(self, reading: Reading, seq: int) -> list[Packed]:
         """Store a reading, and return the tasks that it tells differently from before."""
         db = self._db
         log = min(reading.earlier, default=0) or db.insert("INSERT INTO logs DEFAULT VALUES")
-        origin = reading.origin._replace(log=log)
+        reading.origin = reading.origin._replace(log=log)
         batched = self._batched if any(p.source == OTLP for p in reading.tasks) else None
         ownership = batched or Ownership(db, seq)
         if reading.renamed:
             ownership.sift(former_ids.add(db, reading.renamed))
-
-        earlier, new = self._earlier(reading), {digest(origin, p): p for p in reading.tasks}
-        # A question may add a file from another place to a log. What was there stays sendable.
-        places = {*msgspec.json.decode(origin.places)}
-        same = {
-            v for v in earlier if v.digest in new and {*msgspec.json.decode(v.places)} <= places
-        }
-        differing = [version for version in earlier if version not in same]
-        uncovered = [v for v in differing if v.retained or not reading.covers_earlier]
-        retained = set(self._to_retain(uncovered, reading))
-        replaced = [version for version in differing if version.id not in retained]
-        db.write(
-            "UPDATE versions SET retained = NOT retained WHERE id = ?",
-            [(v.id,) for v in earlier if v.retained != (v.id in retained)],
-        )
-        for version in same:
-            new.pop(version.digest, None)
-
-        tasks = self._without_remnants([*new.values()], [v for v in earlier if v.id in retained])
-        stored = list(self._with_stored_text(tasks, replaced, origin.content))
-        ownership.remove(version.id for version in replaced)
-        kept = [
-            ownership.add(origin._replace(content=content), key, packed)
-            for key, (packed, content) in zip(new, stored, strict=True)
-        ]
-        if not all(kept):
+        told = replace(db, reading, ownership)
+        if not all(kept := [kept for _, kept in told]):
             _leave_unsaid(reading, kept)
         reading.diagnostics.skip(COPIES, 0 if batched else ownership.settle())
         self._note(log, reading, seq)
-        return [*new.values()]
+        return [packed for packed, _ in told]
 
     def _note(self, log: int, reading: Reading, seq: int) -> None:
         db = self._db
+        if log in self._catalog.owed:
+            self._catalog.owed[log] = []
         if merged := [other for other in reading.earlier if other != log]:
-            db.query(f"UPDATE versions SET log = ? WHERE log IN {_LISTED}", log, listed(merged))
-            db.query(f"DELETE FROM logs WHERE id IN {_LISTED}", listed(merged))
+            db.query(f"UPDATE versions SET log = ? WHERE log IN {LISTED}", log, listed(merged))
+            db.query(f"DELETE FROM logs WHERE id IN {LISTED}", listed(merged))
         if reading.earlier:
             # A file that has left the log, or comes back to it, is read anew.
             db.query(
                 "UPDATE files SET log = NULL, done = NULL, extent = NULL "
-                f"WHERE log IN {_LISTED} AND id NOT IN {_LISTED}",
+                f"WHERE log IN {LISTED} AND id NOT IN {LISTED}",
                 *(listed(reading.earlier), listed([*reading.files])),
             )
         tasks = bool(reading.tasks) or reading.withdrawn is not None
@@ -298,7 +148,7 @@ class Logs:
         self._db.query(
             "UPDATE logs SET checkpoint = NULL, diagnostics = ?, recheck = "
             "iif(EXISTS (SELECT 1 FROM files WHERE log = logs.id AND NOT clean), 0, recheck) "
-            f"WHERE id IN (SELECT log FROM versions WHERE id IN {_LISTED})",
+            f"WHERE id IN (SELECT log FROM versions WHERE id IN {LISTED})",
             *(_encoded(Diagnostics()), listed([*versions])),
         )
 

@@ -18,32 +18,42 @@ _COUNTS = (
 _EVIDENCE = {"unknown": 0, "success": 1}
 
 
-def _certainty(node: Node) -> tuple[bool, bool]:
-    return not node.incomplete, not node.estimated
-
-
-def _progress(node: Node) -> tuple[int, tuple[bool, bool], int, int, int]:
+def _progress(node: Node) -> tuple[int, bool, int, int, int]:
     """A copy that was cut short has counted fewer tokens, or does not know how it ended."""
     usage = node.usage.total if node.usage else -1
     # A span that was widened to hold its children has got no further for that.
     logged = node.attributes.get("agentic.logged_duration_ms")
     end = node.start + int(logged * MILLISECOND) if isinstance(logged, float | int) else node.end
-    return usage, _certainty(node), end, len(node.children), _EVIDENCE.get(node.outcome, 2)
+    return usage, not node.incomplete, end, len(node.children), _EVIDENCE.get(node.outcome, 2)
 
 
-def is_richer(old: Task, new: Task, editable: bool) -> bool:
-    """Whether a log that still has all the calls of a task said more about them before."""
-    before, now = ({node.id: node for node in task.root.walk()} for task in (old, new))
-    had, has = (sum(n.usage.total for n in nodes.values() if n.usage) for nodes in (before, now))
-    if had > has:
+def _nodes(task: Task) -> dict[bytes, Node]:
+    return {node.id: node for node in task.root.walk()}
+
+
+def is_richer(task: Task, other: Task, editable: bool = False) -> bool:
+    """Whether a version says more than another about the calls that it has."""
+    own, others = _nodes(task), _nodes(other)
+    tokens = [sum(n.usage.total for n in nodes.values() if n.usage) for nodes in (own, others)]
+    if tokens[0] > tokens[1] or (not editable and task.root.start < other.root.start):
         return True
     # Work that has gone on may well be unfinished again.
-    if not now.keys() <= before.keys():
-        return False
-    return any(
-        _certainty(before[key]) > _certainty(node)
-        or (not editable and _EVIDENCE.get(before[key].outcome, 2) > _EVIDENCE.get(node.outcome, 2))
-        for key, node in now.items()
+    return others.keys() <= own.keys() and any(
+        node.incomplete > own[key].incomplete
+        or (not editable and _EVIDENCE.get(own[key].outcome, 2) > _EVIDENCE.get(node.outcome, 2))
+        for key, node in others.items()
+    )
+
+
+def adds_to(task: Task, other: Task) -> bool:
+    """Whether a version has any span, event, token or outcome that another lacks."""
+    own, others = ({*ids.numbers(ids.held_by([*one.root.walk()]))} for one in (task, other))
+    before = _nodes(other)
+    return not own <= others or any(
+        _progress(node)[0] > _progress(before[key])[0]
+        or node.incomplete < before[key].incomplete
+        or _EVIDENCE.get(node.outcome, 2) > _EVIDENCE.get(before[key].outcome, 2)
+        for key, node in _nodes(task).items()
     )
 
 

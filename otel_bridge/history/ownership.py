@@ -106,8 +106,7 @@ class Ownership:
 
     def add(self, origin: Origin, digest: bytes, packed: Packed) -> bool:
         """Returns False for work that was forgotten."""
-        if packed.source == OTLP:
-            packed = former_ids.up_to_date(self._db, packed)
+        packed = former_ids.up_to_date(self._db, packed)
         ranked = origin._replace(rank=origin.rank + packed.start.to_bytes(8) + packed.trace_id)
         if spared := self._tombstones.spared(packed):
             self._insert(_Version(0, ranked, digest, False, spared))

@@ -12,11 +12,11 @@ from otel_bridge import sources
 from otel_bridge.attributes.declare import LEVELS
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.history.catalog import NOT_A_LOG, Member
-from otel_bridge.history.logs import Reading
+from otel_bridge.history.replacing import Reading
 from otel_bridge.history.store import History
 from otel_bridge.history.trees import Packed
 from otel_bridge.ingest.labels import label_files
-from otel_bridge.ingest.reading import Helpers, Log, Options, read_log, read_logs
+from otel_bridge.ingest.reading import Log, Options, read_log, read_logs
 from otel_bridge.model import SECOND
 from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system.workers import Workers, chunks
@@ -165,7 +165,7 @@ class Ingest:
     def _store(self, log: Log, reading: Reading | None, seq: int) -> list[Packed]:
         helpers = None
         if reading is None:
-            helpers = Helpers(self._share)
+            helpers = self._share
             reading = read_log(log, self._options, helpers)
         if self._history.logs.reaches_back(reading):
             reading = read_log(log._replace(checkpoint=None), self._options, helpers)

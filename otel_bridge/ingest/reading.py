@@ -13,10 +13,10 @@ from otel_bridge.diagnostics import Diagnostics, Problem
 from otel_bridge.errors import BridgeError, internal_error
 from otel_bridge.history.catalog import Extent, Found, Member
 from otel_bridge.history.former_ids import Renamed
-from otel_bridge.history.logs import Reading
 from otel_bridge.history.merging import COPIES, without
 from otel_bridge.history.ownership import Origin
 from otel_bridge.history.redaction import privacy_at, redact
+from otel_bridge.history.replacing import Reading
 from otel_bridge.history.trees import Packed, pack, unpack
 from otel_bridge.ingest.extents import Change, measure, were_moved
 from otel_bridge.model import SECOND, Content, Task, ids
@@ -53,6 +53,8 @@ class Log(NamedTuple):
     checkpoint: bytes | None = None
     # By source, the files that say more about this log's tasks.
     companions: tuple[tuple[str, tuple[Found, ...]], ...] = ()
+    unchanged: frozenset[str] = frozenset()
+    rewritten: frozenset[str] = frozenset()
 
     @property
     def source(self) -> str:
@@ -71,10 +73,8 @@ class Log(NamedTuple):
         return sources.source(self.source).shares_work and not sources.is_plugin(self.source)
 
 
-class Helpers(NamedTuple):
-    """What the main process offers a reader that shares its work."""
-
-    map: Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+# Like `map`, with the workers. Only the main process has it.
+Helpers = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
 
 def due(finished: bool, closing: bool, last_seen: int, settle: int) -> int:
@@ -144,10 +144,10 @@ def _due(options: Options, task: Packed) -> int:
 
 def _sharing(reading: Reading, log: Log, options: Options, helpers: Helpers) -> Share:
     # It goes with every job, and may have thousands of files, of which only the newest matters.
-    log = log._replace(members=[max(log.members, key=lambda member: member.found.changed)])
+    log = Log([max(log.members, key=lambda member: member.found.changed)])
 
     def share(work: Any, jobs: Iterable[Any]) -> Iterator[tuple[list[Task], Any]]:
-        for tasks, diagnostics, result in helpers.map(partial(_do_share, work, log, options), jobs):
+        for tasks, diagnostics, result in helpers(partial(_do_share, work, log, options), jobs):
             reading.diagnostics.merge(diagnostics)
             reading.tasks += tasks
             yield [], result
@@ -160,6 +160,7 @@ def _fill(
 ) -> Reading:
     context = Context(full_content=options.content == "full", resume=resume)
     context.sending, context.user = options.sending, (options.resource or {}).get("user.name")
+    context.unchanged, context.rewritten = log.unchanged, log.rewritten
     reading = replace(reading, tasks=[], renamed=[], diagnostics=context.diagnostics)
     if helpers:
         context.share = _sharing(reading, log, options, helpers)
@@ -235,9 +236,18 @@ def read_log(log: Log, options: Options, helpers: Helpers | None = None) -> Read
         signature=options.signature,
         places=log.places,
         lost_files=lost_files,
+        in_order=log.source == "cursor",
         editable=not source.agent or "audit" in source.records,
     )
     if log.checkpoint and (change is Change.INTACT or source.tracks_files):
+        files = [
+            (m.found.file.path, m.extent, *now)
+            for m, now in zip(log.members, measured, strict=True)
+        ]
+        log = log._replace(
+            unchanged=frozenset(path for path, before, now, _ in files if before == now),
+            rewritten=frozenset(path for path, *_, own in files if own is not Change.INTACT),
+        )
         with suppress(StaleCheckpointError):
             reading = _fill(empty, log, log.checkpoint, options, helpers)
             return _conclude(reading, log, change, options)

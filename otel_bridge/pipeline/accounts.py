@@ -56,10 +56,18 @@ def other_marks(db: Database, entry: Entry) -> tuple[int, ...]:
     return () if at_hand else (_mark(entry, not _is_export(entry)),)
 
 
+def with_former_ids(sent: Sent, former: Sequence[tuple[int, bytes]]) -> Sent:
+    pairs = [(key, now) for key, now in former if ids.number(now) not in sent.owners]
+    had = {now: key.to_bytes(8, signed=True) for key, now in pairs if key in sent.owners}
+    return sent._replace(former_ids=had)
+
+
 def keep_sent_ids(task: Task, sent: Sent) -> None:
-    """Give each span that went out from the export, before the log came, the id that it had."""
+    """Give a span the id that it was sent with: from an export, or by an earlier release."""
     for node in task.root.walk() if sent.owners else ():
-        if EXPORT_ID in node.attributes and ids.number(node.id) not in sent.owners:
+        if node.id in sent.former_ids:
+            node.id, node.events = sent.former_ids[node.id], []
+        elif EXPORT_ID in node.attributes and ids.number(node.id) not in sent.owners:
             # Spans that were imported can hold anything under any name.
             with suppress(ValueError):
                 former = bytes.fromhex(str(node.attributes[EXPORT_ID]))

@@ -12,12 +12,13 @@ from otel_bridge.analysis.stages import LONG, stage_numbers
 from otel_bridge.export.exporter import Exporter
 from otel_bridge.export.ledger import Sent
 from otel_bridge.export.writers import metric_form, with_writers
+from otel_bridge.history import former_ids
 from otel_bridge.history.matches import Matches
 from otel_bridge.history.sessions import session_key
 from otel_bridge.history.store import Entry, History, Scope
 from otel_bridge.ingest.reading import due
 from otel_bridge.model import SECOND, ids
-from otel_bridge.pipeline.accounts import has_no_place, other_marks
+from otel_bridge.pipeline.accounts import has_no_place, other_marks, with_former_ids
 from otel_bridge.pipeline.bookmarks import Bookmark
 from otel_bridge.pipeline.encoding import Encoder, Target, Trace, point_labels
 from otel_bridge.pipeline.joining import Partners, partners_of, remarks
@@ -90,6 +91,10 @@ def _trace(
     held = ids.numbers(b"".join([root, *(stored.ids for stored in tasks)]))
     held += (account_id(first.run, not first.stand_in),) if first.run else ()
     held += partners.ids() if partners else ()
+    former = [
+        pair for e in candidate.entries for pair in former_ids.of_trace(history.db, e.trace_id)
+    ]
+    held += tuple(key for key, _ in former)
     if settings.shift:
         return Trace(tasks, candidate.is_session, [Sent({}, {})] * len(exporters), partners)
     if settings.repair and not any(one.ledger.misses(held) for one in exporters):
@@ -108,6 +113,7 @@ def _trace(
             s._replace(other_account=e.ledger.tokens_with(marks))
             for s, e in zip(sent, exporters, strict=True)
         ]
+    sent = [with_former_ids(one, former) for one in sent] if former else sent
     return Trace(tasks, candidate.is_session, sent, partners)
 
 

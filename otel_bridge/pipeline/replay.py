@@ -128,7 +128,7 @@ class Replay:
     def _ingest(self, history: History, mark: bookmarks.Bookmark) -> Ingested:
         work, controls = self._work, self._work.controls
         ingested = work.ingest(history, keep_text=True)
-        if 0 < ingested.read_files < ingested.files and bookmarks.skip_none(history, work.wanted()):
+        if ingested.read_files and bookmarks.skip_none(history, work.wanted()):
             rest = work.ingest(history, keep_text=True)
             ingested.read_files = min(ingested.read_files + rest.read_files, ingested.files)
             ingested.crashed |= rest.crashed

@@ -12,7 +12,7 @@ Declare only the fields that are used: the others are skipped without being deco
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import cache, partial
 from itertools import chain
@@ -50,6 +50,19 @@ _TOKENS = re.compile(
 def nanoseconds(moment: datetime | None) -> int | None:
     """The builder's time for a Timestamp."""
     return int(moment.timestamp() * 1e6 + 0.5) * 1000 if moment else None
+
+
+def in_milliseconds(time: float) -> float:
+    """An epoch time that was perhaps written in seconds."""
+    return time * 1000 if time < 10**10 else time
+
+
+def respell(record: object, *names: str, mixed: Sequence[str] = ()) -> None:
+    """Put the fixed words in some fields of a record in small letters, or as `mixed` has them."""
+    for name in names:
+        if (word := getattr(record, name)) and not word.islower() and word not in mixed:
+            small = word.lower()
+            setattr(record, name, next((one for one in mixed if one.lower() == small), small))
 
 
 @cache

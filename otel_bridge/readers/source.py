@@ -53,6 +53,10 @@ class Context:
     # still there, uncompressed, and has at most grown. The reader then yields just the tasks that
     # may have changed, while `diagnostics` still tell of the whole log.
     resume: bytes | None = None
+    # The paths of the files that are as they were at the checkpoint, and of those that have
+    # changed other than by growing, which only a source that `tracks_files` is given.
+    unchanged: frozenset[str] = frozenset()
+    rewritten: frozenset[str] = frozenset()
     # What it needs in order to go on. This is stored, so it holds no path and no text of the log.
     checkpoint: bytes | None = None
     # When going on, the trace ids of tasks that it yielded before and that are no longer tasks.
@@ -98,7 +102,7 @@ class Source:
     # Its own attributes and events. Those that nobody declares leave only at --content full.
     attributes: Sequence[Attribute] = ()
     events: Sequence[EventName] = ()
-    # Its reader tells by itself what became of each file, so `resume` is given whatever changed.
+    # Its reader copes with files that were rewritten or are gone, so it is always given `resume`.
     tracks_files: bool = False
     # Its one log can be large, and its reader builds tasks through `Context.share`.
     shares_work: bool = False

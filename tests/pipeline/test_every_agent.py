@@ -1,12 +1,16 @@
 """A home folder with every agent's real logs in its usual place."""
 
 import json
+import re
 import shutil
 from collections import defaultdict
+from pathlib import Path
+
+import pytest
 
 from tests.pipeline.test_real_backends import assert_stored
 from tests.pipeline.test_watch import watching
-from tests.support.data import corpus
+from tests.support.data import DATA, corpus
 from tests.support.otlp import Span, spans_in, totals
 from tests.support.run import cli, replayed, wait_until
 from tests.upgrade.support import assert_sums
@@ -80,3 +84,26 @@ def test_watch_follows_each(home):
             move_in(home, source)
 
             wait_until(lambda s=source: by_source(spans_in("out")).get(s) == RIGHT[s], seconds=45)
+
+
+@pytest.mark.parametrize("agent", sorted(path.name for path in (DATA / "agents").iterdir()))
+def test_fixed_words_in_capitals_and_times_in_seconds(agent):
+    """They give the same spans."""
+    logs = shutil.copytree(DATA / "agents" / agent, Path(agent))
+
+    def spans():
+        found = replayed(logs, "--settle", 0).spans
+        return [(s.name, s.start // 10**9, s.attributes.get("agentic.outcome")) for s in found]
+
+    before = spans()
+    for path in logs.rglob("*.json*"):
+        text = re.sub(
+            r'("(?:type|role|status|stopReason)": ?)("[^"]*")',
+            lambda m: m[1] + m[2].upper(),
+            path.read_text(),
+        )
+        path.write_text(
+            re.sub(r'("(?:timestamp|created|completed|start|end)": ?1\d{9})\d{3}\b', r"\1", text)
+        )
+
+    assert spans() == before != []

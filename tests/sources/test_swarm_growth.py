@@ -9,6 +9,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.ingest.extents import Change, measure
+from otel_bridge.ingest.walk import walk
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import Task
 from otel_bridge.model.ids import trace_id
@@ -24,12 +27,20 @@ class Follower:
     """Reads the working folder again and again, as ingest does."""
 
     def __init__(self):
-        self.tasks, self.context = {}, Context()
+        self.tasks, self.context, self.extents = {}, Context(), {}
 
     def read(self):
         """The task ids that were built again."""
         files = [LogFile(str(path), path.name) for path in sorted(Path().iterdir())]
         self.context = Context(resume=self.context.checkpoint)
+        for one in walk(files, Diagnostics()):
+            before = self.extents.get(path := one.file.path)
+            self.extents[path], change = measure(one, before)
+            if change is not Change.INTACT:
+                self.context.rewritten |= {path}
+            elif self.extents[path] == before:
+                self.context.unchanged |= {path}
+        self.extents = {file.path: self.extents[file.path] for file in files}
         found = list(swarm.SOURCE.read(files, self.context))
         for withdrawn in self.context.withdrawn:
             del self.tasks[withdrawn]

@@ -24,7 +24,7 @@ def recognise(head: Head) -> Label | None:
 
         return label_store(head)
     for record in head.records:
-        if record.raw("type") in _TYPES and all(
+        if str(record.raw("type")).lower() in _TYPES and all(
             name in record for name in ("data", "id", "timestamp")
         ):
             return Label((str(record.nested("data").raw("sessionId") or head.file.path),))

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from otel_bridge.model import Usage
-from otel_bridge.readers.decoding import ABSENT, Count, Timestamp
+from otel_bridge.readers.decoding import ABSENT, Count, Timestamp, respell
 from otel_bridge.readers.usage import cache_included
 
 
@@ -111,3 +111,6 @@ class Event(Struct, rename="camel"):
     agent_id: str | None = None
     # Decoded only for the types that are read, as others use the same names for other things.
     data: Raw = ABSENT
+
+    def __post_init__(self) -> None:
+        respell(self, "type")

@@ -17,6 +17,7 @@ SOURCE = Source(
     usual_places=usual_places,
     recognise=recognise,
     read=deferred(__name__, "reader.read"),
+    version="2",
     records=("tools", "subagents", "mcp_servers"),
     skipped_folders=("agent-tools",),
 )

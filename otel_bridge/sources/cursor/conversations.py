@@ -1,7 +1,8 @@
 """Makes tasks of transcripts, which have no ids, results or tokens, and times only to the minute.
 
-Cursor writes a transcript anew when a prompt is edited, so keys come from what a record says and
-not from where it stands. Each line is taken to follow the one before by a millisecond.
+Cursor writes a transcript anew when a prompt is edited, so a prompt's place is too poor a key.
+Its words could be guessed from their hash, so its minute and its length stand for it. Each line is
+taken to follow the one before by a millisecond.
 """
 
 import re
@@ -57,16 +58,21 @@ class Conversations:
         self._builder = SessionBuilder(context, "cursor", clock=False)
         self._diagnostics = context.diagnostics
         self._seen: Counter[str] = Counter()
+        self._former = context.former_keys
         self._spawns: deque[_Spawn] = deque()
         self._folders: dict[str, str] = {}
         self._todos: dict[str, dict[str | None, tuple[str | None, str | None]]] = {}
         transcripts = [one for one in transcripts if one.exchanges]
         names = {one.opening: one.place.id for one in transcripts if one.place.id}
+        for one in sorted(transcripts, key=lambda one: one.opening):
+            if one.opening not in names:
+                names[one.opening] = self._counted(one.outline).replace(":", "-")
         # A subagent's transcript may also stand among the conversations.
         self._parents = {one.place.id: one.place.parent for one in transcripts if one.place.parent}
+        self._named = {one.place.id for one in transcripts}
         self._by_id: dict[str, Transcript] = {}
         for one in sorted(transcripts, key=lambda one: (-one.size, not one.place.project)):
-            name = one.place.id or names.get(one.opening) or one.opening
+            name = one.place.id or names[one.opening]
             if self._by_id.setdefault(name, one) is not one:
                 self._diagnostics.skip(COPIES, one.size)
 
@@ -82,16 +88,29 @@ class Conversations:
         self._subagents(waiting)
         return self._builder.tasks()
 
-    def _key(self, key: str) -> str:
-        """Tell apart records that say the same."""
+    def _counted(self, key: str) -> str:
+        """Tell apart records that look the same."""
         self._seen[key] += 1
         return f"{key}:{self._seen[key]}"
+
+    def _key(self, key: str, former: str) -> str:
+        """`former` is the key that release 0.2 made, from a hash of the record's text."""
+        key = self._counted(key)
+        self._former[key] = self._counted(former)
+        return key
+
+    def _turn_key(self, name: str, exchange: Exchange) -> str:
+        former = name if name in self._named else self._by_id[name].opening
+        return self._key(
+            f"cursor:turn:{name}:{exchange.time}:{len(exchange.prompt)}",
+            f"cursor:prompt:{former}:{digest(exchange.prompt)}",
+        )
 
     def _conversation(self, name: str, transcript: Transcript) -> None:
         turn, time = None, UNDATED
         for number, exchange in enumerate(transcript.exchanges, 1):
             turn = self._builder.turn(
-                self._key(f"cursor:prompt:{name}:{digest(exchange.prompt)}"),
+                self._turn_key(name, exchange),
                 max(time, exchange.time or 0),
                 after=turn,
                 id=f"{name}:{number}",
@@ -132,7 +151,7 @@ class Conversations:
             called = spawn.call.node.start
             time = max(called, time) if called > UNDATED + DAY else called
         run = self._builder.subagent(
-            self._key(f"cursor:prompt:{name}:{digest(exchange.prompt)}"),
+            self._turn_key(name, exchange),
             time,
             (spawn and spawn.given.text("subagent_type")) or "subagent",
             id=name,
@@ -153,10 +172,13 @@ class Conversations:
         turn.run, turn.stand_in = f"cursor:{top}", True
         time = turn.node.start
         for response in exchange.responses:
-            key, time = self._key(f"{turn.node.key}:{response.key}"), time + MILLISECOND
+            former, time = self._former[turn.node.key], time + MILLISECOND
+            key = self._key(f"{turn.node.key}:{response.tool_names}", f"{former}:{response.digest}")
             turn.model_call(key, time, None, text=response.text.replace("[REDACTED]", "").strip())
             for number, block in enumerate(response.tools):
-                call = self._tool(turn, f"{key}:tool:{number}", time, block, name, top)
+                own, former = f"{key}:tool:{number}", f"{self._former[key]}:tool:{number}"
+                self._former |= {own: former, f"stage:{own}": f"stage:{former}"}
+                call = self._tool(turn, own, time, block, name, top)
                 time += MILLISECOND
                 call.finish(time, "unknown")
         turn.folder = self._folders.get(top)

@@ -70,8 +70,11 @@ def recognise(head: Head) -> Label | None:
         sessions = {record.text("session_id") or "nosession" for record in events} - {"nosession"}
         return Label((folder, *sorted(sessions)), events[0].time("ts") or 0)
     if first := next(filter(_is_transcript_line, head.records), None):
-        # Its opening joins a copy that has lost its name to the original.
+        # Its opening joins a copy that has lost its name to the original. Keys are stored, as
+        # hashes, so the prompt's words stay out of them.
         ids = (f"conversation:{one}" for one in place_of(head.file.path)[:2] if one)
-        return Label((f"opening:{first.raw('message')!a}", *ids))
+        opening = ascii(first.raw("message"))
+        stamp = re.findall("<timestamp>[^<]*", opening)[:1]
+        return Label((f"opening:{stamp}:{len(opening)}", *ids))
     # Claimed only so that a folder of telemetry has no files of unknown format.
     return Label((folder,)) if head.records and is_manifest(head.records[0]) else None

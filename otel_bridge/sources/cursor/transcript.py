@@ -39,8 +39,12 @@ class Response(NamedTuple):
     tools: list[Fields]
 
     @property
-    def key(self) -> str:
-        return digest(self.text, [tool.raw("name") for tool in self.tools])
+    def tool_names(self) -> list[object]:
+        return [tool.raw("name") for tool in self.tools]
+
+    @property
+    def digest(self) -> str:
+        return digest(self.text, self.tool_names)
 
 
 @dataclass(slots=True, eq=False)
@@ -61,9 +65,16 @@ class Transcript:
 
     @property
     def opening(self) -> str:
-        """Stands in for the id where the file has lost its name."""
+        """Tells which conversation a file is that has lost its name. It is a hash of text."""
         first = self.exchanges[0]
-        return digest(first.prompt, [response.key for response in first.responses[:1]])
+        return digest(first.prompt, [response.digest for response in first.responses[:1]])
+
+    @property
+    def outline(self) -> str:
+        """Stands in for that file's id, and gives away none of its text."""
+        first = self.exchanges[0]
+        replies = [(len(response.text), response.tool_names) for response in first.responses[:1]]
+        return digest(first.time, len(first.prompt), replies)
 
     def add(self, record: Fields, kind: str) -> bool:
         """Take in a record, or give False if transcripts have none of its kind."""

@@ -22,7 +22,7 @@ def recognise(head: Head) -> Label | None:
     if not header:
         headers = (one for one in head.records if "projectHash" in one and "sessionId" in one)
         sessions = [str(one.raw("sessionId")) for one in headers if "startTime" in one]
-        if not sessions and not any(one.raw("type") == "gemini" for one in head.records):
+        if not sessions and not any(one.word("type") == "gemini" for one in head.records):
             return None
     # Early versions of Qwen Code wrote the same document.
     if re.search(r'"type":\s*"qwen"', head.text):

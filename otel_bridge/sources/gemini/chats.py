@@ -10,7 +10,7 @@ from msgspec import Raw, Struct, field
 
 from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.inputs.files import LogFile
-from otel_bridge.readers.decoding import ABSENT, Count, Decoder, Timestamp
+from otel_bridge.readers.decoding import ABSENT, Count, Decoder, Timestamp, respell
 
 _FOLDER = re.compile(r"(?:Workspace Directories:\*\*\s+- |working in the directory: )(.+)")
 
@@ -32,6 +32,9 @@ class Tool(Struct, rename="camel"):
     status: str = ""
     timestamp: Timestamp | None = None
     agent_id: str | None = None
+
+    def __post_init__(self) -> None:
+        respell(self, "status")
 
 
 class Record(Struct, rename="camel"):
@@ -56,6 +59,9 @@ class Record(Struct, rename="camel"):
     set: "Record | None" = field(default=None, name="$set")
     patch: dict[str, Any] | None = field(default=None, name="$patch")
     rewind_to: str = field(default="", name="$rewindTo")
+
+    def __post_init__(self) -> None:
+        respell(self, "type")
 
 
 class Chat(Struct):

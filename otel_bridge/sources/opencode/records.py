@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, field
 
-from otel_bridge.readers.decoding import ABSENT, Count
+from otel_bridge.readers.decoding import ABSENT, Count, in_milliseconds, respell
 
 Milliseconds = Annotated[int, Meta(ge=0, le=10**13)]
 
@@ -15,6 +15,11 @@ class Time(Struct):
     completed: Milliseconds = 0
     start: Milliseconds = 0
     end: Milliseconds = 0
+
+    def __post_init__(self) -> None:
+        if 0 < (self.created or self.start) < 10**10:
+            for name in self.__struct_fields__:
+                setattr(self, name, in_milliseconds(getattr(self, name)))
 
 
 class Cache(Struct):
@@ -43,6 +48,9 @@ class State(Struct):
     metadata: Raw = ABSENT
     time: Time = field(default_factory=Time)
 
+    def __post_init__(self) -> None:
+        respell(self, "status")
+
 
 class Part(Struct):
     type: str
@@ -58,6 +66,9 @@ class Part(Struct):
     call_id: str = field(default="", name="callID")
     tool: str = ""
     name: str = ""
+
+    def __post_init__(self) -> None:
+        respell(self, "type")
 
 
 class Model(Struct):
@@ -98,6 +109,9 @@ class Message(Struct):
     # Where a session was moved to, and from.
     location: Location | None = None
     previous: Raw = ABSENT
+
+    def __post_init__(self) -> None:
+        respell(self, "role", "type")
 
 
 class Session(Struct):

@@ -74,7 +74,7 @@ def recognise(head: Head) -> Label | None:
 
 def _label(head: Head) -> Label | None:
     for record in head.records:
-        kind = record.raw("type")
+        kind = record.word("type")
         if kind == "session" and all(name in record for name in ("id", "timestamp", "cwd")):
             original = record.raw("parentSession") or record.raw("branchedFrom")
             own = str(record.raw("id"))

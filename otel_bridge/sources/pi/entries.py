@@ -3,7 +3,7 @@
 from msgspec import Raw, Struct
 
 from otel_bridge.model import Usage
-from otel_bridge.readers.decoding import ABSENT, Count, Timestamp
+from otel_bridge.readers.decoding import ABSENT, Count, Timestamp, in_milliseconds, respell
 
 
 class Tokens(Struct, rename="camel"):
@@ -21,6 +21,9 @@ class Block(Struct):
     id: str = ""
     name: str = ""
     arguments: Raw = ABSENT
+
+    def __post_init__(self) -> None:
+        respell(self, "type", mixed=("toolCall",))
 
 
 class Message(Struct, rename="camel"):
@@ -40,6 +43,10 @@ class Message(Struct, rename="camel"):
     is_error: bool = False
     tool_name: str = ""
     details: Raw = ABSENT
+
+    def __post_init__(self) -> None:
+        respell(self, "role", "stop_reason", mixed=("toolResult", "toolUse", "bashExecution"))
+        self.timestamp = in_milliseconds(self.timestamp)
 
 
 class Run(Struct, rename="camel"):
@@ -74,6 +81,9 @@ class Entry(Struct, rename="camel"):
     # These two are Oh My Pi's.
     title: str | None = None
     agent: str | None = None
+
+    def __post_init__(self) -> None:
+        respell(self, "type")
 
 
 def usage_of(used: Tokens | None) -> Usage | None:

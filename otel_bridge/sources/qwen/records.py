@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Raw, Struct, field
 
 from otel_bridge.model import Usage
-from otel_bridge.readers.decoding import ABSENT, Count, Timestamp
+from otel_bridge.readers.decoding import ABSENT, Count, Timestamp, respell
 
 
 def _usage(prompt: int, cached: int, output: int, thoughts: int, total: int) -> Usage | None:
@@ -77,6 +77,9 @@ class Telemetry(Struct):
         made = self.output_token_count, self.thoughts_token_count
         return _usage(*given, *made, self.total_token_count)
 
+    def __post_init__(self) -> None:
+        respell(self, "status")
+
 
 class Compression(Struct, rename="camel"):
     original_token_count: Count = 0
@@ -92,6 +95,9 @@ class Payload(Struct, rename="camel"):
 
 class Result(Struct):
     status: str = ""
+
+    def __post_init__(self) -> None:
+        respell(self, "status")
 
 
 class Record(Struct, rename="camel"):
@@ -109,3 +115,6 @@ class Record(Struct, rename="camel"):
     usage_metadata: Tokens | None = None
     tool_call_result: Result | None = None
     system_payload: Payload | None = None
+
+    def __post_init__(self) -> None:
+        respell(self, "type", "subtype")

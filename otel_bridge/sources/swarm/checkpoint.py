@@ -38,12 +38,10 @@ class FileState(Struct, array_like=True):
     """What is known of one file."""
 
     number: int
-    # Its inode, size and time of change.
-    stamp: tuple[int, int, int] = (0, 0, 0)
-    # The end of the indexed part, and a hash of that part's first and last bytes.
+    read: bool = False
+    # The end of the indexed part.
     offset: int = 0
     line: int = 0
-    seal: bytes = b""
     counts: Counts = field(default_factory=Counts)
     # The number, offset and length of the lines to read again for their messages.
     faulty: list[tuple[int, int, int]] = []
@@ -61,7 +59,7 @@ class TaskState(Struct, array_like=True, gc=False):
     subtasks: set[int] = set()
 
 
-class Checkpoint(Struct, array_like=True, tag=1):
+class Checkpoint(Struct, array_like=True, tag=2):
     """Files are under their hashed path, and tasks under their hashed id. The tag is a version."""
 
     files: dict[int, FileState] = {}

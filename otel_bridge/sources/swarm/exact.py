@@ -17,6 +17,8 @@ from otel_bridge.sources.swarm.records import Record
 # In any zone, these are within the years that validation accepts.
 _YEARS = YEARS[1:-1]
 _FRONT_MATTER = frozenset(FrontMatter.model_fields)
+_PLAIN = frozenset((str, int, bool))
+_decode = msgspec.json.Decoder(dict).decode
 Subagent.model_rebuild()
 _validate = Subagent.__pydantic_validator__.validate_json
 
@@ -28,29 +30,35 @@ class _Parent(msgspec.Struct, gc=False):
 _decode_parents = msgspec.json.Decoder(_Parent).decode_lines
 
 
-def _values(line: bytes) -> Values:
-    """Raises ValueError for a line that does not fit."""
-    row = _validate(line, strict=True, extra="forbid")
-    values = {name: value for name, value in vars(row).items() if value is not None}
+def _time(text: str) -> int:
+    moment = datetime.fromisoformat(text)
+    if not moment.tzinfo or moment.year not in _YEARS:
+        raise ValueError
+    return nanoseconds(moment)
+
+
+def _flattened(line: bytes) -> Values:
+    """For a row with a fraction, a null, a list or an object, which validation may change."""
+    values = {name: value for name, value in vars(_validate(line)).items() if value is not None}
     if tokens := values.pop("token_estimate", None):
         values |= {f"token_estimate.{name}": count for name, count in tokens if count is not None}
-    if not (_FRONT_MATTER.isdisjoint(values) and EMPTY.isdisjoint(values.values())):
-        raise ValueError
-    if "created_at" in values:
-        moment = datetime.fromisoformat(values["created_at"])
-        if not moment.tzinfo or moment.year not in _YEARS:
-            raise ValueError
-        values["created_at"] = nanoseconds(moment)
     return values
 
 
 def identify(line: bytes) -> tuple[str, float | None] | None:
     """The task id of a line that fits exactly, and its time in seconds."""
     try:
-        values = _values(line)
+        valid, values = vars(_validate(line, strict=True, extra="forbid")), _decode(line)
+        if not values.items() <= valid.items():
+            if _PLAIN.issuperset(map(type, values.values())):
+                return None
+            values = _flattened(line)
+        if _FRONT_MATTER.isdisjoint(values) and EMPTY.isdisjoint(values.values()):
+            time = values.get("created_at")
+            return values["task_id"], time and _time(time) / 1e9
     except ValueError:
-        return None
-    return values["task_id"], values["created_at"] / 1e9 if "created_at" in values else None
+        pass
+    return None
 
 
 def parents(lines: bytes) -> set[str | None]:
@@ -59,6 +67,13 @@ def parents(lines: bytes) -> set[str | None]:
 
 
 def records(lines: bytes) -> list[Record]:
-    """The records on lines that `identify` accepted. Raises ValueError for any other."""
-    rows = map(_values, filter(bytes.strip, lines.split(b"\n")))
-    return [Record("subagent", values.get("created_at"), values) for values in rows]
+    """The records on lines that `identify` accepted, which need not be validated again."""
+    found = []
+    for line in filter(bytes.strip, lines.split(b"\n")):
+        values = _decode(line)
+        if not _PLAIN.issuperset(map(type, values.values())):
+            values = _flattened(line)
+        if "created_at" in values:
+            values["created_at"] = _time(values["created_at"])
+        found.append(Record("subagent", values.get("created_at"), values))
+    return found

@@ -5,26 +5,23 @@ lines are read again only for a task that needs them. The rest is parsed whole w
 or is needed. That is all of a Markdown or compressed file, and at most the last line of most logs.
 """
 
-import os
 from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from hashlib import blake2b
 from typing import BinaryIO, NamedTuple
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import MAX_LINE_BYTES, READ_ERRORS, LogFile, describe, lines
 from otel_bridge.inputs.head import Head
 from otel_bridge.model import SECOND
-from otel_bridge.readers.source import StaleCheckpointError
+from otel_bridge.readers.source import Context, StaleCheckpointError
 from otel_bridge.sources.swarm import exact, records
 from otel_bridge.sources.swarm.checkpoint import PLACE, Checkpoint, Counts, FileState, hashed
 from otel_bridge.sources.swarm.forms import Form, form_of
 from otel_bridge.sources.swarm.records import Record
 
 _LINE_FEED = ord("\n")
-_SEALED_BYTES = 4096
 _OPEN_FILES = 32
 # Lines that need repair are slow to parse, so this many are kept: about 50 MB of them.
 _HELD_LINES = 100_000
@@ -34,14 +31,6 @@ _UNDATED = 2.0**40
 
 def _seconds(record: Record) -> float:
     return record.time / SECOND if record.time else _UNDATED
-
-
-def _seal(stream: BinaryIO, offset: int) -> bytes:
-    digest = blake2b(digest_size=8)
-    for start in 0, max(offset - _SEALED_BYTES, 0):
-        stream.seek(start)
-        digest.update(stream.read(min(offset, _SEALED_BYTES)))
-    return digest.digest()
 
 
 class Rows(NamedTuple):
@@ -83,7 +72,7 @@ class Ledgers:
         self._rests: dict[int, dict[int, list[bytes]]] = {}
         self._rests_of: dict[int, list[int]] = defaultdict(list)
 
-    def update(self, files: Sequence[LogFile], diagnostics: Diagnostics) -> None:
+    def update(self, files: Sequence[LogFile], context: Context) -> None:
         """Bring the checkpoint up to date, and report on all of each file."""
         before = self._saved.files
         now = self._saved.files = {}
@@ -94,7 +83,7 @@ class Ledgers:
                 number += key not in before
                 state = now[key] = before.pop(key, FileState(number))
                 self._files[state.number] = file, state
-                self._update(file, state, diagnostics)
+                self._update(file, state, context)
                 for task in state.rest_tasks:
                     self._rests_of[task].append(state.number)
         for gone in before.values():
@@ -117,35 +106,33 @@ class Ledgers:
             self._changed.setdefault(task, (_UNDATED, ""))
         state.rest_tasks, state.rest_counts = [], None
 
-    def _update(self, file: LogFile, state: FileState, diagnostics: Diagnostics) -> None:
-        found = state.counts.diagnostics()
+    def _update(self, file: LogFile, state: FileState, context: Context) -> None:
+        if state.offset and file.path in context.rewritten:
+            raise StaleCheckpointError
+        found, unchanged = state.counts.diagnostics(), state.read and file.path in context.unchanged
         try:
-            status = os.stat(file.path)  # noqa: PTH116
-            stamp = status.st_ino, status.st_size, max(status.st_mtime_ns, status.st_ctime_ns)
             for number, offset, length in state.faulty:
                 again = Diagnostics()
                 records.on_line(file, number, self._read(state.number, offset, length), again)
                 found.problems += again.problems
-            if stamp == state.stamp and state.rest_counts is not None:
+            if unchanged and state.rest_counts is not None:
                 rest = state.rest_counts.diagnostics()
-            elif stamp == state.stamp:
+            elif unchanged:
                 rest = self._parse_rest(file, state, form_of(Head(file)))
             else:
-                if state.offset and (stamp[0] != state.stamp[0] or stamp[1] <= state.stamp[1]):
-                    raise StaleCheckpointError
                 self._forget_rest(state)
                 form = self._extend(file, state, found)
                 rest = self._parse_rest(file, state, form, is_new=True)
-                state.stamp = stamp
+                state.read = True
         except READ_ERRORS as error:
             if state.offset:
                 raise StaleCheckpointError from error
             self._forget_rest(state)
-            state.stamp, rest = (0, 0, 0), Diagnostics()
+            state.read, rest = False, Diagnostics()
             rest.bad(file.name, 0, f"cannot be read: {describe(error)}")
-        diagnostics.merge(found)
-        diagnostics.merge(rest)
-        diagnostics.torn |= rest.torn
+        context.diagnostics.merge(found)
+        context.diagnostics.merge(rest)
+        context.diagnostics.torn |= rest.torn
 
     def _extend(self, file: LogFile, state: FileState, found: Diagnostics) -> Form | None:
         """Index the file's new lines, if it is plain JSON Lines, and return its form."""
@@ -154,12 +141,12 @@ class Ledgers:
         with open(file.path, "rb") as stream:  # noqa: PTH123
             opening = stream.read(16)
             plain = form == "json" and head.data.startswith(opening.removeprefix(BOM_UTF8))
-            if state.offset and not (plain and _seal(stream, state.offset) == state.seal):
+            if state.offset and not plain:
                 raise StaleCheckpointError
             if plain:
                 stream.seek(state.offset or len(BOM_UTF8) * opening.startswith(BOM_UTF8))
                 self._scan(file, state, stream, found)
-                state.seal, state.counts = _seal(stream, state.offset), Counts.of(found)
+                state.counts = Counts.of(found)
         return form
 
     def _scan(self, file: LogFile, state: FileState, stream: BinaryIO, found: Diagnostics) -> None:

@@ -106,7 +106,7 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
         raise StaleCheckpointError from None
     try:
         with closing(Ledgers(saved)) as ledgers:
-            ledgers.update(files, context.diagnostics)
+            ledgers.update(files, context)
             yield from _tasks(ledgers, saved, context)
     except StaleCheckpointError:
         if context.resume:

@@ -1,0 +1,218 @@
+"""Logs that shrink, move and rotate, and readers that are corrected."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from otel_bridge import sources
+from tests.history.helpers import answer, exported, figures, single_spans, store, summary, write
+from tests.sources import test_cursor_transcripts as cursor
+from tests.sources.agents import test_opencode as opencode
+from tests.sources.test_codex_stream import stream
+from tests.sources.test_cursor import TYPICAL
+from tests.support.data import DATA
+from tests.support.otlp import spans_in, totals, with_role
+from tests.support.transcripts import Transcript, history
+
+
+def cut(path, lines):
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:lines]))
+
+
+def outcomes():
+    return [
+        root.attributes["agentic.outcome"] for root in with_role(spans_in(exported("out")), "task")
+    ]
+
+
+@pytest.mark.parametrize(
+    "part", ["agents", "release-0.1/logs/claude-code", "release-0.1/logs/codex"]
+)
+def test_logs_that_lose_their_last_lines(usual, part):
+    """No outcome and no token goes with them."""
+    logs = shutil.copytree(DATA / part, usual / "logs")
+    before = figures("query")
+
+    for lines in (-1, -1, -2):
+        for path in logs.rglob("*.jsonl"):
+            cut(path, lines)
+        assert figures("query") == before
+
+
+def test_cursor_drops_the_end_of_a_turn(home):
+    """The turn has still failed, after each later prompt."""
+    path = home / ".cursor" / cursor.FOLDER / "one.jsonl"
+    records = [cursor.user("Go"), cursor.says()]
+    write(path, [*records, cursor.ended("error")])
+    answer("query")
+
+    for prompt in ("Again", "Once more"):
+        records += cursor.user(prompt), cursor.says()
+        write(path, [*records, cursor.ended()])
+        answer("query")
+
+    assert outcomes() == ["failed", "success", "success"]
+
+
+def test_a_project_that_is_renamed(usual):
+    """All tasks of its session go with it."""
+
+    def session(project):
+        made = Transcript(cwd=f"/src/{project}")
+        for _ in range(8):
+            made.turn(0)
+        return made
+
+    old = session("old").save(usual)
+    answer("query")
+
+    old.unlink()
+    session("new").save(usual.with_name("-src-new"))
+
+    assert figures("query", "--by", "project") == figures("query", "--by", "project", usual.parent)
+
+
+def test_a_log_that_is_moved_as_it_grows(usual):
+    """What was read of it at the old path does not outlast what it says now."""
+    session = Transcript().user().answer()
+    old = session.save(usual)
+    answer("query")
+
+    old.unlink()
+    session.call("Bash", "toolu_1").save(usual / "archive")
+
+    assert figures("query") == figures("query", usual)
+
+
+def test_a_fork_whose_parent_is_deleted(usual):
+    """The parent's calls keep their own times."""
+    logs = shutil.copytree(DATA / "release-0.1/logs/codex", usual / "logs")
+    before = sorted(map(str, spans_in(exported("before"))))
+
+    (logs / "rollout-main.jsonl").unlink()
+    with (logs / "rollout-fork.jsonl").open("a") as fork:
+        fork.write("\n")
+
+    assert sorted(map(str, spans_in(exported("after")))) == before
+
+
+@pytest.fixture
+def correct(monkeypatch):
+    """Puts a new version in place of a source, whose reader finds no tool calls."""
+
+    def install(name):
+        find, old = sources.source, sources.source(name)
+
+        def read(files, context):
+            for task in old.read(files, context):
+                task.root.children = [n for n in task.root.children if n.role != "tool_call"]
+                yield task
+
+        new = replace(old, read=read, version="corrected")
+        monkeypatch.setattr(sources, "source", lambda one: new if one == name else find(one))
+
+    return install
+
+
+@pytest.fixture
+def database(home):
+    path = home / ".local/share/opencode/opencode.db"
+    path.parent.mkdir(parents=True)
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        db.executescript(opencode.SCHEMA)
+        yield db
+
+
+def test_a_corrected_reader_of_a_database(database, correct):
+    """It takes back a call, as the database has not changed."""
+    opencode.store(database, opencode.prompt(1), opencode.reply(2, opencode.tool(3)))
+    assert summary()["tool_calls"] == 1
+
+    correct("opencode")
+
+    assert summary()["tool_calls"] == 0
+
+
+def test_a_corrected_reader_of_a_moved_log(usual, correct):
+    """It mends what was read at the old path."""
+    path = Transcript().turn(1).save(usual)
+    assert summary()["tool_calls"] == 1
+
+    path.rename(usual.parent / path.name)
+    correct("claude-code")
+
+    assert summary()["tool_calls"] == 0
+
+
+def test_a_rotated_otlp_file(logs, tmp_path):
+    """What was read under its first name is not kept twice."""
+    history(logs, sessions=4, turns=1, tools=0)
+    requests, live = single_spans(exported("out", logs)), tmp_path / "archive/traces.jsonl"
+
+    for turn in range(4):
+        if turn:
+            live.rename(live.with_name(f"traces-{turn}.jsonl"))
+        write(live, requests[2 * turn : 2 * turn + 2])
+        answer("history", "add", live.parent)
+
+    with closing(sqlite3.connect(store())) as db:
+        assert db.execute("SELECT count(*), sum(retained) FROM versions").fetchone() == (4, 0)
+    assert summary() == summary(logs)
+
+
+def test_cursor_s_hooks_lose_their_older_file(home):
+    """A call whose lines were in both files counts once, wherever the day ended."""
+    lines = [
+        line
+        for path in sorted(TYPICAL.glob("events*.jsonl"))
+        for line in path.read_text().splitlines()
+    ]
+    folder = home / ".cursor/logs/telemetry"
+    for at in range(2, len(lines), 3):
+        shutil.rmtree(home / ".local", ignore_errors=True)
+        old = write(folder / "events-2026-05-20.jsonl", map(json.loads, lines[:at]))
+        live = write(folder / "events.jsonl", map(json.loads, lines[at:]))
+        before = summary()
+
+        old.unlink()
+        for _ in range(2):
+            live.write_text(live.read_text() + "\n")
+            assert (at, summary()) == (at, before)
+
+
+def test_a_renamed_opencode_fork_whose_original_is_deleted(database):
+    """Its copies still count once."""
+    copies = opencode.prompt(1, id="msg_a"), opencode.reply(2, id="msg_b")
+    folder = store().parents[2] / "share/opencode"
+    original = write(folder / "in/1.json", [opencode.export(opencode.prompt(1), opencode.reply(2))])
+    fork = write(folder / "in/2.json", [opencode.export(*copies, id="ses_2", at=10)])
+    answer("history", "add", folder / "in")
+    before = summary()
+
+    original.unlink()
+    fork.write_text(fork.read_text() + "\n")
+    answer("history", "add", folder / "in")
+
+    assert summary() == before
+
+
+def test_resumed_codex_streams_added_one_by_one(tmp_path):
+    """Each is a task, and the thread's tokens count once."""
+    for number in (1, 2, 3):
+        said = {
+            "type": "item.completed",
+            "item": {"id": "i", "type": "agent_message", "text": str(number)},
+        }
+        lines = stream(total=(1000 * number, 0, 10 * number))
+        answer(
+            "history",
+            "add",
+            write(tmp_path / f"{number}.jsonl", [*lines[:-1], said, lines[-1]]),
+            "--own",
+        )
+
+    assert (summary()["tasks"], totals(spans_in(exported("out")))[2]) == (3, 3000)
