@@ -7,6 +7,7 @@ from otel_bridge.analysis import costs
 from otel_bridge.analysis.runs import Run, runs_in
 from otel_bridge.analysis.time_split import number, tool_time
 from otel_bridge.model import MILLISECOND, Node
+from otel_bridge.model.actions import label
 
 # Less than this is a trifle: a share of the whole, and milliseconds or dollars.
 _SHARE, _LEAST = 0.03, {"time": 500, "cost": 0.005, "context": 0.005}
@@ -40,7 +41,7 @@ def _by_label(amounts: Iterable[tuple[Node, float]]) -> Iterator[tuple[str, floa
     groups: dict[str, list[tuple[float, str]]] = {}
     for call, amount in amounts:
         if amount:
-            groups.setdefault(costs.label(call), []).append((amount, call.id.hex()))
+            groups.setdefault(label(call), []).append((amount, call.id.hex()))
     for name, own in groups.items():
         yield name, sum(amount for amount, _ in own), len(own), max(own)[1]
 

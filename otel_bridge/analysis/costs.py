@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 from otel_bridge.analysis.prices import PriceList, parts
 from otel_bridge.analysis.runs import Run
 from otel_bridge.model import Node
-from otel_bridge.model.actions import COMMAND, FILE_TYPE, OTHER
+from otel_bridge.model.actions import label
 
 TOTAL: Final = "agentic.cost.total_usd"
 PARTS: Final = tuple(
@@ -87,12 +87,6 @@ def _carry(tools: list[Node], steps: list[_Step]) -> list[tuple[float, Node]]:
             carried += [(most * rate, call) for most, call in results if most * rate >= _LEAST]
         later += step.cost_of_first(before.size) / before.size
     return carried
-
-
-def label(call: Node) -> str:
-    """A tool call's name, with the command or the type of file."""
-    command, kind = call.attributes.get(COMMAND, OTHER), call.attributes.get(FILE_TYPE, OTHER)
-    return call.name + (f" {command}" if command != OTHER else f" .{kind}" * (kind != OTHER))
 
 
 def _note_parts(node: Node, sums: list[float], total: float) -> None:

@@ -8,6 +8,7 @@ from otel_bridge.analysis.prices import PriceList
 from otel_bridge.analysis.runs import Run, runs_in
 from otel_bridge.analysis.time_split import PARTS, split_time
 from otel_bridge.model import Node, failures
+from otel_bridge.model.actions import MOST_CALLED, most_called
 from otel_bridge.model.repositories import NAME, URL
 
 _SHIPPED = ("vcs.ref.head.revision", "vcs.change.id")
@@ -18,7 +19,7 @@ DERIVED: Final = frozenset(
         *("agentic.tokens.input", "agentic.tokens.output", "agentic.model_calls"),
         *("agentic.cost.usd", costs.TOTAL, *costs.PARTS, costs.OPENING, costs.CARRIED),
         *("agentic.cost.costliest_results", "agentic.task.cost_band", "agentic.task.outcome"),
-        *("agentic.context.opening_tokens", "agentic.context.peak_tokens"),
+        *("agentic.context.opening_tokens", "agentic.context.peak_tokens", MOST_CALLED),
         *(f"agentic.time.{part}_ms" for part in PARTS),
         *("agentic.wait.inferred_ms", "otel_bridge.time.unknown", "agentic.findings"),
         *(f"{_FOUND}.{kind}" for kind in (*findings.WASTE, *findings.RISKS)),
@@ -65,6 +66,13 @@ def _find(run: Run, prices: PriceList, troubled: bool) -> list[findings.Finding]
     return found
 
 
+def note_calls(node: Node) -> None:
+    """Say on a folded row what was done in it. A subagent's calls are on its own row."""
+    calls = [call for c in node.children for call in (c.children if c.role == "stage" else (c,))]
+    if called := most_called(calls):
+        node.attributes[MOST_CALLED] = called
+
+
 def explain(nodes: list[Node], prices: PriceList) -> None:
     """Change a task in place, given its nodes, parents first, fitted and priced."""
     troubled = [node for node in nodes if node.outcome != "success"]
@@ -91,6 +99,9 @@ def explain(nodes: list[Node], prices: PriceList) -> None:
         for call in run.tools:
             if URL in call.attributes or "vcs.ref.head.revision" in call.attributes:
                 made.append((call, run.task))
+    for node in nodes:
+        if node.children and node.role in ("task", "dispatch", "stage"):
+            note_calls(node)
     for task, found in kinds.items():
         task.attributes["agentic.findings"] = sorted(found)
         # Jaeger cannot search within a list.

@@ -10,13 +10,13 @@ from typing import Final, TypeAlias
 from msgspec.structs import replace
 
 from otel_bridge.analysis import hooks
-from otel_bridge.analysis.costs import SAME_CONVERSATION, label
+from otel_bridge.analysis.costs import SAME_CONVERSATION
 from otel_bridge.analysis.listed import listing
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.analysis.runs import Run
 from otel_bridge.analysis.time_split import INFERRED, WAIT, number, own_tool_time, retries
 from otel_bridge.model import MILLISECOND, SECOND, Attributes, Event, Node, Usage, Value
-from otel_bridge.model.actions import ACTION, COMMAND, NEVER_ASKING, PERMISSION_MODE, TIMED
+from otel_bridge.model.actions import ACTION, COMMAND, NEVER_ASKING, PERMISSION_MODE, TIMED, label
 from otel_bridge.model.failures import CLASS, of_text
 
 FINDING: Final = "agentic.finding"
@@ -26,7 +26,7 @@ DURATION: Final = "agentic.finding.duration_ms"
 
 WASTE: Final = (
     *("loop", "cache_miss", "context_limit", "api_retries", "discarded_work"),
-    *("slow_command", "slow_hook", "permission_wait"),
+    *("slow_command", "slow_hook", "permission_wait", "slow_or_waiting"),
 )
 # Each with the attribute in which the reader left what it saw.
 RISKS: Final = {
@@ -278,10 +278,16 @@ def slow_calls(run: Run) -> Iterator[Finding]:
             yield _finding(call, "permission_wait", None, waited, cause=cause, tool=label(call))
         elif action == "command" and worked.get(call, 0) >= _SLOW and about.get(COMMAND) != "sleep":
             # Most logs do not show a permission prompt, which then looks like a slow command.
-            timed = TIMED in about or (WAIT in about and INFERRED not in about)
-            ran = never_asks or timed or about.get(CLASS) == "timeout"
-            cause = "ran" if ran else "ran_or_waited"
-            yield _finding(call, "slow_command", None, worked[call], cause=cause, tool=label(call))
+            logged = WAIT in about and INFERRED not in about
+            timed = logged or TIMED in about or about.get(CLASS) == "timeout"
+            kind = "slow_command" if never_asks or timed else "slow_or_waiting"
+            untimed = (
+                e
+                for e in call.events
+                if e.name == hooks.HOOK and hooks.DURATION not in e.attributes
+            )
+            cause = "with_hooks" * (kind == "slow_command" and not timed and any(untimed))
+            yield _finding(call, kind, None, worked[call], cause=cause, tool=label(call))
 
 
 def slow_hooks(run: Run) -> Iterator[Finding]:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from typing import Final
 
+from otel_bridge.analysis.explain import note_calls
 from otel_bridge.analysis.prepare import INFERRED_STAGE, total_up
 from otel_bridge.model import Node
 from otel_bridge.model.actions import ACTION, COMMAND
@@ -96,6 +97,7 @@ def _stage(members: list[Node]) -> Node:
     if any(node.outcome == "running" for node in members):
         stage.outcome = "running"
     total_up(stage)
+    note_calls(stage)
     return stage
 
 

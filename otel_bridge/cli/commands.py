@@ -19,7 +19,7 @@ COMMANDS = {
     **{name: name for name in ("demo", "setup")},
     **dict.fromkeys(("replay", "watch", "send"), "deliver"),
     "verify": "verify",
-    **{name: name for name in ("report", "query", "show", "history", "log", "doctor")},
+    **{name: name for name in ("report", "query", "show", "now", "history", "log", "doctor")},
 }
 
 

@@ -31,7 +31,7 @@ def show(
     file: File = None,
     as_json: o.Json = False,
 ) -> None:
-    """Draw one trace or session as a waterfall, with its critical path.
+    """Say where a trace's time and money went, and draw it as a waterfall.
 
     \b
     Examples:

@@ -1,5 +1,7 @@
 """What a tool call did, in words that are the same for every agent and are never the user's."""
 
+from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Final
 
@@ -8,12 +10,14 @@ from otel_bridge.model import Node
 ACTION: Final = "agentic.tool.action"
 COMMAND: Final = "agentic.tool.command"
 FILE_TYPE: Final = "agentic.tool.file_type"
+MOST_CALLED: Final = "agentic.tools.most_called"
+_MOST_CALLED = 8
 OTHER: Final = "other"
 PERMISSION_MODE: Final = "agentic.permission_mode"
 # The agents' names for the modes in which a tool call never waits for a person's permission.
 NEVER_ASKING: Final = ("bypassPermissions", "dontAsk", "never", "yolo")
 _ASKING = ("default", "acceptEdits", "plan", "auto", "on-request", "on-failure", "untrusted")
-# On a command whose log shows when it began to run, so that no wait can hide in its time.
+# On a command in whose time no wait for permission can be hidden.
 TIMED: Final = "otel_bridge.wait.ruled_out"
 
 # The agents' names for their tools, in lower case and with no separators.
@@ -79,3 +83,14 @@ def of_call(call: Node) -> str:
     if "mcp.method.name" in attributes:
         return "mcp"
     return "edit" if "agentic.tool.lines_added" in attributes else of_tool(call.name)
+
+
+def label(call: Node) -> str:
+    """A tool call's name, with the command or the type of file."""
+    command, kind = call.attributes.get(COMMAND, OTHER), call.attributes.get(FILE_TYPE, OTHER)
+    return call.name + (f" {command}" if command != OTHER else f" .{kind}" * (kind != OTHER))
+
+
+def most_called(calls: Iterable[Node]) -> list[str]:
+    counts = Counter([label(call) for call in calls if call.role == "tool_call"])
+    return [f"{name} x{count}" for name, count in counts.most_common(_MOST_CALLED)]

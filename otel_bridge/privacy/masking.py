@@ -43,9 +43,10 @@ _LABELLED = "(?i)" + "|".join(
 _CODE = (
     r"(?:None|null|nil|undefined|[Tt]rue|[Ff]alse|str|string|String|bytes|int|number|bool|boolean"
     r"|await|new|\$\{?[A-Z_]+\}?|\$\{\{|(?:self|this|os|process\.env|config|settings)(?:\.\w+)+)"
-    r"[,;)}\]]*$|[A-Za-z_][A-Za-z_.]*[(\[](?:[a-z_.]*[)\],]+[;,]?)?$"
+    r"[,;)}\]]*$|[A-Za-z_][A-Za-z_.]*[(\[](?:[a-z_.+]*[)\],]+[;,]?)?$"
 )
-_ANY_KEY = r"(?:_key|[a-z]_Key)\W*(?:str|string|bytes)?\W*$"
+# A constant in code has a space before its =, which a variable of the environment has not.
+_ANY_KEY = r"(?:_key|_KEY(?= =)|per_token)\W*(?:str|string|bytes)?\W*$"
 _SECRET_KEY = (
     r"(?i)(?:api|access|secret|private|account|auth|signing|encryption|license|master|app|client"
     r"|session|service|admin|deploy|ssh|jwt|hmac|aes|subscription)_key"

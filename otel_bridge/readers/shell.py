@@ -35,7 +35,7 @@ _MAY_WRAP = frozenset(wrapper.partition(" ")[0] for wrapper in _WRAPPERS)
 _WRAPPERS_VALUES = frozenset(
     (
         *("-u", "-n", "-s", "-k", "-p", "-I", "-P", "--with", "--python", "--project", "--from"),
-        *("--directory", "--extra", "--group", "--package", "--env-file", "--name"),
+        *("--directory", "--extra", "--group", "--package", "--env-file", "--name", "--filter"),
     )
 )
 SHELLS = frozenset(("sh", "bash", "zsh", "dash", "pwsh", "powershell", "cmd"))
@@ -84,8 +84,9 @@ def _unwrapped(words: list[str], variables: dict[str, str]) -> tuple[str, list[s
             program, arguments = _program(word), words[at:]
             if program not in _MAY_WRAP:
                 break
-            if arguments and f"{program} {arguments[0]}" in _WRAPPERS:
-                at += 1
+            skipped = 2 * (arguments[0] in _WRAPPERS_VALUES) if arguments else 0
+            if f"{program} {''.join(arguments[skipped : skipped + 1])}" in _WRAPPERS:
+                at += skipped + 1
             elif program not in _WRAPPERS:
                 break
     return program, arguments

@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
 from otel_bridge.model import SECOND
-from otel_bridge.model.actions import COMMAND
+from otel_bridge.model.actions import COMMAND, TIMED
 from otel_bridge.readers.tool_call import Call
 
 # Seconds that are far more than such a tool needs, hooks included.
@@ -23,6 +23,8 @@ class Waits(NamedTuple):
     asking: Container[str] = ()
     # The most seconds that a tool runs by itself. Any more is taken for a permission prompt.
     limits: Mapping[str, int] = {}
+    # False for an agent that logs its permission prompts, or has none.
+    hidden: bool = True
 
     def mark(self, calls: Sequence[Call[Any]], may_ask: bool = True) -> None:
         """`may_ask` is False in a mode that has no permission prompts."""
@@ -34,6 +36,8 @@ class Waits(NamedTuple):
                 call.waited(node.end - node.start)
             elif may_ask and node.end - node.start > FILE_TOOL * SECOND and not node.estimated:
                 slow.append(call)
+                if not self.hidden and COMMAND in node.attributes:
+                    node.attributes[TIMED] = True
         over = {call: self._excess(call, call.node.start) for call in slow if not call.open}
         # A call may have stood in line behind one that was really at work.
         ends = [call.node.end for call in slow if over.get(call, 0) <= 0]

@@ -75,11 +75,15 @@ _WORDS = {
     ),
     ("slow_command", ""): (
         "{tool} ran for {time}",
-        "Speed the command up, narrow it, or run it in the background. Look at git's hooks too.",
+        "Speed the command up, narrow it, or run it in the background.",
     ),
-    ("slow_command", "ran_or_waited"): (
+    ("slow_command", "with_hooks"): (
+        "{tool} took {time}, with hooks whose own time the log does not give",
+        "Time the command and the agent's hooks on it, and speed up whichever is slow.",
+    ),
+    ("slow_or_waiting", ""): (
         "{tool} took {time}, running or at a permission prompt that the log does not show",
-        "Time the command yourself. If it is quick, allow it in advance.",
+        "Such a command is mostly quick by itself. If so, allow it in advance.",
     ),
     ("slow_hook", ""): (
         "The hook {tool} took {time} in {count} firing{s}",

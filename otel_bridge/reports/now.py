@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from otel_bridge.analysis import running
-from otel_bridge.analysis.costs import TOTAL, label
+from otel_bridge.analysis.costs import TOTAL
 from otel_bridge.analysis.figures import number, text
 from otel_bridge.model import DAY, MILLISECOND, Task
+from otel_bridge.model.actions import label
 from otel_bridge.reports.amounts import stamp
 from otel_bridge.reports.document import TRACE, Column, Figures, Report, Row, Table
 from otel_bridge.reports.kinds import Built
@@ -27,9 +28,11 @@ _PLANS = (
     *(Column("resets", "Resets", "time"), Column("as_of", "As of", "time")),
 )
 _SILENT = "A silent task has an open call and has long logged nothing. It hangs, or was killed."
-# The newest of its session, as an open call in an earlier one was abandoned.
-_SILENT_TASK = """t.outcome = 'unknown' AND t.end > {} AND NOT EXISTS (SELECT 1
-FROM task_rows n WHERE n.end >= t.end AND n.own_session = t.own_session AND n.id != t.id)"""
+_OPEN = "t.outcome IN ('unknown', 'running') AND (t.end > {} OR t.outcome = 'running')"
+# Once a session has gone on to a later prompt, only a subagent can be at work on an earlier one.
+_NOT_LEFT = """(NOT EXISTS (SELECT 1 FROM task_rows n WHERE n.end >= t.start AND n.start > t.start
+AND n.own_session = t.own_session AND n.type = 'prompt') OR EXISTS (SELECT 1 FROM spans
+WHERE id BETWEEN t.id AND t.last AND role = 'dispatch' AND outcome = 'running'))"""
 _HAS_PLAN = "x.id = t.id AND t.end > {} AND instr(attributes, '\"agentic.plan.')"
 
 
@@ -72,13 +75,12 @@ def _plans(work: Work, now: int) -> Iterator[Row]:
 
 
 def at_work(work: Work, now: int) -> Built:
-    where = f"(t.outcome = 'running' OR {_SILENT_TASK.format(now - DAY)})"
-    chosen = work.select("t.id", where=f"t.outcome IN ('unknown', 'running') AND {where}")
+    chosen = work.select("t.id", where=f"{_OPEN.format(now - DAY)} AND {_NOT_LEFT}")
     every = (_row(task, now) for _, task in work.trees([row["id"] for row in chosen]))
     rows = [row for row in every if row["state"] == "running" or row["open_call"]]
     rows.sort(key=lambda row: (row["state"], row["started"] or ""))
     silent = sum(row["state"] == "silent" for row in rows)
-    counts = Column("running", "Running"), Column("silent", "Silent", optional=True)
+    counts = Column("running", "Running"), Column("silent", "Silent")
     sections: list[Figures | Table] = [
         Figures("summary", "Summary", counts, {"running": len(rows) - silent, "silent": silent}),
         Table("tasks", "Tasks", _TASKS, rows, _SILENT * bool(silent)),

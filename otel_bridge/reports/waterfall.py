@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from otel_bridge.analysis.figures import number, text, texts, total_of, whole
+from otel_bridge.analysis.prepare import INFERRED_STAGE
+from otel_bridge.analysis.stages import infer_stages
 from otel_bridge.analysis.time_split import INFERRED, WAIT
 from otel_bridge.model import MILLISECOND, Event, Node, Task
 from otel_bridge.model.failures import CLASS
@@ -88,9 +90,13 @@ class Line:
         node, tags = self.node, []
         if (self.attempt or 0) > 1:
             tags.append(f"attempt {self.attempt}")
-        if node.outcome in ("cancelled", "skipped"):
+        if INFERRED_STAGE in node.attributes:
+            tags.append("a guess")
+        if (wait := number(node.attributes, WAIT) or 0) >= 1000:
+            tags.append(f"waited {'~' * (INFERRED in node.attributes)}{shown(wait, 'ms')}")
+        if node.outcome in ("cancelled", "skipped", "running"):
             tags.append(node.outcome)
-        return tags + ["unfinished"] * node.incomplete
+        return tags + ["unfinished"] * (node.incomplete and node.outcome != "running")
 
     def shown_duration(self) -> str:
         took, node = milliseconds(self.node), self.node
@@ -160,7 +166,10 @@ def _reply(node: Node) -> str | None:
 
 
 class Waterfall:
+    """Gives a long task its inferred stages, in place."""
+
     def __init__(self, task: Task, replies: bool = False) -> None:
+        infer_stages(task.root.walk())
         self.root = task.root
         self._path = critical_path(task.root)
         self.lines: list[Line] = []

@@ -37,17 +37,17 @@ def test_critical_path():
 
 def test_drawing():
     """At two columns a second, the bars stand where the times say."""
-    lines = list(drawn(_work(), Screen(width=87, unicode=False)))
+    lines = list(drawn(_work(), Screen(width=96, unicode=False)))
 
-    assert lines[2] == "It took 20.0s: 12.0s in tools, 6.0s in the model, 2.0s not accounted for."
+    assert lines[2].startswith("It took 20.0s: 12.0s in Slow, 6.0s in the model (2 calls), 2.0s not")
     assert lines[lines.index("") + 2 :][:7] == [
-        "* invoke_agent main         ########################################     20.0s     1.5k",
-        "* |- chat claude-sonnet-4-5 ##########                                    5.0s     1.2k",
+        "* invoke_agent main         ########################################     20.0s     1.5k    $0.01",
+        "* |- chat claude-sonnet-4-5 ##########                                    5.0s     1.2k    $0.01",
         "  |- execute_tool Quick             ========                              4.0s",
         "  |     error: timeout: No reply",
         "* |- execute_tool Slow              ########################             12.0s",
         "  |     decision: Wait",
-        "* `- chat claude-sonnet-4-5                                     ####      2.0s      300",
+        "* `- chat claude-sonnet-4-5                                     ####      2.0s      300   <$0.01",
     ]
 
 

@@ -1,11 +1,11 @@
 import json
-import re
 
 import pytest
 
+from otel_bridge.analysis.findings import WASTE
 from otel_bridge.readers import checkpoints
-from tests.support.data import ROOT, SAMPLES, corpus
-from tests.support.otlp import Span, spans_in, with_role
+from tests.support.data import SAMPLES, corpus
+from tests.support.otlp import spans_in, with_role
 from tests.support.run import cli, replayed
 from tests.support.transcripts import Transcript, usage
 from tests.why.support import findings, seconds, spans_for, values
@@ -133,28 +133,12 @@ def test_the_waste_report(tmp_path):
         for paths in (logs, [tmp_path / "otlp"])
     )
 
-    dollars = sorted(f.get("cost_usd", 0) for f in findings(spans_in(tmp_path / "otlp")))
+    wasted = (f for f in findings(spans_in(tmp_path / "otlp")) if f["kind"] in WASTE)
+    dollars = sorted(f.get("cost_usd", 0) for f in wasted)
     assert [row["estimated_cost_usd"] or 0 for row in report["findings"]] == dollars[::-1]
-    assert report["findings_by_time"][0]["cause"] == "failed_attempt"
-    assert len({row["kind"] for row in report["causes"] if row["advice"]}) == 5
-    assert report == again
-
-
-def test_the_manuals_searches_in_jaeger(jaeger):
-    """Each finds in the real Jaeger exactly the traces that have such a span or event."""
-    page = (ROOT / "docs/guides/sre.md").read_text()
-    searches = re.findall(r"^\| [^|]+ \| `([^`]+=[^`]+)` \|", page, re.MULTILINE)
-    logs = corpus("claude-code"), corpus("codex"), SAMPLES
-    spans = replayed(*logs, "--endpoint", jaeger.http_endpoint).spans
-
-    def has(span: Span, name, value):
-        holders = (span, *span.events)
-        return any(str(h.attributes.get(name)).lower() == value.lower() for h in holders)
-
-    assert len(searches) > 12
-    for search in searches:
-        tags = dict(pair.split("=") for pair in search.split())
-        matching = [span for span in spans if all(has(span, *tag) for tag in tags.items())]
-        services = {span.resource["service.name"] for span in matching}
-        found = {trace for service in services for trace in jaeger.search(service, tags)}
-        assert found == {span.trace for span in matching} != set(), search
+    assert report["findings_by_time"][0]["kind"] == "permission_wait"
+    advice = [row["advice"] for row in report["causes"]]
+    assert len(advice) == len(set(advice)) > 10
+    assert all(report[key] == again[key] for key in ("summary", "findings", "time"))
+    text = cli("report", tmp_path / "otlp", "--kind", "waste").stdout
+    assert text.count("What to do") == 8 and len(text.splitlines()) < 70

@@ -100,8 +100,8 @@ def test_show_opens_with_why():
 
     opening = " ".join(output.partition("\n\n")[0].split())
     assert "It took 1h 54m: 1h 49m waiting for a person" in opening
-    assert "most likely sat at a permission prompt (a guess)" in opening
-    assert opening.count("cache_miss") == 2
+    assert "most likely waited" in opening
+    assert opening.count("Allow safe tools in advance") == 1
 
 
 @pytest.mark.parametrize("limit", [None, 200])

@@ -6,7 +6,6 @@ from itertools import islice
 from msgspec import json
 
 from otel_bridge.analysis.figures import text
-from otel_bridge.analysis.stages import infer_stages
 from otel_bridge.model import Task
 from otel_bridge.reports.amounts import milliseconds
 from otel_bridge.reports.document import Column, Row
@@ -60,7 +59,6 @@ def _trace(task: Task, work: Work) -> bytes:
         return texts.setdefault(words, len(texts))
 
     causes = [*map(held, why(task.root))]
-    infer_stages(task.root.walk())
     waterfall, spans = Waterfall(task, replies=True), []
     for line in waterfall.lines:
         left, right = (round(waterfall.place(t) * 1000) for t in (line.node.start, line.node.end))

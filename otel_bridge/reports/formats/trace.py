@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from datetime import UTC, tzinfo
 from typing import NamedTuple
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len, chop_cells, set_cell_size
 
+from otel_bridge.analysis.causes import causes
 from otel_bridge.analysis.figures import text
 from otel_bridge.model import MILLISECOND, Node, Task
 from otel_bridge.otlp.conventions import span_attributes
@@ -19,8 +20,8 @@ from otel_bridge.reports.words import counted, plain, shown
 _COLOURS = {"dispatch": "35", "model_call": "34", "tool_call": "36", "check": "36"}
 _RED, _YELLOW, _DIM = "31", "33", "2"
 _DEEPEST = 10
-# What the mark, the time, the tokens and the gaps between columns take up.
-_FIXED = 22
+# What the mark, the time, the tokens, the cost and the gaps between columns take up.
+_FIXED = 31
 
 
 class Screen(NamedTuple):
@@ -82,20 +83,24 @@ def drawn(task: Task, screen: Screen) -> Iterator[str]:
     waterfall = Waterfall(task, replies=True)
     lines = waterfall.lines
     labels = list(_labels(lines, screen))
-    room = max(screen.width, 60) - _FIXED
+    room = max(screen.width, 70) - _FIXED
     names = min(max(cell_len(label) for label, _ in labels), room * 2 // 3)
     bars = room - names
     yield from heading(task, lines[0], screen.zone)
     for sentence in why(task.root):
-        yield from textwrap.wrap(sentence, room + _FIXED, subsequent_indent="  ")
+        for part in textwrap.wrap(sentence, room + _FIXED, subsequent_indent="  "):
+            yield from chop_cells(part, room + _FIXED)
     yield ""
-    yield screen.painted(f"  {'Span':<{names}} {'':{bars}} {'Time':>9} {'Tokens':>8}", _DIM)
+    yield screen.painted(
+        f"  {'Span':<{names}} {'':{bars}} {'Time':>9} {'Tokens':>8} {'Cost':>8}", _DIM
+    )
     for line, (label, stems) in zip(lines, labels, strict=True):
         if cell_len(label) > names:
             label = set_cell_size(label, names - 2) + ".."
         failed = line.node.outcome == "failed"
         name = screen.painted(set_cell_size(label, names), _RED if failed else None)
-        amounts = f"{line.shown_duration():>9} {line.shown_tokens():>8}"
+        cost = "" if line.cost is None else shown(line.cost, "usd")
+        amounts = f"{line.shown_duration():>9} {line.shown_tokens():>8} {cost:>8}"
         bar = _bar(line, waterfall, bars, screen)
         yield f"{'*' if line.critical else ' '} {name} {bar} {amounts}".rstrip()
         for note in line.notes:
@@ -153,5 +158,6 @@ def as_dict(task: Task) -> Row:
         "source": task.source,
         "session": task.session,
         "why": why(root),
+        "causes": [cause._asdict() for cause in causes(root)],
         "spans": spans,
     }

@@ -19,6 +19,7 @@ KINDS = {
     "agents": "agents",
     "usage": "models",
     "waste": "findings",
+    "security": "findings",
     "budget": "budgets",
     "delegation": "coordinators",
     "skills": "skills",

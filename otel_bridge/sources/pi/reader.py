@@ -15,6 +15,7 @@ from otel_bridge.readers.session import Session
 from otel_bridge.readers.source import Context
 from otel_bridge.readers.toolbox import Toolbox
 from otel_bridge.readers.usage import beyond, plus
+from otel_bridge.readers.waits import Waits
 from otel_bridge.sources.pi import parent_folder, session_of
 from otel_bridge.sources.pi.entries import Entry, Message, Run, Runs, text_of, usage_of
 
@@ -235,7 +236,7 @@ def read_omp(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
 
 
 def read(files: Sequence[LogFile], context: Context, source: str = "pi") -> Iterator[Task]:
-    builder = SessionBuilder(context, source)
+    builder = SessionBuilder(context, source, waits=Waits(hidden=False))
     logs = [(list(_DECODER.records(file, context.diagnostics)), file) for file in files]
     headed = [(_header(entries, file), entries, file) for entries, file in logs if entries]
     # Oldest first, so that an original comes before its forks.
