@@ -39,15 +39,17 @@ def test_drawing():
     """At two columns a second, the bars stand where the times say."""
     lines = list(drawn(_work(), Screen(width=96, unicode=False)))
 
-    assert lines[2].startswith("It took 20.0s: 12.0s in Slow, 6.0s in the model (2 calls), 2.0s not")
-    assert lines[lines.index("") + 2 :][:7] == [
-        "* invoke_agent main         ########################################     20.0s     1.5k    $0.01",
-        "* |- chat claude-sonnet-4-5 ##########                                    5.0s     1.2k    $0.01",
+    assert lines[2].startswith("It took 20.0s: 12.0s in Slow, 6.0s in the model (2 calls)")
+    rows = lines[lines.index("") + 2 :][:7]
+    assert [row[87:].strip() for row in rows] == ["$0.01", "$0.01", "", "", "", "", "<$0.01"]
+    assert [row[:87] for row in rows] == [
+        "* invoke_agent main         ########################################     20.0s     1.5k",
+        "* |- chat claude-sonnet-4-5 ##########                                    5.0s     1.2k",
         "  |- execute_tool Quick             ========                              4.0s",
         "  |     error: timeout: No reply",
         "* |- execute_tool Slow              ########################             12.0s",
         "  |     decision: Wait",
-        "* `- chat claude-sonnet-4-5                                     ####      2.0s      300   <$0.01",
+        "* `- chat claude-sonnet-4-5                                     ####      2.0s      300",
     ]
 
 

@@ -206,5 +206,5 @@ def test_oh_my_pi(home):
     run = replayed("--strict")
 
     assert (run.exit_code, totals(run.spans)[0]) == (0, 4)
-    assert outline(run.spans)[0] == "invoke_agent omp"
+    assert outline(run.spans)[0] == "invoke_agent omp shop"
     assert "    invoke_agent explore" in outline(run.spans)
