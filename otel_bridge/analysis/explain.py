@@ -8,7 +8,7 @@ from otel_bridge.analysis.prices import PriceList
 from otel_bridge.analysis.runs import Run, runs_in
 from otel_bridge.analysis.time_split import PARTS, split_time
 from otel_bridge.model import Node, failures
-from otel_bridge.model.actions import MOST_CALLED, most_called
+from otel_bridge.model.actions import COMMAND, MOST_CALLED, most_called
 from otel_bridge.model.repositories import NAME, URL
 
 _SHIPPED = ("vcs.ref.head.revision", "vcs.change.id")
@@ -23,6 +23,7 @@ DERIVED: Final = frozenset(
         *(f"agentic.time.{part}_ms" for part in PARTS),
         *("agentic.wait.inferred_ms", "otel_bridge.time.unknown", "agentic.findings"),
         *(f"{_FOUND}.{kind}" for kind in (*findings.WASTE, *findings.RISKS)),
+        *("agentic.error.tool", "agentic.error.command"),
         *("gen_ai.input.messages", "gen_ai.output.messages"),
     )
 )
@@ -38,6 +39,11 @@ def _classify(failed: list[Node]) -> None:
             if last.outcome == "failed" and last.role != "tool_call":
                 kind = str(last.attributes[failures.CLASS])
         node.attributes[failures.CLASS] = kind
+        if node.role == "tool_call":
+            # One tag says both what it was and that it failed, as two might match different spans.
+            node.attributes["agentic.error.tool"] = node.name
+            if command := node.attributes.get(COMMAND):
+                node.attributes["agentic.error.command"] = command
 
 
 def _note_shipped(made: list[tuple[Node, Node]]) -> None:

@@ -54,6 +54,8 @@ ATTRIBUTES = (
     A("otel_bridge.wait.inferred", "boolean", "A wait for a person is a guess: the log does not show it"),
     A("otel_bridge.wait.ruled_out", "boolean", "No wait for permission can be hidden in this command's time"),
     A("agentic.error.class", "string", "What kind of failure it was, from a small fixed set"),
+    A("agentic.error.tool", "string", "The tool's name again, on a call that failed, for searches"),
+    A("agentic.error.command", "string", "The same for agentic.tool.command"),
     A("agentic.tool.repeat_of", "string", "The span id of the first call that failed with the same arguments"),
     A("agentic.tool.lines_discarded", "int", "Lines in the text of an edit that was declined or interrupted"),
     A("agentic.previous_call.model", "string", "On a task's first model call, if it read less from the cache than the session had there: the model of the call before"),

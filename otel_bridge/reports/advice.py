@@ -83,7 +83,7 @@ _WORDS = {
     ),
     ("slow_or_waiting", ""): (
         "{tool} took {time}, running or at a permission prompt that the log does not show",
-        "Such a command is mostly quick by itself. If so, allow it in advance.",
+        "Time the command yourself. If it is quick, allow it in advance.",
     ),
     ("slow_hook", ""): (
         "The hook {tool} took {time} in {count} firing{s}",

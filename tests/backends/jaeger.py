@@ -38,14 +38,9 @@ class Jaeger(Server):
             for span in scope["spans"]
         ]
 
-    def search(self, service: str, tags: dict[str, str], operation: str = "") -> list[str]:
+    def search(self, service: str, tags: dict[str, str]) -> list[str]:
         """Return the ids of the traces that the search page finds, in any year."""
-        query = {
-            "service": service,
-            "tags": json.dumps(tags),
-            "operation": operation,
-            "limit": 5000,
-        }
+        query = {"service": service, "tags": json.dumps(tags), "limit": 5000}
         times = {"start": 1, "end": 4 * 10**15}
         reply = self.http.get(f"{self.query_url}/api/traces", params=query | times, timeout=60)
         reply.raise_for_status()

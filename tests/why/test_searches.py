@@ -9,7 +9,6 @@ from tests.why.test_actions import hooked
 from tests.why.test_risks import risky_session
 
 SHIPPED = ROOT / "collector-config/backends/jaeger.yaml"
-PYTEST = "execute_tool Bash pytest"
 
 
 def has(span, name, value):
@@ -33,8 +32,6 @@ def test_the_guides_searches_on_badger(logs, tmp_path):
             found[search] = {trace for name in services for trace in jaeger.search(name, tags)}
             matching = {s.trace for s in spans if all(has(s, *tag) for tag in tags.items())}
             assert found[search] == matching != set(), search
-        failing = jaeger.search("claude-code", {"agentic.outcome": "failed"}, PYTEST)
 
-    assert set(failing) == {span.trace for span in spans if span.error and span.name == PYTEST}
     assert len(searches) > 20
     assert found[searches[0]] == {span.trace for span in spans if span.error and not span.parent}
