@@ -53,13 +53,17 @@ CREATE TABLE runs (
 CREATE TABLE uses (
     id INTEGER, kind, name, outcome, duration REAL, estimated, PRIMARY KEY (id, kind, name)
 ) WITHOUT ROWID;
+-- How often each hook fired in a task. As in a trace, routine firings are no events.
+CREATE TABLE hooks (
+    id INTEGER, name, event, firings, blocked, PRIMARY KEY (id, name, event)
+) WITHOUT ROWID;
 -- The spans that failed: see analysis/attribution.py.
 CREATE TABLE failures (
     id INTEGER PRIMARY KEY, pattern, role, name, command, error_class, error_type, agent, echo,
     recovered, escalated, summary
 );
 """
-ROW_TABLES = ("task_rows", "places", "spans", "events", "runs", "uses", "failures")
+ROW_TABLES = ("task_rows", "places", "spans", "events", "runs", "uses", "hooks", "failures")
 
 DERIVED = f"""
 {ROWS}

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import msgspec
 from msgspec.structs import replace
 
-from otel_bridge.analysis import figures
+from otel_bridge.analysis import figures, hooks
 from otel_bridge.analysis.attribution import Attribution, estimates
 from otel_bridge.analysis.figures import LARGEST, Spending, text, total_of, whole
 from otel_bridge.analysis.joining import SESSION, SOURCE
@@ -123,7 +123,7 @@ class _Task(Attribution):
 
     def event_rows(self) -> Iterator[tuple[Any, ...]]:
         for node in self.nodes if self.events else ():
-            for number, event in enumerate(node.events):
+            for number, event in enumerate(hooks.folded(node)[0] if node.events else ()):
                 time = min(max(event.time, 0), 2**63 - 1)
                 yield self.ids[node], number, event.name, time, _json(event.attributes).decode()
 
@@ -166,6 +166,18 @@ class _Task(Attribution):
             if name:
                 yield self.ids[node], kind, name, node.outcome, *_timing(node, kind == "subagents")
 
+    def hook_rows(self) -> Iterator[tuple[Any, ...]]:
+        fired = defaultdict(list)
+        for given in [event.attributes for event in self.events if event.name == hooks.HOOK]:
+            on, decision = (
+                text(given, "agentic.hook.event") or "",
+                given.get("agentic.hook.decision"),
+            )
+            fired[text(given, "agentic.hook.name") or on, on].append(decision)
+        for hook, decisions in fired.items():
+            blocked = decisions.count("block") if any(decisions) else None
+            yield self.first, *hook, len(decisions), blocked
+
     def _made(self, key: str) -> str | None:
         found = [node.attributes[key] for node in self.nodes if key in node.attributes]
         made = {str(one) for value in found for one in (value if type(value) is list else [value])}
@@ -205,7 +217,9 @@ def rows_of(tasks: Iterable[tuple[int, Task]]) -> Rows:
             first += len(one.nodes)
             parts = [one.row()], one.places(), one.spans(), one.event_rows(), one.run_rows()
             failed = ((one.ids[node], *how) for node, how in one.failures("audit" in one.records))
-            for table, own in zip(ROW_TABLES, (*parts, one.use_rows(), failed), strict=True):
+            for table, own in zip(
+                ROW_TABLES, (*parts, one.use_rows(), one.hook_rows(), failed), strict=True
+            ):
                 rows[table] += own
     return rows
 

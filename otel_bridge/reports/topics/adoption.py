@@ -39,14 +39,9 @@ def _errors(work: Work) -> dict[tuple[str, str], Row]:
 
 
 def _hooks(work: Work) -> Table:
-    name, on, decision = (
-        f"""json_extract(attributes, '$."agentic.hook.{key}"')"""
-        for key in ("name", "event", "decision")
-    )
-    columns = f"""coalesce({name}, {on}) AS name, {on} AS event, count(*) AS firings,
-        sum({decision} = 'block') AS blocked"""
-    order = "GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2"
-    rows = work.select(columns, "events", "x.name = 'agentic.hook'", order)
+    columns = """nullif(x.name, '') AS name, nullif(event, '') AS event, sum(firings) AS firings,
+        sum(blocked) AS blocked"""
+    rows = work.select(columns, "hooks", rest="GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2")
     note = "Transcripts show only some firings, so these are lower bounds."
     return Table("hooks", "Hooks", _HOOKS, rows or None, note)
 
