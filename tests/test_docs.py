@@ -42,7 +42,7 @@ def test_every_source_is_in_the_table():
     """The table of what each agent can tell leaves none out."""
     page = (ROOT / "docs/sources.md").read_text()
 
-    assert [name for name in names() if f", `{name}` |" not in page] == []
+    assert [name for name in names() if not re.search(rf"\), `{name}`(?: \||, and)", page)] == []
 
 
 @pytest.mark.parametrize("name", [name for name in vars(limits) if name.startswith("MAX_")])

@@ -58,6 +58,9 @@ def spellings(model: str) -> Iterator[str]:
     if name.startswith("claude"):
         name = re.sub(r"^claude-([4-9][\d.-]*)-([a-z]+)", r"claude-\2-\1", name)
         yield name.replace(".", "-")
+    if re.fullmatch(r"gemini-[\d.]+-(?:pro|flash)", name):
+        # Editors leave this out of the name of a model that Google sells only as a preview.
+        yield f"{name}-preview"
     yield re.sub(r"-(20\d\d)(\d\d)(\d\d)$", r"-\1-\2-\3", name)
 
 
@@ -93,7 +96,7 @@ def _is_free(model: str, provider: str | None) -> bool:
     sellers = (provider or "").lower(), name.partition("/")[0]
     local = any(map(_LOCAL.fullmatch, sellers)) or _SIZE_TAG.search(name)
     hosted = name.endswith("cloud") or "cloud" in sellers[0]
-    return name.endswith((":free", "-free")) or bool(local and not hosted)
+    return name.endswith((":free", "-free", "/free")) or bool(local and not hosted)
 
 
 @lru_cache(maxsize=1024)

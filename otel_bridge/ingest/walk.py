@@ -1,12 +1,13 @@
 """The files under the paths that the user gave, or in the agents' usual places."""
 
 import os
+import re
 import shutil
 import stat
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
@@ -23,10 +24,14 @@ _DATABASES = (".db", ".sqlite", ".sqlite3")
 _LONG_PATH = "\\\\?\\"
 
 
-def skipped_names() -> frozenset[str]:
-    """Folders and files that are never looked into."""
-    of_sources = (sources.source(name).skipped_folders for name in sources.names())
-    return frozenset(chain(_SKIPPED, *of_sources))
+def skipped_paths() -> Callable[[str], object]:
+    """A test for folders and files that are never looked into."""
+    installed = [sources.source(name) for name in sources.names()]
+    names = frozenset(chain(_SKIPPED, *(source.skipped_folders for source in installed)))
+    search = re.compile(
+        "|".join(one.skipped_paths for one in installed if one.skipped_paths)
+    ).search
+    return lambda path: path.rpartition(os.sep)[2] in names or search(path.replace(os.sep, "/"))
 
 
 def _signature() -> int:
@@ -122,7 +127,7 @@ def walk(
 ) -> Iterator[Found]:
     """Yield each regular file once, however many paths and links lead to it."""
     ours = {resolved(path).path for path in excluded} - {root.path for root in roots}
-    skipped, signature = skipped_names(), _signature()
+    skipped, signature = skipped_paths(), _signature()
     seen: set[int] = set()
     stack = [(root, True, place_of(root)) for root in reversed(roots)]
     while stack:
@@ -141,7 +146,7 @@ def walk(
                 stack += [
                     (LogFile(inside + n, shown + n), False, place)
                     for n in names
-                    if n not in skipped
+                    if not skipped(inside + n)
                 ]
             else:
                 diagnostics.skip("files that are not logs")

@@ -30,28 +30,30 @@ _TOOLS = {
         delete deletefile editfile editfiles editor editnotebook editnotebookfile writetofile
         replaceinfile applydiff insertcontent replacestringinfile multireplacestringinfile
         inserteditintofile replacefilecontent multireplacefilecontent createdirectory filechange
-        editedexistingfile newfilecreated applieddiff codeaction""",
+        editedexistingfile newfilecreated applieddiff codeaction filedeleted astedit""",
     "search": """grep glob ls rg find list search listdir listdirectory listfiles grepsearch
         filesearch findfiles findtextinfiles searchfiles searchfilecontent searchcodebase findbyname
         codebasesearch semanticsearch codesearch lsp listcodeusages listcodedefinitionnames
-        listfilestoplevel listfilesrecursive""",
+        listfilestoplevel listfilesrecursive astgrep testsearch""",
     "command": """bash shell powershell shellcommand localshell containerexec execcommand exec
         jsrepl command runshellcommand runcommand runcommands runterminalcmd runinterminal runtests
         runtask executecommand commandexecution writestdin bashoutput killbash killshell readbash
         writebash stopbash readpowershell writepowershell getterminaloutput commandstatus
-        sendcommandinput monitor""",
+        sendcommandinput monitor createandruntask killterminal sendtoterminal""",
     "web": """webfetch websearch fetch fetchwebpage fetchwebcontent googlewebsearch searchweb
         readurlcontent browseraction browsersubagent""",
     "delegate": """task agent subagent workflow newtask spawnagent waitagent closeagent readagent
         resumeagent sendinput sendmessage followuptask assigntask runsubagent invokesubagent
-        invokeagent delegatetoagent usesubagents teamcreate teamdelete""",
+        invokeagent delegatetoagent usesubagents teamcreate teamdelete
+        searchsubagent executionsubagent teamruntask teamspawnteammate definesubagent""",
     "ask": """askuserquestion askuser askquestion askquestions askfollowupquestion followup question
-        requestuserinput requestpermissions notifyuser exitplanmode planexit planmoderespond""",
+        requestuserinput requestpermissions notifyuser exitplanmode planexit planmoderespond
+        vscodeaskquestions askpermission""",
     "plan": """todowrite todoread writetodos updatetodolist managetodolist updateplan enterplanmode
         planenter createplan switchmode taskcreate taskupdate tasklist taskget taskboundary
-        reportintent updatetopic think""",
+        reportintent updatetopic think updatesteps todo""",
     "wait": "wait taskoutput taskstop schedulewakeup",
-    "skill": "skill useskill activateskill slashcommand",
+    "skill": "skill skills useskill activateskill slashcommand",
     "mcp": "usemcptool usemcpserver callmcptool accessmcpresource",
 }
 ACTIONS: Final = (*_TOOLS, OTHER)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from otel_bridge.ingest.listing import Listing
-from otel_bridge.ingest.walk import skipped_names, usual_places
+from otel_bridge.ingest.walk import skipped_paths, usual_places
 from otel_bridge.model import SECOND
 from otel_bridge.pipeline.accounts import Holds
 from otel_bridge.pipeline.controls import Controls
@@ -60,12 +60,12 @@ def _changes(
         if not any(place.is_relative_to(path.resolve()) for place in places)
     )
 
-    skipped = skipped_names()
+    skipped = skipped_paths()
 
     def wanted(_: object, path: str) -> bool:
         # Reading a database touches its -shm file, which would set off the next pass.
         own = f"{path}{os.sep}".startswith(ours) or path.endswith("-shm")
-        return not own and skipped.isdisjoint(Path(path).parts[-3:])
+        return not own and not any(skipped(str(one)) for one in (path, *Path(path).parents[:2]))
 
     polling: bool | None = None
     while not controls.stop.is_set():

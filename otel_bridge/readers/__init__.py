@@ -36,11 +36,15 @@ if TYPE_CHECKING:
     from otel_bridge.readers.decoding import Timestamp as Timestamp
     from otel_bridge.readers.decoding import nanoseconds as nanoseconds
     from otel_bridge.readers.decoding import part as part
+    from otel_bridge.readers.session import Session as Session
     from otel_bridge.readers.source import Context as Context
     from otel_bridge.readers.source import Label as Label
     from otel_bridge.readers.source import Source as Source
     from otel_bridge.readers.source import StaleCheckpointError as StaleCheckpointError
     from otel_bridge.readers.tool_call import count_lines as count_lines
+    from otel_bridge.readers.toolbox import Toolbox as Toolbox
+    from otel_bridge.readers.toolbox import argument as argument
+    from otel_bridge.readers.usage import cache_included as cache_included
 
 # Each name is imported on first use, so a run that reads nothing does not load the builder.
 _MODULES = {
@@ -56,6 +60,9 @@ _MODULES = {
     "readers.builder": ("SessionBuilder", "ToolCall", "Turn"),
     "readers.checkpoints": ("Checkpoints",),
     "readers.decoding": ("ABSENT", "Count", "Decoder", "Timestamp", "nanoseconds", "part"),
+    "readers.session": ("Session",),
+    "readers.toolbox": ("Toolbox", "argument"),
+    "readers.usage": ("cache_included",),
     "readers.source": ("Context", "Label", "Source", "StaleCheckpointError"),
     "readers.tool_call": ("count_lines",),
 }

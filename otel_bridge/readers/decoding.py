@@ -32,10 +32,12 @@ from otel_bridge.inputs.limits import (
     check_json,
     shortened,
 )
-from otel_bridge.readers.lenient import conform
+from otel_bridge.readers.lenient import FIRST_MILLISECOND, conform
 
 T = TypeVar("T")
 Count = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
+# Since the epoch. A time in another unit or form is converted.
+Milliseconds = Annotated[int, msgspec.Meta(ge=FIRST_MILLISECOND, le=7 * 10**12)]
 Timestamp = Annotated[datetime, msgspec.Meta(tz=True)]
 # The default for a field that is left undecoded.
 ABSENT = msgspec.Raw(b"null")

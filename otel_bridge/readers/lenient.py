@@ -14,6 +14,7 @@ from otel_bridge.inputs.times import parse_time, to_datetime
 
 T = TypeVar("T")
 _MAX_FAULTS = 5
+FIRST_MILLISECOND = 10**11
 _type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 # Which member of a union takes a value of each JSON type.
 _TAKERS: dict[type, tuple[type, ...]] = {
@@ -61,6 +62,8 @@ class _Reading:
         return self._scalar(kind, value)
 
     def _scalar(self, kind: inspect.Type, value: Any) -> Any:
+        if isinstance(kind, inspect.IntType) and kind.ge == FIRST_MILLISECOND:
+            return 0 if value == 0 else parse_time(value, self._diagnostics) // 10**6
         if isinstance(kind, inspect.IntType | inspect.FloatType):
             number = to_integer(value) if isinstance(kind, inspect.IntType) else to_number(value)
             if (kind.ge is not None and number < kind.ge) or (kind.le and number > kind.le):

@@ -64,6 +64,8 @@ class Context:
     # For a built-in reader whose keys have changed: each node's key in the release before, by its
     # present one. It is complete when `read` returns.
     former_keys: dict[str, str] = field(default_factory=dict)
+    # The same for work that several stores tell of: the keys that the others give it.
+    other_keys: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # For a source that `shares_work`. The function may run in other processes, and its tasks may
     # be taken there. The reader yields those that come back.
     share: Share = field(default_factory=lambda: map)
@@ -104,10 +106,14 @@ class Source:
     events: Sequence[EventName] = ()
     # Its reader copes with files that were rewritten or are gone, so it is always given `resume`.
     tracks_files: bool = False
+    # Its program writes a file again whole, so one that is cut off says nothing of the work's age.
+    rewrites: bool = False
     # Its one log can be large, and its reader builds tasks through `Context.share`.
     shares_work: bool = False
     # Names of folders that are never entered, as what its program keeps there can look like a log.
     skipped_folders: tuple[str, ...] = ()
+    # The same as a pattern that is searched for in a path with forward slashes.
+    skipped_paths: str = ""
     # Where its program keeps skill and agent files, relative to the working folder.
     skill_folders: tuple[str, ...] = ()
     # The source whose tasks these logs say more about, and what adds that to one such task.

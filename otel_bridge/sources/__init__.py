@@ -23,22 +23,12 @@ from otel_bridge.sources.otlp.names import OTLP
 # Files are offered to the sources in this order. Where two sources hold the same call or hook
 # firing, the earlier one keeps it.
 _BUILT_IN = (
-    *(
-        "claude-code",
-        "codex",
-        "cursor",
-        "gemini",
-        "qwen",
-        "copilot",
-        "omp",
-        "pi",
-        "kilo",
-        "opencode",
-    ),
+    *("claude-code", "codex", "cursor", "gemini", "qwen", "vscode", "copilot", "omp", "pi"),
+    *("kilo", "opencode", "cline", "roo", "antigravity"),
     *("factory", "swarm", "observe", "harness", "project-init", NATIVE, OTLP),
 )
 # A fork of an agent is read by that agent's package, which has its Source under the fork's name.
-_FORKS = {"omp": "pi", "kilo": "opencode"}
+_FORKS = {"omp": "pi", "kilo": "opencode", "roo": "cline"}
 # A log of no program at all, with the keys that most logs have.
 STRANGER = Path(__file__).with_name("stranger.jsonl")
 

@@ -23,6 +23,18 @@ PLACES = {
     "opencode": ".local/share/opencode",
     "pi": ".pi",
     "cursor": ".cursor",
+    "vscode": ".config/Code/User",
+    "cline": ".cline/data",
+    "roo": ".config/Code/User/globalStorage/rooveterinaryinc.roo-cline",
+    "antigravity": ".gemini/antigravity-cli",
+    "kilo": ".local/share/kilo",
+}
+EDITORS = {
+    "vscode": "vscode",
+    "cline": "cline/data",
+    "roo": "cline/globalStorage/rooveterinaryinc.roo-cline",
+    "antigravity": "antigravity",
+    "kilo": "kilo",
 }
 # From the corpus's table: model calls, then uncached, cache-write, cache-read and output tokens.
 RIGHT = {
@@ -33,6 +45,11 @@ RIGHT = {
     "opencode": (110, 1_486_622, 0, 4_570_712, 24_471),
     "pi": (770, 1_012_966, 4_296_232, 72_230_429, 167_075),
     "cursor": (17, 0, 0, 0, 0),
+    "vscode": (24, 31_208, 0, 40_463, 2_701),
+    "cline": (37, 96_218, 0, 1_955_924, 10_864),
+    "roo": (57, 291_831, 689_253, 1_708_027, 37_759),
+    "antigravity": (47, 14_438, 0, 40_697, 851),
+    "kilo": (12, 206_769, 0, 294_784, 1_578),
 }
 SUMS = [sum(column) for column in zip(*RIGHT.values(), strict=True)]
 
@@ -41,7 +58,8 @@ def move_in(home, source):
     """All of an agent's logs appear at once."""
     place = home / PLACES[source]
     place.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copytree(corpus(source), home / "arriving").rename(place)
+    logs = corpus(EDITORS[source], "editors") if source in EDITORS else corpus(source)
+    shutil.copytree(logs, home / "arriving").rename(place)
 
 
 def by_source(spans):

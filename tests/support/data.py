@@ -16,9 +16,9 @@ def unavailable(reason):
     pytest.skip(reason)
 
 
-def corpus(part):
+def corpus(part, of="corpus"):
     """A folder of the real public logs, which are kept outside the project."""
-    path = ROOT.parent / "shared/corpus" / part
+    path = ROOT.parent / "shared" / of / part
     if not path.exists():
         unavailable(f"the corpus of real logs is not at {path}")
     return path

@@ -171,7 +171,7 @@ class Thread:
 
     def compacted(self, payload: Payload) -> None:
         work = self.working().work
-        work.event("agentic.compaction", self.time)
+        work.compaction(self.time)
         work.heard(self.time)
 
     def prompt(self, payload: Payload) -> None:
@@ -184,7 +184,7 @@ class Thread:
         if not turn.prompted:
             turn.prompt(text)
         elif turn.worked or text != self._prompt:
-            turn.work.event("agentic.user_message", self.time, {"input.value": text})
+            turn.work.steer(self.time, text)
         else:
             self.diagnostics.skip("repeated Codex records")
         self._prompt = text

@@ -60,6 +60,23 @@ class Result(Struct):
     kind: str = ""
 
 
+class Cached(Struct):
+    cached_tokens: Count = 0
+
+
+class Billed(Struct):
+    """Tokens as the model's API gives them."""
+
+    prompt_tokens: Count = 0
+    completion_tokens: Count = 0
+    prompt_tokens_details: Cached | None = None
+
+
+class ModelCall(Struct):
+    model: str | None = None
+    api_id: str | None = None
+
+
 class Data(Request, rename="camel", kw_only=True):
     """What any of the events that are read may hold."""
 
@@ -74,6 +91,9 @@ class Data(Request, rename="camel", kw_only=True):
     model_metrics: dict[str, Metrics] = {}
     usage: Tokens | None = None
     total_nano_aiu: float = 0
+    response_usage: Billed | None = None
+    model_call: ModelCall | None = None
+    model_call_duration_ms: float = 0
 
     content: str | None = None
     source: str | None = None

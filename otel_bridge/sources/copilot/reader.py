@@ -18,7 +18,16 @@ from otel_bridge.readers.toolbox import Toolbox
 from otel_bridge.readers.usage import beyond
 from otel_bridge.readers.waits import Waits
 from otel_bridge.sources.copilot import recognise, requests
-from otel_bridge.sources.copilot.events import Data, Event, Metrics, Place, Request
+from otel_bridge.sources.copilot.events import (
+    Cached,
+    Data,
+    Event,
+    Metrics,
+    ModelCall,
+    Place,
+    Request,
+    Tokens,
+)
 
 _WAITS = Waits(asking=("ask_user", "exit_plan_mode"))
 _EXIT = re.compile(r"<[^<>]*(?:exited|completed) with exit code (-?\d{1,10})>\s*\Z")
@@ -69,6 +78,7 @@ class _Session:
         self._run_start = 0
         self._closed: list[_Total] = []
         self._requests: list[requests.Request] = []
+        self._side_requests: list[requests.Request] = []
         # Each agent's turns, and when one of its steps last ended.
         self._history: dict[str | None, list[Turn]] = defaultdict(list)
         self._stepped: dict[str | None, int] = {}
@@ -296,6 +306,15 @@ class _Session:
             agents = self._agent, used.parent_tool_call_id
             self._requests.append(requests.Request(self._time, agents, used))
 
+    def _side_usage(self, data: Data) -> None:
+        """Some versions log in full the requests that they make for themselves, as for a title."""
+        if billed := data.response_usage:
+            call, cached = data.model_call or ModelCall(), billed.prompt_tokens_details or Cached()
+            used = Tokens(billed.prompt_tokens, cached.cached_tokens, 0, billed.completion_tokens)
+            used.model, used.api_call_id = call.model, call.api_id
+            used.duration = data.model_call_duration_ms
+            self._side_requests.append(requests.Request(self._time, (self._agent, None), used))
+
     def _shutdown(self, data: Data) -> None:
         """Totals for each model, which in earlier versions are the only record of input."""
         totals, calls = data.model_metrics, self._run
@@ -323,7 +342,7 @@ class _Session:
     def count(self, stores: Sequence[list[requests.Request]]) -> None:
         """When all events are read: give the calls their tokens, and then what the totals add."""
         calls = [node for node, _ in self._builder.calls.models.values()]
-        left = requests.give(requests.once(self._requests, stores), calls)
+        left = requests.give(requests.once(self._requests, [*stores, self._side_requests]), calls)
         alike = Counter[str]()
         others = [node for request in left if (node := self._other_call(request, alike))]
         for turn, key, start, end, model, total, own in self._closed:
@@ -373,13 +392,15 @@ class _Session:
         "session.error": _error,
         "session.compaction_complete": _compaction,
         "session.usage_record": _usage,
+        "model.model_call_success": _side_usage,
         "session.shutdown": _shutdown,
     }
 
 
 def _skips(event: Event) -> str | None:
-    # What hooks and tools say of tokens is not the agent's usage.
-    known = event.type in _Session.HANDLERS or event.type.startswith(("hook.", "tool."))
+    # What hooks and tools say of tokens is not the agent's usage, and the other events of a
+    # request repeat it.
+    known = event.type in _Session.HANDLERS or event.type.startswith(("hook.", "tool.", "model."))
     return None if known else event.type
 
 

@@ -197,6 +197,9 @@ class _Reader:
             elif part.type == "retry":
                 at = part.time.created * MILLISECOND or time
                 turn.event("agentic.api_retry", at, {"agentic.retry.attempt": part.attempt})
+        if retry := message.retry:
+            at = retry.at * MILLISECOND or time
+            turn.event("agentic.api_retry", at, {"agentic.retry.attempt": retry.attempt})
         end = message.time.completed * MILLISECOND
         if not node or not end:
             turn.heard(time)

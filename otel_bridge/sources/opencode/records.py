@@ -1,12 +1,10 @@
 """The fields that are used of OpenCode's sessions, messages and parts, in versions 1 and 2."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta, Raw, Struct, field
+from msgspec import Raw, Struct, field
 
-from otel_bridge.readers.decoding import ABSENT, Count, in_milliseconds, respell
-
-Milliseconds = Annotated[int, Meta(ge=0, le=10**13)]
+from otel_bridge.readers.decoding import ABSENT, Count, Milliseconds, in_milliseconds, respell
 
 
 class Time(Struct):
@@ -84,6 +82,11 @@ class Moved(Struct):
     location: Location = field(default_factory=Location)
 
 
+class Retry(Struct):
+    attempt: Count = 0
+    at: Milliseconds = 0
+
+
 class Message(Struct):
     id: str = ""
     role: str = ""
@@ -106,6 +109,7 @@ class Message(Struct):
     content: list[Part] = []
     reason: str = ""
     outcome: str = ""
+    retry: Retry | None = None
     # Where a session was moved to, and from.
     location: Location | None = None
     previous: Raw = ABSENT

@@ -1,13 +1,12 @@
 """The sessions of pi, in all three versions of their format, and of its fork Oh My Pi."""
 
-import json
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from otel_bridge.inputs.head import Head
+from otel_bridge.readers.places import placed, setting
 from otel_bridge.readers.source import Label, Source, deferred
 
 # Oh My Pi keeps a subagent's session in a folder that is named like its parent's file.
@@ -15,22 +14,11 @@ _PARENT = re.compile(r"[/\\]\d{4}-\d\d-\d\dT[\d-]+Z_([^/\\]+)[/\\]")
 _OMP_FOLDER = re.compile(r"[/\\]\.?omp[/\\](?:profiles[/\\][^/\\]+[/\\])?(?:agent[/\\])?sessions\b")
 
 
-def _chosen(settings: Path) -> str | None:
-    with suppress(OSError, ValueError, RecursionError):
-        found = json.loads(settings.read_bytes())
-        if isinstance(found, dict) and isinstance(folder := found.get("sessionDir"), str):
-            return folder
-    return None
-
-
 def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
-    def placed(path: str) -> Path:
-        return home / path[2:] if path[:2] in ("~", "~/", "~\\") else cwd / path
-
-    own = placed(env.get("PI_CODING_AGENT_DIR") or "~/.pi/agent")
-    chosen = [_chosen(folder / "settings.json") for folder in (own, cwd / ".pi")]
+    own = placed(env.get("PI_CODING_AGENT_DIR") or "~/.pi/agent", home, cwd)
+    chosen = [setting(folder / "settings.json", "sessionDir") for folder in (own, cwd / ".pi")]
     chosen.append(env.get("PI_CODING_AGENT_SESSION_DIR"))
-    return [own / "sessions", *map(placed, filter(None, chosen))]
+    return [own / "sessions", *(placed(path, home, cwd) for path in chosen if path)]
 
 
 def _omp_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:

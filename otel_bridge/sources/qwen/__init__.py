@@ -4,12 +4,16 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from otel_bridge.inputs.head import Head
+from otel_bridge.readers.places import placed, setting
 from otel_bridge.readers.source import Label, Source, deferred
 
 
 def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
-    folder = env.get("QWEN_RUNTIME_DIR") or env.get("QWEN_HOME") or home / ".qwen"
-    return [Path(folder, "projects").expanduser()]
+    own = placed(env.get("QWEN_HOME") or "~/.qwen", home, cwd)
+    files = (folder / "settings.json" for folder in (own, cwd / ".qwen"))
+    chosen = [setting(file, "advanced", "runtimeOutputDir") for file in files]
+    chosen.append(env.get("QWEN_RUNTIME_DIR"))
+    return [own / "projects", *(placed(path, home, cwd) / "projects" for path in chosen if path)]
 
 
 def recognise(head: Head) -> Label | None:

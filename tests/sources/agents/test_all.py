@@ -83,3 +83,12 @@ def test_skipped_record_with_usage(name):
 
     assert found[0] == []
     assert "novel has uncounted token usage" in str(found[1])
+
+
+def test_qwen_folder_from_the_settings(home):
+    """Chats are found where its settings put them."""
+    shutil.copytree(AGENTS / "qwen", home / "kept/projects")
+    (home / ".qwen").mkdir()
+    (home / ".qwen/settings.json").write_text('{"advanced": {"runtimeOutputDir": "~/kept"}}')
+
+    assert totals(replayed().spans)[0] == 5

@@ -247,6 +247,16 @@ def test_record_and_row_of_one_request():
     assert "events are gone" in str(run.summary["skipped"])
 
 
+def test_request_that_is_logged_in_full():
+    """It is a call of its own, with its model."""
+    billed = {"prompt_tokens": 30, "completion_tokens": 3}
+    title = event(1.5, "model.model_call_success", responseUsage=billed, modelCall={"model": "o3"})
+
+    spans = spans_of([start(), prompt(1), title, *step(2)])
+
+    assert (totals(spans), outline(spans)[1]) == ((2, 0, 30, 0, 0, 13), "  chat o3")
+
+
 def test_record_before_its_response():
     """A log that is read between the two counts the request once."""
     opening, *rest = step(2, outputTokens=None)

@@ -1,0 +1,170 @@
+"""Tells the session builder what Antigravity's steps say."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.inputs.files import LogFile
+from otel_bridge.inputs.times import parse_time
+from otel_bridge.model import Node, Outcome, Task
+from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
+from otel_bridge.readers.session import Session
+from otel_bridge.readers.source import Context
+from otel_bridge.readers.toolbox import Toolbox, argument
+from otel_bridge.readers.waits import Waits
+from otel_bridge.sources.antigravity.steps import (
+    CHILD,
+    PROMPT,
+    RESPONSE,
+    Record,
+    Step,
+    conversation_of,
+    steps_of,
+    workspace_of,
+)
+from otel_bridge.sources.editors import model_named
+
+_WAITS = Waits(asking=("ask_question", "ask_permission"))
+_TOOLS = Toolbox(
+    commands={"run_command": "CommandLine"},
+    edits={"write_to_file": "CodeContent", "write_file": "Content", "edit_file": "Replacement"}
+    | dict.fromkeys(("replace_file_content", "multi_replace_file_content"), "ReplacementContent"),
+)
+_OUTCOMES: dict[str, Outcome] = {"ERROR": "failed", "CANCELED": "cancelled"}
+_REQUEST = re.compile(r"(?s)<USER_REQUEST>\s*(.*)\n</USER_REQUEST>")
+_SELECTED = re.compile(r"`Model Selection` from .{1,80}? to (.{1,80}?)\.(?:\s|$)")
+_COMPLETED = re.compile(r"Completed At: (\S+)")
+_EXIT = re.compile(r"(?i)command (?:failed with exit code:|exited with code) (-?\d{1,10})")
+_DECLINED = re.compile(r"(?i)user (?:denied|rejected|cancell?ed)")
+_INFERRED = (
+    "Antigravity does not publish the format of its stores, so the fields that hold tokens were "
+    "inferred. Those calls are marked otel_bridge.usage.inferred."
+)
+
+
+class _Conversation:
+    def __init__(self, session: Session, steps: list[Step], diagnostics: Diagnostics) -> None:
+        self.session, self._diagnostics = session, diagnostics
+        self._model: str | None = None
+        self._response: Node | None = None
+        # Results have no ids, and follow their calls in order.
+        self._waiting: list[ToolCall] = []
+        self._background: list[ToolCall] = []
+        self._kinds: dict[ToolCall, list[str]] = {}
+        # The call that started each subagent's conversation, and the subagent's kind.
+        self.children: dict[str, tuple[ToolCall, str]] = {}
+        asked = (tool for step in steps if step.record for tool in step.record.tool_calls)
+        folders = (argument(tool.args, "Cwd") for tool in asked)
+        session.folder = session.folder or next(filter(None, folders), None)
+        for step in steps:
+            self._take(step, f"antigravity:{session.agent_id}:{step.index}:{step.second}")
+        if not any(step.record for step in steps):
+            # Only its transcript has the tools.
+            for turn in session.turns:
+                turn.finished = False
+
+    def _take(self, step: Step, key: str) -> None:
+        record, turn = step.record, self.session.latest
+        if step.type == PROMPT:
+            if selected := _SELECTED.search(step.text.rpartition("</USER_REQUEST>")[2]):
+                self._model = selected[1]
+            request, self._waiting = _REQUEST.search(step.text), []
+            self.session.begin(key, step.start, prompt=request[1] if request else step.text)
+            return
+        if step.type == RESPONSE or step.usage:
+            turn = turn or self.session.working(f"{key}:turn", step.start)
+            self._call(turn, step, key)
+        if not (turn and record) or step.type == RESPONSE:
+            self._diagnostics.skip("records that describe no work", not (step.usage or turn))
+        elif record.source.upper() == "MODEL" or (step.type == "ERROR_MESSAGE" and self._waiting):
+            self._result(step, record)
+        elif step.type == "ERROR_MESSAGE":
+            turn.fail(step.start, str(record.error or step.text), may_go_on=True)
+        elif step.type == "SYSTEM_MESSAGE" and (call := self._reporting(step.text)):
+            call.background_done(step.start)
+        elif not step.usage:
+            self._diagnostics.skip("records that describe no work")
+
+    def _call(self, turn: Turn, step: Step, key: str) -> None:
+        end, name = max(step.end, step.start), step.model
+        if step.type == RESPONSE:
+            name = name or self._model
+            node = self._response = turn.model_call(
+                key, end, name and model_named(name), step.usage, start=step.start, text=step.text
+            )
+        else:
+            node = turn.side_call(key, step.start, end, model_named(name or "unknown"), step.usage)
+        node.estimated = not step.end
+        if step.inferred:
+            node.attributes["otel_bridge.usage.inferred"] = True
+            self._diagnostics.remark(_INFERRED)
+        if step.type != RESPONSE:
+            return
+        self._waiting = []
+        for number, tool in enumerate(step.record.tool_calls if step.record else ()):
+            call = _TOOLS.call(turn, f"{key}:{number}", end, tool.name, tool.args)
+            self._waiting.append(call)
+            if kinds := argument(tool.args, "TypeName"):
+                self._kinds[call] = kinds.split("\n")
+                call.node.attributes["agentic.tool.subagent_type"] = self._kinds[call][0]
+            if server := argument(tool.args, "ServerName"):
+                call.mcp(server, argument(tool.args, "ToolName"))
+        if step.text and not self._waiting:
+            turn.end(end)
+
+    def _result(self, step: Step, record: Record) -> None:
+        if not self._waiting:
+            self._diagnostics.skip("tool results whose call is not in the log")
+            return
+        call, opening, end = self._waiting.pop(0), step.text[:400], step.end or step.start
+        if not step.end and (completed := _COMPLETED.search(opening)):
+            with suppress(ValueError):
+                end = parse_time(completed[1], self._diagnostics)
+        if (response := self._response) and response.estimated:
+            # A response is dated to its start, and has ended when its first tool begins.
+            response.end, self._response = max(step.start, response.start), None
+        call.node.start = max(step.start, call.node.start)
+        code = _EXIT.search(opening) if call.command else None
+        outcome = "failed" if step.type == "ERROR_MESSAGE" else _OUTCOMES.get(record.status)
+        if outcome and _DECLINED.search(f"{record.error} {opening}"):
+            outcome = "cancelled"
+        children = CHILD.findall(step.text) if call in self._kinds else []
+        for number, child in enumerate(children):
+            self.children[child] = call, self._kinds[call][min(number, len(self._kinds[call]) - 1)]
+        background = bool(children) or record.status == "RUNNING"
+        self._background += [call] if background else []
+        text, exit_code = step.text or str(record.error or ""), int(code[1]) if code else None
+        call.finish(end, outcome, result=text, exit_code=exit_code, background=background)
+
+    def _reporting(self, message: str) -> ToolCall | None:
+        """The call whose work in the background a message tells the end of."""
+        sender = re.search(r"sender=(\S+)", message[:600])
+        if sender and sender[1] in self.children:
+            return self.children[sender[1]][0]
+        commands = (call for call in self._background if not (call.ending or call in self._kinds))
+        return next(commands, None) if sender else None
+
+
+def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
+    builder, diagnostics = SessionBuilder(context, "antigravity", waits=_WAITS), context.diagnostics
+    grouped = defaultdict(list)
+    for file in files:
+        grouped[conversation_of(file)].append(file)
+    found = [(steps_of(own, diagnostics), id) for id, own in grouped.items()]
+    started: dict[str, tuple[Session, ToolCall, str]] = {}
+    named = {child for steps, _ in found for step in steps for child in CHILD.findall(step.text)}
+    # A subagent's conversation begins after that of its parent.
+    for steps, id in sorted(
+        found, key=lambda one: (one[1] in named, [s.start for s in one[0][:1]])
+    ):
+        session = Session(builder, id or None, workspace_of(grouped[id]), agent_id=id)
+        parent, call, session.agent = started.get(id, (session, None, None))
+        session.id = parent.id
+        children = _Conversation(session, steps, diagnostics).children
+        started |= {child: (session, *how) for child, how in children.items()}
+        if call:
+            for run in session.turns:
+                run.attach(call)
+    return builder.tasks()

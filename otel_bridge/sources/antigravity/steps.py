@@ -1,0 +1,215 @@
+"""A conversation's steps, from its transcripts and its store.
+
+The store holds protobuf messages whose schema is not published, so its field numbers are inferred.
+"""
+
+import re
+import sqlite3
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import PurePath
+from typing import Any
+
+from msgspec import Struct
+
+from otel_bridge.diagnostics import COPIES, Diagnostics
+from otel_bridge.inputs.files import LogFile, decode, lines
+from otel_bridge.inputs.head import Head
+from otel_bridge.inputs.times import YEARS
+from otel_bridge.model import SECOND, Usage
+from otel_bridge.readers import database
+from otel_bridge.readers.decoding import Count, Decoder, Timestamp, nanoseconds
+from otel_bridge.readers.source import Label
+from otel_bridge.sources.editors import folder_at
+
+PROMPT, RESPONSE = "USER_INPUT", "PLANNER_RESPONSE"
+CHILD = re.compile(r'conversationId\\?":\s*\\?"([\w-]{1,80})')
+_STORED_TYPES = {14: PROMPT, 15: RESPONSE}
+_LAST_SECOND = (YEARS[-1] - 1970) * 365 * 86_400
+
+
+class Tool(Struct):
+    name: str = ""
+    args: dict[str, Any] = {}
+
+
+class Record(Struct):
+    step_index: Count
+    type: str
+    created_at: Timestamp
+    source: str = ""
+    status: str = ""
+    content: str = ""
+    error: Any = None
+    tool_calls: list[Tool] = []
+    # Only newer versions log these. The input leaves out the cache.
+    model: str | None = None
+    input_tokens: Count = 0
+    cache_read_tokens: Count = 0
+    cache_write_tokens: Count = 0
+    output_tokens: Count = 0
+
+
+class Step(Struct):
+    index: int
+    type: str
+    start: int
+    # These keep a step apart from one that took its index after a rewind.
+    second: int = 0
+    rewinds: int = 0
+    record: Record | None = None
+    text: str = ""
+    model: str | None = None
+    usage: Usage | None = None
+    # The store's.
+    end: int = 0
+    inferred: bool = False
+
+
+_DECODER = Decoder(Record)
+
+
+def conversation_of(file: LogFile) -> str:
+    """No record names it. A transcript that was taken out of its folder has only its place."""
+    path = PurePath(file.path)
+    if ".system_generated" in path.parts[1:]:
+        return path.parts[path.parts.index(".system_generated") - 1]
+    return path.name.partition(".")[0] if ".db" in path.suffixes else ""
+
+
+def label(head: Head, is_store: bool) -> Label | None:
+    if is_store and not database.has_table(head, "steps", "idx", "step_type", "step_payload"):
+        return None
+    keys = [conversation_of(head.file) or head.file.path]
+    for _, line in () if is_store else lines(head.file, Diagnostics()):
+        keys += CHILD.findall(decode(line)) if b"conversationId" in line else []
+    return Label(tuple(keys))
+
+
+def _field(message: object, *path: int) -> object:
+    """The value under some field numbers, or None. Raises ValueError for a damaged message."""
+    from google.protobuf.empty_pb2 import Empty
+    from google.protobuf.message import DecodeError
+    from google.protobuf.unknown_fields import UnknownFieldSet
+
+    for number in path:
+        if not isinstance(message, bytes):
+            return None
+        try:
+            fields = UnknownFieldSet(Empty.FromString(message))
+        except DecodeError:
+            raise ValueError("is not a protobuf message") from None
+        each = map(fields.__getitem__, range(len(fields)))
+        message = next((one.data for one in each if one.field_number == number), None)
+    return message
+
+
+def _number(message: object, *path: int, most: int = 10**12) -> int:
+    value = _field(message, *path)
+    return value if isinstance(value, int) and value <= most else 0
+
+
+def _text(message: object, *path: int) -> str:
+    value = _field(message, *path)
+    return decode(value) if isinstance(value, bytes) else ""
+
+
+def _time(metadata: bytes, number: int) -> int:
+    seconds = _number(metadata, number, 1, most=_LAST_SECOND)
+    return seconds and seconds * SECOND + _number(metadata, number, 2, most=SECOND)
+
+
+def _stored(db: sqlite3.Connection, diagnostics: Diagnostics, file: str) -> list[Step]:
+    models, found = {}, []
+    has_models = "gen_metadata" in database.tables(db)
+    for (data,) in db.execute("SELECT data FROM gen_metadata") if has_models else ():
+        with suppress(ValueError):
+            # The name can be an alias such as gemini-pro-default, which the label is not.
+            call = _field(data, 1)
+            models[_number(call, 4, 1)] = _text(call, 21) or _text(call, 19)
+    sql = (
+        "SELECT idx, step_type, metadata, iif(step_type IN (14, 15), step_payload, NULL) FROM steps"
+    )
+    for index, kind, about, payload in db.execute(f"{sql} WHERE typeof(idx) = 'integer'"):
+        try:
+            step = Step(index, _STORED_TYPES.get(kind, ""), _time(about, 1), end=_time(about, 8))
+            step.second, used = step.start // SECOND, _field(about, 9)
+            given, made, written, read = (_number(used, n) for n in (2, 3, 4, 5))
+            usage = Usage(given, read, written, made, reasoning=min(_number(used, 9), made))
+            step.usage, step.inferred = (usage, True) if usage.total else (None, False)
+            step.model = models.get(_number(used, 1)) if used else None
+            step.text = _text(payload, 19, 2) or _text(payload, 20, 1)
+        except ValueError as error:
+            diagnostics.bad(f"{file}[steps]", index + 1, f"the step {error}")
+            continue
+        if step.start:
+            found.append(step)
+        elif step.usage:
+            diagnostics.bad(f"{file}[steps]", index + 1, "the step has tokens but no time")
+    return found
+
+
+def _workspace(db: sqlite3.Connection, _: Diagnostics) -> str | None:
+    with suppress(ValueError):
+        for (data,) in db.execute("SELECT data FROM trajectory_metadata_blob"):
+            return folder_at(uri) if (uri := _text(data, 1, 1)).startswith("file:") else None
+    return None
+
+
+def workspace_of(files: Sequence[LogFile]) -> str | None:
+    stores = filter(database.is_database, files)
+    return next(filter(None, (database.load(s, Diagnostics(), _workspace) for s in stores)), None)
+
+
+def _logged(file: LogFile, diagnostics: Diagnostics) -> dict[tuple[int, int], Step]:
+    steps: dict[tuple[int, int], Step] = {}
+    rewinds, prompts = 0, dict[int, int]()
+    for record in _DECODER.records(file, diagnostics):
+        start, index = nanoseconds(record.created_at) or 0, record.step_index
+        record.type, record.status = record.type.upper(), record.status.upper()
+        if record.type == PROMPT and prompts.setdefault(index, start) < start:
+            rewinds, prompts = rewinds + 1, {index: start}
+        if "full" not in PurePath(file.path).name:
+            for tool in record.tool_calls:
+                tool.args = {name: _unquoted(value) for name, value in tool.args.items()}
+        step = Step(index, record.type, start, start // SECOND, rewinds, record, record.content)
+        counts = record.input_tokens, record.cache_read_tokens, record.cache_write_tokens
+        usage = Usage(*counts, record.output_tokens)
+        step.model, step.usage = record.model, usage if usage.total else None
+        # A step is logged again when it has ended.
+        diagnostics.skip(COPIES, (rewinds, index) in steps)
+        steps[rewinds, index] = step
+    return steps
+
+
+def _unquoted(value: Any) -> Any:
+    """The shorter transcript has each argument as JSON text, which it may have cut."""
+    from pydantic_core import from_json
+
+    with suppress(ValueError):
+        if isinstance(value, str) and value.startswith(('"', "[{", '{"')):
+            return from_json(value, allow_partial="trailing-strings")
+    return value
+
+
+def steps_of(files: Sequence[LogFile], diagnostics: Diagnostics) -> list[Step]:
+    """One conversation's, in order, each with all that any of its files says."""
+    stores = [file for file in files if database.is_database(file)]
+    steps: dict[tuple[int, int], Step] = {}
+    for file in sorted({*files} - {*stores}, key=lambda file: ("full" in file.path[-25:], file)):
+        logged = _logged(file, diagnostics)
+        diagnostics.skip(COPIES, len(logged.keys() & steps.keys()))
+        steps |= logged
+    latest = {index: step for (_, index), step in sorted(steps.items())}
+    rewinds = max((rewinds for rewinds, _ in steps), default=0)
+    for store in stores:
+        for step in database.load(store, diagnostics, partial(_stored, file=store.name)) or ():
+            if known := latest.get(step.index):
+                known.start, known.end = step.start, step.end
+                known.model = known.model or step.model
+                if step.usage and not known.usage:
+                    known.usage, known.inferred = step.usage, True
+            else:
+                steps[rewinds, step.index] = step
+    return [step for _, step in sorted(steps.items())]

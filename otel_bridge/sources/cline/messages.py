@@ -1,0 +1,126 @@
+"""Tells the session builder what was sent to the model: a session, or a task's API history."""
+
+import re
+
+from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.model import MILLISECOND, Usage
+from otel_bridge.readers.builder import ToolCall, Turn
+from otel_bridge.readers.session import Session
+from otel_bridge.readers.toolbox import argument
+from otel_bridge.readers.usage import cache_included
+from otel_bridge.sources.cline.records import (
+    COMPLETION,
+    TOOLS,
+    Block,
+    Message,
+    Metrics,
+    ModelInfo,
+    environment,
+    finish,
+    text_of,
+)
+
+_TAGGED = re.compile(r"(?s)(?:\A|\n)<(task|feedback|user_message)>\n(.*)\n</\1>")
+_WRAPPED = re.compile(r"(?s)\s*<user_input[^>]*>(.*)</user_input>\s*")
+_RESULT = re.compile(r"(?s)\[(\w+)\b.*?\] Result:")
+_DELEGATING = ("spawn_agent", "team_run_task", "team_spawn_teammate")
+
+
+def _usage(metrics: Metrics) -> Usage | None:
+    if old := metrics.tokens:
+        # Its cached tokens are the sum of reads and writes.
+        usage = Usage(old.prompt, old.cached, 0, old.completion)
+    else:
+        cache = metrics.cache_read_tokens, metrics.cache_write_tokens
+        make = Usage if metrics.input_tokens < sum(cache) else cache_included
+        usage = make(metrics.input_tokens, *cache, metrics.output_tokens)
+    return usage if usage.total else None
+
+
+def _has_failed(block: Block) -> bool:
+    items = block.content if isinstance(block.content, list) else [block.content]
+    return block.is_error or any(
+        one.get("success") is False
+        if isinstance(one, dict)
+        else str(one).startswith('{"query"') and '"success":false' in str(one)[-2000:]
+        for one in items
+    )
+
+
+class Conversation:
+    def __init__(self, session: Session, diagnostics: Diagnostics, task: str | None = None) -> None:
+        """`task` is for an API history, whose messages have no ids."""
+        self.session, self._diagnostics, self._task = session, diagnostics, task
+        self._model: str | None = None
+        self._open: dict[str, ToolCall] = {}
+        self.delegations: list[ToolCall] = []
+
+    def read(self, messages: list[Message], start: int) -> None:
+        time = next((one.ts * MILLISECOND for one in messages if one.ts), start)
+        for number, message in enumerate(messages):
+            time = message.ts * MILLISECOND or time + MILLISECOND
+            own = f"{message.id}:{message.ts}" if message.id and not self._task else None
+            key = f"cline:{own or f'{self._task or self.session.id}:{message.ts or number}'}"
+            before = self.session.latest
+            if message.role.lower() == "assistant":
+                self._response(message, key, time)
+            elif message.role.lower() == "user":
+                self._user(message, f"{key}:prompt", time)
+            else:
+                self._diagnostics.skip("records that describe no work")
+            if not message.ts and (turn := self.session.latest) and turn is not before:
+                turn.node.estimated = True
+
+    def _user(self, message: Message, key: str, time: int) -> None:
+        texts, prompt = [], None
+        for block in message.blocks:
+            text = text_of(block)
+            told = _RESULT.match(text) if self._task else None
+            # Cline's API history gives a result as text, in the order of the calls.
+            named = (id for id, call in self._open.items() if told and call.node.name == told[1])
+            if call := self._open.pop(block.tool_use_id or next(named, ""), None):
+                finish(call, time, text, _has_failed(block))
+                call.node.estimated = not message.ts
+            elif not told or told[1] == COMPLETION:
+                prompt = prompt or _TAGGED.search(text)
+                texts += [text] if block.type == "text" else []
+        if self._task:
+            folder, model = environment(texts[-1] if texts else "")
+            self.session.folder, self._model = folder or self.session.folder, model or self._model
+            if prompt:
+                self.session.begin(key, time, prompt=prompt[2])
+        elif not any(block.type == "tool_result" for block in message.blocks):
+            wrapped = _WRAPPED.fullmatch(text := "\n".join(texts))
+            self.session.begin(key, time, prompt=wrapped[1] if wrapped else text)
+
+    def _response(self, message: Message, key: str, time: int) -> None:
+        turn = self.session.latest or self.session.working(f"{key}:turn", time)
+        info, metrics = message.model_info or ModelInfo(), message.metrics or Metrics()
+        text = "\n".join(block.text for block in message.blocks if block.type == "text")
+        unmeasured = [n for n in turn.node.children if n.role == "model_call" and not n.usage]
+        model, provider = info.id or info.model_id or self._model, info.provider or info.provider_id
+        node = turn.model_call(key, time, model, _usage(metrics), text=text, provider=provider)
+        if metrics.cost:
+            node.attributes["agentic.cost.vendor_usd"] = metrics.cost
+        if node.usage and unmeasured and not self._task:
+            # Earlier versions give a turn's tokens only on its last message.
+            node.usage.whole_run = True
+        asked = [block for block in message.blocks if block.type == "tool_use"]
+        for number, block in enumerate(asked):
+            self._tool(turn, block, f"{key}:{number}", time)
+        if not asked and (not self._task or f"<{COMPLETION}>" in text):
+            turn.end(time)
+
+    def _tool(self, turn: Turn, block: Block, key: str, time: int) -> None:
+        call = TOOLS.call(turn, key, time, block.name, block.input, block.id)
+        if block.name == COMPLETION:
+            call.finish(time)
+            turn.end(time, reply=argument(block.input, "result"))
+            return
+        self._open[block.id or key] = call
+        self.delegations += [call] if block.name in _DELEGATING else []
+        server, separator, tool = block.name.partition("__")
+        if separator and server != "mcp":
+            call.mcp(server, tool)
+        elif block.name == "use_mcp_tool":
+            call.mcp(argument(block.input, "server_name"), argument(block.input, "tool_name"))

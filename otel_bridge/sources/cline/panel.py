@@ -1,0 +1,235 @@
+"""Tells the session builder what a task's panel showed. Its entries have no ids or durations."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Raw
+
+from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.inputs.files import LogFile
+from otel_bridge.model import MILLISECOND, Node, Usage
+from otel_bridge.readers.builder import ToolCall, Turn
+from otel_bridge.readers.decoding import Decoder, holds_usage, part, uncounted
+from otel_bridge.readers.session import Session
+from otel_bridge.readers.toolbox import argument
+from otel_bridge.readers.usage import cache_included
+from otel_bridge.sources.cline.records import (
+    COMPLETION,
+    QUESTION,
+    TOOLS,
+    Change,
+    Entry,
+    Message,
+    Request,
+    environment,
+    finish,
+    text_of,
+)
+
+# Cline logs a tool as said, and not asked, if it needed no approval.
+_NAMES = {"command": "execute_command", "followup": QUESTION, "use_mcp_server": "use_mcp_tool"}
+_NAMES |= {"browser_action_launch": "browser_action", "use_subagents": "use_subagents", "tool": ""}
+_FAILURES = ("error", "diff_error", "rooignore_error", "clineignore_error")
+_RETRIES = ("api_req_retried", "error_retry")
+_OUTPUT = ("command_output", "mcp_server_response", "subtask_result")
+_DELETED = (
+    "Restoring a checkpoint deleted some requests of Cline or Roo. They count only if they were "
+    "read before that."
+)
+# Roo's input has included the cache with every provider since this day, 29 October 2025.
+_INCLUDED_SINCE = 1_761_696_000_000
+_REQUEST = Decoder(Request)
+
+
+def json_of(entry: Entry) -> dict[str, Any]:
+    return part(Raw((entry.text or "").encode(errors="replace")), dict) or {}
+
+
+def brief_of(entry: Entry) -> str | None:
+    """What a subtask is to do, if the entry starts one."""
+    starts = '"newTask"' in (entry.text or "")[:30] and entry.ask == "tool"
+    return argument(json_of(entry), "content") if starts else None
+
+
+class Panel:
+    def __init__(
+        self,
+        session: Session,
+        file: LogFile,
+        diagnostics: Diagnostics,
+        models: list[Change],
+        sent: Callable[[], list[Message]],
+    ) -> None:
+        """`sent` gives the user's messages of the API history, which is read only if need be."""
+        self.session, self._file, self._diagnostics = session, file, diagnostics
+        self._models, self._sent = models, sent
+        self._model: str | None = None
+        self._provider: str | None = None
+        self._request: Node | None = None
+        self._responding = self._cache_apart = False
+        self._open: list[ToolCall] = []
+        self._failed: set[ToolCall] = set()
+        self._output: dict[ToolCall, str] = {}
+        self.subtasks: list[tuple[ToolCall, str]] = []
+
+    def read(self, entries: list[Entry]) -> None:
+        seen, first = Counter[str](), entries[0]
+        self.session.begin(f"cline:{first.ts}", first.ts * MILLISECOND, prompt=first.text)
+        # What a person types into a subtask is a task like any other.
+        self.session.agent = None
+        for entry in entries[1:]:
+            kind = (entry.say or entry.ask).lower()
+            key = f"cline:{first.ts}:{entry.ts}:{kind}"
+            seen[key] += 1
+            self._take(entry, kind, f"{key}:{seen[key]}", entry.ts * MILLISECOND)
+        for turn in self.session.turns[:-1]:
+            # A call that a restart cut off never gets its result.
+            turn.finished = True
+
+    def _take(self, entry: Entry, kind: str, key: str, time: int) -> None:
+        turn, text = self.session.turns[-1], entry.text or ""
+        if kind == "api_req_started":
+            self._begin_request(turn, entry, key, time)
+        elif kind in ("text", "reasoning"):
+            self._respond(turn, time, text if kind == "text" else None)
+        elif kind in _NAMES and not text.startswith('{"tool":"finishTask"'):
+            self._tool(turn, entry, kind, key, time)
+        elif kind == "completion_result" and entry.say:
+            self._respond(turn, time, text, last=True)
+            turn.tool_call(key, time, COMPLETION).finish(time)
+            turn.end(time, reply=text)
+        elif kind == "plan_mode_respond":
+            self._respond(turn, time, argument(text, "response"), last=True)
+            turn.end(time)
+        elif kind == "user_feedback":
+            self._feedback(turn, key, time, text)
+        elif kind in _OUTPUT and entry.say and self._open:
+            self._output[self._open[-1]] = text
+            if kind != "command_output":
+                finish(self._open.pop(), time, text)
+        elif kind in _FAILURES and self._open:
+            self._failed.add(self._open[-1])
+        elif kind == "api_req_failed":
+            turn.fail(time, text, call=self._request, may_go_on=True)
+        elif kind in _RETRIES:
+            turn.event("agentic.api_retry", time)
+        elif kind == "resume_task":
+            # The task was closed meanwhile, perhaps for days.
+            self._open, self._responding = [], False
+        else:
+            self._aside(turn, entry, kind, key, time)
+
+    def _aside(self, turn: Turn, entry: Entry, kind: str, key: str, time: int) -> None:
+        if kind == "condense_context":
+            condensed = entry.context_condense
+            turn.compaction(
+                time, tokens_before=condensed.prev_context_tokens if condensed else None
+            )
+            node = turn.side_call(key, time, time, self._model or "unknown", None)
+            if condensed and condensed.cost:
+                node.attributes["agentic.cost.vendor_usd"] = condensed.cost
+        elif kind == "subagent_usage":
+            if usage := self._usage(entry, self._about(entry)):
+                usage.whole_run = True
+                turn.side_call(
+                    key, min(turn.last_seen, time), time, self._model or "unknown", usage
+                )
+        elif kind == "api_req_finished" and self._request:
+            self._request.usage = self._usage(entry, self._about(entry)) or self._request.usage
+        elif kind in ("deleted_api_reqs", "api_req_deleted"):
+            self._diagnostics.remark(_DELETED)
+        elif (
+            kind != "subagent" and kind not in _OUTPUT and holds_usage((entry.text or "").encode())
+        ):
+            self._diagnostics.bad(self._file.name, 1, uncounted(kind))
+        else:
+            self._diagnostics.skip("records that describe no work")
+
+    def _about(self, entry: Entry) -> Request:
+        data = (entry.text or "{}").encode()
+        return _REQUEST.one(data, self._file.name, 1, self._diagnostics) or Request()
+
+    def _usage(self, entry: Entry, about: Request) -> Usage | None:
+        """Whether the input includes the cache depends on the program, its version and provider."""
+        counts = about.tokens_in, about.cache_reads, about.cache_writes, about.tokens_out
+        self._cache_apart |= about.tokens_in < about.cache_reads + about.cache_writes
+        if about.api_protocol:
+            old = about.api_protocol == "anthropic" and entry.ts < _INCLUDED_SINCE
+            apart = old or about.tokens_in < about.cache_reads + about.cache_writes
+        else:
+            apart = self._cache_apart or self._provider not in (None, "openai")
+        return (Usage if apart else cache_included)(*counts) if any(counts) else None
+
+    def _prose(self, entry: Entry) -> str:
+        """What a request told the model, for versions of Roo that leave it out of the entry."""
+        sent = self._sent()
+        at = bisect_left(sent, entry.ts - 1000, key=lambda message: message.ts)
+        near = [one for one in sent[at : at + 3] if one.ts < entry.ts + 60_000]
+        best = min(near, key=lambda one: abs(one.ts - entry.ts), default=None)
+        return "\n\n".join(map(text_of, best.blocks)) if best else ""
+
+    def _begin_request(self, turn: Turn, entry: Entry, key: str, time: int) -> None:
+        about = self._about(entry)
+        prose = about.request if "<environment_details>" in about.request else self._prose(entry)
+        result = (prose or about.request).partition("<environment_details>")[0]
+        for call in self._open:
+            text = result if len(self._open) == 1 and result else self._output.get(call)
+            finish(call, time, text, call in self._failed)
+        folder, model = environment(prose)
+        self.session.folder = turn.folder = folder or self.session.folder
+        if info := entry.model_info:
+            model, self._provider = info.model_id, info.provider_id
+        elif (
+            chosen := [one for one in self._models if one.ts <= entry.ts + 1000] or self._models[:1]
+        ):
+            model, self._provider = chosen[-1].model_id, chosen[-1].model_provider_id
+        self._model, self._open, self._responding = model or self._model, [], True
+        turn.note_retry(time)
+        node = self._request = turn.model_call(
+            key, time, self._model, self._usage(entry, about), start=time, provider=self._provider
+        )
+        node.estimated, turn.answered = True, False
+        if about.cost:
+            node.attributes["agentic.cost.vendor_usd"] = about.cost
+        if about.cancel_reason == "user_cancelled":
+            turn.interrupt(time, node)
+        elif about.cancel_reason:
+            turn.fail(time, about.streaming_failed_message, call=node, may_go_on=True)
+
+    def _respond(self, turn: Turn, time: int, text: str | None, last: bool = False) -> None:
+        """A response is taken to end when its last part began to arrive."""
+        if self._responding and (node := self._request):
+            if node.outcome == "failed" and node.usage and time > turn.last_seen > node.start:
+                # The request was tried again, and worked.
+                node.outcome, node.error_type, turn.judged = "success", None, False
+                turn.node.outcome, turn.node.error_type = "success", None
+                node.attributes.pop("agentic.error.message", None)
+            turn.model_call(node.key, time, None, text=text)
+            turn.answered = turn.judged
+        self._responding &= not last
+
+    def _tool(self, turn: Turn, entry: Entry, kind: str, key: str, time: int) -> None:
+        self._respond(turn, time, None, last=True)
+        given = {"command": (entry.text or "").removesuffix("REQ_APP")} if kind == "command" else {}
+        given = given or json_of(entry) or {"text": entry.text}
+        server, tool = argument(given, "serverName"), argument(given, "toolName")
+        name = (server and tool) or _NAMES[kind] or str(given.get("tool") or "unknown")
+        call = TOOLS.call(turn, key, time, name, given)
+        self._open.append(call)
+        if server:
+            call.mcp(server, tool)
+        if brief := brief_of(entry):
+            self.subtasks.append((call, brief))
+            # The mode's name has an icon before it.
+            mode = (argument(given, "mode") or "").split(" ", 1)[-1]
+            call.node.attributes["agentic.tool.subagent_type"] = mode or "subtask"
+
+    def _feedback(self, turn: Turn, key: str, time: int, text: str) -> None:
+        if self._open and self._open[-1].node.name == QUESTION:
+            self._open.pop().finish(time, result=text)
+            turn.end(time)
+        # The next request tells how a call went that the message was typed at.
+        self.session.begin(key, time, prompt=text)
+        self._responding = False

@@ -1,0 +1,162 @@
+"""The fields that are used of Cline's and Roo's files, and what their prose tells."""
+
+import re
+from typing import Annotated, Any
+
+from msgspec import Meta, Raw, Struct, field
+
+from otel_bridge.model import Outcome
+from otel_bridge.readers.builder import ToolCall
+from otel_bridge.readers.decoding import ABSENT, Count, Milliseconds
+from otel_bridge.readers.toolbox import Toolbox
+
+Dollars = Annotated[float, Meta(ge=0, le=10**6)]
+TOOLS = Toolbox(
+    commands={"execute_command": "command", "run_commands": "commands"},
+    edits={"write_to_file": "content", "newFileCreated": "content", "editor": "new_text"},
+    skills={"use_skill": "skill_name", "useSkill": "path", "skill": "skill", "skills": "skill"},
+)
+COMPLETION, QUESTION = "attempt_completion", "ask_followup_question"
+_EXIT = re.compile(r"(?i)exit(?:ed with)? code:? (-?\d{1,10})")
+_FOLDER = re.compile(r"# Current Work(?:space|ing) Directory \((.+)\) Files")
+_MODEL = re.compile(r"<model>([^<\s]{1,200})</model>")
+
+
+class ModelInfo(Struct, rename="camel"):
+    model_id: str | None = None
+    provider_id: str | None = None
+    # A session has these names for them.
+    id: str | None = None
+    provider: str | None = None
+
+
+class Condensed(Struct, rename="camel"):
+    cost: Dollars = 0
+    prev_context_tokens: Count | None = None
+
+
+class Entry(Struct, rename="camel"):
+    """What the panel shows, from ui_messages.json."""
+
+    ts: Milliseconds
+    type: str
+    say: str = ""
+    ask: str = ""
+    text: str | None = None
+    model_info: ModelInfo | None = None
+    context_condense: Condensed | None = None
+
+
+class Request(Struct, rename="camel"):
+    request: str = ""
+    api_protocol: str = ""
+    tokens_in: Count = 0
+    tokens_out: Count = 0
+    cache_writes: Count = 0
+    cache_reads: Count = 0
+    cost: Dollars = 0
+    cancel_reason: str = ""
+    streaming_failed_message: str = ""
+
+
+class Tokens(Struct):
+    prompt: Count = 0
+    completion: Count = 0
+    cached: Count = 0
+
+
+class Metrics(Struct, rename="camel"):
+    input_tokens: Count = 0
+    output_tokens: Count = 0
+    cache_read_tokens: Count = 0
+    cache_write_tokens: Count = 0
+    cost: Dollars = 0
+    # A task folder has these instead.
+    tokens: Tokens | None = None
+
+
+class Block(Struct):
+    type: str = ""
+    text: str = ""
+    id: str = ""
+    name: str = ""
+    input: Raw = ABSENT
+    tool_use_id: str = ""
+    content: Any = None
+    is_error: bool = False
+
+
+class Message(Struct, rename="camel"):
+    """What was sent to the model or came from it."""
+
+    role: str = ""
+    id: str = ""
+    ts: Milliseconds = 0
+    content: str | list[Block] = ""
+    model_info: ModelInfo | None = None
+    metrics: Metrics | None = None
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [Block("text", self.content)] if isinstance(self.content, str) else self.content
+
+
+class Messages(Struct, rename="camel"):
+    agent: str = "lead"
+    session_id: str | None = None
+    messages: list[Message] = []
+
+
+class About(Struct):
+    title: str | None = None
+
+
+class Manifest(Struct):
+    cwd: str | None = None
+    status: str = ""
+    metadata: About = field(default_factory=About)
+
+
+class Change(Struct):
+    ts: Milliseconds = 0
+    model_id: str | None = None
+    model_provider_id: str | None = None
+    cline_version: str | None = None
+
+
+class TaskMetadata(Struct):
+    model_usage: list[Change] = []
+    environment_history: list[Change] = []
+
+
+class HistoryItem(Struct, rename="camel"):
+    parent_task_id: str | None = None
+    workspace: str | None = None
+
+
+def text_of(block: Block) -> str:
+    parts = block.content if isinstance(block.content, list) else [block.content]
+    texts = (
+        one.get("text") or one.get("error") or one.get("result") if isinstance(one, dict) else one
+        for one in (block.text, *parts)
+    )
+    return "\n".join(text for text in texts if text and isinstance(text, str))
+
+
+def environment(prose: str) -> tuple[str | None, str | None]:
+    """The working folder and the model, which are told to the model at the end of a request."""
+    _, found, details = prose.rpartition("<environment_details>")
+    folder, model = (pattern.search(details if found else "") for pattern in (_FOLDER, _MODEL))
+    return folder and folder[1], model and model[1]
+
+
+def finish(call: ToolCall, time: int, text: str | None, failed: bool = False) -> None:
+    """Only the opening of what the model is told says how a call went."""
+    opening = re.sub(r"(?s)\A\[.*?\] Result:", "", text or "")[:400]
+    code = _EXIT.search(opening.partition("Output:")[0]) if call.command else None
+    outcome: Outcome = (
+        "failed" if failed or "The tool execution failed" in opening[:80] else "success"
+    )
+    if re.search(r"The user denied this|(?:denied|rejected) by (?:the )?user", opening[:120]):
+        outcome = "cancelled"
+    call.finish(time, outcome, result=text, exit_code=int(code[1]) if code else None)

@@ -1,0 +1,157 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.sources.agents.logs import ms, outcomes
+from tests.sources.editors.test_all import ROO, real
+from tests.support.otlp import totals, with_role
+from tests.support.run import replayed
+
+
+def say(at, kind, text="", asked=False, **more):
+    form = "ask" if asked else "say"
+    text = text if isinstance(text, str) else json.dumps(text)
+    return {"ts": ms(at), "type": form, form: kind, "text": text} | more
+
+
+def request(at, told="", provider="anthropic", **about):
+    used = {"tokensIn": 100, "cacheReads": 60, "cacheWrites": 5, "tokensOut": 10, "request": told}
+    model = {"modelId": "claude-sonnet-4-5", "providerId": provider}
+    return say(at, "api_req_started", used | about, modelInfo=model)
+
+
+def save(document, name="ui_messages.json", task="1780300800000"):
+    path = Path("logs", task, name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(document))
+    return path
+
+
+def spans_of(*entries):
+    save([say(0, "task", "Run the tests"), *entries])
+    return replayed("logs", "--settle", "0").spans
+
+
+def test_subtasks():
+    """Each is a dispatch under the call that asked for it, three deep in the real logs."""
+    spans = replayed(real(ROO), "--settle", "0").spans
+
+    by_id, runs = {span.id: span for span in spans}, with_role(spans, "dispatch")
+    assert [by_id[run.parent].attributes["gen_ai.tool.name"] for run in runs] == ["newTask"] * 4
+    assert len({run.trace for run in runs}) == 1
+
+
+@pytest.mark.parametrize(
+    ("about", "uncached"),
+    [
+        ({}, 100),
+        ({"provider": "openai"}, 35),
+        ({"apiProtocol": "anthropic"}, 35),
+        ({"apiProtocol": "anthropic", "tokensIn": 4}, 4),
+    ],
+)
+def test_input_and_cache(about, uncached):
+    """The input includes the cache in today's Roo, and in Cline only for plain OpenAI."""
+    assert totals(spans_of(request(1, **about)))[2:] == (uncached, 5, 60, 10)
+
+
+@pytest.mark.parametrize(
+    ("told", "outcome"),
+    [
+        ("Command failed with exit code 2.\nOutput:\n", "nonzero_exit"),
+        ("Command executed.\nOutput:\nExit code: 1", "success"),
+        ("The user denied this operation.", "cancelled"),
+    ],
+)
+def test_commands(told, outcome):
+    """The next request tells how a command went, also one that needed no approval."""
+    told = f"[execute_command for 'make'] Result:\n\n{told}"
+
+    spans = spans_of(request(1), say(2, "command", "make"), request(5, told))
+
+    assert outcomes(spans, "tool_call") == [outcome]
+
+
+@pytest.mark.parametrize(
+    ("entries", "outcome"),
+    [
+        ([request(1), say(2, "completion_result", "Done")], "success"),
+        ([request(1, cancelReason="user_cancelled")], "cancelled"),
+        ([request(1), say(2, "api_req_failed", "429", asked=True)], "api_error"),
+        (
+            [request(1), say(2, "api_req_failed", asked=True), say(4, "completion_result")],
+            "success",
+        ),
+        ([request(1), say(2, "text", "Let me see")], "unknown"),
+    ],
+)
+def test_endings(entries, outcome):
+    """A task ends with a completion, an interrupt or a failure that was not tried again."""
+    assert outcomes(spans_of(*entries), "task") == [outcome]
+
+
+def test_further_tokens():
+    """Those of subagents count, and those of deleted requests or an unknown entry are reported."""
+    used = {"tokensIn": 100, "tokensOut": 10}
+    kinds = ("subagent_usage", "deleted_api_reqs", "novel")
+    save([say(0, "task"), request(1), *(say(2, kind, used) for kind in kinds)])
+
+    run = replayed("logs", "--settle", "0")
+
+    assert totals(run.spans)[::5] == (2, 20)
+    assert "deleted some requests" in str(run.summary)
+    assert "novel has uncounted token usage" in str(run.summary["problems"])
+
+
+def test_model_from_the_api_history():
+    """Newer versions of Roo leave the request out of the panel's entry."""
+    details = "<environment_details>\n<model>gpt-5</model>\n</environment_details>"
+    blocks = [{"type": "text", "text": text} for text in ("<task>\nRun\n</task>", details)]
+    save([{"role": "user", "content": blocks, "ts": ms(1.2)}], "api_conversation_history.json", "t")
+    save([say(0, "text", "Run"), say(1, "api_req_started", {"tokensOut": 3})], task="t")
+
+    (call,) = with_role(replayed("logs", "--settle", "0").spans, "model_call")
+
+    assert call.name == "chat gpt-5"
+
+
+def test_cut_off_for_good():
+    """Once nobody writes it any more it is reported, and the whole entries count."""
+    path = save([say(0, "task"), request(1), request(2), request(3)])
+    path.write_bytes(path.read_bytes()[:-30])
+
+    run = replayed("logs", "--settle", "0")
+
+    assert (totals(run.spans)[0], run.summary["unreadable"]) == (2, 1)
+
+
+def test_subagent_of_a_session():
+    """It goes under the call that was running, and a prompt loses its wrapping."""
+
+    def message(at, role, *blocks):
+        return {"id": f"m{at}", "role": role, "ts": ms(at), "content": blocks}
+
+    def log(name, agent, *messages):
+        about = {"version": 1, "updated_at": "", "agent": agent, "sessionId": "s1"}
+        save(about | {"messages": messages}, f"{name}.messages.json", "s1")
+
+    typed = {"type": "text", "text": '<user_input mode="act">Look around</user_input>'}
+    asked = {"type": "tool_use", "id": "t1", "name": "spawn_agent", "input": {}}
+    told = {"type": "tool_result", "tool_use_id": "t1", "content": [{"success": False}]}
+    log(
+        "s1",
+        "lead",
+        message(0, "user", typed),
+        message(1, "assistant", asked),
+        message(5, "user", told),
+    )
+    log("a1", "subagent", message(2, "user", typed), message(4, "assistant"))
+
+    spans = replayed("logs", "--settle", "0", "--content", "full").spans
+
+    (task,), (tool,), (run,) = (
+        with_role(spans, role) for role in ("task", "tool_call", "dispatch")
+    )
+    assert (run.parent, tool.attributes["agentic.outcome"]) == (tool.id, "failed")
+    assert task.attributes["input.value"] == "Look around"

@@ -1,0 +1,143 @@
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from tests.sources.agents.logs import iso, ms, outcomes
+from tests.sources.reading import write
+from tests.support.otlp import outline, totals, with_role
+from tests.support.run import replayed
+
+SESSION = "00000000-0000-4000-8000-000000000001"
+ARGUMENTS = '{"command": "make test"}'
+
+
+def place(name):
+    return Path.home() / ".config/Code/User" / name
+
+
+def request(at=0, id="r1", **more):
+    call = {"id": f"c{at}__vscode-17", "name": "run_in_terminal", "arguments": ARGUMENTS}
+    rounds = [{"toolCalls": [call]}, {"response": "One test fails."}]
+    result = {"timings": {"totalElapsed": 9000}, "metadata": {"toolCallRounds": rounds}}
+    ending = {"terminalCommandState": {"exitCode": 2}}
+    return {
+        "requestId": id,
+        "timestamp": ms(at),
+        "message": {"text": "Run the tests"},
+        "modelId": "copilot/gpt-5-mini",
+        "response": [{"toolId": "run_in_terminal", "toolCallId": "x", "toolSpecificData": ending}],
+        "result": result,
+    } | more
+
+
+def chat(*requests, changes=()):
+    state = {"version": 3, "creationDate": ms(0), "sessionId": SESSION}
+    state["requests"] = requests or [request()]
+    write(place("workspaceStorage/w/workspace.json"), [{"folder": "file:///c%3A/src/shop"}])
+    path = place(f"workspaceStorage/w/chatSessions/{SESSION}.jsonl")
+    return write(path, [{"kind": 0, "v": state}, *changes])
+
+
+def transcript():
+    asked = [{"toolCallId": "c0", "name": "run_in_terminal", "arguments": ARGUMENTS}]
+    told = [
+        (0.2, "session.start", {"sessionId": SESSION, "vscodeVersion": "1.119.0"}),
+        (0.3, "user.message", {"content": "Run the tests"}),
+        (2, "assistant.message", {"toolRequests": asked}),
+        (2.1, "tool.execution_start", {"toolCallId": "c0"}),
+        (6, "tool.execution_complete", {"toolCallId": "c0", "success": True}),
+        (9, "assistant.message", {"content": "One test fails."}),
+    ]
+    events = [{"type": t, "data": d, "id": f"e{at}", "timestamp": iso(at)} for at, t, d in told]
+    return write(
+        place(f"workspaceStorage/w/GitHub.copilot-chat/transcripts/{SESSION}.jsonl"), events
+    )
+
+
+def debug_log():
+    used = {"model": "gpt-5-mini", "inputTokens": 100, "cachedTokens": 60, "outputTokens": 10}
+    told = [
+        (0.3, 0, "user_message", "", {"content": "Run the tests"}),
+        (0.5, 1500, "llm_request", "", used),
+        (2.1, 3900, "tool_call", "run_in_terminal", {"args": ARGUMENTS}),
+        (6, 3000, "llm_request", "", used),
+    ]
+    entries = [
+        {"ts": ms(at), "dur": dur, "sid": SESSION, "type": kind, "name": name}
+        | {"spanId": f"d{at}", "attrs": about}
+        for at, dur, kind, name, about in told
+    ]
+    folder = place(f"workspaceStorage/w/GitHub.copilot-chat/debug-logs/{SESSION}")
+    return write(folder / "main.jsonl", entries)
+
+
+def span_store(*more):
+    """Each further row is a span's id, parent, start, end and operation."""
+    path = place("globalStorage/github.copilot-chat/agent-traces.db")
+    path.parent.mkdir(parents=True)
+    rows = [("a", None, 0.3, 9, "invoke_agent"), ("m1", "a", 0.5, 2, "chat")]
+    rows += [("c0", "a", 2.1, 6, "execute_tool"), ("m2", "a", 6, 9, "chat"), *more]
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute(
+            "CREATE TABLE spans (span_id, parent_span_id, start_time_ms, end_time_ms, "
+            "operation_name, tool_call_id, chat_session_id, tool_name, response_model, "
+            "input_tokens, cached_tokens, output_tokens)"
+        )
+        db.executemany(
+            "INSERT INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, 'run_in_terminal', 'gpt-5-mini', "
+            "100, 60, 10)",
+            [(id, up, ms(start), ms(end), kind, id, SESSION) for id, up, start, end, kind in rows],
+        )
+    return path
+
+
+def test_session_in_every_store():
+    """It counts once, with the tokens, times, exit code and project that each store adds."""
+    for store in (chat, transcript, debug_log, span_store):
+        store()
+
+    spans = replayed("--strict").spans
+
+    assert totals(spans) == (2, 1, 80, 0, 120, 20)
+    (task,), (tool,) = with_role(spans, "task"), with_role(spans, "tool_call")
+    assert (tool.end - tool.start, outcomes(spans, "tool_call")) == (3.9e9, ["nonzero_exit"])
+    assert task.attributes["agentic.project"] == "shop"
+
+
+def test_subagent_in_the_span_store():
+    """It is a dispatch under its call, and its span's totals are not counted again."""
+    span_store(("b", "c0", 3, 5, "invoke_agent"), ("m3", "b", 3, 5, "chat"))
+
+    spans = replayed("--settle", "0").spans
+
+    assert (totals(spans), len(with_role(spans, "dispatch"))) == ((3, 1, 120, 0, 180, 30), 1)
+
+
+def test_changes():
+    """A request is patched as it runs, and a list is cut before it is added to."""
+    changes = [
+        {"kind": 2, "k": ["requests"], "v": [request(20, "undone")]},
+        {"kind": 2, "k": ["requests"], "i": 1, "v": [request(30, "r3", result=None)]},
+        {"kind": 1, "k": ["requests", 1, "result"], "v": request(30)["result"]},
+        {"kind": 1, "k": ["requests", 1, "completionTokens"], "v": 7},
+        {"kind": 1, "k": ["requests", 0, "modelState"], "v": {"value": 2}},
+        {"kind": 1, "k": ["requests", 9, "result"], "v": {}},
+    ]
+    chat(changes=changes)
+
+    run = replayed()
+
+    assert (outcomes(run.spans, "task"), totals(run.spans)[::5]) == (
+        ["cancelled", "success"],
+        (4, 7),
+    )
+    assert [problem["line"] for problem in run.summary["problems"]] == [7]
+    assert outline(run.spans)[1] == "  chat gpt-5-mini"
+
+
+def test_running_request():
+    """It is not sent while it runs."""
+    chat(request(result=None, modelState={"value": 0}))
+
+    assert replayed("--settle", 31 * 365 * 86_400).spans == []
+    assert outcomes(replayed("--settle", 0).spans, "task") == ["unknown"]
