@@ -118,15 +118,17 @@ def _packed(
 
 
 def _noting_former_ids(
-    tasks: Iterable[Task], former: dict[str, str], renamed: list[Renamed]
+    tasks: Iterable[Task], context: Context, renamed: list[Renamed]
 ) -> Iterator[Task]:
+    former = {key: (one,) for key, one in context.former_keys.items()} | context.other_keys
     for task in tasks:
-        if key := former.get(task.root.key):
+        if keys := former.get(task.root.key):
             trace = ids.trace_id(task.root.key)
-            renamed.append(Renamed(ids.number(ids.trace_id(key)[-8:]), trace, trace))
+            renamed += [Renamed(ids.number(ids.trace_id(key)[-8:]), trace, trace) for key in keys]
             renamed += [
-                Renamed(ids.number(ids.span_id(former[node.key])), ids.span_id(node.key), trace)
+                Renamed(ids.number(ids.span_id(key)), ids.span_id(node.key), trace)
                 for node in task.root.walk()
+                for key in former.get(node.key, ())
             ]
         yield task
 
@@ -166,8 +168,8 @@ def _fill(
         context.share = _sharing(reading, log, options, helpers)
     try:
         tasks = sources.source(log.source).read([m.found.file for m in log.members], context)
-        if context.former_keys:
-            tasks = _noting_former_ids(tasks, context.former_keys, reading.renamed)
+        if context.former_keys or context.other_keys:
+            tasks = _noting_former_ids(tasks, context, reading.renamed)
         for packed in _packed(tasks, log, context.diagnostics, options):
             reading.tasks.append(packed)
     except Exception as error:
@@ -202,6 +204,8 @@ def _conclude(reading: Reading, log: Log, change: Change, options: Options) -> R
     # From a checkpoint, half a line may be all that is new.
     changed = max(member.found.changed for member in log.members)
     last = max(dues, default=0 if reading.withdrawn is None else changed + options.settle)
+    if sources.source(log.source).rewrites:
+        last = max(last, changed + options.settle)
     if diagnostics.torn and last > options.now:
         # A cut-off line is damage only once nobody is writing any more.
         reading.recheck = last

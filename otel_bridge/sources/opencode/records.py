@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Raw, Struct, field
 
-from otel_bridge.readers.decoding import ABSENT, Count, Milliseconds, in_milliseconds, respell
+from otel_bridge.readers.decoding import ABSENT, Count, Milliseconds, respell
 
 
 class Time(Struct):
@@ -13,11 +13,6 @@ class Time(Struct):
     completed: Milliseconds = 0
     start: Milliseconds = 0
     end: Milliseconds = 0
-
-    def __post_init__(self) -> None:
-        if 0 < (self.created or self.start) < 10**10:
-            for name in self.__struct_fields__:
-                setattr(self, name, in_milliseconds(getattr(self, name)))
 
 
 class Cache(Struct):

@@ -5,8 +5,8 @@ import pytest
 
 from tests.sources.agents.logs import ms, outcomes
 from tests.sources.editors.test_all import ROO, real
-from tests.support.otlp import totals, with_role
-from tests.support.run import replayed
+from tests.support.otlp import spans_in, totals, with_role
+from tests.support.run import cli, replayed
 
 
 def say(at, kind, text="", asked=False, **more):
@@ -114,6 +114,20 @@ def test_model_from_the_api_history():
     (call,) = with_role(replayed("logs", "--settle", "0").spans, "model_call")
 
     assert call.name == "chat gpt-5"
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 0.7])
+@pytest.mark.parametrize("file", [f"{ROO}/d6a6*/ui_messages.json", "cline/*/*/*/*.messages.json"])
+def test_half_written(file, share):
+    """A file that is met while it is rewritten is no fault, and nothing is lost or sent twice."""
+    (original,) = real("").glob(file)
+    whole, path = original.read_bytes(), save([], original.name, original.parent.name)
+    for data in (whole[: int(len(whole) * share)], whole, whole[: len(whole) // 2]):
+        path.write_bytes(data)
+        result = cli("replay", "logs", "--out", "out", "--json")
+        assert json.loads(result.stdout)["unreadable"] == 0
+
+    assert totals(spans_in("out")) == totals(replayed(original).spans)
 
 
 def test_cut_off_for_good():

@@ -1,11 +1,15 @@
+import json
 import sqlite3
 from contextlib import closing
+from itertools import permutations
 from pathlib import Path
+
+import pytest
 
 from tests.sources.agents.logs import iso, ms, outcomes
 from tests.sources.reading import write
-from tests.support.otlp import outline, totals, with_role
-from tests.support.run import replayed
+from tests.support.otlp import outline, spans_in, totals, with_role
+from tests.support.run import cli, replayed
 
 SESSION = "00000000-0000-4000-8000-000000000001"
 ARGUMENTS = '{"command": "make test"}'
@@ -91,6 +95,11 @@ def span_store(*more):
     return path
 
 
+def counted():
+    summary = json.loads(cli("query", "--json").stdout)["summary"]
+    return summary["tasks"], summary["model_calls"], summary["tokens"]
+
+
 def test_session_in_every_store():
     """It counts once, with the tokens, times, exit code and project that each store adds."""
     for store in (chat, transcript, debug_log, span_store):
@@ -102,6 +111,22 @@ def test_session_in_every_store():
     (task,), (tool,) = with_role(spans, "task"), with_role(spans, "tool_call")
     assert (tool.end - tool.start, outcomes(spans, "tool_call")) == (3.9e9, ["nonzero_exit"])
     assert task.attributes["agentic.project"] == "shop"
+
+
+@pytest.mark.parametrize("stores", list(permutations([chat, transcript, span_store])))
+def test_stores_that_come_and_go(stores):
+    """However they arrive and expire, the work is sent once and is in the history once."""
+    paths = []
+    for store in stores:
+        paths.append(store())
+        cli("replay", "--out", "out", "--settle", "0")
+    for path in paths[:2]:
+        path.unlink()
+        cli("replay", "--out", "out", "--settle", "0")
+
+    sent = spans_in("out")
+    assert (len({span.trace for span in sent}), totals(sent)[1:]) == (1, (1, 80, 0, 120, 20))
+    assert counted() == (1, 2, 220)
 
 
 def test_subagent_in_the_span_store():
