@@ -27,6 +27,10 @@ def _progress(node: Node) -> tuple[int, bool, int, int, int]:
     return usage, not node.incomplete, end, len(node.children), _EVIDENCE.get(node.outcome, 2)
 
 
+def _ending(node: Node) -> tuple[bool, int]:
+    return not node.incomplete, _EVIDENCE.get(node.outcome, 2)
+
+
 def _nodes(task: Task) -> dict[bytes, Node]:
     return {node.id: node for node in task.root.walk()}
 
@@ -48,12 +52,13 @@ def is_richer(task: Task, other: Task, editable: bool = False) -> bool:
 def adds_to(task: Task, other: Task) -> bool:
     """Whether a version has any span, event, token or outcome that another lacks."""
     own, others = ({*ids.numbers(ids.held_by([*one.root.walk()]))} for one in (task, other))
-    before = _nodes(other)
-    return not own <= others or any(
-        _progress(node)[0] > _progress(before[key])[0]
-        or node.incomplete < before[key].incomplete
-        or _EVIDENCE.get(node.outcome, 2) > _EVIDENCE.get(before[key].outcome, 2)
-        for key, node in _nodes(task).items()
+    before, nodes = _nodes(other), _nodes(task)
+    # A task that was cut short may look finished.
+    ended = [node for node in nodes.values() if not node.children or own == others]
+    return (
+        not own <= others
+        or any(_progress(node)[0] > _progress(before[key])[0] for key, node in nodes.items())
+        or any(_ending(node) > _ending(before[node.id]) for node in ended)
     )
 
 

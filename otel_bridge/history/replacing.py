@@ -120,15 +120,20 @@ def _to_retain(db: Database, versions: Sequence[_Earlier], reading: Reading) -> 
 def _news(db: Database, packed: Packed, old: dict[bytes, Task], in_order: bool) -> Packed | None:
     """A version without what only retells the retained ones, from a log that has lost a part."""
     task, retold = unpack(packed.tree), set()
-    if in_order and not task.stand_in:
-        # A call that has lost its first line has another id, but is known by its time.
-        for node in task.root.walk():
-            past = any(one.root.start <= node.end <= one.last_seen for one in old.values())
-            if past and not db.value("SELECT 1 FROM holders WHERE span = ?", ids.number(node.id)):
-                retold.add(node.id)
+    periods = [(one.root.start, one.last_seen) for one in old.values()]
+    # A call that has lost its first line, or a subagent that has lost its calls, gets another id.
+    # It is known by its time.
+    for node in (
+        task.root.walk() if not task.root.children or (in_order and not task.stand_in) else ()
+    ):
+        past = any(start <= node.end <= end for start, end in periods)
+        if past and not db.value("SELECT 1 FROM holders WHERE span = ?", ids.number(node.id)):
+            retold.add(node.id)
     nodes = without(task, retold)[0]
     before = old.get(task.trace_id)
-    if not nodes or (before and before.resource == task.resource and not adds_to(task, before)):
+    if not nodes or retold.issuperset(node.id for node in nodes):
+        return None
+    if before and before.resource == task.resource and not adds_to(task, before):
         return None
     return pack(task, nodes) if retold else packed
 

@@ -1,6 +1,7 @@
 """Logs that shrink, move and rotate, and readers that are corrected."""
 
 import json
+import random
 import shutil
 import sqlite3
 from contextlib import closing
@@ -14,13 +15,13 @@ from tests.sources import test_cursor_transcripts as cursor
 from tests.sources.agents import test_opencode as opencode
 from tests.sources.test_codex_stream import stream
 from tests.sources.test_cursor import TYPICAL
-from tests.support.data import DATA
+from tests.support.data import DATA, corpus
 from tests.support.otlp import spans_in, totals, with_role
 from tests.support.transcripts import Transcript, history
 
 
 def cut(path, lines):
-    path.write_text("".join(path.read_text().splitlines(keepends=True)[:lines]))
+    path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:lines]))
 
 
 def outcomes():
@@ -41,6 +42,18 @@ def test_logs_that_lose_their_last_lines(usual, part):
         for path in logs.rglob("*.jsonl"):
             cut(path, lines)
         assert figures("query") == before
+
+
+@pytest.mark.parametrize("agent", ["claude-code", "gemini"])
+def test_real_logs_that_are_cut_anywhere(usual, agent):
+    """No task comes, goes or ends otherwise."""
+    logs, chance = shutil.copytree(corpus(agent), usual / "logs"), random.Random(1)
+    before = summary()
+
+    for path in sorted(logs.rglob("*.jsonl")):
+        cut(path, chance.randint(1, path.read_bytes().count(b"\n") or 1))
+
+    assert summary() == before
 
 
 def test_cursor_drops_the_end_of_a_turn(home):
