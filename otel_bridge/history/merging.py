@@ -39,7 +39,8 @@ def is_richer(task: Task, other: Task, editable: bool = False) -> bool:
     """Whether a version says more than another about the calls that it has."""
     own, others = _nodes(task), _nodes(other)
     tokens = [sum(n.usage.total for n in nodes.values() if n.usage) for nodes in (own, others)]
-    if tokens[0] > tokens[1] or (not editable and task.root.start < other.root.start):
+    longer = task.root.start < other.root.start or task.last_seen > other.last_seen
+    if tokens[0] > tokens[1] or (longer and not editable):
         return True
     # Work that has gone on may well be unfinished again.
     return others.keys() <= own.keys() and any(
@@ -54,7 +55,8 @@ def adds_to(task: Task, other: Task) -> bool:
     own, others = ({*ids.numbers(ids.held_by([*one.root.walk()]))} for one in (task, other))
     before, nodes = _nodes(other), _nodes(task)
     # A task that was cut short may look finished.
-    ended = [node for node in nodes.values() if not node.children or own == others]
+    whole = own == others and task.last_seen >= other.last_seen
+    ended = [node for node in nodes.values() if whole or not node.children]
     return (
         not own <= others
         or any(_progress(node)[0] > _progress(before[key])[0] for key, node in nodes.items())

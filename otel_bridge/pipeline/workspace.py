@@ -183,8 +183,8 @@ class Workspace:
 
     @property
     def _kept_by_questions(self) -> Content:
-        content = self.settings.selection.content
-        return "audit" if self._path and content == "full" else content
+        chosen = self.settings.selection
+        return chosen.kept_content if self._path and chosen.content != "none" else chosen.content
 
     def _options(self, content: Content) -> Options:
         settle, signature = int(self.settings.settle * SECOND), ids.fingerprint(sources.signature())

@@ -36,6 +36,8 @@ class Selection:
     until: int | None = None
     content: Content = "audit"
     trace_per: Literal["task", "session"] = "task"
+    # The most that a question may store, whatever it is asked to show.
+    kept_content: Content = "audit"
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +103,7 @@ def _selection(layers: Layers, zone: tzinfo) -> Selection:
         layers.get("until", zone),
         layers.get("content"),
         layers.get("trace_per"),
+        "none" if any(given.value == "none" for given in layers.each("content")) else "audit",
     )
     if selection.since and selection.until and selection.since >= selection.until:
         raise SettingsError("--since is not before --until")

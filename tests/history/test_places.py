@@ -126,6 +126,16 @@ def test_a_question_shows_text_and_stores_none(usual, asked):
     assert "hush prompt" not in cli(*asked, "--content", "full", "--json").stdout
 
 
+def test_a_question_stores_no_more_than_the_config_file_allows(usual):
+    """It shows an audit record's text when asked to, and keeps none."""
+    (usual / "log.jsonl").write_bytes(jsonl(run("d1", 1, 2, task_id="t1", notes="hush note")))
+    Path("otel-bridge.toml").write_text('content = "none"')
+
+    shown = cli("show", "t1", "--content", "audit", "--json").stdout
+
+    assert ("hush note" in shown, b"hush" in all_bytes()) == (True, False)
+
+
 @pytest.mark.parametrize("later", [("query",), ("query", "--content", "none"), ("replay",)])
 def test_stored_text_stays_as_a_session_grows(usual, later):
     """A run at a lower level takes none of it out, and adds none."""
