@@ -26,7 +26,7 @@ class Match(NamedTuple):
     by: str
 
 
-class Side(NamedTuple):
+class Party(NamedTuple):
     """A dispatch or a run. Names are fingerprints, and 0 is "not logged"."""
 
     span: bytes
@@ -54,14 +54,14 @@ def _hashed(name: object) -> int:
     return ids.fingerprint(str(name).casefold().removeprefix("agent-")) if name else 0
 
 
-def _side(task: Task, node: Node, is_dispatch: bool) -> Side:
+def _party(task: Task, node: Node, is_dispatch: bool) -> Party:
     given = node.attributes.get
     run_ids = given("gen_ai.agent.id"), given("agentic.dispatch.run_id")
     writers = given("agentic.dispatch.session_id"), given("agentic.dispatch.transcript_id")
     sessions = writers if is_dispatch else (task.session,)
     below = () if is_dispatch else node.walk()
     waits = [n.duration for n in below if n is not node and n.role in ("tool_call", "dispatch")]
-    return Side(
+    return Party(
         node.id,
         task.trace_id,
         is_dispatch,
@@ -82,39 +82,39 @@ def _has_calls(node: Node) -> bool:
     return any(child.role in ("model_call", "tool_call") for child in node.children)
 
 
-def sides_of(task: Task, orchestrated: bool) -> Iterator[Side]:
+def parties_of(task: Task, orchestrated: bool) -> Iterator[Party]:
     """The dispatches of an orchestrator's task, or else the runs of an agent's."""
     for node in task.root.walk():
         if node.role == "dispatch" or (node.role == "task" and node.children and not orchestrated):
-            yield _side(task, node, orchestrated)
+            yield _party(task, node, orchestrated)
 
 
-def keys_of(side: Side) -> set[int]:
+def keys_of(party: Party) -> set[int]:
     """A dispatch and a run can match only if they share one of these."""
-    first = (side.start - _SLACK) // _HOUR
-    hours = range(first, (side.end + _SLACK) // _HOUR + 1)[: _MOST_HOURS if side.start else 0]
-    names = (*side.run_ids, *side.sessions)
-    timeless = side.unique if side.is_dispatch and side.start else names
-    dated = {name ^ hour for name in (*names, side.agent) if name for hour in hours}
+    first = (party.start - _SLACK) // _HOUR
+    hours = range(first, (party.end + _SLACK) // _HOUR + 1)[: _MOST_HOURS if party.start else 0]
+    names = (*party.run_ids, *party.sessions)
+    timeless = party.unique if party.is_dispatch and party.start else names
+    dated = {name ^ hour for name in (*names, party.agent) if name for hour in hours}
     return dated.union(timeless)
 
 
-def _overlap(one: Side, other: Side) -> int:
+def _overlap(one: Party, other: Party) -> int:
     """Negative for work that lies apart."""
     return min(one.end, other.end) - max(one.start, other.start) + _SLACK
 
 
-def _fits(dispatch: Side, run: Side, length: Callable[[int, int], int] = min) -> bool:
+def _fits(dispatch: Party, run: Party, length: Callable[[int, int], int] = min) -> bool:
     """Whether the two share half of the shorter one's time, or with `max` of the longer one's."""
     needed = length(dispatch.end - dispatch.start, run.end - run.start)
     return bool(dispatch.start and run.start) and 2 * _overlap(dispatch, run) >= needed
 
 
-def _began_first(dispatch: Side, run: Side) -> bool:
+def _began_first(dispatch: Party, run: Party) -> bool:
     return run.start < dispatch.start - _SLACK
 
 
-def _is_caller(dispatch: Side, run: Side) -> bool:
+def _is_caller(dispatch: Party, run: Party) -> bool:
     """Whether a run that wrote a dispatch's record handed the work on, and did not do it."""
     waited = 2 * run.longest_wait >= dispatch.end - dispatch.start
     return _began_first(dispatch, run) and (waited or not _fits(dispatch, run, max))
@@ -124,7 +124,7 @@ def _differ(one: int, other: int) -> bool:
     return bool(one and other and one != other)
 
 
-def evidence(dispatch: Side, run: Side) -> str | None:
+def evidence(dispatch: Party, run: Party) -> str | None:
     """The best reason to think that a run did a dispatch, if there is one."""
     names = set(run.sessions if run.is_turn else run.run_ids)
     if names.intersection(dispatch.run_ids, dispatch.unique):
@@ -159,12 +159,12 @@ def evidence(dispatch: Side, run: Side) -> str | None:
     return None
 
 
-Pair = tuple[Side, Side]
+Pair = tuple[Party, Party]
 
 
 def _nearest(pairs: list[Pair]) -> list[Pair]:
     """Pair by time what shares an id, as an agent that is resumed has several runs under one."""
-    taken: dict[Side, Side] = {}
+    taken: dict[Party, Party] = {}
     served = set()
     for dispatch, run in sorted(pairs, key=lambda pair: (-_overlap(*pair), pair)):
         further = _fits(dispatch, run) or not (dispatch.start and run.start)
@@ -181,7 +181,7 @@ def _uncontested(pairs: list[Pair]) -> list[Pair]:
 
 
 def _unambiguous(pairs: list[Pair]) -> list[Pair]:
-    rivals = Counter(side for pair in pairs for side in pair)
+    rivals = Counter(party for pair in pairs for party in pair)
     return [(d, run) for d, run in pairs if rivals[d] == rivals[run] == 1]
 
 
@@ -196,7 +196,7 @@ _STEPS = (
 )
 
 
-def match(candidates: Iterable[tuple[Side, Side, str]]) -> Iterator[Match]:
+def match(candidates: Iterable[tuple[Party, Party, str]]) -> Iterator[Match]:
     """Choose among pairs of a dispatch and a run, each with its evidence, in any order."""
     found: dict[str, list[Pair]] = {}
     for dispatch, run, reason in candidates:
@@ -204,17 +204,17 @@ def match(candidates: Iterable[tuple[Side, Side, str]]) -> Iterator[Match]:
     # What else a caller's session did while it waited is not the dispatched work.
     called = {dispatch for dispatch, run in found.get("caller", ()) if run.is_turn}
     found["own session"] = [p for p in found.get("own session", ()) if p[0] not in called]
-    matched: set[Side] = set()
+    matched: set[Party] = set()
     for reason, choose, by in _STEPS:
         for dispatch, run in choose([p for p in found.get(reason, ()) if matched.isdisjoint(p)]):
             matched.update((dispatch, run))
-            doubtful = reason == "own session" and _began_first(dispatch, run)
+            affected = reason == "own session" and _began_first(dispatch, run)
             yield Match(
-                dispatch.span, dispatch.trace, run.span, run.trace, "guess" if doubtful else by
+                dispatch.span, dispatch.trace, run.span, run.trace, "guess" if affected else by
             )
 
 
-def why_unmatched(dispatch: Side, candidates: Iterable[tuple[Side, Side, str]]) -> str:
+def why_unmatched(dispatch: Party, candidates: Iterable[tuple[Party, Party, str]]) -> str:
     """Given the pairs that it could make, each with its evidence."""
     reasons = {reason for _, _, reason in candidates}
     if reasons - {"caller"}:

@@ -13,11 +13,11 @@ from otel_bridge import sources
 from otel_bridge.analysis.joining import cut_out, graft
 from otel_bridge.analysis.matching import (
     Match,
-    Side,
+    Party,
     evidence,
     keys_of,
     match,
-    sides_of,
+    parties_of,
     why_unmatched,
 )
 from otel_bridge.errors import DamagedHistoryError
@@ -27,27 +27,27 @@ from otel_bridge.model import ids
 from otel_bridge.system.database import listed
 
 _TABLES = (
-    "TABLE sides (span INTEGER PRIMARY KEY, trace BLOB NOT NULL, side BLOB NOT NULL)",
-    "INDEX sides_by_trace ON sides (trace)",
-    "TABLE side_keys (key INTEGER, is_dispatch INTEGER, span INTEGER, "
+    "TABLE parties (span INTEGER PRIMARY KEY, trace BLOB NOT NULL, party BLOB NOT NULL)",
+    "INDEX parties_by_trace ON parties (trace)",
+    "TABLE party_keys (key INTEGER, is_dispatch INTEGER, span INTEGER, "
     "PRIMARY KEY (key, is_dispatch, span)) WITHOUT ROWID",
     "TABLE matches (dispatch, dispatch_trace, run PRIMARY KEY, run_trace, found_by) WITHOUT ROWID",
     "INDEX matches_by_dispatch ON matches (dispatch_trace, dispatch)",
     "INDEX matches_by_run ON matches (run_trace)",
     "TABLE removed_tasks (trace BLOB)",
-    "TRIGGER side_removed AFTER DELETE ON tasks BEGIN "
+    "TRIGGER party_removed AFTER DELETE ON tasks BEGIN "
     "INSERT INTO removed_tasks VALUES (old.trace_id); END",
 )
 # In meta: the last seq that was looked at, and which kinds of task there have been up to it.
 _SEQ, _KINDS = "matched seq", "matched kinds"
 _AGENTS, _ORCHESTRATORS, _BOTH = 1, 2, 3
 _SHARING = """
-SELECT side FROM sides WHERE span IN
-(SELECT span FROM json_each(?) CROSS JOIN side_keys ON side_keys.key = value AND is_dispatch = ?)
+SELECT party FROM parties WHERE span IN
+(SELECT span FROM json_each(?) CROSS JOIN party_keys ON party_keys.key = value AND is_dispatch = ?)
 """
 _KEPT = ", ".join(("version", "content", "imported", *Packed._fields))
 _TOUCH = f"REPLACE INTO tasks (seq, {_KEPT}) SELECT ?, {_KEPT} FROM tasks WHERE trace_id = ?"
-_decoder = msgspec.msgpack.Decoder(Side)
+_decoder = msgspec.msgpack.Decoder(Party)
 
 
 @cache
@@ -57,7 +57,7 @@ def orchestrates(source: str) -> bool:
     return source == "recorder" or bool(installed and "audit" in installed.records)
 
 
-def _side(data: bytes) -> Side:
+def _party(data: bytes) -> Party:
     try:
         return _decoder.decode(data)
     except (msgspec.DecodeError, TypeError) as error:
@@ -73,7 +73,7 @@ class Matches:
         return self._kinds == _BOTH and bool(self._db.value("SELECT 1 FROM matches LIMIT 1"))
 
     def of(self, trace: bytes) -> list[Match]:
-        """The matches that a task is on either side of."""
+        """The matches that a task is part of."""
         if self._kinds != _BOTH:
             return []
         sql = "SELECT * FROM matches WHERE dispatch_trace = ?1 OR run_trace = ?1 ORDER BY run"
@@ -84,12 +84,12 @@ class Matches:
         if self._kinds != _BOTH:
             return []
         served = {one.dispatch for one in self.of(trace)}
-        rows = self._db.query("SELECT side FROM sides WHERE trace = ?", trace)
-        sides = (side for (data,) in rows if (side := _side(data)).is_dispatch and side.agent)
+        rows = self._db.query("SELECT party FROM parties WHERE trace = ?", trace)
+        parties = (party for (data,) in rows if (party := _party(data)).is_dispatch and party.agent)
         return [
-            Match(side.span, trace, b"", b"", why_unmatched(side, self._candidates(side)))
-            for side in sides
-            if side.span not in served
+            Match(party.span, trace, b"", b"", why_unmatched(party, self._candidates(party)))
+            for party in parties
+            if party.span not in served
         ]
 
     def entry(self, trace: bytes, scope: Scope) -> Entry | None:
@@ -147,20 +147,22 @@ class Matches:
 
     def _follow(self, after: int) -> None:
         db, changed = self._db, set()
-        gone: set[Side] = set()
-        doubtful: set[Side] = set()
-        for trace, sides in self._changes(after):
-            old, new = self._index(trace, sides)
+        gone: set[Party] = set()
+        affected: set[Party] = set()
+        for trace, parties in self._changes(after):
+            old, new = self._index(trace, parties)
             gone |= old
-            # Each pair is reached from the side that came last, so the others need not be held.
-            doubtful |= {side for side in new if any(self._candidates(side))}
+            # Each pair is reached from the party that came last, so the others need not be held.
+            affected |= {party for party in new if any(self._candidates(party))}
             # The calls of a run that grew are part of its dispatch's task.
             changed |= {one.dispatch_trace for one in self.of(trace)} - {trace}
-        doubtful |= {s for side in gone for pair in self._candidates(side) for s in pair[:2]} - gone
-        before = {one for side in gone for one in self._matches_of(side)}
+        affected |= {
+            s for party in gone for pair in self._candidates(party) for s in pair[:2]
+        } - gone
+        before = {one for party in gone for one in self._matches_of(party)}
         now: set[Match] = set()
-        for group, candidates in self._neighbourhoods(doubtful):
-            before.update(one for side in group for one in self._matches_of(side))
+        for group, candidates in self._neighbourhoods(affected):
+            before.update(one for party in group for one in self._matches_of(party))
             now.update(match(candidates))
         db.write("DELETE FROM matches WHERE run = ?", [(one.run,) for one in before - now])
         db.write("REPLACE INTO matches VALUES (?, ?, ?, ?, ?)", now - before)
@@ -172,8 +174,8 @@ class Matches:
             seq = self._history.next_seq()
             db.write(_TOUCH, [(seq, trace) for trace in sorted(changed)])
 
-    def _changes(self, after: int) -> Iterator[tuple[bytes, Iterable[Side]]]:
-        """Each task that went or changed, with its sides."""
+    def _changes(self, after: int) -> Iterator[tuple[bytes, Iterable[Party]]]:
+        """Each task that went or changed, with its parties."""
         removed = self._db.query("SELECT trace FROM removed_tasks")
         self._db.query("DELETE FROM removed_tasks")
         for (trace,) in removed:
@@ -181,46 +183,48 @@ class Matches:
                 yield trace, ()
         for entry in self._history.changed(Scope(), after):
             task = unpack(self._history.stored(entry).tree)
-            yield entry.trace_id, sides_of(task, orchestrates(entry.source))
+            yield entry.trace_id, parties_of(task, orchestrates(entry.source))
 
-    def _matches_of(self, side: Side) -> list[Match]:
-        where = "dispatch_trace = ? AND dispatch" if side.is_dispatch else "run_trace = ? AND run"
-        rows = self._db.query(f"SELECT * FROM matches WHERE {where} = ?", side.trace, side.span)
+    def _matches_of(self, party: Party) -> list[Match]:
+        where = "dispatch_trace = ? AND dispatch" if party.is_dispatch else "run_trace = ? AND run"
+        rows = self._db.query(f"SELECT * FROM matches WHERE {where} = ?", party.trace, party.span)
         return [Match(*row) for row in rows]
 
-    def _index(self, trace: bytes, sides: Iterable[Side]) -> tuple[set[Side], set[Side]]:
-        """Put these in place of a task's earlier sides. Returns those that went, and came."""
-        db, new = self._db, set(sides)
-        old = {_side(data) for (data,) in db.query("SELECT side FROM sides WHERE trace = ?", trace)}
+    def _index(self, trace: bytes, parties: Iterable[Party]) -> tuple[set[Party], set[Party]]:
+        """Put these in place of a task's earlier parties. Returns those that went, and came."""
+        db, new = self._db, set(parties)
+        old = {
+            _party(data) for (data,) in db.query("SELECT party FROM parties WHERE trace = ?", trace)
+        }
         # A run can move from one task to another, which may not have been looked at yet.
-        sql = "SELECT side FROM json_each(?) CROSS JOIN sides ON span = value"
-        arriving = listed([ids.number(side.span) for side in new - old])
-        old |= {_side(data) for (data,) in db.query(sql, arriving)}
-        for side in old - new:
-            span = ids.number(side.span)
-            db.query("DELETE FROM sides WHERE span = ?", span)
-            sql = "DELETE FROM side_keys WHERE key = ? AND is_dispatch = ? AND span = ?"
-            db.write(sql, [(key, side.is_dispatch, span) for key in keys_of(side)])
-        for side in new - old:
-            span = ids.number(side.span)
+        sql = "SELECT party FROM json_each(?) CROSS JOIN parties ON span = value"
+        arriving = listed([ids.number(party.span) for party in new - old])
+        old |= {_party(data) for (data,) in db.query(sql, arriving)}
+        for party in old - new:
+            span = ids.number(party.span)
+            db.query("DELETE FROM parties WHERE span = ?", span)
+            sql = "DELETE FROM party_keys WHERE key = ? AND is_dispatch = ? AND span = ?"
+            db.write(sql, [(key, party.is_dispatch, span) for key in keys_of(party)])
+        for party in new - old:
+            span = ids.number(party.span)
             db.query(
-                "INSERT INTO sides VALUES (?, ?, ?)", span, trace, msgspec.msgpack.encode(side)
+                "INSERT INTO parties VALUES (?, ?, ?)", span, trace, msgspec.msgpack.encode(party)
             )
-            rows = [(key, side.is_dispatch, span) for key in keys_of(side)]
-            db.write("INSERT INTO side_keys VALUES (?, ?, ?)", rows)
+            rows = [(key, party.is_dispatch, span) for key in keys_of(party)]
+            db.write("INSERT INTO party_keys VALUES (?, ?, ?)", rows)
         return old - new, new - old
 
-    def _candidates(self, side: Side) -> Iterator[tuple[Side, Side, str]]:
-        for (data,) in self._db.query(_SHARING, listed([*keys_of(side)]), not side.is_dispatch):
-            dispatch, run = (side, _side(data)) if side.is_dispatch else (_side(data), side)
+    def _candidates(self, party: Party) -> Iterator[tuple[Party, Party, str]]:
+        for (data,) in self._db.query(_SHARING, listed([*keys_of(party)]), not party.is_dispatch):
+            dispatch, run = (party, _party(data)) if party.is_dispatch else (_party(data), party)
             if reason := evidence(dispatch, run):
                 yield dispatch, run, reason
 
     def _neighbourhoods(
-        self, changed: set[Side]
-    ) -> Iterator[tuple[set[Side], set[tuple[Side, Side, str]]]]:
-        """Each group of sides whose matches depend on each other, and the pairs it could make."""
-        seen: set[Side] = set()
+        self, changed: set[Party]
+    ) -> Iterator[tuple[set[Party], set[tuple[Party, Party, str]]]]:
+        """Each group of parties whose matches depend on each other, and the pairs it could make."""
+        seen: set[Party] = set()
         for first in changed:
             if first in seen:
                 continue

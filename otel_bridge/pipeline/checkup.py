@@ -29,10 +29,10 @@ _MOST_READ = 100 * 10**6
 _UNPRICED = "SELECT DISTINCT model FROM runs WHERE NOT whole AND output NOT NULL AND cost IS NULL"
 
 
-def _recall(work: Workspace, history: History, diagnostics: Diagnostics) -> set[str]:
+def _recall(space: Workspace, history: History, diagnostics: Diagnostics) -> set[str]:
     """Pass over the sound files that the lasting history has, and return its unpriced models."""
-    path = work.settings.state_dir / NAME
-    if work.named is not None or not work.settings.history or not path.exists():
+    path = space.settings.state_dir / NAME
+    if space.named is not None or not space.settings.history or not path.exists():
         return set()
     try:
         with closing(History(path)) as lasting:
@@ -43,31 +43,31 @@ def _recall(work: Workspace, history: History, diagnostics: Diagnostics) -> set[
         return set()
     history.catalog.restore([(*file[:5], file[5] and file[6], file[6]) for file in files])
     # The user may have given them a price since.
-    return {model for model in models if work.prices.cost(model, Usage(), time.time_ns()) is None}
+    return {model for model in models if space.prices.cost(model, Usage(), time.time_ns()) is None}
 
 
-def _logs(work: Workspace, history: History) -> dict[str, Any]:
+def _logs(space: Workspace, history: History) -> dict[str, Any]:
     diagnostics = Diagnostics()
-    unpriced = _recall(work, history, diagnostics)
+    unpriced = _recall(space, history, diagnostics)
     with suppress(BridgeError):
-        update(work, history, diagnostics)
-    if work.controls.stop.is_set():
+        update(space, history, diagnostics)
+    if space.controls.stop.is_set():
         diagnostics.remark(
             "Not all logs were searched for faults and unpriced models. After otel-bridge report "
             "has added them to the history, doctor covers them all."
         )
-    calls = (node for task in prepared_tasks(work, history) for node in task.root.walk())
+    calls = (node for task in prepared_tasks(space, history) for node in task.root.walk())
     unpriced |= {call.name for call in calls if call.usage and call.cost is None}
     return {
         "logs": {
             name: {"files": count, "bytes": size}
             for name, (count, size) in history.catalog.by_source().items()
-            if name != NOT_A_LOG and name in work.settings.selection.sources
+            if name != NOT_A_LOG and name in space.settings.selection.sources
         },
         "problems": list(map(str, diagnostics.problems)),
         "unpriced_models": sorted(unpriced),
-        "prices_to_paste": work.prices.lines_to_paste(unpriced),
-        "remarks": sorted(diagnostics.remarks.union(work.warnings)),
+        "prices_to_paste": space.prices.lines_to_paste(unpriced),
+        "remarks": sorted(diagnostics.remarks.union(space.warnings)),
     }
 
 
@@ -87,10 +87,10 @@ def examine(paths: Paths, settings: Settings) -> dict[str, Any]:
 
     controls = Controls(progress)
     with (
-        workspace(paths, replace(settings, dry_run=True), controls) as work,
+        workspace(paths, replace(settings, dry_run=True), controls) as space,
         closing(History(None)) as history,
     ):
-        logs = _logs(work, history)
+        logs = _logs(space, history)
     endpoints = [settings.endpoints[s] for s in settings.signals if s in settings.endpoints]
     return {
         "places": list(map(str, paths or usual_places(settings.selection.sources))),

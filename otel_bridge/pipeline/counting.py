@@ -43,8 +43,8 @@ class Preparer(NamedTuple):
     settle: int
 
     @classmethod
-    def of(cls, work: "Workspace") -> "Preparer":
-        return cls(work.prices, work.controls.clock(), int(work.settings.settle * SECOND))
+    def of(cls, space: "Workspace") -> "Preparer":
+        return cls(space.prices, space.controls.clock(), int(space.settings.settle * SECOND))
 
     def prepared(self, task: Task) -> Task:
         if is_running(task, self.now, self.settle):
@@ -66,14 +66,14 @@ def _share_of_job(task: tuple[int, Stored]) -> float:
     return max(len(task[1].tree) / _JOB_BYTES, 1 / _JOB_TASKS)
 
 
-def count(work: "Workspace", history: History) -> None:
+def count(space: "Workspace", history: History) -> None:
     """Make the rows that are missing or out of date. The caller holds `history.writing`."""
     db, matches = history.db, Matches(history)
     matches.update()
-    resource = json.dumps(dict(work.settings.resource), sort_keys=True)
-    if work.settings.resource and db.get("resource") != resource:
+    resource = json.dumps(dict(space.settings.resource), sort_keys=True)
+    if space.settings.resource and db.get("resource") != resource:
         db.put("resource", resource)
-    rules = f"{RULES} {work.prices.fingerprint} {sources.signature()}"
+    rules = f"{RULES} {space.prices.fingerprint} {sources.signature()}"
     if db.get("rows rules") != rules:
         with db.transaction():
             for table in ROW_TABLES:
@@ -81,13 +81,13 @@ def count(work: "Workspace", history: History) -> None:
             db.query("INSERT OR IGNORE INTO pending SELECT id FROM tasks")
             db.put("rows rules", rules)
             db.put("rows zone", None)
-    preparer = Preparer.of(work)
+    preparer = Preparer.of(space)
     if running := db.query(_RUNNING, preparer.now - preparer.settle):
         db.write("INSERT OR IGNORE INTO pending VALUES (?)", running)
     sql = "SELECT task, task IN (SELECT id FROM tasks) FROM pending ORDER BY task LIMIT ?"
     while pending := db.query(sql, _COMMIT_TASKS):
         if len(pending) >= _WORTH_WORKERS:
-            work.workers.start()
+            space.workers.start()
         ranges = [(key << SHIFT, (key + 1 << SHIFT) - 1) for key, _ in pending]
         with db.transaction():
             if db.value("SELECT 1 FROM task_rows WHERE id >= ?", ranges[0][0]):
@@ -95,16 +95,16 @@ def count(work: "Workspace", history: History) -> None:
                 for table in ROW_TABLES:
                     db.write(f"DELETE FROM {table} WHERE id BETWEEN ? AND ?", ranges)
             tasks = ((key, one) for key, kept in pending if kept and (one := matches.joined(key)))
-            for rows in work.workers.map(preparer.rows, chunks(tasks, _share_of_job)):
+            for rows in space.workers.map(preparer.rows, chunks(tasks, _share_of_job)):
                 insert(db, rows)
             db.write(_STALE, ranges)
             db.query("DELETE FROM pending WHERE task <= ?", pending[-1][0])
 
 
-def sum_up(work: "Workspace", history: History) -> None:
+def sum_up(space: "Workspace", history: History) -> None:
     """Also sum the rows by the days of the present time zone."""
     from otel_bridge.reports.calendar import Calendar
     from otel_bridge.reports.sums import roll_up
 
-    count(work, history)
-    roll_up(history.db, Calendar(work.settings.timezone))
+    count(space, history)
+    roll_up(history.db, Calendar(space.settings.timezone))

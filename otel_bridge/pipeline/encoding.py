@@ -96,13 +96,13 @@ def json_records(
     return [from_json(signal, record) for record in msgspec.to_builtins(records)]
 
 
-class _Piece(NamedTuple):
+class _Part(NamedTuple):
     task: Task
     nodes: list[Node]
     # The task that each joined node came from.
     origins: Mapping[Node, Task]
 
-    def young(self, to: Target) -> "_Piece":
+    def young(self, to: Target) -> "_Part":
         """A trace without its first spans would have no root. Metrics and logs stand alone."""
         oldest = to.oldest + _GAUGE_SPREAD * ((to.signal, to.form) == ("metrics", "gauge"))
         if not to.oldest or (self.task.undated and to.signal != "traces"):
@@ -112,15 +112,15 @@ class _Piece(NamedTuple):
         return self._replace(nodes=[] if in_part else nodes)
 
 
-def _by_service(piece: _Piece) -> list[_Piece]:
+def _by_service(part: _Part) -> list[_Part]:
     """Joined calls are still sent in the name of the agent that made them."""
-    task, nodes, origins = piece
+    task, nodes, origins = part
     if not origins:
-        return [piece]
-    parts: dict[str, list[Node]] = {}
+        return [part]
+    nodes_of: dict[str, list[Node]] = {}
     for node in nodes:
-        parts.setdefault(origins.get(node, task).service, []).append(node)
-    return [_Piece(msgspec.structs.replace(task, service=s), own, {}) for s, own in parts.items()]
+        nodes_of.setdefault(origins.get(node, task).service, []).append(node)
+    return [_Part(msgspec.structs.replace(task, service=s), own, {}) for s, own in nodes_of.items()]
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,15 +157,15 @@ class Encoder:
                 link.trace_id = sent.owners.get(ids.number(link.span_id), task.trace_id)
         return task, joined
 
-    def _corrections(self, trace: Trace, sent: Sent) -> Iterator[_Piece]:
+    def _corrections(self, trace: Trace, sent: Sent) -> Iterator[_Part]:
         task, joined = self._task(trace, sent)
         assert task
         for owner, nodes in add_corrections(prepare(task, self.prices), sent, self.prices).items():
-            yield _Piece(msgspec.structs.replace(task, trace_id=owner), nodes, joined.origins)
+            yield _Part(msgspec.structs.replace(task, trace_id=owner), nodes, joined.origins)
 
     def _unsent(
         self, trace: Trace, sent: Sent, diagnostics: Diagnostics
-    ) -> tuple[list[_Piece], list[Item], Joined]:
+    ) -> tuple[list[_Part], list[Item], Joined]:
         """Also returns ids that the ledger is to note, though no record goes with them."""
         task, joined = self._task(trace, sent)
         if task is None or not accounts.leave_out_sent(task, sent, diagnostics):
@@ -176,18 +176,18 @@ class Encoder:
         nodes, late = new_nodes(task, sent, diagnostics)
         if nodes or sent.owed:
             nodes = with_stages(prepare(task, self.prices), nodes, sent)
-        pieces = [_Piece(task, nodes, joined.origins)] if nodes else []
+        parts = [_Part(task, nodes, joined.origins)] if nodes else []
         if sent.usage and sent.owners:
-            pieces += self._corrections(trace, sent)
+            parts += self._corrections(trace, sent)
         elif sent.usage:
             nodes += add_corrections(nodes, sent, self.prices).get(b"", [])
         if self.shift:
             self.shift.apply(task)
-            return pieces, [], joined
+            return parts, [], joined
         # Release 0.2 did not note which account it sent a task from.
         late += accounts.marks(task) if sent.usage and not nodes else ()
         noted = [Item.of_ids(late, task.trace_id), Item.of_ids(joined.absorbed, ABSORBED)]
-        return pieces, [item for item in noted if item.ids], joined
+        return parts, [item for item in noted if item.ids], joined
 
     def _encode(self, trace: Trace, diagnostics: Diagnostics) -> Encoded:
         matches: dict[Match, bool] = {}
@@ -196,27 +196,27 @@ class Encoder:
             sent = trace.sent[index]
             if not index or sent != trace.sent[index - 1]:
                 own = Diagnostics() if index else diagnostics
-                pieces, noted, joined = self._unsent(trace, sent, own)
+                parts, noted, joined = self._unsent(trace, sent, own)
                 moved |= not joined.tasks
                 places = Places().union(*map(places_of, {*joined.tasks, *joined.origins.values()}))
-            young = [part for piece in pieces if (part := piece.young(to)).nodes]
-            nodes = [node for piece in young for node in piece.nodes]
-            old = {node for piece in pieces for node in piece.nodes} - {*nodes} if to.oldest else ()
-            owner = pieces[0].task.trace_id if pieces else b""
+            young = [rest for part in parts if (rest := part.young(to)).nodes]
+            nodes = [node for part in young for node in part.nodes]
+            old = {node for part in parts for node in part.nodes} - {*nodes} if to.oldest else ()
+            owner = parts[0].task.trace_id if parts else b""
             too_old.append(Item.of_ids([ids.number(node.id) for node in old], owner))
             if young:
                 totals.append(Totals.of(young[0].task, nodes))
                 matches |= joined.matches
-            parts = [part for piece in young for part in _by_service(piece)]
-            made = [item for part in parts for item in self._items(to, part, places, diagnostics)]
+            split = [own for part in young for own in _by_service(part)]
+            made = [item for part in split for item in self._items(to, part, places, diagnostics)]
             items.append(made if old and not young else noted + made)
         most = max(totals, key=lambda one: one.spans, default=None)
         return Encoded(most, items, matches, moved, too_old)
 
     def _items(
-        self, to: Target, piece: _Piece, places: Places, diagnostics: Diagnostics
+        self, to: Target, part: _Part, places: Places, diagnostics: Diagnostics
     ) -> list[Item]:
-        task, nodes, _ = piece
+        task, nodes, _ = part
         resource = self.resource if task.resource is None else task.resource
         envelope = envelope_for((("service.name", task.service), *resource.items()))
         held, trace = ids.numbers(ids.held_by(nodes)), task.trace_id
@@ -229,7 +229,7 @@ class Encoder:
             held = held[: len(nodes)]
             item = item._replace(ids=held, usage=b"", work=work._replace(start=0))
         if to.signal != "traces":
-            plain, period = self._records(to.signal, to.form, piece, diagnostics)
+            plain, period = self._records(to.signal, to.form, part, diagnostics)
             if to.signal == "metrics":
                 first = key_values({FIRST_SPAN: nodes[0].id.hex()})
                 plain = [{**record, "metadata": first} for record in plain]
@@ -249,11 +249,11 @@ class Encoder:
         return [Item.of_ids(held[len(nodes) :], trace), item] if held[len(nodes) :] else [item]
 
     def _records(
-        self, signal: Signal, form: MetricForm, piece: _Piece, diagnostics: Diagnostics
+        self, signal: Signal, form: MetricForm, part: _Part, diagnostics: Diagnostics
     ) -> tuple[list[dict[str, object]], Period | None]:
         from otel_bridge.otlp import deltas, gauges, logs
 
-        task, nodes = piece.task, [n for n in piece.nodes if INFERRED_STAGE not in n.attributes]
+        task, nodes = part.task, [n for n in part.nodes if INFERRED_STAGE not in n.attributes]
         if task.undated or task.root.end > self.now + _FURTHEST_AHEAD:
             diagnostics.skip(f"tasks with no date or a future one, from the {signal}")
             return [], None

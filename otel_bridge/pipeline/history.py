@@ -56,16 +56,16 @@ class Erased(NamedTuple):
     diagnostics: Diagnostics
 
 
-def place(work: Workspace) -> Path:
-    return work.settings.state_dir / NAME
+def place(space: Workspace) -> Path:
+    return space.settings.state_dir / NAME
 
 
-def size(work: Workspace) -> int:
-    files = (Path(f"{place(work)}{ending}") for ending in ("", "-wal"))
+def size(space: Workspace) -> int:
+    files = (Path(f"{place(space)}{ending}") for ending in ("", "-wal"))
     return sum(path.stat().st_size for path in files if path.exists())
 
 
-def shares(work: Workspace) -> list[Share]:
+def shares(space: Workspace) -> list[Share]:
     sql = (
         "SELECT source, count(*), sum(imported), min(start), max(start) FROM tasks "
         "GROUP BY 1 ORDER BY 2 DESC, 1"
@@ -73,12 +73,12 @@ def shares(work: Workspace) -> list[Share]:
 
     def look(history: History) -> list[Share]:
         salvage.check(history)
-        with history.writing(work.controls.waiting):
-            count(work, history)
-        work.warn(salvage.missing(history.db), lacks=True)
+        with history.writing(space.controls.waiting):
+            count(space, history)
+        space.warn(salvage.missing(history.db), lacks=True)
         return [Share(*row) for row in history.db.query(sql)]
 
-    return work.run_lasting(look) if place(work).exists() else []
+    return space.run_lasting(look) if place(space).exists() else []
 
 
 def _added(key: int) -> int:
@@ -92,9 +92,9 @@ def _as_added(files: Iterator[Found], signature: int) -> Iterator[Found]:
         yield found._replace(id=_added(found.id), stamp=stamp, place=_added(found.place))
 
 
-def add(work: Workspace, roots: Sequence[LogFile], own: bool, whose: dict[str, str]) -> Added:
+def add(space: Workspace, roots: Sequence[LogFile], own: bool, whose: dict[str, str]) -> Added:
     """`whose` gives the resource attributes that the files themselves do not."""
-    settings, controls = work.settings, work.controls
+    settings, controls = space.settings, space.controls
     # Adding a file again with other flags reads it again.
     signature = ids.fingerprint(f"{sources.signature()} {own} {sorted(whose.items())}")
     options = Options(
@@ -110,7 +110,7 @@ def add(work: Workspace, roots: Sequence[LogFile], own: bool, whose: dict[str, s
     names = list(dict.fromkeys([*settings.selection.sources, NATIVE, OTLP]))
 
     def take_in(history: History) -> Added:
-        ingest = Ingest(history, options, work.workers, controls.progress, controls.stop.is_set)
+        ingest = Ingest(history, options, space.workers, controls.progress, controls.stop.is_set)
         result = ingest.result
         files = _as_added(walk(roots, result.diagnostics, [settings.state_dir]), signature)
         with history.writing(controls.waiting):
@@ -118,12 +118,12 @@ def add(work: Workspace, roots: Sequence[LogFile], own: bool, whose: dict[str, s
             history.catalog.look_at(files)
             ingest.read(ingest.label(names))
             tasks = history.count() - before
-            sum_up(work, history)
+            sum_up(space, history)
         result.diagnostics.merge(history.logs.diagnostics(names, seq, faults_too=True))
         unchanged, readable = result.files - result.read_files, history.logs.any_readable(names)
         return Added(result.files, unchanged, tasks, readable, result.crashed, result.diagnostics)
 
-    return work.run_lasting(take_in)
+    return space.run_lasting(take_in)
 
 
 def _same_repositories(history: History, projects: Collection[str]) -> dict[str, int]:
@@ -139,49 +139,49 @@ def _same_repositories(history: History, projects: Collection[str]) -> dict[str,
     return left
 
 
-def _clear_fallback(work: Workspace, history: History) -> None:
+def _clear_fallback(space: Workspace, history: History) -> None:
     """Otherwise forgotten work that waits for its endpoint would still be sent."""
     eraser = Eraser((), has_id=Tombstones(history.db).buried)
-    for path in work.settings.fallback_dir.glob("*/**/*.jsonl"):
+    for path in space.settings.fallback_dir.glob("*/**/*.jsonl"):
         eraser.erase(LogFile(str(path), str(path)))
     for problem in eraser.diagnostics.problems:
-        work.warn(str(problem))
+        space.warn(str(problem))
 
 
 def forget(
-    work: Workspace, unwanted: Unwanted, read_first: bool
+    space: Workspace, unwanted: Unwanted, read_first: bool
 ) -> tuple[Forgotten, dict[str, int]]:
     """Also returns how many tasks stay in each repository of which a project was named."""
 
     def remove(history: History) -> tuple[Forgotten, dict[str, int]]:
         # Work whose log has not been read yet would otherwise come in with the next report.
         if read_first:
-            work.ingest(history)
-        with history.writing(work.controls.waiting):
-            sum_up(work, history)
+            space.ingest(history)
+        with history.writing(space.controls.waiting):
+            sum_up(space, history)
             left = _same_repositories(history, unwanted.filters.get("project", ()))
             by_rule = len(unwanted.names) == len(unwanted.filters)
-            only = None if by_rule else chosen(work, history, unwanted.filters)
-            own = work.settings.resource or database.decoded(history.db.get("resource") or "{}")
+            only = None if by_rule else chosen(space, history, unwanted.filters)
+            own = space.settings.resource or database.decoded(history.db.get("resource") or "{}")
             exported = exports.sessions(history.db)
-            forgotten = forgetting.forget(history, unwanted, work.controls.clock(), own, only)
+            forgotten = forgetting.forget(history, unwanted, space.controls.clock(), own, only)
             # A subagent's export may be a session of its own.
             gone = forgotten.sessions | (exported - exports.sessions(history.db))
-            work.scrub(history)
+            space.scrub(history)
         if history.path:
-            delete_sessions(work.settings.state_dir / RECEIVED, gone)
-            _clear_fallback(work, history)
+            delete_sessions(space.settings.state_dir / RECEIVED, gone)
+            _clear_fallback(space, history)
         return forgotten, left
 
-    result = work.run_lasting(remove)
-    for path in salvage.kept_files(place(work)):
-        work.warn(f"{path} may still hold this work. history forget --damaged deletes that file.")
+    result = space.run_lasting(remove)
+    for path in salvage.kept_files(place(space)):
+        space.warn(f"{path} may still hold this work. history forget --damaged deletes that file.")
     return result
 
 
-def erase(work: Workspace, archive: Sequence[LogFile], people: Collection[str]) -> Erased:
+def erase(space: Workspace, archive: Sequence[LogFile], people: Collection[str]) -> Erased:
     """Take some people out of OTLP files."""
-    eraser, changed, others = Eraser(people, work.settings.dry_run), 0, 0
+    eraser, changed, others = Eraser(people, space.settings.dry_run), 0, 0
     for found in walk(archive, eraser.diagnostics):
         labelled, faults = label_files([found])
         eraser.diagnostics.merge(faults)
@@ -192,12 +192,12 @@ def erase(work: Workspace, archive: Sequence[LogFile], people: Collection[str]) 
     return Erased(changed, others, eraser.diagnostics)
 
 
-def accept_loss(work: Workspace) -> tuple[int, list[Path]]:
+def accept_loss(space: Workspace) -> tuple[int, list[Path]]:
     """Give up what was damaged. Returns how many tasks are known to be lost, and the files."""
 
     def clear(history: History) -> tuple[int, list[Path]]:
-        db, files = history.db, salvage.kept_files(place(work))
-        with history.writing(work.controls.waiting):
+        db, files = history.db, salvage.kept_files(place(space))
+        with history.writing(space.controls.waiting):
             with db.transaction():
                 tasks = db.value("SELECT count(DISTINCT trace_id) FROM damaged")
                 db.query("DELETE FROM damaged")
@@ -205,8 +205,8 @@ def accept_loss(work: Workspace) -> tuple[int, list[Path]]:
                 forgetting.save(history)
             for path in files if history.path else ():
                 database.remove(path)
-            work.warnings[:] = [one for one in work.warnings if one not in work.lacking]
-            work.scrub(history)
+            space.warnings[:] = [one for one in space.warnings if one not in space.lacking]
+            space.scrub(history)
         return tasks, files
 
-    return work.run_lasting(clear)
+    return space.run_lasting(clear)

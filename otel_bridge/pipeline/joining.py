@@ -45,7 +45,7 @@ class Partners(NamedTuple):
         return *ids.numbers(b"".join(spans + [stored.ids for _, stored in self.origins])), *accounts
 
     def due(self, sent: Sequence[Sent]) -> int:
-        """When the other side is finished, unless none of its work can end up in this trace."""
+        """When the matched runs are finished, or 0 if none of them can move into this trace."""
         begun = any(ids.number(m.dispatch) in one.owners for one in sent for m in self.matches)
         return self.finished if self.wanted or begun else 0
 

@@ -32,10 +32,10 @@ class NoLogsError(BridgeError):
     """Raised when there is neither a readable log nor a task in the history."""
 
 
-def update(work: Workspace, history: History, diagnostics: Diagnostics) -> None:
+def update(space: Workspace, history: History, diagnostics: Diagnostics) -> None:
     """Ingest, and note what could not be read in all logs that are there, changed or not."""
-    names = work.wanted(otlp=True)
-    diagnostics.merge(work.ingest(history, otlp=True).diagnostics)
+    names = space.wanted(otlp=True)
+    diagnostics.merge(space.ingest(history, otlp=True).diagnostics)
     diagnostics.merge(history.logs.diagnostics(names, after=0, faults_too=True))
     causes = sorted(remark for remark in diagnostics.remarks if remark.startswith(NO_TASKS))
     if causes and not history.count():
@@ -44,35 +44,35 @@ def update(work: Workspace, history: History, diagnostics: Diagnostics) -> None:
         raise NoLogsError("no readable logs were found; otel-bridge doctor shows where it looks")
 
 
-def _tree(work: Workspace, history: History, stored: Stored, text: Content) -> Task:
-    return Preparer.of(work).prepared(work.with_text(history, stored.task(text), text))
+def _tree(space: Workspace, history: History, stored: Stored, text: Content) -> Task:
+    return Preparer.of(space).prepared(space.with_text(history, stored.task(text), text))
 
 
 def _trees(
-    work: Workspace, history: History, keys: Iterable[int], text: Content
+    space: Workspace, history: History, keys: Iterable[int], text: Content
 ) -> Iterator[tuple[int, Task]]:
     """By their ids. A run that did a dispatch is in that dispatch's task."""
-    scope, matches = scope_of(work.settings, imported=True), Matches(history)
+    scope, matches = scope_of(space.settings, imported=True), Matches(history)
     for key in keys:
         if stored := matches.joined(key, scope):
-            yield key, _tree(work, history, stored, text)
+            yield key, _tree(space, history, stored, text)
 
 
-def prepared_tasks(work: Workspace, history: History) -> Iterator[Task]:
+def prepared_tasks(space: Workspace, history: History) -> Iterator[Task]:
     """Oldest first, whatever --since and --until say."""
     with history.db.transaction("DEFERRED"):
-        keys = [entry.id for entry in history.entries(scope_of(work.settings, imported=True))]
-        for _, task in _trees(work, history, keys, work.settings.selection.content):
+        keys = [entry.id for entry in history.entries(scope_of(space.settings, imported=True))]
+        for _, task in _trees(space, history, keys, space.settings.selection.content):
             yield task
 
 
-def _work(work: Workspace, history: History, filters: Filters, scope: Scope) -> Work:
-    settings = work.settings
+def _space(space: Workspace, history: History, filters: Filters, scope: Scope) -> Work:
+    settings = space.settings
     since, until = (min(max(t, 0), 2**63 - 1) for t in (scope.since or 0, scope.until or 2**63))
     if scope.sources is not None:
         filters = {"source": scope.sources, **filters}
     return Work(
-        *(history.db, partial(_trees, work, history), Window(since, until), filters),
+        *(history.db, partial(_trees, space, history), Window(since, until), filters),
         *(Calendar(settings.timezone), settings.selection.content),
         settings.resource or decoded(history.db.get("resource") or "{}"),
         settings.selection.trace_per,
@@ -101,63 +101,65 @@ def _own_rows(db: Database, tasks: Iterable[tuple[int, Task]]) -> Iterator[None]
 
 
 def asked(
-    work: Workspace,
+    space: Workspace,
     history: History,
     filters: Filters,
     question: Callable[[Work], T],
     by: Collection[str] = (),
 ) -> T:
     """Put a question to the tasks that pass the filters. `by` is what it groups them by."""
-    scope = scope_of(work.settings, imported=True)
+    scope = scope_of(space.settings, imported=True)
     with ExitStack() as stack:
         # No other command may change the sums between their making and their reading.
-        with history.writing(work.controls.waiting):
-            sum_up(work, history)
+        with history.writing(space.controls.waiting):
+            sum_up(space, history)
             stack.enter_context(history.db.transaction("DEFERRED"))
-            matches, chosen = Matches(history), _work(work, history, filters, scope)
+            matches, chosen = Matches(history), _space(space, history, filters, scope)
         # The history's rows are of joined tasks, which --source may take apart.
         if not (_reads_text(chosen, by) or (scope.sources is not None and matches.any())):
             return question(replace(chosen, rolled_up=True))
         # A budget looks back to the start of its month, and a joined run may move its task.
-        since = min(chosen.window.since, min(chosen.window.until, work.controls.clock()) - 32 * DAY)
+        since = min(
+            chosen.window.since, min(chosen.window.until, space.controls.clock()) - 32 * DAY
+        )
         near = history.entries(scope, "end >= ?", 0 if matches.any() else since)
         keys = [entry.id for entry in near]
-        with _own_rows(history.db, _trees(work, history, keys, chosen.content)):
+        with _own_rows(history.db, _trees(space, history, keys, chosen.content)):
             return question(chosen)
 
 
-def chosen(work: Workspace, history: History, filters: Filters) -> set[bytes]:
+def chosen(space: Workspace, history: History, filters: Filters) -> set[bytes]:
     """The trace ids of the stored tasks that pass the filters, whatever their date or source.
 
     A run and the ledger's task that it is matched with each pass or fail alone. The caller holds
     `history.writing`.
     """
-    count(work, history)
-    every = replace(_work(work, history, filters, Scope()), window=ALWAYS)
+    count(space, history)
+    every = replace(_space(space, history, filters, Scope()), window=ALWAYS)
     with ExitStack() as stack:
         if _reads_text(every) or Matches(history).any():
             keys = [entry.id for entry in history.entries(Scope())]
-            tasks = ((k, _tree(work, history, history.stored(k), every.content)) for k in keys)
+            tasks = ((k, _tree(space, history, history.stored(k), every.content)) for k in keys)
             stack.enter_context(_own_rows(history.db, tasks))
         return {row["trace_id"] for row in every.select("trace_id")}
 
 
-def found(work: Workspace, history: History, filters: Filters, wanted: str) -> Task:
+def found(space: Workspace, history: History, filters: Filters, wanted: str) -> Task:
     """The trace that an id names."""
     from otel_bridge.reports.lookup import find
 
     def whole(among: Work) -> Task:
         rows, is_session = find(among, wanted)
-        scope, matches, tasks = scope_of(work.settings, imported=True), Matches(history), []
+        scope, matches, tasks = scope_of(space.settings, imported=True), Matches(history), []
         for key, source in {row["stored"]: row["source"] for row in rows}.items():
             # A run is shown whole in its own task, though it is in its dispatch's too.
             stored = matches.joined(key, scope) if orchestrates(source) else None
-            tasks.append(_tree(work, history, stored or history.stored(key), among.content))
+            tasks.append(_tree(space, history, stored or history.stored(key), among.content))
         if is_session and not (tasks[0].root.role == "session" and len(tasks) == 1):
-            prepare(task := as_session([part for t in tasks for part in tasks_in(t)]), work.prices)
+            prepare(task := as_session([part for t in tasks for part in tasks_in(t)]), space.prices)
             return task
         if tasks[0].root.role == "session" and not is_session:
             return next(among.trees([rows[0]["id"]]))[1]
         return tasks[0]
 
-    return asked(work, history, filters, whole)
+    return asked(space, history, filters, whole)

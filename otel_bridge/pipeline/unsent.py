@@ -50,7 +50,7 @@ def _went_in_total(call: Node, sent: Sent) -> bool:
     carrier, own = call.usage.covered_by
     if ids.number(carrier) not in sent.owners or ids.number(carrier) not in sent.usage:
         return False
-    return sum(sum(counts[:4]) for counts in _sent_pieces(carrier, sent)) > own
+    return sum(sum(counts[:4]) for counts in _sent_amounts(carrier, sent)) > own
 
 
 def new_nodes(task: Task, sent: Sent, diagnostics: Diagnostics) -> tuple[list[Node], list[int]]:
@@ -96,39 +96,39 @@ def _correction_id(call: bytes, number: int) -> bytes:
     return ids.span_id(f"correction:{call.hex()}:{number}")
 
 
-def _sent_pieces(call: bytes, sent: Sent) -> list[Counts]:
+def _sent_amounts(call: bytes, sent: Sent) -> list[Counts]:
     """A call's tokens as they were first sent, and then each correction."""
-    pieces = [sent.usage[ids.number(call)]]
-    while (key := ids.number(_correction_id(call, len(pieces)))) in sent.usage:
+    amounts = [sent.usage[ids.number(call)]]
+    while (key := ids.number(_correction_id(call, len(amounts)))) in sent.usage:
         if sent.owners and key not in sent.owners:
             break
-        pieces.append(sent.usage[key])
-    return pieces
+        amounts.append(sent.usage[key])
+    return amounts
 
 
-def _pieces(call: Node, usage: Usage, sent: Sent) -> list[Counts]:
+def _amounts(call: Node, usage: Usage, sent: Sent) -> list[Counts]:
     """The same, and then what is still owed."""
-    pieces = _sent_pieces(call.id, sent)
-    owed = [max(now - sum(was), 0) for now, *was in zip(_counts(usage), *pieces, strict=True)]
-    return [*pieces, tuple(owed)] if any(owed) and not _went_in_total(call, sent) else pieces
+    amounts = _sent_amounts(call.id, sent)
+    owed = [max(now - sum(was), 0) for now, *was in zip(_counts(usage), *amounts, strict=True)]
+    return [*amounts, tuple(owed)] if any(owed) and not _went_in_total(call, sent) else amounts
 
 
-def _split(call: Node, usage: Usage, pieces: list[Counts], prices: PriceList) -> list[Node]:
-    """Leave a call its first piece, and give it a child for each of the others."""
+def _split(call: Node, usage: Usage, amounts: list[Counts], prices: PriceList) -> list[Node]:
+    """Leave a call its first amount, and give it a child for each of the others."""
     provider = call.attributes.get("gen_ai.provider.name")
     about: Attributes = {"gen_ai.provider.name": provider} if provider else {}
     nodes = [call] + [
         Node(
             "model_call", "", call.name, call.start, call.start, id=_correction_id(call.id, number)
         )
-        for number in range(1, len(pieces))
+        for number in range(1, len(amounts))
     ]
     paid = 0.0
-    for number, (node, piece) in enumerate(zip(nodes, pieces, strict=True)):
-        # Priced alone, a piece would miss the rate for a long prompt.
-        so_far = _with_counts(usage, tuple(map(sum, zip(*pieces[: number + 1], strict=True))))
+    for number, (node, amount) in enumerate(zip(nodes, amounts, strict=True)):
+        # Priced alone, an amount would miss the rate for a long prompt.
+        so_far = _with_counts(usage, tuple(map(sum, zip(*amounts[: number + 1], strict=True))))
         cost = prices.cost(call.name, so_far, call.end, str(provider or ""))
-        node.usage, node.cost = _with_counts(usage, piece), cost and round(cost - paid, 10)
+        node.usage, node.cost = _with_counts(usage, amount), cost and round(cost - paid, 10)
         paid = cost or 0.0
         if number:
             node.attributes, node.estimated = {**about, CORRECTION: True}, True
@@ -147,8 +147,8 @@ def add_corrections(nodes: list[Node], sent: Sent, prices: PriceList) -> dict[by
     for call in nodes:
         key = ids.number(call.id)
         known = key in sent.usage and (key in sent.owners or not sent.owners)
-        if known and call.usage and len(pieces := _pieces(call, call.usage, sent)) > 1:
-            for node in _split(call, call.usage, pieces, prices):
+        if known and call.usage and len(amounts := _amounts(call, call.usage, sent)) > 1:
+            for node in _split(call, call.usage, amounts, prices):
                 if ids.number(node.id) not in sent.owners:
                     corrections[sent.owners.get(key, b"")].append(node)
     return corrections

@@ -103,9 +103,9 @@ def _changes(
 
 
 @contextmanager
-def listening(work: Workspace, note: Callable[[str], None]) -> Iterator[str | None]:
+def listening(space: Workspace, note: Callable[[str], None]) -> Iterator[str | None]:
     """Receive the agents' exports, if the settings say so. Yields the address."""
-    settings = work.settings
+    settings = space.settings
     if settings.listen is None:
         yield None
         return
@@ -114,26 +114,26 @@ def listening(work: Workspace, note: Callable[[str], None]) -> Iterator[str | No
     from otel_bridge.receiver.server import receiving
 
     check_settings(settings.listen, settings.endpoints.values(), settings.zero_egress)
-    work.holds = Holds()
-    inbox = Inbox(work.received[0], settings.selection.content)
+    space.holds = Holds()
+    inbox = Inbox(space.received[0], settings.selection.content)
     with receiving(settings.listen, inbox, note) as port:
         yield url_of((settings.listen[0], port))
 
 
-def follow(work: Workspace) -> Iterator[Summary]:
+def follow(space: Workspace) -> Iterator[Summary]:
     """Yield the summary of each pass until the workspace's controls say to stop."""
-    with closing(Listing(_POLLS)) as work.listing:
-        yield from _passes(work, work.listing)
+    with closing(Listing(_POLLS)) as space.listing:
+        yield from _passes(space, space.listing)
 
 
-def _passes(work: Workspace, listing: Listing) -> Iterator[Summary]:
-    controls, named = work.controls, [Path(root.path) for root in work.named or ()]
+def _passes(space: Workspace, listing: Listing) -> Iterator[Summary]:
+    controls, named = space.controls, [Path(root.path) for root in space.named or ()]
     changes = _changes(
-        (named or usual_places(work.settings.selection.sources)) + work.received,
-        work.settings,
+        (named or usual_places(space.settings.selection.sources)) + space.received,
+        space.settings,
         controls,
     )
-    replay, health = Replay(work, repeats=True), HealthReporter(work)
+    replay, health = Replay(space, repeats=True), HealthReporter(space)
     retry_after, rescan = REST, 0.0
     while True:
         began, walks = time.monotonic(), listing.changed is None
@@ -141,14 +141,14 @@ def _passes(work: Workspace, listing: Listing) -> Iterator[Summary]:
         took = time.monotonic() - began
         if walks:
             rescan = time.monotonic() + max(_RESCAN_AFTER, summary.files / _RESCANNED_A_SECOND)
-        if walks and work.named is None and work.settings.history and not summary.warnings:
-            delete_old(work.received[0])
+        if walks and space.named is None and space.settings.history and not summary.warnings:
+            delete_old(space.received[0])
         yield summary
 
         # Later passes have little to do, and idle workers would only hold memory.
-        work.workers.close()
-        work.workers = Workers(1)
-        work.settings = replace(_without_unsupported(work.settings, summary), resend=False)
+        space.workers.close()
+        space.workers = Workers(1)
+        space.settings = replace(_without_unsupported(space.settings, summary), resend=False)
         health.report(summary)
         down = any(d.unreachable or d.lost or d.refused_files for d in summary.deliveries)
         wake = time.monotonic() + (retry_after if down else _RESCAN_AFTER)
@@ -164,7 +164,7 @@ def _passes(work: Workspace, listing: Listing) -> Iterator[Summary]:
             listing.changed = changed | _grown(polled)
             if listing.changed or due or time.monotonic() >= wake:
                 break
-        if controls.stop.is_set() or (summary.deliveries and not work.settings.signals):
+        if controls.stop.is_set() or (summary.deliveries and not space.settings.signals):
             return
 
 

@@ -159,8 +159,8 @@ def test_forgotten_session(usual):
 def test_only_changed_tasks_are_looked_at(home, monkeypatch):
     """With no audit log, none is. Once there is one, a new session costs only its own tasks."""
     looked = []
-    real = matches.sides_of
-    monkeypatch.setattr(matches, "sides_of", lambda *args: looked.append(1) or real(*args))
+    real = matches.parties_of
+    monkeypatch.setattr(matches, "parties_of", lambda *args: looked.append(1) or real(*args))
     counts = []
     for change in (
         lambda: history(home / ".claude/projects/shop"),
