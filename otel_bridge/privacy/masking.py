@@ -91,9 +91,9 @@ def _keep_label(match: re.Match[str]) -> str:
     if match.lastindex != match.re.groups:
         return label + MASK
     before = match.string[max(match.start() - 20, 0) : match.start()] + label
-    if _is_ordinary(before, value):
-        # Only its first word is known to be harmless, and another name may follow within it.
-        return f"{label}{value[0]}{_compiled(_LABELLED).sub(_keep_label, value[1:], 1)}"
+    # The value may run on into another name, as in a_key=1,password=x.
+    if _is_ordinary(before, value) and not _may_have_label(value.casefold()):
+        return match[0]
     quote = value[: len(value) - len(value.lstrip("\\")) + 1]
     closed = quote[-1] in "\"'" and len(value) > len(quote) and value.endswith(quote)
     return f"{label}{quote}{MASK}{quote}" if closed else label + MASK

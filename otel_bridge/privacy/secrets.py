@@ -45,13 +45,14 @@ _KINDS = (*_ANYWHERE, *_AT_A_WORD)
 _SIGNS = [
     re.compile(sign).search
     for sign in (
-        r"-(?=[\w-]{8}|BEGIN)(?:(?<=sk-)|(?<=xox.-)|(?<=xapp-)|(?<=glpat-)|(?<=gl.t-)|(?<=pypi-)"
-        r"|(?<=xai-)|(?<=pplx-)|(?<=GOCSPX-)|(?<=AGE-)|BEGIN)",
+        r"-(?=[\w-]{8}|BEGIN)(?:(?<=sk-)(?:(?<![aei]sk-)|ant|proj|svcacct)|(?<=xox.-)|(?<=xapp-)"
+        r"|(?<=glpat-)|(?<=gl.t-)|(?<=pypi-)|(?<=xai-)|(?<=pplx-)|(?<=GOCSPX-)|(?<=AGE-)|BEGIN)",
         r"_(?=[\w=+/-]{10})(?:(?<=gh._)|(?<=pat_)|(?<=whsec_)|(?<=k_live_)|(?<=k_test_)|(?<=glsa_)"
-        r"|(?<=glc_)|(?<=npm_)|(?<=hf_)|(?<=gsk_)|(?<=r8_)|(?<=p_v1_)|(?<=n_api_)|(?<=ntn_))",
+        r"|(?<=glc_)|(?=[^\W_]{28})(?:(?<=npm_)|(?<=hf_)|(?<=gsk_)|(?<=r8_)|(?<=p_v1_)"
+        r"|(?<=n_api_)|(?<=ntn_)))",
         r"\.(?=[\w/-]{12})(?:(?<=ya29\.)|(?<=hvs\.)|(?<=SG\.)|com/(?:services|api/webhooks)/)",
-        r"I(?:(?<=A[KS]I)A|(?<=AI)za)",
-        r"J(?<=eyJ)",
+        r"I(?:(?<=A[KS]I)A[A-Z0-9]{16}|(?<=AI)za)",
+        r"J(?<=eyJ)[\w-]{8}",
     )
 ]
 # What manuals and tests show in place of a secret, and a key's frame with nothing in it.

@@ -30,6 +30,8 @@ _ARGUMENTS = {
 }
 # Quoted text, such as a commit's message, is no option. SQL is always quoted.
 _TAKE_TEXT = frozenset(("psql", "mysql", "sqlite3", "duckdb"))
+# Most calls of git begin with one of these, and need no further look.
+_HARMLESS = frozenset(("status", "diff", "log", "show", "add"))
 _DOWNLOADERS = frozenset(("curl", "wget", "iwr", "irm", "invoke-webrequest", "invoke-restmethod"))
 _INTERPRETERS = SHELLS | {"python", "node", "ruby", "perl", "source", "eval", "iex"}
 
@@ -81,7 +83,9 @@ def _runs_download(first: Command, second: Command) -> bool:
 
 def risks_in(commands: Sequence[Command]) -> Iterator[str]:
     for at, command in enumerate(commands):
-        if rules := _ARGUMENTS.get(command.program):
+        if (rules := _ARGUMENTS.get(command.program)) and _HARMLESS.isdisjoint(
+            command.arguments[:1]
+        ):
             text = command.program in _TAKE_TEXT
             line = f" {' '.join([a for a in command.arguments if text or ' ' not in a])[:1000]} "
             yield from (kind for kind, rule in rules.items() if _compiled(rule).match(line))

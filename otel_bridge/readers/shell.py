@@ -5,12 +5,17 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
-_WORD = r"""(?:[^\s'"\\;&|<>()`$]++|'[^']*+'?|"(?:[^"\\]++|\\.)*+"?|\\[^\n]|\$(?!\())++"""
-_tokens = re.compile(
-    rf"(?s)#[^\n]*|\\\n|(\d?>>?&?|&>>?|<(?!\()<*)|({_WORD})|(&&|\|\||[$<]\(|[;&|()`\n])"
+_QUOTED = r"""'[^']*+'?|"(?:[^"\\]++|\\.)*+"?|\\."""
+# A command's text and the operator after it. An & beside a < or > is part of a redirection.
+_segments = re.compile(
+    rf"""(?s)((?:[^'"\\;&|<()`$#\n]++|{_QUOTED}|[$<](?!\()|(?<=[<>])&|&>|(?<=[^\s;&|(])#)*+)"""
+    r"(?:#[^\n]*+)?(&&|\|\||[$<]\(|.|\Z)"
 ).findall
+_is_plain = re.compile(r"""[^'"\\<>]*+""").fullmatch
+_tokens = re.compile(rf"""(?s)\\\n|(\d?>>?&?|&>>?|<+&?)|((?:[^\s'"\\<>]++|{_QUOTED})++)""").findall
 _without_documents = re.compile(
     r"""(?<!<)<<-? ?\\?["']?([A-Za-z_]\w*+)["']?([^\n]*+)"""
     r"""(?:\n[^\n]*+)*?(?:\n[ \t]*+\1(?=[ \t]*+(?:[\r\n)"']|\Z))|\Z)"""
@@ -57,6 +62,7 @@ class Command(NamedTuple):
     files: list[str]
 
 
+@lru_cache(maxsize=512)
 def _program(word: str) -> str:
     name = word.rpartition("/")[2].lower()
     if not name.isalpha():
@@ -92,32 +98,38 @@ def _unwrapped(words: list[str], variables: dict[str, str]) -> tuple[str, list[s
     return program, arguments
 
 
+def _words_and_files(text: str) -> tuple[list[str], list[str]]:
+    if _is_plain(text):
+        return text.split(), []
+    words: list[str] = []
+    files: list[str] = []
+    before = ""
+    for redirection, word in _tokens(text):
+        if word:
+            if (first := word[0]) in "'\"":
+                word = word[1:].removesuffix(first)
+            elif '"' in word or "'" in word:
+                word = word.translate(_QUOTES)
+            (files if before else words).append(word)
+        before = redirection
+    return words, files
+
+
 def commands_in(line: str, depth: int = 0) -> Iterator[Command]:
     if "<<" in line:
         line = _without_documents(rf"< {DOCUMENT} \2", line[: _LONGEST * 10])
     variables: dict[str, str] = {}
-    words: list[str] = []
-    files: list[str] = []
-    after, redirected = "", False
-    for redirection, word, operator in (*_tokens(line[:_LONGEST]), ("", "", ";")):
-        if word:
-            plain = (
-                word.translate(_QUOTES) if word[0] not in "'\"" else word[1:].removesuffix(word[0])
-            )
-            (files if redirected else words).append(plain)
-        elif operator:
-            program, arguments = _unwrapped(words, variables)
-            given = [
-                at for at, a in enumerate(arguments[:-1]) if program in SHELLS and _gives_line(a)
-            ]
-            if given and depth < _DEEPEST:
-                inner = " ".join(arguments[given[0] + 1 :])
-                if inner.startswith("$("):
-                    yield Command(program, [], after, files)
-                yield from commands_in(inner, depth + 1)
-            elif program:
-                yield Command(program, arguments, after, files)
-            if words or operator != "\n":
-                after = operator
-            words, files = [], []
-        redirected = bool(redirection)
+    after = ""
+    for text, operator in _segments(line[:_LONGEST]):
+        words, files = _words_and_files(text.replace(" 2>&1", ""))
+        program, arguments = _unwrapped(words, variables)
+        inner = ""
+        if program in SHELLS and depth < _DEEPEST:
+            given = (at for at, argument in enumerate(arguments, 1) if _gives_line(argument))
+            inner = " ".join(arguments[next(given, len(arguments)) :])
+        if program and (not inner or inner.startswith("$(")):
+            yield Command(program, [] if inner else arguments, after, files)
+        if inner:
+            yield from commands_in(inner, depth + 1)
+        if words or operator != "\n":
+            after = operator
