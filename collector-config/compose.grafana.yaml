@@ -10,7 +10,7 @@ services:
     command: [--config, /etc/otelcol/local.yaml]
     user: ${ARCHIVE_OWNER:-0:0}  # set it to $(id -u):$(id -g), so that you can read the archive
     environment:
-      ARCHIVE_DIR: /archive
+      ARCHIVE_DIR: /archive/exports  # the Collector makes this folder, for its owner only
       DROP_AGENT_SPANS: ${DROP_AGENT_SPANS:-false}
       LISTEN_HOST: 0.0.0.0  # inside the container; the ports below decide who can connect
       TRACES_URL: http://tempo:4318

@@ -3,13 +3,15 @@
 from otel_bridge.analysis.running import is_running, plan_use
 from otel_bridge.history.store import History, Scope
 from otel_bridge.model import DAY, Task
+from otel_bridge.privacy.exclusion import Places, places_of
 
 # The longest window that a plan has.
 _PLAN_LASTS = 7 * DAY
 
 
 class Activity:
-    def __init__(self) -> None:
+    def __init__(self, exclude: Places) -> None:
+        self._exclude = exclude
         self._seq, self._token = 0, b""
         self.running: list[Task] = []
         # By source, the last task that tells of a plan's limits.
@@ -27,7 +29,9 @@ class Activity:
         by_source = ([one for one in recent if one.source == s] for s in {e.source for e in recent})
         self.running = []
         for entry in {*at_work, *(entry for own in by_source for entry in own[-2:])}:
-            task = history.stored(entry).task("none")
+            task = history.stored(entry).task("full")
+            if self._exclude & places_of(task):
+                continue
             if is_running(task, now, settle):
                 self.running.append(task)
             known = self.plans.get(task.source, task)

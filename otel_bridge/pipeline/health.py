@@ -28,7 +28,7 @@ class HealthReporter:
         self._unknown: set[str] = set()
         self._unpriced: set[str] = set()
         self._told: tuple[float, object] = (0.0, None)
-        self._activity = Activity()
+        self._activity = Activity(work.settings.exclude)
         self._file: Path | None = None
 
     def report(self, summary: Summary) -> None:

@@ -29,7 +29,7 @@ def _check_end(history: History, settings: Settings) -> None:
     if not settings.selection.until and not any(seen):
         raise SettingsError(
             "--native-names would count twice what Claude Code has exported itself. Give --until "
-            "with the time at which its export was switched on, or name that export too."
+            "with the time at which its export was switched on, or let it read that export."
         )
 
 
@@ -90,5 +90,6 @@ def send(
             exporter.add(items)
         count += any(items for _, items in made)
     if count:
-        sessions_were = "1 session was" if count == 1 else f"{count:,} sessions were"
-        diagnostics.remark(f"{sessions_were} also given Claude Code's own names.")
+        diagnostics.remark(
+            f"Claude Code's own names cover {count:,} more session{'s' * (count > 1)}."
+        )

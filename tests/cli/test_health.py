@@ -10,13 +10,14 @@ import pytest
 
 from otel_bridge import __version__
 from otel_bridge.export.ledger import Ledger
+from otel_bridge.history import activity
 from otel_bridge.pipeline import checkup, health, watch
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.pipeline.workspace import workspace
 from otel_bridge.settings import resolve
 from tests.pipeline.test_watch import watching
-from tests.support.data import DATA
-from tests.support.otlp import attributes, requests_in
+from tests.support.data import DATA, corpus
+from tests.support.otlp import attributes, points_in, requests_in
 from tests.support.receiver import Answer
 from tests.support.run import cli, wait_until
 from tests.support.transcripts import Transcript, history
@@ -92,6 +93,22 @@ def test_stuck_work_is_reported_until_it_ends(usual, passes):
     assert (before["running_tasks"]["asInt"], after["running_tasks"]["asInt"]) == ("1", "0")
     assert int(before["open_call.seconds"]["asInt"]) > 650
     assert after["open_call.seconds"]["asInt"] == "0"
+
+
+def test_plan_use_comes_from_the_newest_log(home, passes, monkeypatch):
+    """The real log is old, so its limits have been reset since."""
+    monkeypatch.setattr(activity, "_PLAN_LASTS", 10**19)
+    rollouts = sorted(corpus("codex").rglob("rollout-*.jsonl"))
+    log = next(path for path in rollouts if b'"window_minutes":10080' in path.read_bytes())
+    (home / ".codex/sessions").mkdir(parents=True)
+    shutil.copy(log, home / ".codex/sessions")
+
+    passes(3, out="out")
+
+    plans = [point for point in points_in("out") if point.name == PREFIX + "plan.used_percent"]
+    assert ("codex", "10080m", 0) in {
+        (p.labels["source"], p.labels["window"], p.value) for p in plans
+    }
 
 
 def test_idle_watch_goes_on_reporting(receiver, passes):

@@ -13,7 +13,7 @@ from otel_bridge.otlp.values import key_values
 from tests.backends.prometheus import Prometheus
 from tests.native.support import Interactive
 from tests.support.data import corpus
-from tests.support.otlp import attributes, plain, points_in, requests_in
+from tests.support.otlp import attributes, plain, points_in, requests_in, spans_in
 from tests.support.run import cli, replayed
 from tests.support.transcripts import START, Transcript, usage
 from tests.upgrade.support import CORPUS_TOKENS, replay
@@ -162,6 +162,21 @@ def test_session_with_an_export_is_left_out(logs):
     assert totals("session.count", "session.id") == {"earlier": 1}
     assert {event["session.id"] for event in events()} == {"earlier"}
     assert "have their own export" in result.stdout
+
+
+def test_export_that_was_added_to_the_history(home):
+    """A team's archive tells which sessions to leave out, and other people's work is not sent."""
+    usual, both = home / ".claude/projects/shop", Interactive("both")
+    both.save_log(usual)
+    Transcript("earlier").turn().save(usual)
+    both.export.save("archive/logs.jsonl")
+    Interactive("theirs").export.save("archive/logs-2.jsonl")
+    assert cli("history", "add", "archive").exit_code == 0
+
+    replay("--native-names", "--out", "out")
+
+    assert totals("session.count", "session.id") == {"earlier": 1}
+    assert {s.attributes["session.id"] for s in spans_in("out")} == {"both", "earlier"}
 
 
 def test_stops_within_a_task_and_goes_on_later(logs):

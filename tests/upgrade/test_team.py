@@ -29,6 +29,8 @@ def test_forty_machines(start_collector, credentials, prometheus, tmp_path, monk
         monkeypatch.setenv("HOME", str(tmp_path / name))
         claimed = PEOPLE[-1] if name == MISNAMED else name
         who = ("--token", f"{name}:s-{name}", "--user", claimed, "--label", "team=web")
+        # Half of the machines send gauges, and the others delta sums.
+        who += ("--backend", "tempo,prometheus") * (PEOPLE.index(name) % 2)
         result = cli("setup", "--endpoint", gateway.http_endpoint, *who, "--yes", "--no-service")
         assert result.exit_code == 0, result.stdout + result.stderr
         work(name)
