@@ -68,8 +68,8 @@ class Totals:
     def __init__(self, client: Client, user: str) -> None:
         self._client, self._user = client, user
 
-    def _has(self, selector: str, **times: int) -> bool:
-        query = {"match[]": selector, **times}
+    def _has(self, selector: str) -> bool:
+        query = {"match[]": selector}
         found = self._client.json(_Values, "/api/v1/label/__name__/values", query)
         return bool(found and found.data)
 
@@ -78,13 +78,16 @@ class Totals:
         own = f"user={json.dumps(self._user, ensure_ascii=False)}"
         return own if self._has(f"agentic_tokens{{{own}}}") else ""
 
-    def tokens(self, start: int, end: int) -> int:
+    def _total(self, function: str, names: str, start: int, end: int) -> int:
         last = end // SECOND + 1
-        query = f"sum(sum_over_time(agentic_tokens{{{self._whose}}}[{last - start // SECOND}s]))"
-        answer = self._client.json(_Answer, "/api/v1/query", {"query": query, "time": last})
+        samples = f'{{__name__=~"{names}",{self._whose}}}[{last - start // SECOND}s]'
+        query = {"query": function.format(samples), "time": last}
+        answer = self._client.json(_Answer, "/api/v1/query", query)
         return round(sum(sample.value[1] for sample in answer.data.result)) if answer else 0
 
+    def tokens(self, start: int, end: int) -> int:
+        return self._total("sum(sum_over_time({}))", "agentic_tokens", start, end)
+
     def has_any(self, start: int, end: int) -> bool:
-        """For work without tokens."""
-        selector = f'{{__name__=~"agentic_.+",{self._whose}}}'
-        return self._has(selector, start=start // SECOND, end=end // SECOND + 1)
+        """For work without tokens. Labels listed by time leave out samples that came late."""
+        return bool(self._total("count(last_over_time({}))", "agentic_.+", start, end))

@@ -34,7 +34,7 @@ def test_promtool_accepts_the_settings_and_rules():
     result = subprocess.run(command, capture_output=True, text=True)
 
     assert result.returncode == 0, result.stderr
-    assert "3 rules found" in result.stdout
+    assert "4 rules found" in result.stdout
 
 
 def test_alerts_pick_out_the_projects_past_their_limits(prometheus, tmp_path):
