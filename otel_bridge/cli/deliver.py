@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from otel_bridge.cli import options as o
+from otel_bridge.cli.filters import filtered, filters_of
 from otel_bridge.cli.terminal import explained, progress_bar, warn
 from otel_bridge.settings.table import SETTINGS
 
@@ -33,7 +34,8 @@ def _replay(paths: list[str], flags: Mapping[str, Any]) -> int:
 
     settings, quiet = resolve(flags), flags["quiet"]
     with progress_bar(not quiet) as progress:
-        summary = replay(paths or None, settings, Controls(progress, _waiting(quiet)))
+        controls = Controls(progress, _waiting(quiet))
+        summary = replay(paths or None, settings, controls, filters_of(flags))
     show(summary, settings, flags["as_json"], quiet, flags["verbose"])
     return summary.exit_code
 
@@ -60,13 +62,15 @@ def _command(run: Callable[[list[str], Mapping[str, Any]], int], *left_out: str)
     return command
 
 
-replay = _command(_replay, "listen")
+# These two say whose work it is here, and filter nothing.
+replay = filtered("user", "label")(_command(_replay, "listen"))
 replay.__doc__ = """Turn logs into OpenTelemetry and send what is new.
 
 \b
 Examples:
   otel-bridge replay --endpoint http://localhost:4318
   otel-bridge replay ~/ai-brain --since 30d --zero-egress --out traces
+  otel-bridge replay --session 0c1d7e52 --shift now --endpoint http://localhost:4318
 """
 
 watch = _command(_watch, "shift", "native_names", "query_url", "query_headers")
@@ -111,5 +115,5 @@ def send(
     with explained(), given_files(paths or []) as roots:
         settings = resolve(context.params, files_too=False)
         summary = send_files(roots, settings, Controls(waiting=_waiting(quiet)))
-        show(summary, settings, as_json, quiet)
+        show(summary, settings, as_json, quiet, verbose=True)
     raise typer.Exit(summary.exit_code)

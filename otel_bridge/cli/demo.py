@@ -11,7 +11,7 @@ from otel_bridge.cli.terminal import explained, say
 SAMPLE = Path(__file__).parents[1] / "demo/sample"
 
 
-@o.takes("endpoint protocol headers zero_egress retry_for content ui_url")
+@o.takes("endpoint protocol headers backend shift zero_egress retry_for content ui_url")
 def demo(
     context: typer.Context,
     out: Annotated[
@@ -67,7 +67,7 @@ def demo(
         # The fallback went with the ledgers; the file has the same spans.
         delivery.kept = 0
         delivery.messages = [text for text in delivery.messages if name not in text]
-    show(summary, settings, as_json, quiet)
+    show(summary, settings, as_json, quiet, verbose=True)
     if not (as_json or quiet):
         say("", f"Open {report.resolve()} in a browser to see these traces.")
         say("For your own logs: otel-bridge replay --dry-run")

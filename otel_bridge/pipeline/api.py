@@ -7,6 +7,7 @@ from datetime import date, datetime
 from os import PathLike
 from typing import Literal, TypeAlias
 
+from otel_bridge.errors import SettingsError
 from otel_bridge.model import Content
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.pipeline.replay import replay as run
@@ -55,6 +56,10 @@ def replay(
     native_names: bool = False,
     query_url: str | None = None,
     query_headers: Mapping[str, str] | None = None,
+    session: str | Sequence[str] | None = None,
+    project: str | Sequence[str] | None = None,
+    repo: str | Sequence[str] | None = None,
+    trace: str | Sequence[str] | None = None,
 ) -> Summary:
     """Do what `otel-bridge replay` does, print nothing, and return the summary.
 
@@ -67,7 +72,10 @@ def replay(
     if jobs is None and not can_fork():
         # Other ways to start workers run the caller's main module again, which only they can allow.
         settings = replace(settings, jobs=1)
-    if paths is None:
-        return run(None, settings, Controls())
+    given = {"session": session, "project": project, "repo": repo, "trace": trace}
+    filters = {k: [v] if isinstance(v, str) else v for k, v in given.items() if v is not None}
+    if not all(words and all(words) for words in filters.values()):
+        raise SettingsError("session, project, repo and trace may not be empty")
     listed = [paths] if isinstance(paths, str | PathLike) else paths
-    return run(values.paths(os.fspath(path) for path in listed), settings, Controls())
+    named = None if listed is None else values.paths(os.fspath(path) for path in listed)
+    return run(named, settings, Controls(), filters)

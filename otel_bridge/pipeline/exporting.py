@@ -13,7 +13,7 @@ from otel_bridge.export.exporter import Exporter
 from otel_bridge.export.ledger import Sent
 from otel_bridge.export.writers import metric_form, with_writers
 from otel_bridge.history import former_ids
-from otel_bridge.history.matches import Matches
+from otel_bridge.history.matches import Matches, orchestrates
 from otel_bridge.history.sessions import session_key
 from otel_bridge.history.store import Entry, History, Scope
 from otel_bridge.ingest.reading import due
@@ -33,6 +33,7 @@ from otel_bridge.system.workers import chunks
 # Below this many changed tasks, starting workers costs more than it saves.
 WORTH_WORKERS = 200
 JOB_SPANS = 600
+NOT_CHOSEN = "tasks that the filters leave out"
 _LAST_END = "SELECT max(end) FROM tasks WHERE id IN (SELECT value FROM json_each(?))"
 
 
@@ -61,11 +62,17 @@ def candidates(history: History, mark: Bookmark, settle: int) -> Iterator[Candid
 
 
 class _Allowed(Matches):
-    """As if excluded tasks were not in the history, so nothing is joined or linked to them."""
+    """As if excluded tasks were not in the history, so nothing is joined or linked to them.
 
-    def __init__(self, history: History, exclude: Places) -> None:
+    A dispatch that was not chosen is hidden too, or it would take a chosen run out of its trace.
+    """
+
+    def __init__(self, history: History, exclude: Places, only: set[bytes] | None) -> None:
         super().__init__(history)
-        self._exclude = exclude
+        self._exclude, self._only = exclude, only
+
+    def is_chosen(self, entry: Entry) -> bool:
+        return self._only is None or entry.trace_id in self._only
 
     def allows(self, entry: Entry) -> bool:
         if not self._exclude:
@@ -75,7 +82,9 @@ class _Allowed(Matches):
 
     def entry(self, trace: bytes, scope: Scope) -> Entry | None:
         entry = super().entry(trace, scope)
-        return entry if entry and self.allows(entry) else None
+        if entry and (self.is_chosen(entry) or not orchestrates(entry.source)):
+            return entry if self.allows(entry) else None
+        return None
 
 
 def _trace(
@@ -143,13 +152,14 @@ def export(
     mark: Bookmark,
     exporters: Sequence[Exporter],
     builder: SummaryBuilder,
+    only: set[bytes] | None = None,
 ) -> tuple[Bookmark, int | None]:
     """Returns the new bookmark, and when the first task that was held back will be due."""
     now, settle = work.controls.clock(), int(work.settings.settle * SECOND)
     held: list[Candidate] = []
     matched: dict[Match, bool] = {}
 
-    settings, allowed = work.settings, _Allowed(history, work.settings.exclude)
+    settings, allowed = work.settings, _Allowed(history, work.settings.exclude, only)
     # Only the first pass of a --resend sends again, so it cannot leave anything for later.
     holds = None if settings.resend else work.holds
 
@@ -163,8 +173,10 @@ def export(
             if not mark.scope.holds(candidate.entries[0].start):
                 builder.diagnostics.skip(OUTSIDE_DATES)
                 continue
-            entries = [*filter(allowed.allows, candidate.entries)]
-            builder.diagnostics.skip(EXCLUDED, len(candidate.entries) - len(entries))
+            wanted = [*filter(allowed.is_chosen, candidate.entries)]
+            entries = [*filter(allowed.allows, wanted)]
+            builder.diagnostics.skip(NOT_CHOSEN, len(candidate.entries) - len(wanted))
+            builder.diagnostics.skip(EXCLUDED, len(wanted) - len(entries))
             if entries and candidate.due > now:
                 held.append(candidate)
             elif entries and holds and (later := holds.due(entries[0], now)) > now:

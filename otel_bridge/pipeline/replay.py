@@ -1,7 +1,7 @@
 """Replay: send what waits in the fallback, ingest what has changed, and export what is new."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -24,6 +24,9 @@ from otel_bridge.pipeline.summary import Summary, SummaryBuilder
 from otel_bridge.pipeline.workspace import Paths, Workspace, scope_of, workspace
 from otel_bridge.settings import Settings
 from otel_bridge.verify.replays import remember
+
+# Values by dimension, as the reports take them.
+Filters = Mapping[str, Sequence[str]]
 
 
 def _note_resend(ledger: Ledger, builder: SummaryBuilder, resend: bool, under_way: bool) -> None:
@@ -65,8 +68,10 @@ def _note_other_places(history: History, mark: bookmarks.Bookmark, builder: Summ
 class Replay:
     """`watch` runs one again and again. `due` is when a task that was held back will be ready."""
 
-    def __init__(self, work: Workspace, repeats: bool = False) -> None:
-        self._work, self._repeats = work, repeats
+    def __init__(
+        self, work: Workspace, repeats: bool = False, filters: Filters | None = None
+    ) -> None:
+        self._work, self._repeats, self._filters = work, repeats, filters
         self.destinations = Destinations(work.controls)
         self.due: int | None = None
 
@@ -142,27 +147,43 @@ class Replay:
             ingested.crashed |= work.ingest(history, keep_text=True).crashed
         return ingested
 
+    def _chosen(self, history: History, builder: SummaryBuilder) -> set[bytes] | None:
+        if not self._filters:
+            return None
+        # It brings the reports along.
+        from otel_bridge.pipeline.tasks import chosen
+
+        with history.writing(self._work.controls.waiting):
+            only = chosen(self._work, history, self._filters)
+        if not only:
+            builder.diagnostics.remark("No task matches the filters.")
+        return only
+
     def _from(
         self, exporters: Sequence[Exporter], builder: SummaryBuilder, history: History
     ) -> tuple[bool, bool]:
-        """Returns whether there was anything to read, and whether a reader failed."""
+        """Returns whether there was anything to read, and whether a reader or filter failed."""
         work, settings = self._work, self._work.settings
         for exporter in exporters:
             # Only if the history failed half way through, and this is the second try.
             exporter.flush()
         scope = scope_of(settings, settings.include_imported or work.named is not None)
-        if work.named is None and exporters:
+        # A repair sends only what was sent before, and must not widen the places for later runs.
+        if work.named is None and exporters and not settings.repair:
             scope = replace(scope, places=self._places(history, exporters))
         blank = bookmarks.Bookmark(scope, settings.selection.trace_per, join=settings.join)
-        afresh = settings.resend or settings.shift or settings.native_names
+        # Such a run leaves work out, so it neither starts from a bookmark nor moves one.
+        in_part = bool(self._filters or settings.shift or settings.repair)
+        afresh = settings.resend or settings.native_names or in_part
         ledgers = [] if afresh else [one.ledger for one in exporters]
         mark = bookmarks.resume(ledgers, history, blank, settings.strict)
         mark.seq = mark.seq if exporters else history.seq
         ingested = self._ingest(history, mark)
+        only = self._chosen(history, builder)
         if exporters:
             _note_other_places(history, mark, builder)
-            later, self.due = export(work, history, mark, exporters, builder)
-            if not (work.controls.stop.is_set() or settings.shift or settings.repair):
+            later, self.due = export(work, history, mark, exporters, builder, only)
+            if not (work.controls.stop.is_set() or in_part):
                 bookmarks.save([one.ledger for one in exporters if one.complete], history, later)
 
         names = work.wanted()
@@ -170,9 +191,12 @@ class Replay:
         builder.diagnostics.merge(history.logs.diagnostics(names, mark.seq, settings.strict))
         builder.summary.files = ingested.files
         builder.summary.unchanged_files = ingested.files - ingested.read_files
-        return history.logs.any_readable(names) or history.count() > 0, ingested.crashed
+        readable = history.logs.any_readable(names) or history.count() > 0
+        return readable, ingested.crashed or only == set()
 
 
-def replay(paths: Paths, settings: Settings, controls: Controls) -> Summary:
+def replay(
+    paths: Paths, settings: Settings, controls: Controls, filters: Filters | None = None
+) -> Summary:
     with workspace(paths, settings, controls) as work:
-        return Replay(work).run()
+        return Replay(work, filters=filters).run()

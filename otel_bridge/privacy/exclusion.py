@@ -68,17 +68,24 @@ def _folders(entry: str, base: Path) -> list[str]:
     return [path, os.path.realpath(path)] if Path(path).is_absolute() else [path]
 
 
+def _last_id(folder: str) -> int:
+    return ids.number(ids.folder_ids(folder)[-8:])
+
+
 def named_places(entry: str, base: Path) -> Places:
     """Of an entry of `exclude`. A relative folder is below `base`. Raises ValueError."""
     entry = re.sub(r"(?<=.)[/\\]+\**$", "", entry.strip())
     if not entry or "*" in entry:
         raise ValueError(f"{entry!r} is not a folder or a repository; wildcards are not read")
+    if entry.replace("\\", "/").startswith("//"):
+        # On Windows, merely looking at such a path logs in to the machine that it names.
+        return _hashed(f"folder {project_name(entry)}") | {_last_id(entry)}
     if _FOLDER.match(entry):
         folders = _folders(entry, base)
         inside = [str(one) for one in Path(folders[0]).glob("[!.]*/")]
         inside += [str(one.parent) for one in Path(folders[0]).glob("[!.]*/*/.git")]
         names = _hashed(*(f"folder {project_name(folder)}" for folder in folders + inside))
-        return names.union(ids.number(ids.folder_ids(folder)[-8:]) for folder in folders)
+        return names.union(map(_last_id, folders))
     *_, address = _endings(public_url(entry) or f"://{entry.removesuffix('.git')}")
     if "/" not in address:
         return _hashed(f"name {address}")

@@ -8,7 +8,6 @@ import msgspec
 
 from otel_bridge.errors import QueryError
 from otel_bridge.export.endpoint import Endpoint
-from otel_bridge.export.http import HttpTransport
 from otel_bridge.export.transport import Reply, Verdict
 
 T = TypeVar("T")
@@ -20,6 +19,9 @@ class OtherServerError(QueryError):
 
 class Client:
     def __init__(self, address: Endpoint) -> None:
+        # Merely importing urllib3 opens a socket, which zero egress forbids.
+        from otel_bridge.export.http import HttpTransport
+
         self.address, self._transport = address, HttpTransport(address)
         self.close = self._transport.close
 

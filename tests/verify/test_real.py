@@ -78,6 +78,8 @@ def test_phoenix(phoenix, logs):
     phoenix.http.delete(f"{to[0]}/v1/projects/shop", timeout=60).raise_for_status()
 
     assert len(verify(*to, "--wait", 0)["missing_traces"]) == 6
+    repaired = verify(*to, "--repair", "--wait", 20)
+    assert (repaired["exit_code"], repaired["repaired_traces"]) == (0, 6)
 
 
 @pytest.mark.parametrize("form", ["gauge", "delta"])
