@@ -20,6 +20,7 @@ from otel_bridge.settings import Settings
 
 # In a ledger, this stands for the trace of what was sent under these names.
 _OWNER = b"native names"
+_PLACE = ("agentic.project", "vcs.repository.name")
 
 
 def _check_end(history: History, settings: Settings) -> None:
@@ -44,6 +45,8 @@ def _items(task: Task, facts: Sequence[Fact], to: Exporter, settings: Settings) 
     if user := resource.get("user.name"):
         labels = {"user.id": user, **({"user.email": user} if "@" in user else {}), **labels}
     labels["session.id"] = task.session or ""
+    # By these, `exclude` also knows the records in a folder or in the fallback.
+    labels |= {name: str(value) for name, value in task.root.attributes.items() if name in _PLACE}
     if to.signal == "logs":
         records = native_names.events([*new.values()], labels)
     else:

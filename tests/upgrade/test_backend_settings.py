@@ -58,6 +58,7 @@ def test_alerts_pick_out_the_projects_past_their_limits(prometheus, tmp_path):
     } == {
         "DispatchSuccessBelowSLO": ["failing"],
         "FallbackRateHigh": ["falling-back"],
+        "AgentStuck": [],
         "MachineSilent": [],
     }
     assert rules["DispatchSuccessBelowSLO"].endswith(f"< {DISPATCH_SLO}")

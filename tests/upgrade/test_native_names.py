@@ -230,7 +230,7 @@ def test_event_has_the_fields_of_the_real_one():
     assert len(events()) == len(real) == 3
     for event in events():
         twin = real[event["request_id"]]
-        assert event.keys() <= twin.keys()
+        assert event.keys() - twin.keys() <= {"agentic.project", "vcs.repository.name"}
         same = ("event.name", "session.id", "model", "input_tokens", "cache_read_tokens")
         assert json.dumps([event[key] for key in same]) == json.dumps([twin[key] for key in same])
 
@@ -256,3 +256,17 @@ def test_excluded_work_is_left_out(logs, tmp_path):
     replay(logs, *PAST, "--out", "out", "--config", tmp_path / "config.toml")
 
     assert totals("session.count", "session.id") == {"open": 1}
+
+
+def test_work_that_is_excluded_later_stays_in_its_folder(logs, receiver, tmp_path):
+    """`send` knows these records by their project."""
+    Transcript(cwd="/home/dev/src/secret").turn().save(logs)
+    replay(logs, *PAST, "--out", "out", "--signals", "metrics,logs")
+    config = tmp_path / "config.toml"
+    config.write_text('exclude = ["/home/dev/src/secret"]')
+
+    cli("send", "out", "--endpoint", receiver.url, "--config", config)
+    assert not receiver.requests
+    cli("send", "out", "--endpoint", receiver.url)
+
+    assert {request.path for request in receiver.requests} == {"/v1/metrics", "/v1/logs"}
