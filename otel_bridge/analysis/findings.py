@@ -278,8 +278,7 @@ def slow_calls(run: Run) -> Iterator[Finding]:
             yield _finding(call, "permission_wait", None, waited, cause=cause, tool=label(call))
         elif action == "command" and worked.get(call, 0) >= _SLOW and about.get(COMMAND) != "sleep":
             # Most logs do not show a permission prompt, which then looks like a slow command.
-            logged = WAIT in about and INFERRED not in about
-            timed = logged or TIMED in about or about.get(CLASS) == "timeout"
+            timed = TIMED in about or about.get(CLASS) == "timeout"
             kind = "slow_command" if never_asks or timed else "slow_or_waiting"
             untimed = (
                 e

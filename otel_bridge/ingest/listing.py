@@ -1,7 +1,7 @@
 """Lets `watch` look only at the files that the system says have changed."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.history.catalog import Catalog, Found
@@ -23,18 +23,23 @@ class Listing:
         self._keeper = database.connect(self._name)
         self._diagnostics = Diagnostics()
 
-    def _grown(self, catalog: Catalog, paths: set[str]) -> list[Found] | None:
+    def _grown(
+        self, catalog: Catalog, paths: set[str], commands: Sequence[str]
+    ) -> list[Found] | None:
         """None if a file came or went, as only a walk can tell what else did."""
         real = {resolved(path).path for path in paths}
-        files = list(looked_at_again(catalog.at(real)))
+        files = list(looked_at_again(catalog.at(real), commands))
         return files if len(files) == len(real) else None
 
     def update(
-        self, catalog: Catalog, walk: Callable[[Diagnostics], Iterable[Found]]
+        self,
+        catalog: Catalog,
+        walk: Callable[[Diagnostics], Iterable[Found]],
+        commands: Sequence[str],
     ) -> Diagnostics:
         """Tell a catalog of the files, and return what the latest walk had to say."""
         catalog.keep_in(self._name)
-        files = None if self.changed is None else self._grown(catalog, self.changed)
+        files = None if self.changed is None else self._grown(catalog, self.changed, commands)
         if files is None:
             self._diagnostics = Diagnostics()
             catalog.look_at(walk(self._diagnostics))

@@ -41,6 +41,7 @@ class Options(NamedTuple):
     resource: dict[str, str] | None = None
     # What is read may be sent without being asked for by name.
     sending: bool = False
+    commands: tuple[str, ...] = ()
 
 
 class Log(NamedTuple):
@@ -161,6 +162,7 @@ def _fill(
     reading: Reading, log: Log, resume: bytes | None, options: Options, helpers: Helpers | None
 ) -> Reading:
     context = Context(full_content=options.content == "full", resume=resume)
+    context.commands = options.commands
     context.sending, context.user = options.sending, (options.resource or {}).get("user.name")
     context.unchanged, context.rewritten = log.unchanged, log.rewritten
     reading = replace(reading, tasks=[], renamed=[], diagnostics=context.diagnostics)

@@ -34,8 +34,9 @@ def skipped_paths() -> Callable[[str], object]:
     return lambda path: path.rpartition(os.sep)[2] in names or search(path.replace(os.sep, "/"))
 
 
-def _signature() -> int:
-    return fingerprint(sources.signature())
+def signature_of(commands: Sequence[str]) -> int:
+    """Changes when a log might be read differently, given the config's own commands."""
+    return fingerprint(sources.signature() + ",".join(commands))
 
 
 def _found(file: LogFile, status: os.stat_result, named: bool, place: int, signature: int) -> Found:
@@ -54,9 +55,9 @@ def _found(file: LogFile, status: os.stat_result, named: bool, place: int, signa
     return Found(key, file, size, changed, inode % 2**63, stamp, named, place)
 
 
-def looked_at_again(files: Iterable[Found]) -> Iterator[Found]:
+def looked_at_again(files: Iterable[Found], commands: Sequence[str]) -> Iterator[Found]:
     """Those of some files that are still there, as they are now."""
-    signature = _signature()
+    signature = signature_of(commands)
     for found in files:
         with suppress(OSError):
             if stat.S_ISREG((status := Path(found.file.path).stat()).st_mode):
@@ -123,11 +124,14 @@ def _is_gone(file: LogFile) -> bool:
 
 
 def walk(
-    roots: Sequence[LogFile], diagnostics: Diagnostics, excluded: Iterable[Path] = ()
+    roots: Sequence[LogFile],
+    diagnostics: Diagnostics,
+    excluded: Iterable[Path] = (),
+    commands: Sequence[str] = (),
 ) -> Iterator[Found]:
     """Yield each regular file once, however many paths and links lead to it."""
     ours = {resolved(path).path for path in excluded} - {root.path for root in roots}
-    skipped, signature = skipped_paths(), _signature()
+    skipped, signature = skipped_paths(), signature_of(commands)
     seen: set[int] = set()
     stack = [(root, True, place_of(root)) for root in reversed(roots)]
     while stack:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from otel_bridge import sources
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.history import exports, forgetting, salvage
 from otel_bridge.history.catalog import Found
@@ -16,7 +15,7 @@ from otel_bridge.history.tombstones import INCOMPLETE, Tombstones
 from otel_bridge.ingest.ingest import Ingest
 from otel_bridge.ingest.labels import label_files
 from otel_bridge.ingest.reading import Options
-from otel_bridge.ingest.walk import place_of, walk
+from otel_bridge.ingest.walk import place_of, signature_of, walk
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import SECOND, ids
 from otel_bridge.otlp.erasing import Eraser
@@ -96,7 +95,7 @@ def add(space: Workspace, roots: Sequence[LogFile], own: bool, whose: dict[str, 
     """`whose` gives the resource attributes that the files themselves do not."""
     settings, controls = space.settings, space.controls
     # Adding a file again with other flags reads it again.
-    signature = ids.fingerprint(f"{sources.signature()} {own} {sorted(whose.items())}")
+    signature = ids.fingerprint(f"{signature_of(settings.commands)} {own} {sorted(whose.items())}")
     options = Options(
         settings.selection.content,
         controls.clock(),
@@ -104,6 +103,7 @@ def add(space: Workspace, roots: Sequence[LogFile], own: bool, whose: dict[str, 
         signature,
         frozenset(_added(place_of(root)) for root in roots),
         added=True,
+        commands=settings.commands,
         imported=not own,
         resource=None if own and not whose else whose,
     )

@@ -23,9 +23,17 @@ from otel_bridge.ingest.ingest import Ingest, Ingested
 from otel_bridge.ingest.listing import Listing
 from otel_bridge.ingest.reading import Options
 from otel_bridge.ingest.text import Texts
-from otel_bridge.ingest.walk import given_files, place_of, resolved, usual_places, usual_roots, walk
+from otel_bridge.ingest.walk import (
+    given_files,
+    place_of,
+    resolved,
+    signature_of,
+    usual_places,
+    usual_roots,
+    walk,
+)
 from otel_bridge.inputs.files import LogFile
-from otel_bridge.model import SECOND, Content, Task, ids
+from otel_bridge.model import SECOND, Content, Task
 from otel_bridge.pipeline.accounts import Holds
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.settings import Settings
@@ -187,8 +195,9 @@ class Workspace:
         return chosen.kept_content if self._path and chosen.content != "none" else chosen.content
 
     def _options(self, content: Content) -> Options:
-        settle, signature = int(self.settings.settle * SECOND), ids.fingerprint(sources.signature())
-        return Options(content, self.controls.clock(), settle, signature, self.places | {UNKNOWN})
+        settle, commands = int(self.settings.settle * SECOND), self.settings.commands
+        now, places = self.controls.clock(), self.places | {UNKNOWN}
+        return Options(content, now, settle, signature_of(commands), places, commands=commands)
 
     def with_text(self, history: History, task: Task, content: Content = "full") -> Task:
         """Give a task its text from the logs that still exist, after `ingest`. None is stored."""
@@ -204,10 +213,13 @@ class Workspace:
             settings.selection.content if keep_text else self._kept_by_questions
         )._replace(sending=not (otlp and self.named is not None))
         ingest = Ingest(history, options, self.workers, controls.progress, controls.stop.is_set)
-        files = partial(walk, self.roots, excluded=own_folders(settings))
+        files = partial(
+            walk, self.roots, excluded=own_folders(settings), commands=settings.commands
+        )
         with history.writing(controls.waiting):
             if self.listing:
-                ingest.result.diagnostics.merge(self.listing.update(history.catalog, files))
+                noted = self.listing.update(history.catalog, files, settings.commands)
+                ingest.result.diagnostics.merge(noted)
             else:
                 history.catalog.look_at(files(ingest.result.diagnostics))
             history.trust_later_release(options.signature)

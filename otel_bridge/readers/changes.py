@@ -54,7 +54,7 @@ class ChangedSessions:
 
     def context(self) -> Context:
         """A new one for each session, so that its notes can be kept with it."""
-        return Context(Diagnostics(), self._whole.full_content)
+        return Context(Diagnostics(), self._whole.full_content, commands=self._whole.commands)
 
     def keep(self, id: str, context: Context, tasks: Iterable[Task]) -> list[Task]:
         found, notes, key = list(tasks), context.diagnostics, fingerprint(id)

@@ -48,6 +48,8 @@ class Context:
     # has said that it is.
     sending: bool = False
     user: str | None = None
+    # The config's own names for agentic.tool.command.
+    commands: tuple[str, ...] = ()
     # The rest is for a reader that can go on from where it stopped; any other ignores it.
     # What it saved as `checkpoint` last time. It is given only if each file that it read then is
     # still there, uncompressed, and has at most grown. The reader then yields just the tasks that

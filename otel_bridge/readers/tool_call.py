@@ -90,7 +90,9 @@ class Call(msgspec.Struct, Generic[T], eq=False):
     def note_text(self, result: str = "") -> None:
         """Take from the text, while it is at hand, what may be kept at every content level."""
         node, given = self.node, self.arguments
-        call_text.note_call(node.attributes, node.name, given, self.command, ())
+        call_text.note_call(
+            node.attributes, node.name, given, self.command, self.turn.context.commands
+        )
         if isinstance(given, msgspec.Raw):
             given = str(given, errors="replace")
         call_text.note_secrets(node.attributes, f"{self.command or as_text(given)}\n{result}")

@@ -23,7 +23,7 @@ DEFAULT_OUT = "otel-out"
 # The fields of Settings that are one setting each, as parsed.
 _PLAIN = (
     *("fallback_limit", "retry_for", "settle", "jobs", "strict", "dry_run", "resend", "ui_url"),
-    *("history", "history_keep", "include_imported", "join", "parent", "listen"),
+    *("history", "history_keep", "include_imported", "join", "commands", "parent", "listen"),
 )
 
 
@@ -74,6 +74,7 @@ class Settings:
     user: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     join: bool = True
+    commands: tuple[str, ...] = ()
     # The trace id and span id of the caller's span.
     parent: tuple[bytes, bytes] | None = None
     timezone: tzinfo = UTC

@@ -99,6 +99,7 @@ _ROWS = (
     Setting("jobs", values.count, _cores(), "--jobs N", "Worker processes (default: one a core, at most 8).", int),
     Setting("ui_url", values.web_address, None, "--ui-url URL", "Jaeger's web address, to print traces as links."),
     Setting("config", values.expanded, None, "--config FILE", "Settings file. Default: ./otel-bridge.toml, else the user's.", None),
+    Setting("commands", values.commands, "", in_file=Words),
     Setting("slo", dict, in_file=dict[str, float]),
     Setting("prices", dict, in_file=dict[str, Any]),
     Setting("budget", dict, in_file=dict[str, Any]),

@@ -89,6 +89,15 @@ def size(given: object) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
+def commands(given: str | Sequence[str]) -> tuple[str, ...]:
+    entries = (entry.split() for entry in (given.split(",") if isinstance(given, str) else given))
+    named = {" ".join([words[0].lower(), *words[1:]]) for words in entries if words}
+    for name in named:
+        if not re.fullmatch(r"[\w.+-]+(?: \w[\w.-]*){0,2}", name):
+            raise ValueError(f"{name!r} is not a program's name with at most two subcommands")
+    return tuple(sorted(named))
+
+
 def sources(given: str | Sequence[str]) -> tuple[str, ...]:
     return some_of(names())(given)
 

@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -73,6 +74,23 @@ def test_actions_and_names(logs, level):
     ]
     assert values(spans, "tool_call", "agentic.tool.file_type")[1:3] == ["py", "other"]
     assert with_role(spans, "task")[0].name == "invoke_agent claude-code shop"
+
+
+def test_the_config_adds_commands(home):
+    """Logs that were read before are read again, and an entry that could be any text is refused."""
+    calls(home / ".claude/projects/shop")
+    cli("replay", "--out", "before")
+
+    Path("mine.toml").write_text('commands = ["acme deploy"]')
+    cli("replay", "--out", "after", "--config", "mine.toml")
+    Path("mine.toml").write_text('commands = ["./acme --key x"]')
+    refused = cli("replay", "--out", "after", "--config", "mine.toml")
+
+    named = [
+        values(spans_in(d), "tool_call", "agentic.tool.command")[0] for d in ("before", "after")
+    ]
+    assert named == ["other", "acme deploy"]
+    assert (refused.exit_code, "commands" in refused.stderr) == (2, True)
 
 
 def test_a_call_that_an_earlier_release_stored_with_its_text(home, monkeypatch):

@@ -29,7 +29,7 @@ from otel_bridge.sources.copilot.events import (
     Tokens,
 )
 
-_WAITS = Waits(asking=("ask_user", "exit_plan_mode"))
+_WAITS = Waits(asking=("ask_user", "exit_plan_mode"), hidden=False)
 _EXIT = re.compile(r"<[^<>]*(?:exited|completed) with exit code (-?\d{1,10})>\s*\Z")
 _SESSION = re.compile(rb'\{"type":"session.start","data":\{"sessionId":"([\w-]+)"')
 _SHELLS = ("bash", "powershell", "read_bash", "write_bash", "read_powershell", "write_powershell")

@@ -29,10 +29,12 @@ def recognise(head: Head) -> Label | None:
     return Label((head.file.path,)) if ours else None
 
 
-def _load(connection: sqlite3.Connection, file: str, full: bool) -> tuple[list[Task], Diagnostics]:
+def _load(
+    connection: sqlite3.Connection, file: str, given: Context
+) -> tuple[list[Task], Diagnostics]:
     # A read that met the writer is done again, and must leave no notes behind.
     diagnostics = Diagnostics()
-    context = Context(diagnostics, full)
+    context = Context(diagnostics, given.full_content, commands=given.commands)
     events = Events(file, context)
     for row in database.rows(connection, "events", file, diagnostics):
         events.take(row)
@@ -44,7 +46,7 @@ def _load(connection: sqlite3.Connection, file: str, full: bool) -> tuple[list[T
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     for file in files:
-        load = partial(_load, file=file.name, full=context.full_content)
+        load = partial(_load, file=file.name, given=context)
         try:
             tasks, diagnostics = database.read_only(file.path, load)
         except database.ERRORS as error:
