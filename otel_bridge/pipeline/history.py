@@ -152,8 +152,10 @@ def forget(
     space: Workspace, unwanted: Unwanted, read_first: bool
 ) -> tuple[Forgotten, dict[str, int]]:
     """Also returns how many tasks stay in each repository of which a project was named."""
+    # Damage may be met after the work is gone, and the second try then finds none.
+    tries: list[tuple[Forgotten, dict[str, int]]] = []
 
-    def remove(history: History) -> tuple[Forgotten, dict[str, int]]:
+    def remove(history: History) -> None:
         # Work whose log has not been read yet would otherwise come in with the next report.
         if read_first:
             space.ingest(history)
@@ -165,18 +167,18 @@ def forget(
             own = space.settings.resource or database.decoded(history.db.get("resource") or "{}")
             exported = exports.sessions(history.db)
             forgotten = forgetting.forget(history, unwanted, space.controls.clock(), own, only)
-            # A subagent's export may be a session of its own.
-            gone = forgotten.sessions | (exported - exports.sessions(history.db))
+            tries.append((forgotten, left))
+            if history.path:
+                # A subagent's export may be a session of its own.
+                gone = forgotten.sessions | (exported - exports.sessions(history.db))
+                delete_sessions(space.settings.state_dir / RECEIVED, gone)
+                _clear_fallback(space, history)
             space.scrub(history)
-        if history.path:
-            delete_sessions(space.settings.state_dir / RECEIVED, gone)
-            _clear_fallback(space, history)
-        return forgotten, left
 
-    result = space.run_lasting(remove)
+    space.run_lasting(remove)
     for path in salvage.kept_files(place(space)):
         space.warn(f"{path} may still hold this work. history forget --damaged deletes that file.")
-    return result
+    return tries[0]
 
 
 def erase(space: Workspace, archive: Sequence[LogFile], people: Collection[str]) -> Erased:

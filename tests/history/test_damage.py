@@ -239,6 +239,17 @@ def test_on_a_network_no_memory_is_shared(usual, home, receiver, monkeypatch):
     assert sql(path, "PRAGMA journal_mode") == [("delete",)]
 
 
+def test_damage_that_is_met_after_forgetting(usual):
+    """The command still says what it forgot."""
+    history(usual)
+    answer("query")
+    ruin_page(store(), root_page(store(), "file_keys"))
+
+    result = cli("history", "forget", "--session", "s0")
+
+    assert ("rebuilt" in result.stderr, result.stdout[:14]) == (True, "Forgot 2 tasks")
+
+
 def test_the_history_command_looks_for_damage(usual):
     """So a task is mended while its log exists, though nothing has needed its tree."""
     history(usual)
