@@ -26,7 +26,7 @@ _FILE_TYPES = frozenset(
 )
 _PATH_KEYS = (
     *("file_path", "path", "filePath", "absolute_path", "notebook_path", "target_file"),
-    *("TargetFile", "AbsolutePath", "input", "patchText"),
+    *("TargetFile", "AbsolutePath", "input", "patchText", "files", "paths", "file_paths"),
 )
 _decode_paths = msgspec.json.Decoder(
     msgspec.defstruct("Paths", [(key, Any, None) for key in _PATH_KEYS]) | str
@@ -99,6 +99,9 @@ def _paths(arguments: object) -> list[str]:
     for text in given:
         if text and isinstance(text, str):
             return _patched(text) if "\n" in text else [text]
+        if isinstance(text, list):
+            files = (file.get("path") if isinstance(file, dict) else file for file in text)
+            return [file for file in files if isinstance(file, str)]
     return []
 
 

@@ -2,8 +2,10 @@ import json
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from otel_bridge.analysis import stages
+from otel_bridge.otlp import spans as spans_module
 from tests.join.job import dispatch, ledger
 from tests.support.data import corpus
 from tests.support.otlp import assert_sound, points_in, spans_in, with_role
@@ -126,6 +128,28 @@ def test_a_task_that_was_sent_without_stages(logs, monkeypatch, first):
     assert_whole(spans := spans_in("out"))
     assert len(names(spans)) >= 6
     assert len(with_role(spans, "tool_call")) == len(first) + 2 * len(ROUND)
+
+
+def test_a_stage_that_the_backend_lost_is_sent_again(logs, jaeger, monkeypatch):
+    """Its calls arrived, and must not be left without their parent."""
+    working(ROUND * 2).answer().save(logs)
+    whole, encode = replayed(logs).spans, spans_module.as_json
+
+    def without_stages(span):
+        """Puts each stage in another trace, so that it is accepted and never found."""
+        lost = span.name.startswith("stage")
+        return encode(replace(span, trace_id=b"x" * 16) if lost else span)
+
+    to = "--endpoint", jaeger.http_endpoint, "--protocol", "http/json"
+    with monkeypatch.context() as losing:
+        losing.setattr(spans_module, "as_json", without_stages)
+        cli("replay", logs, *to)
+    before = jaeger.spans(whole[0].trace)
+
+    cli("verify", *to, "--repair", "--query-url", jaeger.query_url, "--wait", "0")
+
+    assert len(before) == len(whole) - 8
+    assert sorted(s["spanId"] for s in jaeger.spans(whole[0].trace)) == sorted(s.id for s in whole)
 
 
 def test_they_enter_no_figure(logs):
