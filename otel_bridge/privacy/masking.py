@@ -111,8 +111,9 @@ def mask(text: str) -> str:
 def masked_member(name: str, value: str) -> str:
     """The same for the text of a value that stands under a name in JSON."""
     line = f'{name}: "{value[:400].partition(chr(10))[0].replace(chr(34), "")}"'
-    hidden = value and _may_have_label(f"{name.casefold()}:") and MASK in mask(line)
-    return MASK if hidden and MASK not in value else value
+    return (
+        MASK if value and _may_have_label(f"{name.casefold()}:") and mask(line) != line else value
+    )
 
 
 def without_controls(text: str) -> str:

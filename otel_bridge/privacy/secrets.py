@@ -48,7 +48,7 @@ _SIGNS = [
         r"-(?=[\w-]{8}|BEGIN)(?:(?<=sk-)(?:(?<![aei]sk-)|ant|proj|svcacct)|(?<=xox.-)|(?<=xapp-)"
         r"|(?<=glpat-)|(?<=gl.t-)|(?<=pypi-)|(?<=xai-)|(?<=pplx-)|(?<=GOCSPX-)|(?<=AGE-)|BEGIN)",
         r"_(?=[\w=+/-]{10})(?:(?<=gh[pousr]_)|(?<=pat_)|(?<=whsec_)|(?<=k_live_)|(?<=k_test_)"
-        r"|(?<=glc_)|(?=[^\W_]{28})(?:(?<=npm_)|(?<=hf_)|(?<=gsk_)|(?<=r8_)|(?<=p_v1_)"
+        r"|(?<=glsa_)|(?<=glc_)|(?=[^\W_]{28})(?:(?<=npm_)|(?<=hf_)|(?<=gsk_)|(?<=r8_)|(?<=p_v1_)"
         r"|(?<=n_api_)|(?<=ntn_)))",
         r"\.(?=[\w/-]{12})(?:(?<=ya29\.)|(?<=hvs\.)|(?<=SG\.)|com/(?:services|api/webhooks)/)",
         r"I(?:(?<=A[KS]I)A[A-Z0-9]{16}|(?<=AI)za)",

@@ -65,6 +65,16 @@ def test_a_call_that_the_session_has_left_behind(logs):
     assert now(logs)["tasks"] == []
 
 
+def test_a_subagent_in_the_background(logs):
+    """Its task is running, though the turn that started it has answered."""
+    session = Transcript(start=datetime.now(UTC) - timedelta(seconds=60)).user()
+    session.tool("Agent", "toolu_1", detail={"status": "async_launched", "agentId": "a1"})
+    session.subagent("a1").user().call("Bash", "toolu_2", {"command": "make"}).save(logs)
+    session.answer().close().user().answer().close().save(logs)
+
+    assert [(t["state"], t["open_call"]) for t in now(logs)["tasks"]] == [("running", "Bash make")]
+
+
 def test_the_plans_limits():
     """A limit that has reset since the log told of it is left out."""
     moment, resets = datetime.now(UTC).isoformat(), int(time.time()) + 3600

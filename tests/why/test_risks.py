@@ -123,7 +123,14 @@ def test_ordinary_code_is_not_masked(code):
 
 
 @pytest.mark.parametrize(
-    "code", ["password = hunter", "STRIPE_KEY=abc", "api_key = abc", f"stripe_key = '{BODY}'"]
+    "code",
+    [
+        "password = hunter",
+        "STRIPE_KEY=abc",
+        "api_key = abc",
+        f"stripe_key = '{BODY}'",
+        "a_key=1,password=x",
+    ],
 )
 def test_a_named_secret_is_still_masked(code):
     """Its value need not look random, unless the name could be any key's."""
