@@ -82,13 +82,15 @@ def test_one_report_and_one_set_of_backends(home, jaeger, prometheus):
         "replay", "--endpoint", prometheus.otlp_endpoint, "--signals", "metrics", "--settle", 0
     )
     summary = json.loads(cli("report", "--format", "json").stdout)["summary"]
+    checked = cli("verify", "--endpoint", jaeger.http_endpoint, "--query-url", jaeger.query_url)
 
-    assert (sent.exit_code, measured.exit_code) == (0, 0)
+    assert (sent.exit_code, checked.exit_code) == (0, 0), checked.output
     assert_stored(jaeger, sent.spans)
     traces = {span.trace for span in sent.spans}
     assert by_source([Span.of(span) for one in traces for span in jaeger.spans(one)]) == RIGHT
     kinds = ("uncached_input", "cache_write", "cache_read", "output")
     assert [summary["model_calls"], *(summary[f"{kind}_tokens"] for kind in kinds)] == SUMS
+    assert measured.exit_code == 0, measured.stderr
     by_type = dict(zip(("input", *kinds[1:]), SUMS[1:], strict=True))
     assert_sums(prometheus, "agentic_tokens", "type", by_type)
     tokens = {source: sum(row[1:]) for source, row in RIGHT.items() if any(row[1:])}

@@ -97,12 +97,12 @@ class Conversation:
         turn = self.session.latest or self.session.working(f"{key}:turn", time)
         info, metrics = message.model_info or ModelInfo(), message.metrics or Metrics()
         text = "\n".join(block.text for block in message.blocks if block.type == "text")
-        unmeasured = [n for n in turn.node.children if n.role == "model_call" and not n.usage]
+        before = next((n for n in reversed(turn.node.children) if n.role == "model_call"), None)
         model, provider = info.id or info.model_id or self._model, info.provider or info.provider_id
         node = turn.model_call(key, time, model, _usage(metrics), text=text, provider=provider)
         if metrics.cost:
             node.attributes["agentic.cost.vendor_usd"] = metrics.cost
-        if node.usage and unmeasured and not self._task:
+        if node.usage and before and not before.usage and not self._task:
             # Earlier versions give a turn's tokens only on its last message.
             node.usage.whole_run = True
         asked = [block for block in message.blocks if block.type == "tool_use"]

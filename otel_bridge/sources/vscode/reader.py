@@ -78,13 +78,13 @@ class _Teller:
         session.title, session.version = work.title or session.title, work.version
         session.branch, session.repository = work.branch, work.repository
         turn = session.begin(self._key(work), work.start, work.kind, work.prompt)
-        last = None
+        last, tools, rounds = None, set(work.tools), set(work.rounds)
         for step in sorted(work.rounds + work.tools + work.asides, key=lambda step: step.start):
             key = self._key(step)
-            if step in work.tools:
+            if step in tools:
                 self._tool(turn, step, key, session)
                 continue
-            if step in work.rounds:
+            if step in rounds:
                 node = last = turn.model_call(
                     key,
                     step.end,

@@ -5,7 +5,9 @@ keys, and those of the others are kept as further names of the same work.
 """
 
 import re
+from bisect import bisect
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -15,6 +17,7 @@ from otel_bridge.model import SECOND, Outcome, Usage
 ASIDE = re.compile(r"(?i)summar|title|progress|categor|background|speculate|heal")
 # How long after a prompt the extension may begin its work.
 _DELAY = 60 * SECOND
+_start = attrgetter("start")
 
 
 class Step(Struct, eq=False, kw_only=True):
@@ -130,8 +133,8 @@ def joined(accounts: list[list[Work]]) -> list[Work]:
         by_id = {id: work for work in known for id in work.ids()}
         for other in account:
             own = next((by_id[id] for id in sorted(other.ids()) if id in by_id), None)
-            before = (work for work in known if work.start <= other.start + SECOND)
-            latest = max(before, key=lambda work: work.start, default=None)
+            at = bisect(known, other.start + SECOND, key=_start)
+            latest = known[at - 1] if at else None
             if not own and latest and other.kind == "prompt" and latest.kind == "prompt":
                 own = latest if other.start - latest.start <= _DELAY else None
             if own not in free:
@@ -143,5 +146,5 @@ def joined(accounts: list[list[Work]]) -> list[Work]:
                 free.remove(own)
             else:
                 left.append(other)
-        known += left
-    return sorted(known, key=lambda work: work.start)
+        known = sorted(known + left, key=_start)
+    return known
