@@ -1,5 +1,6 @@
 """The doctor command."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,6 +9,8 @@ import typer
 from otel_bridge.cli import options as o
 from otel_bridge.cli.deliver import Verbose
 from otel_bridge.cli.terminal import explained, say, say_json
+
+_IN_EDITOR = re.compile(r"(?<=[\\/]User)[\\/](?:global|workspace)Storage\b.*")
 
 
 def _amount(entry: Mapping[str, Any]) -> str:
@@ -20,7 +23,9 @@ def _lines(found: Mapping[str, Any], verbose: bool) -> Iterator[str]:
     if not found["logs"]:
         yield "  none found"
     if verbose or not found["logs"]:
-        yield from (f"  looked in     {place}" for place in found["places"])
+        # An editor has a dozen places in its folder, which is named once.
+        places = found["places"] if verbose else (_IN_EDITOR.sub("", p) for p in found["places"])
+        yield from (f"  looked in     {place}" for place in dict.fromkeys(places))
     yield from (f"  {problem}" for problem in found["problems"])
     if found["unpriced_models"]:
         yield "Prices"

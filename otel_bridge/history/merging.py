@@ -7,13 +7,10 @@ from operator import attrgetter
 from msgspec.structs import astuple, replace
 
 from otel_bridge.model import CORRECTION, MILLISECOND, Node, Task, ids
+from otel_bridge.readers.usage import plus
 from otel_bridge.sources.otlp.names import OTLP
 
 COPIES = "calls and events that another task already has"
-_COUNTS = (
-    *("uncached", "cache_read", "cache_write", "output"),
-    *("cache_write_1h", "reasoning", "web_searches"),
-)
 # Success is often assumed, while any other known outcome takes a record that says so.
 _EVIDENCE = {"unknown": 0, "success": 1}
 
@@ -119,7 +116,7 @@ def _fold_corrections(call: Node) -> None:
     for correction in sorted(corrections, key=_tokens_before):
         had, more = call.usage, correction.usage
         if more and had and had.total <= _tokens_before(correction):
-            call.usage = replace(more, **{n: getattr(had, n) + getattr(more, n) for n in _COUNTS})
+            call.usage = plus(more, [had])
         elif not had:
             call.usage = more
 

@@ -80,13 +80,13 @@ def part(raw: msgspec.Raw, shape: type[T]) -> T | None:
         return None
 
 
-def _has_usage(value: Any, is_usage: bool = False) -> bool:
+def has_usage(value: Any, is_usage: bool = False) -> bool:
     if isinstance(value, list):
-        return any(map(_has_usage, value))
+        return any(map(has_usage, value))
     for key, item in value.items() if isinstance(value, dict) else ():
         name = fold(key)
         counts = _TOKENS.fullmatch(name) or (is_usage and name in ("input", "output"))
-        if (counts and item and not isinstance(item, dict | list)) or _has_usage(
+        if (counts and item and not isinstance(item, dict | list)) or has_usage(
             item, name in ("usage", "tokens")
         ):
             return True
@@ -99,14 +99,14 @@ def uncounted(kind: str) -> str:
 
 def refuse_usage(kind: str, found: object) -> None:
     """Raise ValueError if a record that is skipped holds tokens, which would go uncounted."""
-    if _has_usage(found):
+    if has_usage(found):
         raise ValueError(uncounted(kind))
 
 
 def holds_usage(data: bytes) -> bool:
     """Whether some JSON has token counts anywhere in it."""
     likely = b"oken" in data or b'usage"' in data or b'Usage"' in data
-    return likely and _has_usage(part(msgspec.Raw(data), object))
+    return likely and has_usage(part(msgspec.Raw(data), object))
 
 
 def _check_limits(line: bytes) -> None:

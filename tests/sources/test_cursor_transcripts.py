@@ -207,3 +207,12 @@ def test_other_chats_are_not_claimed():
     typed = write("typed.jsonl", [{"type": "user", **user("Hi")}])
 
     assert (label(cursor, plain), label(cursor, typed)) == (None, None)
+
+
+def test_skipped_record_with_usage():
+    """A record of a new type is reported only if it holds tokens."""
+    save(user("Go"), {"type": "plain"}, {"type": "novel", "usage": {"inputTokens": 5}}, ended())
+
+    (problem,) = replayed("projects").summary["problems"]
+
+    assert "novel has uncounted token usage" in str(problem)

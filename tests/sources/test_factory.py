@@ -251,6 +251,15 @@ def test_two_runs_in_one_session_stay_apart():
     assert [root.attributes["agentic.task.id"] for root in roots] == runs
 
 
+def test_skipped_event_with_usage():
+    """An event of a new type is reported only if it holds tokens."""
+    path = with_events(event("Plain", 1, size=5), event("Novel", 2, usage={"input_tokens": 5}))
+
+    (problem,) = replayed(path).summary["problems"]
+
+    assert "Novel has uncounted token usage" in str(problem)
+
+
 def test_bad_and_unknown_rows_are_counted():
     """A broken payload is named by table and row, and an unknown event is skipped by its type."""
     path = copy(

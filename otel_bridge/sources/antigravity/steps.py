@@ -67,7 +67,13 @@ class Step(Struct):
     inferred: bool = False
 
 
-_DECODER = Decoder(Record)
+def _uncounted(record: Record) -> str | None:
+    """Any step may be a model call, but only counts in the usual place are read."""
+    read = record.type.upper() in (PROMPT, RESPONSE) or record.input_tokens or record.output_tokens
+    return None if read else record.type
+
+
+_DECODER = Decoder(Record, skips=_uncounted)
 
 
 def conversation_of(file: LogFile) -> str:

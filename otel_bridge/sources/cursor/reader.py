@@ -7,6 +7,7 @@ from otel_bridge.inputs.fields import Fields, fold
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.jsonl import records
 from otel_bridge.model import Task
+from otel_bridge.readers.decoding import has_usage, uncounted
 from otel_bridge.readers.source import Context
 from otel_bridge.sources.cursor.conversations import Conversations
 from otel_bridge.sources.cursor.labels import STEPS, is_manifest, place_of
@@ -35,6 +36,8 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
             elif not transcripts[-1].add(record, fold(name)):
                 plain = name.isascii() and name.isidentifier() and len(name) <= 60
                 diagnostics.skip(f"Cursor records of type {name if plain else 'unknown'}")
+                if has_usage(found):
+                    record.bad(uncounted(name))
     sessions = Sessions(context)
     for line in in_order(logs, diagnostics):
         sessions.add(line)

@@ -13,6 +13,7 @@ from otel_bridge.inputs.jsonl import parse_records, repair
 from otel_bridge.inputs.limits import check_json, shortened
 from otel_bridge.model import UNDATED, Node
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
+from otel_bridge.readers.decoding import holds_usage, uncounted
 from otel_bridge.readers.source import Context
 from otel_bridge.readers.tool_call import as_text
 from otel_bridge.sources.claude_format.tools import AGENT_TOOLS, WAITS, start_call
@@ -99,6 +100,8 @@ class Events:
         folded = fold(kind)
         if folded not in (*_TOOL_EVENTS, "subagentstart", "subagentstop", "stop"):
             self._diagnostics.skip(f"hook events of unknown type {shortened(kind)}")
+            if holds_usage(str(row.raw("data")).encode()):
+                row.bad(uncounted(kind))
             return
         time = row.time("timestamp")
         if time is None:

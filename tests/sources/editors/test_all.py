@@ -12,7 +12,7 @@ from tests.sources.agents.test_pi import FIRST, header
 from tests.sources.reading import write
 from tests.support.data import corpus
 from tests.support.otlp import totals, with_role
-from tests.support.run import replayed
+from tests.support.run import cli, replayed
 
 ROO = "cline/globalStorage/rooveterinaryinc.roo-cline/tasks"
 
@@ -124,3 +124,10 @@ def test_ids_of_release_0_2(logs, checksum):
     spans = replayed(*real("").glob(logs), "--settle", "0").spans
 
     assert crc32(repr(sorted(ids(spans))).encode()) == checksum
+
+
+def test_doctor_names_each_editor_once():
+    """With no logs, it says where it looked without a line for every extension."""
+    lines = [line for line in cli("doctor").stdout.splitlines() if "Insiders" in line]
+
+    assert [Path(line).name for line in lines] == ["User"] * 3

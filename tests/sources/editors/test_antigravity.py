@@ -83,3 +83,13 @@ def test_rewind():
     save("c1", step(0, "USER_INPUT"), response(1), step(0, "USER_INPUT", at=9), response(1, at=10))
 
     assert totals(replayed("brain").spans)[0] == 2
+
+
+def test_tokens_in_a_new_place():
+    """They are reported, and the other steps count."""
+    save("a", step(1, "USER_INPUT", "Go"), response(2), step(3, "NOVEL", usage={"input": 5}))
+
+    run = replayed("brain", "--settle", "0")
+
+    assert "NOVEL has uncounted token usage" in str(run.summary["problems"])
+    assert totals(run.spans)[0] == 1
