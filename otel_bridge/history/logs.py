@@ -15,6 +15,7 @@ from otel_bridge.history.merging import COPIES
 from otel_bridge.history.ownership import Ownership
 from otel_bridge.history.replacing import LISTED, Reading, replace
 from otel_bridge.history.trees import Packed
+from otel_bridge.sources.native.names import NO_TASKS
 from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system.database import Database, listed
 
@@ -193,13 +194,13 @@ class Logs:
         return (self._catalog.name(int(file)) or "a deleted file") + rest
 
     def any_readable(self, sources: Sequence[str]) -> bool:
-        """Whether any log that is there now gave a task, or was sound though it gave none."""
+        """Whether any log that is there now gave a task, or was sound and may yet give one."""
         return bool(
             self._db.value(
                 "SELECT 1 FROM found CROSS JOIN files ON files.id = found.id "
                 "LEFT JOIN logs ON logs.id = log WHERE done NOT NULL "
-                f"AND (clean OR tasks IS NOT 0) AND source IN ({', '.join('?' * len(sources))}) "
-                "LIMIT 1",
-                *sources,
+                "AND (tasks IS NOT 0 OR clean AND NOT instr(diagnostics, ?)) "
+                f"AND source IN ({', '.join('?' * len(sources))}) LIMIT 1",
+                *(NO_TASKS.encode(), *sources),
             )
         )

@@ -23,6 +23,7 @@ from otel_bridge.pipeline.exporting import candidates, export
 from otel_bridge.pipeline.summary import Summary, SummaryBuilder
 from otel_bridge.pipeline.workspace import Paths, Workspace, scope_of, workspace
 from otel_bridge.settings import Settings
+from otel_bridge.sources.native.names import NO_TASKS
 from otel_bridge.verify.replays import remember
 
 # Values by dimension, as the reports take them.
@@ -179,19 +180,20 @@ class Replay:
         mark = bookmarks.resume(ledgers, history, blank, settings.strict)
         mark.seq = mark.seq if exporters else history.seq
         ingested = self._ingest(history, mark)
-        only = self._chosen(history, builder)
+        only, names = self._chosen(history, builder), work.wanted()
+        found = history.logs.diagnostics(names, mark.seq, settings.strict)
+        useless = ingested.read_files == ingested.files and NO_TASKS in "".join(found.remarks)
+        readable = history.count() > 0 or (history.logs.any_readable(names) and not useless)
         if exporters:
             _note_other_places(history, mark, builder)
             later, self.due = export(work, history, mark, exporters, builder, only)
-            if not (work.controls.stop.is_set() or in_part):
+            if not (work.controls.stop.is_set() or in_part or (useless and not readable)):
                 bookmarks.save([one.ledger for one in exporters if one.complete], history, later)
 
-        names = work.wanted()
         builder.diagnostics.merge(ingested.diagnostics)
-        builder.diagnostics.merge(history.logs.diagnostics(names, mark.seq, settings.strict))
+        builder.diagnostics.merge(found)
         builder.summary.files = ingested.files
         builder.summary.unchanged_files = ingested.files - ingested.read_files
-        readable = history.logs.any_readable(names) or history.count() > 0
         return readable, ingested.crashed or only == set()
 
 

@@ -176,22 +176,60 @@ def test_bad_record():
     assert totals(replayed(path).spans) == Interactive.ALL
 
 
-@pytest.mark.parametrize("command", ["report", "query", "replay"])
-def test_other_program(command):
-    """Another program's OTLP file is named as such, and the command fails."""
-    path = Export("checkout", "").span("GET /cart", 0, 1, 1).save("shop.jsonl")
+@pytest.mark.parametrize("command", ["report", "query", "replay --out out", "history add"])
+@pytest.mark.parametrize(
+    ("service", "said"),
+    [("checkout", "'checkout'"), ("codex_exec", "no calls"), ("gemini-cli", "no calls")],
+)
+def test_no_work(command, service, said):
+    """Another program's file, or only an agent's inner spans, is named and fails each time."""
+    path = Export(service, "").span("GET /cart", 0, 1, 1, file="codex.js").save("spans.jsonl")
 
-    result = cli(command, path)
+    first, second = cli(*command.split(), path), cli(*command.split(), path)
 
-    assert result.exit_code == 1
-    assert ("otel-bridge send" if command == "replay" else "checkout") in result.output
+    assert (first.exit_code, second.exit_code) == (1, 1)
+    assert said in " ".join(first.output.split())
 
 
-def test_only_metrics():
+@pytest.mark.parametrize("command", ["query", "replay --out out", "history add"])
+def test_other_program_beside_work(logs, command):
+    """It is named, and fails no run, also none that finds nothing new."""
+    Export("checkout", "").span("GET /cart", 0, 1, 1).save(logs / "shop.jsonl")
+    Interactive().export.save(logs / "export.jsonl")
+
+    first, second = cli(*command.split(), logs), cli(*command.split(), logs)
+
+    assert (first.exit_code, second.exit_code) == (0, 0)
+    assert "'checkout'" in first.output
+
+
+@pytest.mark.parametrize("command", ["report", "replay --out out"])
+def test_only_metrics(command):
     """An export of metrics alone says what is missing, and is no success."""
-    result = cli("report", capture("claude-code/metrics-2.1.257.jsonl"))
+    result = cli(*command.split(), capture("claude-code/metrics-2.1.257.jsonl"))
 
-    assert result.exit_code == 1 and "only metrics" in " ".join(result.output.split())
+    assert result.exit_code == 1 and "only an agent's metrics" in " ".join(result.output.split())
+
+
+@pytest.mark.parametrize(
+    ("service", "prefix", "name", "size"),
+    [
+        ("claude-code", "claude_code.", "compaction", "pre_tokens"),
+        ("gemini-cli", "gemini_cli.", "chat_compression", "tokens_before"),
+    ],
+)
+def test_compaction(service, prefix, name, size):
+    """It is an event of the task, with the size of the context before it."""
+    export = Export(service, prefix, **{"session.id": "s1", "model": "m"}).event("user_prompt", 0)
+    export.event(name, 1, **{size: "150000"})
+    export.event("api_request", 2, output_tokens=5).event("api_response", 2, output_token_count=5)
+
+    (event,) = with_role(replayed(export.save("export.jsonl")).spans, "task")[0].events
+
+    assert (event.name, event.attributes) == (
+        "agentic.compaction",
+        {"agentic.compaction.pre_tokens": 150000},
+    )
 
 
 def test_growing_archive_in_the_history(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""OTLP files that hold an agent's own OpenTelemetry export."""
+"""OTLP files that hold an agent's own export, or that another program wrote."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -15,6 +15,7 @@ _MARKS = (
     *(b'"claude_code.', b'"com.anthropic.claude_code', b'"codex.', b'"codex_'),
     *(b'"gemini_cli.', b'"qwen-code.', b'"github-copilot"', b'"github.copilot'),
 )
+_OURS = (b'"agentic.span.role"', b'"otel-bridge"')
 _SESSION = re.compile(
     rb'(?:session|conversation)\.id"\s*,\s*"value"\s*:\s*\{\s*"stringValue"\s*:\s*"([^"]{1,200})"'
 )
@@ -41,10 +42,15 @@ def recognise(head: Head) -> Label | None:
     # The first line may be damaged, or cut off at its start.
     if not (otlp.OPENING.match(head.data) or _LATER_LINE.search(head.data) or otlp.recognise(head)):
         return None
-    if not any(mark in block for block in _blocks(head.file) for mark in _MARKS):
-        return None
-    # One call may be told in several files: by an event and a span, or across a rotation.
-    return Label(tuple(sorted(sessions_in(head.file))), confidence="certain")
+    ours = False
+    for block in _blocks(head.file):
+        if any(mark in block for mark in _MARKS):
+            # One call may be told in several files: by an event and a span, or across a rotation.
+            return Label(tuple(sorted(sessions_in(head.file))), confidence="certain")
+        ours = ours or any(mark in block for mark in _OURS)
+    # Reading another program's file tells which that was. A log may quote a line of OTLP.
+    foreign = otlp.OPENING.match(head.data) and b'"scope' in head.data and not ours
+    return Label((), confidence="certain") if foreign else None
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:

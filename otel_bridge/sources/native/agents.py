@@ -24,11 +24,9 @@ class Told(NamedTuple):
     email: str
 
 
-def _export(record: Record, service: str) -> Export | None:
+def _named(record: Record) -> Export | None:
     """A user can rename the service, so the record's own name is asked first."""
-    by_name = (e for e in EXPORTS if e.prefix and record.name.startswith(e.prefix))
-    by_service = (e for e in EXPORTS if service.startswith(e.service))
-    return next(by_name, None) or next(by_service, None)
+    return next((e for e in EXPORTS if e.prefix and record.name.startswith(e.prefix)), None)
 
 
 def told(
@@ -39,10 +37,15 @@ def told(
     service = str(labels.get("service.name", ""))
     if batch.scope_name == "github.copilot":
         service = copilot.EXPORT.service
+    sender = next((export for export in EXPORTS if service.startswith(export.service)), None)
+    if sender and signal not in sender.signals:
+        # Codex alone sends thousands of spans for a task.
+        diagnostics.skip(NO_WORK, len(batch.records))
+        return
     for data in batch.records:
         try:
             for record in decode(signal, data):
-                export = _export(record, service)
+                export = _named(record) or sender
                 if export is None:
                     diagnostics.skip(f"{UNITS[signal]} of other programs")
                     continue
@@ -52,7 +55,8 @@ def told(
                 session = next(filter(None, map(given.get, export.sessions)), None)
                 # Where it is not on every record, a span's trace stands for its session.
                 session = session or (record.trace if signal == "traces" else None)
-                if not (record.name in export.names and session and export.refine(record)):
+                read = signal in export.signals and record.name in export.names
+                if not (read and session and export.refine(record)):
                     diagnostics.skip(NO_WORK)
                     continue
                 who = str(labels.get("user.name", "")), str(given.get("user.email", ""))

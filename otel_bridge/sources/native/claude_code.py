@@ -22,6 +22,7 @@ _BUILT_IN_AGENTS = ("general-purpose", "Explore", "Plan")
 _DELEGATING = ("Agent", "Task")
 # How far apart the event and the span of one prompt may be dated.
 _NEAR = 2 * SECOND
+_decode_parameters = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class _Call:
@@ -74,7 +75,7 @@ def _tool_ids(records: list[Record]) -> dict[str, str]:
 def _refine(record: Record) -> bool:
     """Among a tool's parameters are names, which are no content."""
     with suppress(ValueError, TypeError, RecursionError):
-        given = msgspec.json.decode(record.fields.get("tool_parameters", "{}"), type=dict[str, Any])
+        given = _decode_parameters(record.fields.get("tool_parameters", "{}"))
         record.fields |= {name: str(given[name]) for name in _PARAMETERS if given.get(name)}
     return True
 
@@ -292,4 +293,5 @@ EXPORT = Export(
     },
     build=_build,
     refine=_refine,
+    signals=("logs", "traces", "metrics"),
 )

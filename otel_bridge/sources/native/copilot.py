@@ -121,7 +121,7 @@ def _refine(record: Record) -> bool:
         fields["prompt"] = prompt
     if reply := _text(fields.get("gen_ai.output.messages")):
         fields["reply"] = reply
-    return record.signal == "traces"
+    return True
 
 
 EXPORT = Export(
@@ -142,4 +142,5 @@ EXPORT = Export(
     },
     build=_build,
     refine=_refine,
+    signals=("traces",),
 )

@@ -22,10 +22,9 @@ METRICS_COST: Final = "agentic.session.exported_cost_usd"
 SESSION_COST: Final = "agentic.session.vendor_cost_usd"
 
 NOT_REPLAYED: Final = (
-    "OTLP files are not replayed, apart from the agents' own exports. What otel-bridge or other "
-    "programs wrote is for otel-bridge send."
+    "The OTLP files that otel-bridge wrote are not replayed. They are for otel-bridge send."
 )
-# Begins each remark that says why OTLP files gave no tasks.
+# Begins each remark that says why the files of one log gave no task at all.
 NO_TASKS: Final = "Some OTLP files"
 
 

@@ -7,11 +7,12 @@ from hashlib import blake2b
 from otel_bridge.diagnostics import COPIES
 from otel_bridge.errors import internal_error
 from otel_bridge.inputs.files import LogFile
+from otel_bridge.inputs.limits import quoted
 from otel_bridge.model import SECOND, Task, ids
 from otel_bridge.otlp.files import batches, requests
 from otel_bridge.otlp.signals import SCOPE
 from otel_bridge.readers.source import Context
-from otel_bridge.sources.native.agents import Told, told
+from otel_bridge.sources.native.agents import NO_WORK, Told, told
 from otel_bridge.sources.native.archive import Archive
 from otel_bridge.sources.native.names import NO_TASKS, NOT_REPLAYED
 from otel_bridge.sources.native.session import Session
@@ -19,7 +20,7 @@ from otel_bridge.sources.otlp import spans
 from otel_bridge.sources.otlp.pieces import pieces
 
 _ONLY_METRICS = (
-    f"{NO_TASKS} hold only metrics of a session, which tell of no task or call. "
+    f"{NO_TASKS} hold only an agent's metrics, which tell of no task or call. "
     "Switch on the agent's log events as well."
 )
 _NO_WORK = (
@@ -34,7 +35,8 @@ class _Sessions:
     def __init__(self, archive: Archive, context: Context) -> None:
         self._archive, self._context = archive, context
         self._records: defaultdict[tuple[str, str], list[Told]] = defaultdict(list)
-        self.any_export = self.any_work = False
+        self._programs: set[str] = set()
+        self.any_work = self._any_metrics = False
         self._file = ""
         # When each session has a task that otel-bridge itself has sent to this archive.
         self.sent: defaultdict[tuple[str, str | None], list[tuple[int, int]]] = defaultdict(list)
@@ -47,9 +49,8 @@ class _Sessions:
             try:
                 for batch in batches(signal, request):
                     if batch.scope_name != SCOPE and not batch.has(b'"agentic.span.role"'):
-                        self.any_export = True
+                        self._programs.add(str(batch.labels.get("service.name", "unknown_service")))
                         for one in told(signal, batch, text, (file.name, line), diagnostics):
-                            self.any_work = True
                             if self._archive.wants(one.session):
                                 self._records[one.export.source, one.session].append(one)
                     elif signal == "traces":
@@ -89,14 +90,27 @@ class _Sessions:
                 continue
             for task in tasks:
                 root, task.resource = task.root, {"user.name": person} if person else None
-                if task.stand_in:
-                    diagnostics.remark(_ONLY_METRICS)
+                self.any_work |= not task.stand_in
+                self._any_metrics |= task.stand_in
+                diagnostics.skip("exported sessions that have only metrics", task.stand_in)
                 if any(a - _NEAR <= root.start < b for a, b in self.sent[key]):
                     diagnostics.skip("tasks that the files also hold as otel-bridge's own spans")
                 else:
                     traces.append(ids.trace_id(root.key))
                     yield task
             self._archive.gave(key[1], traces)
+
+    def why_no_work(self) -> str | None:
+        if self._any_metrics:
+            return _ONLY_METRICS
+        if self._context.diagnostics.skipped[NO_WORK]:
+            return _NO_WORK
+        if not self._programs:
+            return None
+        return (
+            f"{NO_TASKS} are from another program, {quoted(min(self._programs))}, and hold no "
+            "agent's work. otel-bridge send passes them on as they are."
+        )
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
@@ -105,6 +119,7 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     for file in archive.files():
         yield from sessions.tasks()
         for task in pieces(sessions.take(file), file.name, context.diagnostics):
+            sessions.any_work = True
             if context.sending:
                 context.diagnostics.remark(NOT_REPLAYED)
                 archive.wants(task.session or "")
@@ -112,6 +127,6 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
             elif archive.wants(task.trace_id.hex()):
                 yield task
     yield from sessions.tasks(at_end=True)
-    if sessions.any_export and not (sessions.any_work or context.resume):
-        context.diagnostics.remark(_NO_WORK)
+    if not (sessions.any_work or context.resume) and (cause := sessions.why_no_work()):
+        context.diagnostics.remark(cause)
     archive.save()

@@ -37,9 +37,9 @@ class Record(Struct, gc=False):
     def identity(self) -> tuple[object, ...]:
         return self.name, self.start, self.end, self.span, frozenset(self.fields.items())
 
-    def before(self, field: str = "duration_ms") -> int:
+    def before(self) -> int:
         """When that began which ended with this event."""
-        return self.end - int(self.fields.get(field, 0) * MILLISECOND)
+        return self.end - int(self.fields.get("duration_ms", 0) * MILLISECOND)
 
 
 class Export(NamedTuple):
@@ -59,6 +59,8 @@ class Export(NamedTuple):
     build: Callable[[Any, list[Record]], None]
     # Given a record with all its fields, it may add some. False for one that is not needed.
     refine: Callable[[Record], bool] = lambda _: True
+    # The others only repeat what these tell.
+    signals: tuple[Signal, ...] = ("logs",)
 
     def kept(self, record: Record, text: bool) -> Record:
         """Drop the fields that are not read, and give the rest their types. Raises ValueError."""
