@@ -31,13 +31,25 @@ class Shift(NamedTuple):
     now: int
     oldest: int
 
-    def apply(self, task: Task) -> None:
-        """Change a prepared task in place. One that would stay too old ends now by itself."""
+    def apply(self, task: Task) -> bool:
+        """Change a prepared task in place. One that would stay too old ends now by itself.
+
+        Returns whether it is too long even so. The spans that hold its young ones are then cut to
+        begin at `oldest`, so that those have their parents.
+        """
         root = task.root
         end = self.end if root.start - self.end + self.now > self.oldest else root.end
         # Whole milliseconds, so that a log's times keep their precision.
         by = (self.now - end) // (SECOND // 1000) * (SECOND // 1000)
         key = blake2b(str(self.now).encode(), digest_size=16).digest()
+        first = self.oldest - by
+        too_long = root.start < first
+        for node in reversed([*root.walk()]) if too_long else ():
+            if node.start < first and (
+                node is root or any(c.start >= first for c in node.children)
+            ):
+                node.start, node.events = first, [e for e in node.events if e.time >= first]
+                node.attributes = node.attributes | {"otel_bridge.truncated": True}
         for node in root.walk():
             real = _EPOCH + node.start // 1000 * _MICROSECOND
             node.attributes = node.attributes | {
@@ -48,6 +60,7 @@ class Shift(NamedTuple):
         # Under --parent the trace is the caller's.
         task.trace_id = task.trace_id if task.parent_id else swapped(task.trace_id, key)
         task.run = None
+        return too_long
 
 
 def restore(node: Node) -> bytes:

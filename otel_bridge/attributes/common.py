@@ -106,7 +106,7 @@ ATTRIBUTES = (
     A("gen_ai.cost.estimated_total", "double", "The call's cost again, for Datadog"),
     A("mlflow.llm.cost", "string", "The call's cost again, for MLflow"),
     A("_signoz.gen_ai.total_cost", "double", "The call's cost again, for SigNoz"),
-    A("otel_bridge.truncated", "boolean", "Text was cut to size"),
+    A("otel_bridge.truncated", "boolean", "Text was cut to size, or a shifted span to the backend's limit"),
 )
 
 EVENTS = (

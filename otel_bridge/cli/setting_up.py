@@ -12,7 +12,6 @@ from otel_bridge import service
 from otel_bridge.cli.terminal import plain, progress_bar, say, warn
 from otel_bridge.errors import BridgeError, SettingsError
 from otel_bridge.pipeline.controls import Controls
-from otel_bridge.pipeline.doctor import probe
 from otel_bridge.pipeline.replay import replay
 from otel_bridge.receiver.address import check_settings, pointing_lines, url_of
 from otel_bridge.reports.words import counted
@@ -22,6 +21,7 @@ from otel_bridge.settings.editing import Draft
 from otel_bridge.settings.layers import Layers
 from otel_bridge.settings.table import SETTINGS
 from otel_bridge.system.files import write_private
+from otel_bridge.verify.probe import probe
 
 _CONTENT = {
     "none": "names, ids, counts and times",

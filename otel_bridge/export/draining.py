@@ -32,13 +32,14 @@ class _Drain:
         diagnostics: Diagnostics,
     ) -> None:
         # It loads protobuf, which a run with nothing waiting can do without.
-        from otel_bridge.export import stored
+        from otel_bridge.export import sifting, stored
         from otel_bridge.otlp import files
 
         kept = (LogFile(str(path), str(path)) for path in paths)
-        excluded = stored.Excluded(exporter.destination.exclude, kept, [exporter.ledger])
+        noted = exporter.ledger.rows(sifting.PLACES)
+        sieve = sifting.Sieve(exporter.destination.exclude, kept, noted, vetted=True)
         self._requests = files.requests
-        self._forwarder = stored.Forwarder(exporter, diagnostics, excluded)
+        self._forwarder = stored.Forwarder(exporter, diagnostics, sieve)
         self._exporter, self._known, self._diagnostics = exporter, known, diagnostics
         self._destination = exporter.destination
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from otel_bridge.backends.table import UNKNOWN, Backend
 from otel_bridge.export.ledger import Ledger, State
+from otel_bridge.export.writers import with_writer
 from otel_bridge.model import SECOND
 from otel_bridge.otlp.batch import Batch, Item
 from otel_bridge.otlp.signals import Encoding, Signal
@@ -18,6 +19,8 @@ from otel_bridge.otlp.signals import Encoding, Signal
 # Below the 1 MiB line of the Collector's file receiver, and so below every server's default limit.
 MAX_BYTES = 1_000_000
 _MAX_MESSAGES = 10
+# The most seconds that data are given to reach a backend before they pass its limit.
+_UNDER_WAY = 300
 
 
 @dataclass(slots=True)
@@ -57,6 +60,8 @@ class Exporter:
     # Where the records end up, which decides their form, and the age past which it drops them.
     backend: Backend = UNKNOWN
     max_age: float | None = None
+    # Part of what tells this sender's delta points from another's.
+    state_dir = ""
 
     def __init__(
         self, signal: Signal, encoding: Encoding, ledger: Ledger, delivery: Delivery
@@ -72,9 +77,9 @@ class Exporter:
 
     @property
     def oldest(self) -> int:
-        """The earliest time that the backend takes now."""
-        now = time.time_ns()
-        return now - int(min((self.max_age or math.inf) * SECOND, now))
+        """The earliest time that the backend will still take when the data reach it."""
+        now, limit = time.time_ns(), self.max_age or math.inf
+        return now - int(min((limit - min(limit / 60, _UNDER_WAY)) * SECOND, now))
 
     def pass_over(self, item: Item, counts: bool = True) -> bool:
         """Note ids as too old. Returns whether this is the first run to find that."""
@@ -92,19 +97,24 @@ class Exporter:
 
     def add(self, items: Iterable[Item]) -> None:
         for item in items:
-            size = item.size
-            if size > MAX_BYTES and len(item.records) > 1:
-                first, second = item.split(len(item.records) // 2)
-                self.add([first])
-                if not item.paired:
-                    # The ids go with the second part, and are noted only once the first is safe.
-                    self.flush()
-                self.add([second])
-                continue
-            if self._size + size > MAX_BYTES:
+            if item.period and self._size + item.size > MAX_BYTES:
                 self._end_batch()
-            self._items.append(item)
-            self._size += size
+            self._add(with_writer(item, self.ledger, self.state_dir))
+
+    def _add(self, item: Item) -> None:
+        size = item.size
+        if size > MAX_BYTES and len(item.records) > 1:
+            first, second = item.split(len(item.records) // 2)
+            self._add(first)
+            if not item.paired:
+                # The ids go with the second part, and are noted only once the first is safe.
+                self.flush()
+            self._add(second)
+            return
+        if self._size + size > MAX_BYTES:
+            self._end_batch()
+        self._items.append(item)
+        self._size += size
 
     def _end_batch(self) -> None:
         if self._items:

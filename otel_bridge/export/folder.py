@@ -28,8 +28,7 @@ class FolderExporter(Exporter):
 
     def _ship(self, batch: Batch) -> None:
         self._count += batch.units
-        # Nothing is read back from a folder, so its ledger needs no list of spans.
-        self._written += [item._replace(records=(), work=None) for item in batch.items]
+        self._written += [item._replace(records=()) for item in batch.items]
         try:
             if batch.records and not self.delivery.failed:
                 self._segment = self._segment or Segment(self._folder, self.signal)

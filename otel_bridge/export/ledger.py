@@ -10,9 +10,8 @@ from contextlib import suppress
 from enum import IntEnum
 from functools import cached_property, partial
 from itertools import groupby
-from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -53,7 +52,7 @@ class State(IntEnum):
 
 _ACKNOWLEDGED = f"state IN ({State.DELIVERED}, {State.MISSING})"
 _RECEIPTS = f"""
-SELECT owner, min(start), max("end") FROM usage WHERE rowid > ?
+SELECT owner, min(start), max("end") FROM usage WHERE rowid > ? AND start IS NOT 0
 AND owner IN (SELECT owner FROM sent WHERE run >= ? AND {_ACKNOWLEDGED})
 GROUP BY owner ORDER BY 2, 1
 """
@@ -89,22 +88,23 @@ class Receipt(NamedTuple):
     end: int | None
 
 
-def _contents(items: Sequence[Item]) -> Iterator[tuple[object, ...]]:
+def _contents(items: Sequence[Item], in_file: bool, in_folder: bool) -> Iterator[Sequence[object]]:
     """Rows for the table `usage`. The spans of a stored file come one by one, and share a row."""
-    known = [item for item in items if item.work and item.work.start]
-    for (owner, usage), group in groupby(known, attrgetter("owner", "usage")):
+    known = [item for item in items if item.work or item.usage]
+    for _, group in groupby(known, lambda one: (one.owner, one.usage, one.paired or id(one))):
         own = [*group]
-        times = [time for item in own if item.work for time in item.work[:2]]
-        spans = listed([key for item in own if item.paired for key in item.ids])
-        yield owner, usage, spans, min(times), max(times)
-    yield from ((one.owner, one.usage, *[None] * 3) for one in items if one.usage and not one.work)
-
-
-def _places(items: Sequence[Item]) -> str | None:
-    """None unless all of these records come straight from tasks."""
-    filled = (item for item in items if item.records)
-    places = [(item.work and item.work.places, item.ids or item.part_of) for item in filled]
-    return None if any(own is None for own, _ in places) else msgspec.json.encode(places).decode()
+        works = [item.work for item in own if item.work]
+        spans = [key for item in own for key in item.ids or item.part_of]
+        places = {place for work in works for place in work.places or ()} if in_file else ()
+        yield (
+            own[0].owner,
+            own[0].usage,
+            # Nothing is read back from a folder, so its ledger can do without most span ids.
+            listed(spans[:1] if in_folder and own[0].paired else spans),
+            min((work.start for work in works), default=None),
+            max((work.end for work in works), default=None),
+            " ".join(places) or None,
+        )
 
 
 class Ledger:
@@ -203,19 +203,24 @@ class Ledger:
         return usage
 
     def record(
-        self, items: Sequence[Item], state: State, file: Spooled | None = None, **meta: str
+        self,
+        items: Sequence[Item],
+        state: State,
+        file: Spooled | None = None,
+        segment: str | None = None,
     ) -> None:
-        """Note for good that these are delivered, or safe on disk in a file."""
+        """Note for good that these are delivered, or safe in the fallback or a folder's segment."""
+        meta = [("run", self._run), *([] if segment is None else [("segment", segment)])]
+        contents = _contents(items, bool(file or segment), bool(segment))
         rows = [(listed(item.ids), item.owner, state, self._run) for item in items if item.ids]
         with self._db.transaction():
             self._db.write("INSERT INTO journal VALUES (?, ?, ?, ?)", rows)
-            self._db.write("INSERT INTO usage VALUES (?, ?, ?, ?, ?)", _contents(items))
-            self._db.write("REPLACE INTO meta VALUES (?, ?)", [("run", self._run), *meta.items()])
+            self._db.write("INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?)", contents)
+            self._db.write("REPLACE INTO meta VALUES (?, ?)", meta)
             if file:
                 ids = listed([key for item in items for key in item.ids])
                 parts = listed([key for item in items for key in item.part_of])
-                row = *file, ids, parts, _places(items)
-                self._db.query("REPLACE INTO spool VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
+                self._db.query("REPLACE INTO spool VALUES (?, ?, ?, ?, ?, ?)", *file, ids, parts)
             self._journaled += sum(len(item.ids) for item in items)
             if self._journaled >= _FOLD_AT:
                 self.fold()
@@ -246,10 +251,12 @@ class Ledger:
         rows = self._db.query("SELECT name, size, tries, tried FROM spool")
         return {row[0]: Spooled(*row) for row in rows}
 
-    def places(self, name: str) -> list[tuple[list[int], list[int]]] | None:
-        """The ids in a file of the fallback, by where their work was done, if that is known."""
-        found = self._db.value("SELECT places FROM spool WHERE name = ?", name)
-        return json.loads(found) if found else None
+    def rows(self, sql: str) -> Iterable[Any]:
+        return self._db.rows(sql)
+
+    def drop(self, prefix: str) -> None:
+        """Delete the settings whose keys start so."""
+        self._db.query("DELETE FROM meta WHERE key GLOB ?", f"{prefix}*")
 
     def withhold(self, ids: Sequence[int], state: State) -> None:
         """What waits in the fallback of these ids' traces, and has not gone, will not go."""
@@ -305,7 +312,7 @@ class Ledger:
         """A file is set aside."""
         with self._db.transaction():
             self._db.query(
-                "INSERT INTO spool VALUES (?1, ?2, ?3, ?4, '[]', '[]', NULL) "
+                "INSERT INTO spool VALUES (?1, ?2, ?3, ?4, '[]', '[]') "
                 "ON CONFLICT (name) DO UPDATE SET tries = ?3, tried = ?4",
                 *file,
             )

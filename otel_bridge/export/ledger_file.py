@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from otel_bridge.errors import LedgerError
 from otel_bridge.export.endpoint import Endpoint
@@ -27,19 +28,19 @@ CREATE TABLE journal (ids TEXT, owner BLOB, state INTEGER, run INTEGER);
 """
 # Release 0.2 added the two tables without a new format.
 _UPGRADE = f"""
--- What went in a trace: its model calls' tokens by span id, its spans' ids, and its times.
+-- What went in a trace: its model calls' tokens by span id, its spans' ids, its times, and
+-- hashes of where the work was done.
 CREATE TABLE IF NOT EXISTS usage (owner BLOB, counts BLOB);
 CREATE INDEX IF NOT EXISTS usage_by_owner ON usage (owner);
 ALTER TABLE usage ADD spans TEXT;
 ALTER TABLE usage ADD start INTEGER;
 ALTER TABLE usage ADD "end" INTEGER;
+ALTER TABLE usage ADD places TEXT;
 INSERT INTO usage (owner, counts) SELECT owner, x'' FROM (
     SELECT owner FROM sent UNION SELECT owner FROM journal EXCEPT SELECT owner FROM usage
 ) WHERE length(owner) = 16;
 -- Each file in the fallback, and the ids whose only copy it is, or holds a part of.
 CREATE TABLE IF NOT EXISTS spool (name TEXT PRIMARY KEY, size, tries, tried, ids, parts);
--- Those ids again, by the hashes of where their work was done.
-ALTER TABLE spool ADD places TEXT;
 PRAGMA user_version = {FORMAT}
 """
 FOLD = """
@@ -49,14 +50,18 @@ ORDER BY value, journal.rowid
 _MERGE = {
     "sent": "INSERT INTO sent VALUES (?1, ?2, ?3, 0) ON CONFLICT (id, owner) "
     "DO UPDATE SET state = max(state, ?3) WHERE ?4 NOT NULL",
-    "usage": "INSERT INTO usage VALUES (?, ?, ?, ?, ?)",
-    "spool": "REPLACE INTO spool VALUES (?, ?, ?, ?, ?, ?, ?)",
+    "usage": "INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?)",
+    "spool": "REPLACE INTO spool VALUES (?, ?, ?, ?, ?, ?)",
     "meta": "INSERT OR IGNORE INTO meta VALUES (?, ?)",
 }
 
 
 def ledger_path(state_dir: Path, name: str) -> Path:
     return state_dir / f"ledger-{name}.sqlite"
+
+
+def folder_ledger(folder: Path, signal: str) -> Path:
+    return folder / ".otel-bridge" / f"ledger-{signal}.sqlite"
 
 
 def delivery_mark(ledger: Path) -> Path:
@@ -75,15 +80,17 @@ def explained(path: Path | None, error: Exception) -> LedgerError:
     return LedgerError(f"cannot write the ledger {path}: {getattr(error, 'strerror', error)}")
 
 
+def look(path: Path, sql: str) -> Iterator[Any]:
+    """Reads without the lock that a delivering run holds. An unreadable ledger has no rows."""
+    address = f"{path.absolute().as_uri()}?immutable=1"
+    with suppress(*database.ERRORS), closing(sqlite3.connect(address, uri=True)) as db:
+        yield from db.execute(sql)
+
+
 def peek(path: Path) -> dict[str, str]:
-    """A ledger's settings, read without the lock that a run which is delivering holds."""
-    try:
-        address = f"{path.absolute().as_uri()}?immutable=1"
-        with closing(sqlite3.connect(address, uri=True)) as db:
-            (version,) = db.execute("PRAGMA user_version").fetchone()
-            return dict(db.execute("SELECT key, value FROM meta"), format=str(version))
-    except sqlite3.Error:
-        return {}
+    """A ledger's settings."""
+    version = "SELECT 'format', CAST(user_version AS TEXT) FROM pragma_user_version"
+    return dict(look(path, f"SELECT key, value FROM meta UNION ALL {version}"))
 
 
 def _is_first_user(user: str, marker: Path) -> bool:

@@ -11,17 +11,16 @@ from contextlib import contextmanager
 
 from otel_bridge.export.ledger import Ledger
 from otel_bridge.export.sending import Destination
-from otel_bridge.privacy.exclusion import Places
+from otel_bridge.privacy.exclusion import Exclusion
 
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 
 
-def note_exclusions(ledger: Ledger, exclude: Places) -> None:
-    before = set(json.loads(ledger.get("exclude") or "[]"))
-    if before - exclude:
+def note_exclusions(ledger: Ledger, exclude: Exclusion) -> None:
+    now = json.dumps([sorted(exclude.places), sorted(exclude.outside)]) if exclude else ""
+    if now != (ledger.get("exclude") or ""):
         ledger.forget_bookmarks()
-    if before != exclude:
-        ledger.put("exclude", json.dumps([*exclude]))
+        ledger.put("exclude", now)
 
 
 def age(seconds: float) -> str:

@@ -13,10 +13,11 @@ from otel_bridge.export.exporter import Delivery, Exporter
 from otel_bridge.export.ledger import Ledger, Spooled, State
 from otel_bridge.export.spool import Spool
 from otel_bridge.export.transport import Reply, Verdict
+from otel_bridge.export.writers import retire_writers
 from otel_bridge.inputs.files import describe
 from otel_bridge.otlp.batch import Batch
 from otel_bridge.otlp.signals import UNITS
-from otel_bridge.privacy.exclusion import Places
+from otel_bridge.privacy.exclusion import Exclusion
 
 IN_FLIGHT = 4
 # How often refused data are offered to the endpoint in all.
@@ -35,7 +36,7 @@ class Destination:
     """One signal's endpoint, with all that belongs to it."""
 
     def __init__(
-        self, client: RetryingClient, ledger: Ledger, spool: Spool, exclude: Places
+        self, client: RetryingClient, ledger: Ledger, spool: Spool, exclude: Exclusion
     ) -> None:
         self.client, self.ledger, self.spool, self.exclude = client, ledger, spool, exclude
         self.endpoint = client.endpoint
@@ -74,15 +75,16 @@ class EndpointExporter(Exporter):
 
     def _ship(self, batch: Batch) -> None:
         # One request finds out whether the endpoint and the credentials work.
-        # Delta points must arrive in order.
-        at_once = IN_FLIGHT if self._client.proven and self.signal != "metrics" else 1
-        while len(self._pending) >= at_once:
+        while len(self._pending) >= (IN_FLIGHT if self._client.proven else 1):
             self._pending.popleft().result()
         try:
             self._pending.append(self._threads.submit(self._send, batch))
         except RuntimeError:
             # An SDK exporter drains as its program exits, when no thread may start.
             self._send(batch)
+        # Delta points must arrive in order, and the writers of the next depend on how these fare.
+        while self._pending and self.signal == "metrics":
+            self._pending.popleft().result()
 
     def _send(self, batch: Batch) -> None:
         # Whatever is sent while the ledger cannot be written would be sent again.
@@ -99,6 +101,8 @@ class EndpointExporter(Exporter):
     def _settle(self, batch: Batch, reply: Reply) -> None:
         delivery, count, units = self.delivery, batch.units, UNITS[self.signal]
         url, words = delivery.destination, reply.words.rstrip(". ")
+        if reply.verdict is not Verdict.ACCEPTED and any(item.period for item in batch.items):
+            retire_writers(self.ledger)
         if reply.verdict is Verdict.ACCEPTED:
             self.ledger.record(batch.items, State.DELIVERED)
             if count > reply.rejected:

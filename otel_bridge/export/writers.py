@@ -6,9 +6,8 @@ each task's points go to the first writer that is done before they begin, or to 
 """
 
 import platform
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from hashlib import blake2b
-from pathlib import Path
 
 import msgspec
 
@@ -17,6 +16,7 @@ from otel_bridge.export.ledger import Ledger
 from otel_bridge.otlp.batch import NO_WRITER, Item, Period
 
 _FORM = "metric form"
+_WRITERS = "writers of "
 _FORMS = {"delta": "delta sums", "gauge": "gauges"}
 
 
@@ -44,28 +44,32 @@ def _name(*parts: object) -> str:
     return blake2b(repr(parts).encode(), digest_size=len(NO_WRITER) // 2).hexdigest()
 
 
-def _writer(ledger: Ledger, state_dir: Path, item: Item, period: Period) -> str:
+def _writer(ledger: Ledger, state_dir: str, item: Item, period: Period) -> str:
     # Points that are sent again, after a crash or with --resend, are the same as before.
     own = _name(item.envelope, period, *item.ids)
     if known := ledger.get(f"writer of {own}"):
         return str(known)
-    key = f"writers of {_name(item.envelope, period.project)}"
+    key = _WRITERS + _name(item.envelope, period.project)
     # The last second of each writer, by the points that it began with.
     ends: dict[str, int] = msgspec.json.decode(ledger.get(key) or "{}")
     free = next((first for first, end in ends.items() if end < period.first), own)
     ends[free] = period.last
     # A ledger may have been copied to another machine, and machines may share a name.
-    writer = _name(platform.node(), str(state_dir), free)
+    writer = _name(platform.node(), state_dir, free)
     ledger.put(key, msgspec.json.encode(ends))
     ledger.put(f"writer of {own}", writer)
     return writer
 
 
-def with_writers(items: Iterable[Item], ledger: Ledger, state_dir: Path) -> Iterator[Item]:
+def retire_writers(ledger: Ledger) -> None:
+    """Points that did not arrive may still do so, and no later point may get ahead of them."""
+    ledger.drop(_WRITERS)
+
+
+def with_writer(item: Item, ledger: Ledger, state_dir: str) -> Item:
     """The ledger has each choice before the points leave, so no crash can lead to a clash."""
-    for item in items:
-        if item.period and item.records:
-            names = NO_WRITER.encode(), _writer(ledger, state_dir, item, item.period).encode()
-            # Workers have encoded the points. With the length unchanged, protobuf stays valid.
-            item = item._replace(records=[record.replace(*names) for record in item.records])
-        yield item
+    if not (item.period and item.records):
+        return item
+    names = NO_WRITER.encode(), _writer(ledger, state_dir, item, item.period).encode()
+    # Workers have encoded the points. With the length unchanged, protobuf stays valid.
+    return item._replace(records=[record.replace(*names) for record in item.records])

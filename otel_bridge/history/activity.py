@@ -3,14 +3,14 @@
 from otel_bridge.analysis.running import is_running, plan_use
 from otel_bridge.history.store import History, Scope
 from otel_bridge.model import DAY, Task
-from otel_bridge.privacy.exclusion import Places, places_of
+from otel_bridge.privacy.exclusion import Exclusion, places_of
 
 # The longest window that a plan has.
 _PLAN_LASTS = 7 * DAY
 
 
 class Activity:
-    def __init__(self, exclude: Places) -> None:
+    def __init__(self, exclude: Exclusion) -> None:
         self._exclude = exclude
         self._seq, self._token = 0, b""
         self.running: list[Task] = []
@@ -30,7 +30,7 @@ class Activity:
         self.running = []
         for entry in {*at_work, *(entry for own in by_source for entry in own[-2:])}:
             task = history.stored(entry).task("full")
-            if self._exclude & places_of(task):
+            if self._exclude.reason(places_of(task), {}):
                 continue
             if is_running(task, now, settle):
                 self.running.append(task)

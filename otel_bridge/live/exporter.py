@@ -28,7 +28,6 @@ from otel_bridge.export.transport import Reply, Verdict
 from otel_bridge.otlp.batch import Batch, Item
 from otel_bridge.otlp.protobuf import as_object
 from otel_bridge.otlp.signals import Encoding, Envelope
-from otel_bridge.privacy.exclusion import covers
 from otel_bridge.settings import Settings, resolve
 
 _json = msgspec.json.encode
@@ -237,7 +236,7 @@ class FallbackSpanExporter(SpanExporter):
         for remark in self._settings.remarks:
             _log.warning("%s", remark)
         self._closed = False
-        self._excluded = bool(self._settings.exclude) and covers(self._settings.exclude, Path.cwd())
+        self._excluded = bool(self._settings.exclude) and self._settings.exclude.covers(Path.cwd())
         if self._excluded:
             _log.warning("exclude covers this program's folder, so none of its spans are exported.")
         self._sender = _Sender(self._endpoint, self._settings) if self._endpoint else None

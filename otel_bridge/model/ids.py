@@ -42,9 +42,13 @@ def fingerprint(text: str) -> int:
 def folder_ids(folder: str) -> bytes:
     """A hash for each folder on the way down to this one, end to end.
 
-    Letter case and the kind of slash are ignored, as they are on Windows and macOS.
+    Letter case and the kind of slash are ignored, as they are on Windows and macOS. A path that
+    does not start at the top could be anywhere, and gets none.
     """
-    parts = posixpath.normpath(folder[:4096].replace("\\", "/").casefold()).strip("/").split("/")
+    path = folder[:4096].replace("\\", "/").casefold()
+    if not path.startswith("/") and path[1:3] not in (":", ":/"):
+        return b""
+    parts = posixpath.normpath(path).strip("/").split("/")
     return b"".join(map(span_id, accumulate(parts, "{}/{}".format)))
 
 

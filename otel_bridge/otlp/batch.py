@@ -10,7 +10,7 @@ from otel_bridge.otlp.signals import KEYS, Encoding, Envelope, Signal
 
 # Stands in delta points until they are given a writer, whose name is just as long.
 NO_WRITER = "~no writer~~"
-# In a metric's metadata, the first span of the work that it measures.
+# In a metric's metadata, the first of the ids by which a ledger knows the work that it measures.
 FIRST_SPAN = "otel_bridge.first_span_id"
 
 
@@ -28,7 +28,7 @@ class Work(NamedTuple):
     # 0 for what `verify` is not to look for.
     start: int
     end: int
-    places: frozenset[int] | None = None
+    places: frozenset[str] | None = None
 
 
 class Item(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 from otel_bridge import service
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import BridgeError, HistoryError
-from otel_bridge.export.ledger_file import delivery_mark, ledger_paths
+from otel_bridge.export.ledger_file import delivery_mark, folder_ledger, ledger_paths
 from otel_bridge.export.spool import REFUSED, backlogs
 from otel_bridge.history.catalog import NOT_A_LOG
 from otel_bridge.history.store import NAME, History
@@ -18,11 +18,10 @@ from otel_bridge.inputs.times import to_datetime
 from otel_bridge.model import Usage
 from otel_bridge.otlp.health import machine_id
 from otel_bridge.pipeline.controls import Controls
-from otel_bridge.pipeline.destinations import folder_ledger
-from otel_bridge.pipeline.doctor import probe
 from otel_bridge.pipeline.tasks import prepared_tasks, update
 from otel_bridge.pipeline.workspace import Paths, Workspace, workspace
 from otel_bridge.settings import Settings
+from otel_bridge.verify.probe import probe
 
 # Of logs that are not in the history yet. To read a year of them would take minutes.
 _MOST_READ = 100 * 10**6

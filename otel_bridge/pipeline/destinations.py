@@ -14,6 +14,7 @@ from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.export.exporter import Delivery, Exporter
 from otel_bridge.export.folder import FolderExporter
 from otel_bridge.export.ledger import Ledger
+from otel_bridge.export.ledger_file import folder_ledger
 from otel_bridge.export.limits import account_for_age, note_exclusions
 from otel_bridge.export.sending import Destination, EndpointExporter
 from otel_bridge.export.spool import Spool
@@ -26,10 +27,6 @@ from otel_bridge.settings import Settings
 # The least time, in seconds, that watch leaves between tries of an endpoint that is down.
 REST = 5.0
 _LIMIT_LASTS = 300.0
-
-
-def folder_ledger(folder: Path, signal: Signal) -> Path:
-    return folder / ".otel-bridge" / f"ledger-{signal}.sqlite"
 
 
 class Destinations:
@@ -138,6 +135,8 @@ class Destinations:
                     else:
                         exporters.append(FolderExporter(signal, out, ledger))
                     exporters[-1].backend = choose(settings.backends, signal)
+            for exporter in exporters:
+                exporter.state_dir = str(settings.state_dir)
             try:
                 yield exporters
             except BaseException:

@@ -102,9 +102,11 @@ class _Part(NamedTuple):
     # The task that each joined node came from.
     origins: Mapping[Node, Task]
 
-    def young(self, to: Target) -> "_Part":
+    def young(self, to: Target, shift: Shift | None) -> "_Part":
         """A trace without its first spans would have no root. Metrics and logs stand alone."""
         oldest = to.oldest + _GAUGE_SPREAD * ((to.signal, to.form) == ("metrics", "gauge"))
+        if shift:
+            return self._replace(nodes=[node for node in self.nodes if node.start >= shift.oldest])
         if not to.oldest or (self.task.undated and to.signal != "traces"):
             return self
         nodes = [node for node in self.nodes if node.start >= oldest]
@@ -182,7 +184,10 @@ class Encoder:
         elif sent.usage:
             nodes += add_corrections(nodes, sent, self.prices).get(b"", [])
         if self.shift:
-            self.shift.apply(task)
+            if self.shift.apply(task):
+                diagnostics.remark(
+                    "Of a task that lasted longer than the backend's limit, only the end is sent."
+                )
             return parts, [], joined
         # Release 0.2 did not note which account it sent a task from.
         late += accounts.marks(task) if sent.usage and not nodes else ()
@@ -198,8 +203,8 @@ class Encoder:
                 own = Diagnostics() if index else diagnostics
                 parts, noted, joined = self._unsent(trace, sent, own)
                 moved |= not joined.tasks
-                places = Places().union(*map(places_of, {*joined.tasks, *joined.origins.values()}))
-            young = [rest for part in parts if (rest := part.young(to)).nodes]
+                places = places_of(*{*joined.tasks, *joined.origins.values()})
+            young = [rest for part in parts if (rest := part.young(to, self.shift)).nodes]
             nodes = [node for part in young for node in part.nodes]
             old = {node for part in parts for node in part.nodes} - {*nodes} if to.oldest else ()
             owner = parts[0].task.trace_id if parts else b""

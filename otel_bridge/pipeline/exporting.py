@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from otel_bridge.analysis.matching import Match
 from otel_bridge.analysis.shifting import Shift
 from otel_bridge.analysis.stages import LONG, stage_numbers
+from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export.exporter import Exporter
 from otel_bridge.export.ledger import Sent
-from otel_bridge.export.writers import metric_form, with_writers
+from otel_bridge.export.writers import metric_form
 from otel_bridge.history import former_ids
 from otel_bridge.history.matches import Matches, orchestrates
 from otel_bridge.history.sessions import session_key
@@ -25,7 +26,7 @@ from otel_bridge.pipeline.joining import Partners, partners_of, remarks
 from otel_bridge.pipeline.summary import OUTSIDE_DATES, SummaryBuilder
 from otel_bridge.pipeline.unsent import account_id, carriers
 from otel_bridge.pipeline.workspace import Workspace
-from otel_bridge.privacy.exclusion import EXCLUDED, Places, places_of
+from otel_bridge.privacy.exclusion import NOWHERE, Exclusion, places_of
 from otel_bridge.settings import Settings
 from otel_bridge.system.database import listed
 from otel_bridge.system.workers import chunks
@@ -67,18 +68,21 @@ class _Allowed(Matches):
     A dispatch that was not chosen is hidden too, or it would take a chosen run out of its trace.
     """
 
-    def __init__(self, history: History, exclude: Places, only: set[bytes] | None) -> None:
+    def __init__(self, history: History, exclude: Exclusion, only: set[bytes] | None) -> None:
         super().__init__(history)
         self._exclude, self._only = exclude, only
 
     def is_chosen(self, entry: Entry) -> bool:
         return self._only is None or entry.trace_id in self._only
 
-    def allows(self, entry: Entry) -> bool:
+    def allows(self, entry: Entry, diagnostics: Diagnostics | None = None) -> bool:
         if not self._exclude:
             return True
         task = self._history.stored(entry).task("full")
-        return not (self._exclude & places_of(task) or has_no_place(task))
+        where = NOWHERE if has_no_place(task) else places_of(task)
+        if (reason := self._exclude.reason(where, task.root.attributes)) and diagnostics:
+            diagnostics.skip(f"tasks {reason}")
+        return not reason
 
     def entry(self, trace: bytes, scope: Scope) -> Entry | None:
         entry = super().entry(trace, scope)
@@ -174,9 +178,8 @@ def export(
                 builder.diagnostics.skip(OUTSIDE_DATES)
                 continue
             wanted = [*filter(allowed.is_chosen, candidate.entries)]
-            entries = [*filter(allowed.allows, wanted)]
+            entries = [entry for entry in wanted if allowed.allows(entry, builder.diagnostics)]
             builder.diagnostics.skip(NOT_CHOSEN, len(candidate.entries) - len(wanted))
-            builder.diagnostics.skip(EXCLUDED, len(wanted) - len(entries))
             if entries and candidate.due > now:
                 held.append(candidate)
             elif entries and holds and (later := holds.due(entries[0], now)) > now:
@@ -217,7 +220,7 @@ def export(
                 if totals or not (moved or any(item.ids for item in too_old)):
                     builder.add(totals)
                 for exporter, own, old in zip(exporters, items, too_old, strict=True):
-                    exporter.add(with_writers(own, exporter.ledger, settings.state_dir))
+                    exporter.add(own)
                     if old.ids:
                         exporter.pass_over(old)
     for exporter in exporters:

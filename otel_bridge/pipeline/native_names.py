@@ -12,14 +12,14 @@ from otel_bridge.history.exports import has_export
 from otel_bridge.history.store import Entry, History
 from otel_bridge.model import Task, ids
 from otel_bridge.otlp import native_names
-from otel_bridge.otlp.batch import Item
+from otel_bridge.otlp.batch import FIRST_SPAN, Item, Work
 from otel_bridge.otlp.native_names import SOURCE, Fact
+from otel_bridge.otlp.values import key_values
 from otel_bridge.pipeline.encoding import envelope_for, json_records, point_labels
 from otel_bridge.pipeline.workspace import Workspace
+from otel_bridge.privacy.exclusion import places_of
 from otel_bridge.settings import Settings
 
-# In a ledger, this stands for the trace of what was sent under these names.
-_OWNER = b"native names"
 _PLACE = ("agentic.project", "vcs.repository.name")
 
 
@@ -34,7 +34,10 @@ def _check_end(history: History, settings: Settings) -> None:
         )
 
 
-def _items(task: Task, facts: Sequence[Fact], to: Exporter, settings: Settings) -> list[Item]:
+def _items(
+    tasks: Sequence[Task], facts: Sequence[Fact], to: Exporter, settings: Settings
+) -> list[Item]:
+    task = tasks[0]
     keys = {ids.fingerprint(f"native:{fact.key}"): fact for fact in facts if fact.time >= to.oldest}
     sent = to.ledger.owners([*keys])
     if not (new := {key: fact for key, fact in keys.items() if key not in sent}):
@@ -45,18 +48,21 @@ def _items(task: Task, facts: Sequence[Fact], to: Exporter, settings: Settings) 
     if user := resource.get("user.name"):
         labels = {"user.id": user, **({"user.email": user} if "@" in user else {}), **labels}
     labels["session.id"] = task.session or ""
-    # By these, `exclude` also knows the records in a folder or in the fallback.
     labels |= {name: str(value) for name, value in task.root.attributes.items() if name in _PLACE}
+    first = {FIRST_SPAN: next(iter(new)).to_bytes(8, signed=True).hex()}
     if to.signal == "logs":
-        records = native_names.events([*new.values()], labels)
+        records = native_names.events([*new.values()], labels | first)
     else:
         # What a later run adds to a session starts from zero, so it needs series of its own.
         labels["otel_bridge.writer"] = ids.span_id(next(iter(new.values())).key).hex()
         as_deltas = to.backend is not UNKNOWN and to.backend.metrics == "delta"
         records = native_names.measure([*new.values()], labels, as_deltas)
+        records = [{**record, "metadata": key_values(first)} for record in records]
     envelope = envelope_for((("service.name", task.service), *resource.items()))
     encoded = json_records(to.signal, to.encoding, records)
-    return [Item(envelope, encoded, [*new], _OWNER, paired=False)]
+    # In the ledger, the session stands in for a trace.
+    owner, work = ids.span_id(f"native:{task.session}"), Work(0, 0, places_of(*tasks))
+    return [Item(envelope, encoded, [*new], owner, paired=False, work=work)]
 
 
 def send(
@@ -87,7 +93,7 @@ def send(
             prepare(task, work.prices, explained=False)
         facts = [fact for fact in native_names.facts(tasks) if fact.time < until]
         made = [
-            (to, _items(tasks[0], facts, to, settings)) for to in exporters if to.signal != "traces"
+            (to, _items(tasks, facts, to, settings)) for to in exporters if to.signal != "traces"
         ]
         for exporter, items in made:
             exporter.add(items)

@@ -1,15 +1,19 @@
 """Ships OTLP files, or the fallback, to an endpoint."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
+from itertools import chain
+from pathlib import Path
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import SettingsError
 from otel_bridge.export.draining import drain, kept_files
+from otel_bridge.export.ledger import State
 from otel_bridge.export.segments import UNFINISHED
 from otel_bridge.export.sending import Destination, EndpointExporter
+from otel_bridge.export.sifting import Sieve, noted_places, work_in
 from otel_bridge.export.spool import REFUSED, backlogs
-from otel_bridge.export.stored import Excluded, Forwarder
+from otel_bridge.export.stored import Forwarder
 from otel_bridge.history.catalog import Found
 from otel_bridge.history.store import NAME, History, Scope
 from otel_bridge.ingest.walk import is_piped, walk
@@ -36,18 +40,13 @@ def _is_otlp(found: Found) -> bool:
     return not name.endswith(UNFINISHED) and b'"resource' in head[:200]
 
 
-def _excluded(
-    roots: Sequence[LogFile], exporters: list[EndpointExporter], settings: Settings
-) -> Excluded:
-    """Files name only the last part of a folder, so the history is asked as well."""
-    files = (found.file for found in walk(roots, Diagnostics()) if _is_otlp(found))
-    excluded = Excluded(settings.exclude, files, [one.ledger for one in exporters])
-    if settings.exclude and (path := settings.state_dir / NAME).exists():
+def _places_in_history(settings: Settings) -> Iterator[tuple[bytes, int, str]]:
+    """For files that were taken from their ledger, or that release 0.2 wrote."""
+    if (path := settings.state_dir / NAME).exists():
         with closing(History(None, copy_of=path)) as history:
             for stored in map(history.stored, history.entries(Scope())):
-                if settings.exclude & places_of(stored.task("full")):
-                    excluded.spans.update(ids.numbers(stored.ids))
-    return excluded
+                if (task := stored.task("full")).folder_ids:
+                    yield task.trace_id, ids.number(task.root.id), " ".join(places_of(task))
 
 
 def _send_files(
@@ -58,8 +57,11 @@ def _send_files(
 ) -> bool:
     """Returns whether any of it was readable."""
     diagnostics, readable, piped = builder.diagnostics, False, any(map(is_piped, roots))
-    excluded = _excluded(roots, exporters, settings)
-    forwarders = {one.signal: Forwarder(one, diagnostics, excluded) for one in exporters}
+    files = [found.file for found in walk(roots, Diagnostics()) if _is_otlp(found)]
+    folders = {Path(file.path).absolute().parent for file in files}
+    noted = chain(noted_places(folders, settings.state_dir), _places_in_history(settings))
+    sieve = Sieve(settings.exclude, files, noted)
+    forwarders = {one.signal: Forwarder(one, diagnostics, sieve) for one in exporters}
     for found in walk(roots, diagnostics):
         if not _is_otlp(found):
             diagnostics.skip("files that are not OTLP")
@@ -73,10 +75,16 @@ def _send_files(
                 forwarders[signal].forward(request, found.file.name, line)
             readable |= diagnostics.unreadable == faults
         diagnostics.count_torn_lines()
-    for exporter in exporters:
+    for signal, forwarder in forwarders.items():
+        exporter, delivery = forwarder.exporter, forwarder.exporter.delivery
         exporter.flush()
-        if exporter.delivery.unreachable and not piped:
-            exporter.delivery.say("The files are as they were. Send them again for the rest.")
+        if delivery.unreachable and not piped:
+            delivery.say("The files are as they were. Send them again for the rest.")
+        if not (delivery.unreachable or delivery.rejected):
+            # So that a replay does not send the same work again.
+            spans = forwarder.named - forwarder.withheld.keys()
+            if items := [*work_in(folders, signal, spans)]:
+                exporter.ledger.record(items, State.DELIVERED)
     return readable or any(exporter.delivery.delivered for exporter in exporters)
 
 

@@ -13,7 +13,7 @@ from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.export.ledger_file import ledger_path
 from otel_bridge.model import Content
 from otel_bridge.otlp.signals import SIGNALS, Signal
-from otel_bridge.privacy.exclusion import Places, named_places
+from otel_bridge.privacy.exclusion import Exclusion, parse
 from otel_bridge.settings import otlp, places, resource, values
 from otel_bridge.settings.found_config import FoundConfig
 from otel_bridge.settings.layers import Layer, Layers
@@ -87,7 +87,7 @@ class Settings:
     listen: tuple[str, int] | None = None
     # Those that were named. Each endpoint has its own, which may also come from its address.
     backends: tuple[Backend, ...] = ()
-    exclude: Places = frozenset()
+    exclude: Exclusion = field(default_factory=Exclusion)
     shift: bool = False
     native_names: bool = False
     # Send only what `verify` has found missing.
@@ -125,21 +125,23 @@ def _layers(
     return layers, rules
 
 
-def _exclude(layers: Layers) -> Places:
+def _exclude(layers: Layers) -> Exclusion:
     """Every place adds to the list, and so does the user's own file while another is in use."""
     own, every = places.user_config(), [layers]
     if own and own != layers.config and b"exclude" in own.read_bytes():
         every.append(Layers({}, {}, own))
-    found: set[int] = set()
+    found = Exclusion()
     for one, given in ((place, each) for place in every for each in place.each("exclude")):
         base = one.config.parent if one.config and given.layer is Layer.FILE else Path()
-        for entry in one.read("exclude", given):
-            layers.origins[f"exclude {entry}"] = "never leaves", given.origin
-            try:
-                found |= named_places(entry, base)
-            except ValueError as error:
-                raise SettingsError(f"{given.origin}: {error}") from None
-    return frozenset(found)
+        entries = one.read("exclude", given)
+        for entry in entries:
+            meaning = "is not in the excluded places" if entry.startswith("!") else "never leaves"
+            layers.origins[f"exclude {entry}"] = meaning, given.origin
+        try:
+            found |= parse(entries, base)
+        except ValueError as error:
+            raise SettingsError(f"{given.origin}: {error}") from None
+    return found
 
 
 def _destinations(

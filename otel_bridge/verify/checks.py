@@ -28,8 +28,10 @@ def _sample(items: Sequence[T], most: int | None) -> Sequence[T]:
     return [items[number * (len(items) - 1) // (most - 1)] for number in range(most)]
 
 
-def _groups(receipts: Sequence[Receipt], api: str) -> list[list[Receipt]]:
-    return list(overlapping(receipts)) if api == "prometheus" else [[one] for one in receipts]
+def _groups(receipts: Sequence[Receipt], api: str, ledger: Ledger) -> list[list[Receipt]]:
+    return (
+        list(overlapping(receipts, ledger)) if api == "prometheus" else [[one] for one in receipts]
+    )
 
 
 class Verification:
@@ -93,7 +95,7 @@ class Verification:
                     f"{' in these dates' * bool(chosen.since or chosen.until)}. Give the "
                     "--endpoint, project headers and --state-dir that replay had."
                 )
-            groups = _sample(_groups(receipts, api.name), most)
+            groups = _sample(_groups(receipts, api.name, ledger), most)
             self._results = compare(self._address, api.name, ledger, groups, self._patience(wait))
         backend = endpoint.backend if endpoint.backend.query_api == api.name else api
         report = Report(backend.title, self._address.url, endpoint.signal, len(receipts))
@@ -121,7 +123,7 @@ def check_ends(destination: Destination) -> None:
         api = identify(address, endpoint.backend.query_api)
         if endpoint.signal not in api.signals:
             return
-        groups = _sample(_groups(ledger.receipts(this_run=True), api.name), 2)
+        groups = _sample(_groups(ledger.receipts(this_run=True), api.name, ledger), 2)
         results = compare(address, api.name, ledger, groups, api.delay)
     except QueryError as error:
         delivery.say(f"What was sent could not be checked, because {error}")

@@ -10,6 +10,7 @@ from otel_bridge.backends.table import BACKENDS, Backend
 from otel_bridge.errors import QueryError
 from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.export.ledger import Counts, Ledger, Receipt
+from otel_bridge.export.writers import metric_form
 from otel_bridge.model import SECOND
 from otel_bridge.verify import prometheus
 from otel_bridge.verify.client import Client, OtherServerError
@@ -23,8 +24,8 @@ _SIGNS = {
     "prometheus": ("/api/v1/label/__name__/values?limit=1", b'{"status"'),
     "phoenix": ("/v1/projects?limit=1", b'{"data"'),
 }
-# A gauge's point lies up to five minutes from its span's start.
-_SPREAD = 301 * SECOND
+# How far a point may lie from its span's start.
+_SPREADS = {"gauge": 301 * SECOND, "delta": SECOND}
 _AT_ONCE = 4
 
 
@@ -92,22 +93,26 @@ def _of_trace(client: Client, api: str, ledger: Ledger, receipt: Receipt) -> Res
     )
 
 
-def overlapping(receipts: Sequence[Receipt]) -> Iterator[list[Receipt]]:
+def _spread(ledger: Ledger) -> int:
+    return _SPREADS[metric_form(ledger)]
+
+
+def overlapping(receipts: Sequence[Receipt], ledger: Ledger) -> Iterator[list[Receipt]]:
     """Metrics have no ids, so tasks whose points may mix are compared together."""
     group: list[Receipt] = []
-    end = 0
+    end, spread = 0, _spread(ledger)
     for receipt in receipts:
-        if group and (receipt.start or 0) - _SPREAD > end:
+        if group and (receipt.start or 0) - spread > end:
             yield group
             group = []
         group.append(receipt)
-        end = max(end, (receipt.end or time.time_ns()) + _SPREAD)
+        end = max(end, (receipt.end or time.time_ns()) + spread)
     yield from [group] * bool(group)
 
 
 def _of_metrics(totals: prometheus.Totals, ledger: Ledger, group: Sequence[Receipt]) -> Result:
-    start = max((group[0].start or 0) - _SPREAD, 0)
-    end = max(receipt.end or time.time_ns() for receipt in group) + _SPREAD
+    start = max((group[0].start or 0) - _spread(ledger), 0)
+    end = max(receipt.end or time.time_ns() for receipt in group) + _spread(ledger)
     sent = sum(_total(counts) for one in group for counts in ledger.contents(one.trace).values())
     found = totals.tokens(start, end)
     return Result(group, 0, sent, found, bool(found) if sent else totals.has_any(start, end))
@@ -139,6 +144,8 @@ def compare(
             )
             if results != before:
                 deadline = time.monotonic() + wait
+        if api == "prometheus" and not all(one.sound for one in results):
+            totals.refuse_counters()
         # A wrong address also has none of them.
         if results and not any(one.present for one in results) and not _answers_as(client, api):
             raise QueryError(f"{address.url} does not answer as {BACKENDS[api].title}.")

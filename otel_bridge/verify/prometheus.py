@@ -85,6 +85,14 @@ class Totals:
         answer = self._client.json(_Answer, "/api/v1/query", query)
         return round(sum(sample.value[1] for sample in answer.data.result)) if answer else 0
 
+    def refuse_counters(self) -> None:
+        """Raise QueryError if what seems missing may be in counters, which a repair adds to."""
+        if self._has("agentic_tokens_total"):
+            raise QueryError(
+                f"{self._client.address.url} has the tokens as counters, which cannot be compared "
+                "with the ledger. The Collector configs in collector-config/ store them as amounts."
+            )
+
     def tokens(self, start: int, end: int) -> int:
         return self._total("sum(sum_over_time({}))", "agentic_tokens", start, end)
 

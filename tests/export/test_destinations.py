@@ -14,7 +14,7 @@ from tests.support.data import DATA, SAMPLES
 from tests.support.otlp import points_in, spans_in
 from tests.support.receiver import Answer
 from tests.support.run import cli
-from tests.support.transcripts import history
+from tests.support.transcripts import Transcript, history
 
 OLD = DATA / "release-0.1"
 KEPT_LOGS = OLD / "logs/claude-code"
@@ -154,7 +154,49 @@ def test_send_repeats_nothing_that_replay_delivered(logs, receiver, backend):
     history(logs)
     cli("replay", logs, *flags, "--out", "new")
     summary = json.loads(cli("send", "out", "new", *to, "--json").stdout)
-    assert summary["deliveries"][1]["delivered"] == len(list(points_in("new"))) > 0
+    # Prometheus gets no delta histograms.
+    points = [one for one in points_in("new") if backend == "other" or one.kind == "sum"]
+    assert summary["deliveries"][1]["delivered"] == len(points) > 0
+
+
+def test_native_names_are_not_repeated_by_send(logs, receiver):
+    """Neither the counters nor the events."""
+    history(logs)
+    flags = ("--native-names", "--until", "2026-06-01", "--signals", "metrics,logs")
+    cli("replay", logs, *flags, "--endpoint", receiver.url, "--out", "out")
+    before = len(receiver.requests)
+
+    assert cli("send", "out", "--endpoint", receiver.url).exit_code == 0
+
+    assert len(receiver.requests) == before > 0
+
+
+def test_replay_repeats_nothing_that_send_delivered(logs, receiver):
+    """What a task has gained since the files were written still goes."""
+    session = Transcript().user().tool("Read", "t1")
+    flags = (SAMPLES, session.save(logs), "--signals", "traces,metrics,logs", "--settle", 0)
+    cli("replay", *flags, "--out", "out")
+    cli("send", "out", "--endpoint", receiver.url)
+    session.answer().close().save(logs)
+
+    both = json.loads(
+        cli("replay", *flags, "--endpoint", receiver.url, "--out", "out", "--json").stdout
+    )
+
+    delivered = [delivery["delivered"] for delivery in both["deliveries"]]
+    assert delivered[:3] == delivered[3:] and delivered[0] == 1
+
+
+def test_send_keeps_the_form_of_the_destination(logs, receiver):
+    """One that has had gauges gets no deltas, though its backend is not named again."""
+    to = ("--endpoint", receiver.url, "--protocol", "http/json")
+    cli("replay", SAMPLES, *to, "--signals", "metrics", "--backend", "prometheus")
+    history(logs)
+    cli("replay", logs, "--out", "out", "--signals", "metrics")
+
+    assert cli("send", "out", *to).exit_code == 0
+
+    assert b'"gauge"' in receiver.requests[-1].body and b'"sum"' not in receiver.requests[-1].body
 
 
 @pytest.mark.parametrize("protocol", ["http/json", "http/protobuf"])

@@ -1,6 +1,7 @@
 """Excluded work leaves by no route."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,10 +10,10 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from otel_bridge import FallbackSpanExporter
 from otel_bridge.model import ids
-from otel_bridge.privacy.exclusion import described_places, named_places
+from otel_bridge.privacy.exclusion import described_places, parse
 from otel_bridge.settings import places
 from tests.join import job
-from tests.support.otlp import spans_in, totals
+from tests.support.otlp import points_in, spans_in, totals
 from tests.support.receiver import Answer
 from tests.support.run import cli, replayed
 from tests.support.transcripts import Transcript
@@ -63,7 +64,7 @@ def test_entries(entry, url, covered):
 
     where = described_places(about, ids.folder_ids(SECRET))
 
-    assert bool(where & named_places(entry, Path())) == covered
+    assert bool(parse([entry], Path()).reason(where, about)) == covered
 
 
 def test_wildcard_is_refused(logs):
@@ -156,11 +157,80 @@ def test_send(home, receiver, entry):
     assert summary["deliveries"][1]["delivered"] == written["deliveries"][0]["delivered"] > 0
 
 
+@pytest.mark.parametrize("beside", ["ledger", "history", "nothing"])
+def test_send_of_a_deep_folder(home, receiver, beside):
+    """Files name only its last part. What nothing else can place stays until it is cleared."""
+    folder = home / (".claude/projects/p" if beside == "history" else "logs")
+    Transcript("open").turn().save(folder)
+    Transcript("secret", cwd=f"{SECRET}/2025/billing/api").turn().save(folder)
+    cli("replay", *[folder] * (beside != "history"), "--out", "out", "--signals", "traces,metrics")
+    if beside != "ledger":
+        shutil.rmtree("out/.otel-bridge")
+    exclude("/home/dev/clients")
+    send = ("send", "out", "--endpoint", receiver.url, "--json")
+
+    summary = json.loads(cli(*send).stdout)
+
+    if beside == "nothing":
+        assert receiver.requests == [] and '"!shop"' in "".join(summary["skipped"])
+        exclude("/home/dev/clients", "!shop")
+        summary = json.loads(cli(*send).stdout)
+    assert sessions(receiver.spans) == ["open"] * 4
+    assert 2 * summary["deliveries"][1]["delivered"] == len(list(points_in("out")))
+
+
+def test_send_of_spans_without_their_root(logs, receiver):
+    """The rest of a task that grew says nothing of where it is from."""
+    session = Transcript("secret", cwd=SECRET).user().call("Read", "t1")
+    session.save(logs)
+    cli("replay", logs, "--out", "out", "--settle", 0)
+    next(Path("out").glob("traces*")).unlink()
+    session.result("t1").answer().close().save(logs)
+    cli("replay", logs, "--out", "out")
+    shutil.rmtree("out/.otel-bridge")
+    exclude("acme")
+
+    summary = json.loads(cli("send", "out", "--endpoint", receiver.url, "--json").stdout)
+
+    assert (receiver.spans, sum(summary["skipped"].values())) == ([], len(spans_in("out")))
+    assert spans_in("out")
+
+
+def test_log_that_names_only_a_repository(logs, receiver):
+    """It may lie in any excluded folder. Only the list with that folder can say otherwise."""
+    job.their_ledger(logs)
+    exclude("/home/dev/clients")
+    Path("otel-bridge.toml").write_text('exclude = ["!shop"]')
+
+    held = cli("replay", logs, "--endpoint", receiver.url)
+    assert (receiver.spans, '"!shop" in exclude' in held.stdout) == ([], True)
+
+    exclude("/home/dev/clients", "!shop")
+    cli("replay", logs, "--endpoint", receiver.url)
+    assert receiver.spans
+
+
+@pytest.mark.parametrize("signal", ["metrics", "logs"])
+def test_native_names_in_the_fallback(logs, replay, receiver, signal):
+    """They stay back by their folder, and go once when it is no longer excluded."""
+    two_projects(logs)
+    flags = (receiver.url, "--native-names", "--until", "2026-06-01", "--signals", signal)
+    receiver.script = [Answer(503)]
+    kept = replay(*flags, "--retry-for", 0).summary["deliveries"][0]["kept"]
+    exclude("/home/dev/clients")
+
+    held = replay(*flags).summary["deliveries"][0]
+    exclude()
+    lifted = replay(*flags).summary["deliveries"][0]
+
+    assert 2 * held["delivered"] == 2 * lifted["delivered"] == kept > 0
+
+
 def test_joined_run(logs):
     """An excluded run is neither joined to its dispatch nor linked to it."""
     job.their_ledger(logs / "brain")
     job.caller(logs / "transcripts")
-    exclude("/home/dev/src")
+    exclude("/home/dev/src", "!shop")
 
     run = replayed(logs, "--join")
 

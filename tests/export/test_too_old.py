@@ -140,6 +140,27 @@ def test_shift_fits_the_limit_and_leaves_the_real_work_unsent(logs, replay, rece
     assert len({span.id for span in receiver.spans}) == 2 * expected
 
 
+def test_shift_of_a_task_longer_than_the_limit(logs, replay, receiver):
+    """Its end arrives as a sound trace, and the run says that the rest did not."""
+    Transcript().user().tool("Read", "t1", after=7000).tool("Edit", "t2").answer().close().save(
+        logs
+    )
+
+    run = replay(receiver.url, *NEW_RELIC, "--shift", "now")
+
+    assert_sound(receiver.spans)
+    assert totals(receiver.spans)[:2] == (2, 1)
+    assert min(span.start for span in receiver.spans) > time.time_ns() - 3590 * SECOND
+    assert (run.exit_code, "only the end is sent" in run.stderr) == (1, True)
+
+
+def test_work_at_the_edge(logs, replay, receiver):
+    """It would pass the limit on its way."""
+    Transcript(start=ago(seconds=3590)).turn().save(logs)
+
+    assert (replay(receiver.url, *NEW_RELIC).exit_code, receiver.spans) == (1, [])
+
+
 def test_shifted_spans_count_once(logs):
     """Read back alone, beside another copy or beside the log, they are the work that was done."""
     history(logs)

@@ -54,6 +54,7 @@ class Request:
     size: int
     spans: list
     time: float
+    body: bytes = b""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -107,7 +108,7 @@ class Receiver:
         is_json = "json" in headers.get("content-type", "")
         traces = not path.endswith(("/metrics", "/logs"))
         spans = spans_of(json.loads(body) if is_json else decoded(body)) if traces else []
-        request = Request(path, headers, len(body), spans, time.monotonic())
+        request = Request(path, headers, len(body), spans, time.monotonic(), body)
         with self._lock:
             self.requests.append(request)
             if callable(self.script):

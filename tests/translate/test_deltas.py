@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from otel_bridge.export import exporter
 from otel_bridge.model import SECOND
 from tests.support.data import corpus
 from tests.support.otlp import points_in, requests_in
+from tests.support.receiver import Answer
 from tests.support.run import cli
-from tests.support.transcripts import Transcript, usage
+from tests.support.transcripts import Transcript, history, usage
 from tests.upgrade.support import CORPUS_TOKENS, SWARM, SWARM_DISPATCHES, replay
 
 METRICS = ("--signals", "metrics", "--settle", 0)
@@ -128,6 +130,23 @@ def test_log_that_is_sent_as_it_grows(tmp_path):
 
     expected = totals(points_in("once"), "agentic.tokens", "type")
     assert expected and totals(kept_by_second(), "agentic.tokens", "type") == expected
+
+
+@pytest.mark.parametrize("answers", [[500], [503, 500]])
+def test_points_that_arrive_late_are_overtaken_by_none(logs, receiver, monkeypatch, answers):
+    """A request that is refused, at once or from the fallback, is tried again after later ones."""
+    monkeypatch.setattr(exporter, "MAX_BYTES", 40_000)
+    history(logs, sessions=6, turns=1)
+    receiver.script = [*map(Answer, answers)]
+    to = ("--endpoint", receiver.url, "--protocol", "http/json", "--retry-for", 0)
+
+    for _ in range(3):
+        cli("replay", logs, *METRICS, *to)
+
+    arrived = [request.body for request in receiver.requests[len(answers) :]]
+    Path("metrics.jsonl").write_bytes(b"\n".join(arrived))
+    assert len(arrived) > 1
+    assert totals(kept_by_second("."), "agentic.tasks", "source") == {"claude-code": 6}
 
 
 def test_resend_repeats_the_same_points_and_warns():

@@ -107,6 +107,18 @@ def test_deltas_are_exact_through_delta_to_cumulative(start_collector, prometheu
     assert prometheus.sums("agentic_tokens_total", "type", "last") == CORPUS_TOKENS
     whole = {"": sum(CORPUS_TOKENS.values())}
     assert prometheus.sums("gen_ai_client_token_usage_sum", over="last") == whole
+    checked = cli(
+        "verify",
+        *to(collector),
+        "--query-url",
+        prometheus.url,
+        "--state-dir",
+        "one",
+        "--repair",
+        "--wait",
+        0,
+    )
+    assert checked.exit_code and "counters" in checked.stderr
 
 
 def test_air_gap_delivers_the_corpus(start_collector, backends, jaeger, prometheus, tmp_path):

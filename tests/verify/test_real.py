@@ -108,6 +108,28 @@ def test_emptied_prometheus(tmp_path, start_collector, form):
         assert prometheus.sums("agentic_tasks") == tasks
 
 
+def test_deltas_of_one_task_among_others(tmp_path, logs, start_collector):
+    """Only the task that Prometheus lacks goes again, though the next began seconds later."""
+    session = Transcript().turn()
+    with Prometheus(tmp_path) as prometheus:
+        to = (
+            "--endpoint",
+            start_collector("local.yaml", PROMETHEUS_URL=prometheus.url).http_endpoint,
+        )
+        cli("replay", session.save(logs), *to, "--signals", "metrics")
+        prometheus.stop()
+        (tmp_path / "data").rename(tmp_path / "lost")
+        prometheus.start()
+        cli(
+            "replay", session.user(after=5).answer().close().save(logs), *to, "--signals", "metrics"
+        )
+
+        repaired = verify(to[1], prometheus.url, "--wait", 0, "--repair")
+
+        assert (repaired["exit_code"], repaired["repaired_traces"]) == (0, 1)
+        assert prometheus.sums("agentic_tasks") == {"": 2}
+
+
 @pytest.mark.parametrize("in_use", [False, True])
 def test_prometheus_with_its_defaults(tmp_path, logs, in_use):
     """An empty one would accept old samples and delete them. They go once it is set up for them."""
