@@ -10,6 +10,8 @@ import pytest
 
 from tests.pipeline.test_real_backends import assert_stored
 from tests.pipeline.test_watch import watching
+from tests.sources.agents.test_pi import header, prompt, reply
+from tests.sources.reading import write
 from tests.support.data import DATA, corpus
 from tests.support.otlp import Span, spans_in, totals
 from tests.support.run import cli, replayed, wait_until
@@ -28,6 +30,7 @@ PLACES = {
     "roo": ".config/Code/User/globalStorage/rooveterinaryinc.roo-cline",
     "antigravity": ".gemini/antigravity-cli",
     "kilo": ".local/share/kilo",
+    "omp": ".omp/agent/sessions",
 }
 EDITORS = {
     "vscode": "vscode",
@@ -50,6 +53,8 @@ RIGHT = {
     "roo": (57, 291_831, 689_253, 1_708_027, 37_759),
     "antigravity": (47, 14_438, 0, 40_697, 851),
     "kilo": (12, 206_769, 0, 294_784, 1_578),
+    # Invented, as the corpus has none.
+    "omp": (1, 10, 30, 200, 4),
 }
 SUMS = [sum(column) for column in zip(*RIGHT.values(), strict=True)]
 
@@ -58,8 +63,13 @@ def move_in(home, source):
     """All of an agent's logs appear at once."""
     place = home / PLACES[source]
     place.parent.mkdir(parents=True, exist_ok=True)
-    logs = corpus(EDITORS[source], "editors") if source in EDITORS else corpus(source)
-    shutil.copytree(logs, home / "arriving").rename(place)
+    if source == "omp":
+        session = [{"type": "title", "v": 1, "title": "Tests"}, header(), prompt(1), reply(3)]
+        write(home / "arriving/-shop/2026-06-01T08-00-00-000Z_s1.jsonl", session)
+    else:
+        logs = corpus(EDITORS[source], "editors") if source in EDITORS else corpus(source)
+        shutil.copytree(logs, home / "arriving")
+    (home / "arriving").rename(place)
 
 
 def by_source(spans):
