@@ -163,7 +163,9 @@ def _fill(
 ) -> Reading:
     context = Context(full_content=options.content == "full", resume=resume)
     context.commands = options.commands
-    context.sending, context.user = options.sending, (options.resource or {}).get("user.name")
+    context.sending, context.fleeting = options.sending, not (options.sending or options.added)
+    own = options.added and not options.imported
+    context.owned = options.sending or own or "user.name" in (options.resource or {})
     context.unchanged, context.rewritten = log.unchanged, log.rewritten
     reading = replace(reading, tasks=[], renamed=[], diagnostics=context.diagnostics)
     if helpers:

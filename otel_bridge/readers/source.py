@@ -44,10 +44,11 @@ class Context:
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
     # Prompts and tool text are wanted. Translation removes them otherwise, so this only saves work.
     full_content: bool = False
-    # For files that hold many people's work: whether it is read to be sent, and whose the user
-    # has said that it is.
+    # For files that hold many people's work: whether it is read to be sent, whether the user has
+    # said whose it is, and whether it is read only to answer one question.
     sending: bool = False
-    user: str | None = None
+    owned: bool = False
+    fleeting: bool = False
     # The config's own names for agentic.tool.command.
     commands: tuple[str, ...] = ()
     # The rest is for a reader that can go on from where it stopped; any other ignores it.

@@ -163,6 +163,19 @@ def test_content_and_user():
     assert {span.resource["user.name"] for span in full.spans} == {"kim"}
 
 
+@pytest.mark.parametrize(("own", "named"), [([], "person-e9c5c9e0"), (["--own"], "kim")])
+def test_address_stays_out_of_the_history(own, named):
+    """Not even an export that was added with all its text has it as the name of a person."""
+    export = Interactive().export.save("export.jsonl")
+    cli("history", "add", export, "--content", "full", *own)
+
+    sent = replayed("--include-imported", "--user", "kim")
+
+    assert {span.resource["user.name"] for span in sent.spans} == {named}
+    assert EMAIL not in cli("query", "--by", "user").stdout
+    assert EMAIL in cli("query", export, "--by", "user", "--content", "full").stdout
+
+
 def test_bad_record():
     """A record with a bad count is named with its line, and the others are read."""
     export = Interactive().export.event("api_request", 200, output_tokens="many")

@@ -61,15 +61,15 @@ class _Sessions:
                 diagnostics.bad(file.name, line, str(error))
 
     def _person(self, records: list[Told]) -> str:
-        """An address is content, and what is sent says whose it is only if somebody was named."""
+        """A person's name is sent at any --content, so no history that lasts gets an address."""
         context = self._context
         if user := next((one.user for one in records if one.user), None):
             return user
         email = next((one.email for one in records if one.email), "")
-        if not email or context.sending or context.user:
+        if not email or context.owned:
             return ""
         short = blake2b(email.lower().encode(errors="replace"), digest_size=4).hexdigest()
-        return email if context.full_content else f"person-{short}"
+        return email if context.full_content and context.fleeting else f"person-{short}"
 
     def tasks(self, at_end: bool = False) -> Iterator[Task]:
         """Those of the sessions that no unread file adds to."""
