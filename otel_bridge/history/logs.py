@@ -89,17 +89,29 @@ class Logs:
         )
         return any(trace not in renewed for (trace,) in holders)
 
+    def _number(self, reading: Reading) -> int:
+        log = min(reading.earlier, default=reading.origin.log)
+        log = log or self._db.insert("INSERT INTO logs DEFAULT VALUES")
+        reading.origin = reading.origin._replace(log=log)
+        return log
+
+    def begin(self, reading: Reading, tasks: list[Packed], seq: int) -> None:
+        """Store some tasks of a new log at once. `add` must follow in the same transaction."""
+        self._number(reading)
+        ownership = Ownership(self._db, seq)
+        told = replace(self._db, msgspec.structs.replace(reading, tasks=tasks), ownership)
+        reading.kept += [kept for _, kept in told]
+        reading.diagnostics.skip(COPIES, ownership.settle())
+
     def add(self, reading: Reading, seq: int) -> list[Packed]:
         """Store a reading, and return the tasks that it tells differently from before."""
-        db = self._db
-        log = min(reading.earlier, default=0) or db.insert("INSERT INTO logs DEFAULT VALUES")
-        reading.origin = reading.origin._replace(log=log)
+        db, log = self._db, self._number(reading)
         batched = self._batched if any(p.source == OTLP for p in reading.tasks) else None
         ownership = batched or Ownership(db, seq)
         if reading.renamed:
             ownership.sift(former_ids.add(db, reading.renamed))
         told = replace(db, reading, ownership)
-        if not all(kept := [kept for _, kept in told]):
+        if not all(kept := reading.kept + [kept for _, kept in told]):
             _leave_unsaid(reading, kept)
         reading.diagnostics.skip(COPIES, 0 if batched else ownership.settle())
         self._note(log, reading, seq)

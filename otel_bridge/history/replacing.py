@@ -54,6 +54,8 @@ class Reading(Struct):
     checkpoint: bytes | None = None
     recheck: int | None = None
     crashed: bool = False
+    # For each of its tasks that is stored already, False if it was forgotten.
+    kept: list[bool] = []
 
     def spans(self) -> tuple[int, ...]:
         return ids.numbers(b"".join([packed.ids for packed in self.tasks]))

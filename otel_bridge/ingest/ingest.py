@@ -16,7 +16,7 @@ from otel_bridge.history.replacing import Reading
 from otel_bridge.history.store import History
 from otel_bridge.history.trees import Packed
 from otel_bridge.ingest.labels import label_files
-from otel_bridge.ingest.reading import Log, Options, read_log, read_logs
+from otel_bridge.ingest.reading import Helpers, Log, Options, read_log, read_logs
 from otel_bridge.model import SECOND
 from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system.workers import Workers, chunks
@@ -165,7 +165,7 @@ class Ingest:
     def _store(self, log: Log, reading: Reading | None, seq: int) -> list[Packed]:
         helpers = None
         if reading is None:
-            helpers = self._share
+            helpers = Helpers(self._share, partial(self._history.logs.begin, seq=seq))
             reading = read_log(log, self._options, helpers)
         if self._history.logs.reaches_back(reading):
             reading = read_log(log._replace(checkpoint=None), self._options, helpers)

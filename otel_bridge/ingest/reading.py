@@ -74,8 +74,11 @@ class Log(NamedTuple):
         return sources.source(self.source).shares_work and not sources.is_plugin(self.source)
 
 
-# Like `map`, with the workers. Only the main process has it.
-Helpers = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+class Helpers(NamedTuple):
+    """What the main process offers a reader that shares its work."""
+
+    map: Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+    store: Callable[[Reading, list[Packed]], None]
 
 
 def due(finished: bool, closing: bool, last_seen: int, settle: int) -> int:
@@ -150,9 +153,14 @@ def _sharing(reading: Reading, log: Log, options: Options, helpers: Helpers) -> 
     log = Log([max(log.members, key=lambda member: member.found.changed)])
 
     def share(work: Any, jobs: Iterable[Any]) -> Iterator[tuple[list[Task], Any]]:
-        for tasks, diagnostics, result in helpers(partial(_do_share, work, log, options), jobs):
+        for tasks, diagnostics, result in helpers.map(partial(_do_share, work, log, options), jobs):
             reading.diagnostics.merge(diagnostics)
             reading.tasks += tasks
+            if tasks and not reading.earlier:
+                # With nothing to compare them with, they need not wait. `_conclude` needs the last.
+                *rest, last = sorted(reading.tasks, key=partial(_due, options))
+                helpers.store(reading, rest)
+                reading.tasks = [last]
             yield [], result
 
     return share

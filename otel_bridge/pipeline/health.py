@@ -20,25 +20,25 @@ _EVERY = 55.0
 
 
 class HealthReporter:
-    def __init__(self, work: Workspace) -> None:
-        self._work = work
+    def __init__(self, space: Workspace) -> None:
+        self._space = space
         self._last_success: int | None = None
         self._problems: set[object] = set()
         self._unreadable = 0
         self._unknown: set[str] = set()
         self._unpriced: set[str] = set()
         self._told: tuple[float, object] = (0.0, None)
-        self._activity = Activity(work.settings.exclude)
+        self._activity = Activity(space.settings.exclude)
         self._file: Path | None = None
 
     def report(self, summary: Summary) -> None:
         """Take in a pass, and send the figures if they have changed or are a minute old."""
-        settings = self._work.settings
+        settings = self._space.settings
         if "metrics" not in settings.signals:
             return
         from otel_bridge.otlp import health
 
-        now = self._work.controls.clock()
+        now = self._space.controls.clock()
         if not any(d.failed or d.unreachable or d.refused_files for d in summary.deliveries):
             self._last_success = now
         # A log that grows tells of its old faults again.
@@ -55,7 +55,7 @@ class HealthReporter:
         state = health.Health(self._last_success, *counts)
         seen, settle = self._activity, int(settings.settle * SECOND)
         scope = scope_of(settings, imported=False)
-        self._work.run(lambda history: seen.update(history, scope, now, settle))
+        self._space.run(lambda history: seen.update(history, scope, now, settle))
         tasks = seen.running, [*seen.plans.values()]
         gauges = health.measure(state, now, machine, point_labels(settings), *tasks)
         if settings.out:
@@ -65,11 +65,11 @@ class HealthReporter:
         )
         if not down and (endpoint := settings.endpoints.get("metrics")):
             # Old news of health is of no use, so it is tried once and never kept.
-            with closing(RetryingClient(endpoint, 0, self._work.controls.stop)) as client:
+            with closing(RetryingClient(endpoint, 0, self._space.controls.stop)) as client:
                 list(client.send(self._batch(gauges, endpoint.encoding)))
 
     def _batch(self, gauges: list[dict[str, object]], encoding: Encoding) -> Batch:
-        envelope = envelope_for((*self._work.settings.resource.items(), ("service.name", SCOPE)))
+        envelope = envelope_for((*self._space.settings.resource.items(), ("service.name", SCOPE)))
         item = Item(envelope, json_records("metrics", encoding, gauges), (), b"", paired=False)
         return Batch("metrics", encoding, [item])
 

@@ -70,14 +70,14 @@ class Replay:
     """`watch` runs one again and again. `due` is when a task that was held back will be ready."""
 
     def __init__(
-        self, work: Workspace, repeats: bool = False, filters: Filters | None = None
+        self, space: Workspace, repeats: bool = False, filters: Filters | None = None
     ) -> None:
-        self._work, self._repeats, self._filters = work, repeats, filters
-        self.destinations = Destinations(work.controls)
+        self._space, self._repeats, self._filters = space, repeats, filters
+        self.destinations = Destinations(space.controls)
         self.due: int | None = None
 
     def run(self) -> Summary:
-        work, settings = self._work, self._work.settings
+        space, settings = self._space, self._space.settings
         for signal in settings.signals:
             if not settings.out and signal not in settings.endpoints:
                 raise SettingsError(f"--signals has {signal}, but no endpoint is set for them")
@@ -87,11 +87,13 @@ class Replay:
                 _note_resend(exporter.ledger, builder, settings.resend, under_way=True)
                 if isinstance(exporter, EndpointExporter):
                     drain(exporter.destination, builder.diagnostics, patient=self._repeats)
-            work.sends = bool(exporters) and not settings.dry_run
-            readable, crashed = work.run(partial(self._from, exporters, builder))
+            space.sends = bool(exporters) and not settings.dry_run
+            readable, crashed = space.run(partial(self._from, exporters, builder))
             for exporter in exporters:
                 _note_flags(exporter, builder, settings)
-                _note_resend(exporter.ledger, builder, settings.resend, work.controls.stop.is_set())
+                _note_resend(
+                    exporter.ledger, builder, settings.resend, space.controls.stop.is_set()
+                )
                 self._prepare_checks(exporter, builder)
         deliveries = [exporter.delivery for exporter in exporters]
         idle = not readable and not any(d.drained or d.unreachable for d in deliveries)
@@ -99,16 +101,16 @@ class Replay:
             builder.diagnostics.remark(
                 "No readable logs were found. otel-bridge doctor shows where it looks."
             )
-        warnings = work.warnings + self.destinations.warnings
+        warnings = space.warnings + self.destinations.warnings
         return builder.finish(deliveries, warnings, settings.strict, idle or crashed)
 
     def _prepare_checks(self, exporter: Exporter, builder: SummaryBuilder) -> None:
         """Note what `verify` will need, and look for this run's work where that can be done."""
-        work, delivery = self._work, exporter.delivery
-        if not isinstance(exporter, EndpointExporter) or work.settings.shift:
+        space, delivery = self._space, exporter.delivery
+        if not isinstance(exporter, EndpointExporter) or space.settings.shift:
             return
         if builder.summary.traces:
-            remember(exporter.ledger, work.settings, work.named)
+            remember(exporter.ledger, space.settings, space.named)
         if delivery.delivered and exporter.destination.endpoint.read_back and not self._repeats:
             from otel_bridge.verify.checks import check_ends
 
@@ -116,8 +118,8 @@ class Replay:
 
     def _places(self, history: History, exporters: Sequence[Exporter]) -> frozenset[int]:
         """The places whose work may be sent: those read now, or before for these destinations."""
-        work, settings = self._work, self._work.settings
-        now = {*map(place_of, work.roots)} | ever_read(history.db, work.places)
+        space, settings = self._space, self._space.settings
+        now = {*map(place_of, space.roots)} | ever_read(history.db, space.places)
         if settings.include_imported or settings.resend:
             now.add(UNKNOWN)
         allowed = []
@@ -132,20 +134,20 @@ class Replay:
         return frozenset(set.intersection(*allowed))
 
     def _ingest(self, history: History, mark: bookmarks.Bookmark) -> Ingested:
-        work, controls = self._work, self._work.controls
-        ingested = work.ingest(history, keep_text=True)
-        if ingested.read_files and bookmarks.skip_none(history, work.wanted()):
-            rest = work.ingest(history, keep_text=True)
+        space, controls = self._space, self._space.controls
+        ingested = space.ingest(history, keep_text=True)
+        if ingested.read_files and bookmarks.skip_none(history, space.wanted()):
+            rest = space.ingest(history, keep_text=True)
             ingested.read_files = min(ingested.read_files + rest.read_files, ingested.files)
             ingested.crashed |= rest.crashed
         if self._repeats:
             return ingested
         # Run from a hook at the end of a turn, the task just ended is the very one that is wanted.
-        now, settle = controls.clock(), int(work.settings.settle * SECOND)
+        now, settle = controls.clock(), int(space.settings.settle * SECOND)
         dues = (candidate.due for candidate in candidates(history, mark, settle))
         if soon := max((due for due in dues if now < due <= now + CLOSING_TIME), default=0):
             controls.stop.wait((soon - now) / SECOND + 0.01)
-            ingested.crashed |= work.ingest(history, keep_text=True).crashed
+            ingested.crashed |= space.ingest(history, keep_text=True).crashed
         return ingested
 
     def _chosen(self, history: History, builder: SummaryBuilder) -> set[bytes] | None:
@@ -154,8 +156,8 @@ class Replay:
         # It brings the reports along.
         from otel_bridge.pipeline.tasks import chosen
 
-        with history.writing(self._work.controls.waiting):
-            only = chosen(self._work, history, self._filters)
+        with history.writing(self._space.controls.waiting):
+            only = chosen(self._space, history, self._filters)
         if not only:
             builder.diagnostics.remark("No task matches the filters.")
         return only
@@ -164,13 +166,13 @@ class Replay:
         self, exporters: Sequence[Exporter], builder: SummaryBuilder, history: History
     ) -> tuple[bool, bool]:
         """Returns whether there was anything to read, and whether a reader or filter failed."""
-        work, settings = self._work, self._work.settings
+        space, settings = self._space, self._space.settings
         for exporter in exporters:
             # Only if the history failed half way through, and this is the second try.
             exporter.flush()
-        scope = scope_of(settings, settings.include_imported or work.named is not None)
+        scope = scope_of(settings, settings.include_imported or space.named is not None)
         # A repair sends only what was sent before, and must not widen the places for later runs.
-        if work.named is None and exporters and not settings.repair:
+        if space.named is None and exporters and not settings.repair:
             scope = replace(scope, places=self._places(history, exporters))
         blank = bookmarks.Bookmark(scope, settings.selection.trace_per, join=settings.join)
         # Such a run leaves work out, so it neither starts from a bookmark nor moves one.
@@ -180,14 +182,14 @@ class Replay:
         mark = bookmarks.resume(ledgers, history, blank, settings.strict)
         mark.seq = mark.seq if exporters else history.seq
         ingested = self._ingest(history, mark)
-        only, names = self._chosen(history, builder), work.wanted()
+        only, names = self._chosen(history, builder), space.wanted()
         found = history.logs.diagnostics(names, mark.seq, settings.strict)
         useless = ingested.read_files == ingested.files and NO_TASKS in "".join(found.remarks)
         readable = history.count() > 0 or (history.logs.any_readable(names) and not useless)
         if exporters:
             _note_other_places(history, mark, builder)
-            later, self.due = export(work, history, mark, exporters, builder, only)
-            if not (work.controls.stop.is_set() or in_part or (useless and not readable)):
+            later, self.due = export(space, history, mark, exporters, builder, only)
+            if not (space.controls.stop.is_set() or in_part or (useless and not readable)):
                 bookmarks.save([one.ledger for one in exporters if one.complete], history, later)
 
         builder.diagnostics.merge(ingested.diagnostics)
@@ -200,5 +202,5 @@ class Replay:
 def replay(
     paths: Paths, settings: Settings, controls: Controls, filters: Filters | None = None
 ) -> Summary:
-    with workspace(paths, settings, controls) as work:
-        return Replay(work, filters=filters).run()
+    with workspace(paths, settings, controls) as space:
+        return Replay(space, filters=filters).run()
