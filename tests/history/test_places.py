@@ -10,11 +10,12 @@ import pytest
 
 from otel_bridge.audit import FOLDER_VARIABLE
 from tests.history.helpers import all_bytes, answer, exported, store, summary
+from tests.pipeline.test_watch import watching
 from tests.sources.reading import jsonl
 from tests.sources.swarm_ledgers import run
 from tests.support.data import DATA, SAMPLES
 from tests.support.otlp import spans_in
-from tests.support.run import cli
+from tests.support.run import cli, wait_until
 from tests.support.transcripts import Transcript
 
 
@@ -151,3 +152,14 @@ def test_stored_text_stays_as_a_session_grows(usual, later):
     assert all(word in text for word in ("first prompt", "/home/dev/first", "open prompt"))
     assert "hush prompt" not in text
     assert "first prompt" not in str(spans_in(exported("default")))
+
+
+def test_a_question_beside_a_running_watch(personal, usual):
+    """Its next pass sends only its own account's new work."""
+    with watching("--out", "out"):
+        wait_until(lambda: Path("out").exists() and sessions("out") == ["work"])
+        cli("query", env=personal)
+        Transcript("later").turn(0).save(usual)
+        wait_until(lambda: "later" in sessions("out"))
+
+    assert sessions("out") == ["later", "work"]
