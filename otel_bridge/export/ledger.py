@@ -19,6 +19,9 @@ from otel_bridge.export import ledger_file
 from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.export.ledger_file import delivery_mark, explained, former_names, ledger_path
 from otel_bridge.export.spool import Spool
+from otel_bridge.export.unmarked import Counts as Counts
+from otel_bridge.export.unmarked import Unmarked
+from otel_bridge.model import SECOND
 from otel_bridge.otlp.batch import Item
 from otel_bridge.system import database
 from otel_bridge.system.database import listed
@@ -35,7 +38,6 @@ _FOLD_AT = 50_000
 # Meta keys that start so say how much of a history the destination has.
 BOOKMARK = "bookmark"
 
-Counts = tuple[int, ...]
 _counts = msgspec.msgpack.Decoder(dict[int, Counts]).decode
 
 
@@ -69,6 +71,8 @@ class Sent(NamedTuple):
     other_account: Sequence[list[Counts]] = ()
     # The ids under which an earlier release sent some spans, by their present ones.
     former_ids: Mapping[bytes, bytes] = {}
+    # What `owners` would be without --resend, so that a span goes again under the same id.
+    earlier: Mapping[int, bytes] = {}
 
 
 class Spooled(NamedTuple):
@@ -183,7 +187,7 @@ class Ledger:
         owners = {} if self.is_new else dict(self._db.query(_OWNERS, listed(ids), 0, 0))
         usage = self._usage(set(owners.values()))
         if self._first_run:
-            return Sent({}, usage)
+            return Sent({}, usage, earlier=owners)
         if others := usage.keys() - ids:
             owners |= self.owners([*others])
         in_part = owners and not all(map(owners.__contains__, ids))
@@ -193,6 +197,17 @@ class Ledger:
         """The calls' tokens in each of the traces that any of these ids went with."""
         traces = {owner for _, owner in self._db.query(_OWNERS, listed(ids), self._first_run, 0)}
         return [[*self._usage([trace]).values()] for trace in sorted(traces)]
+
+    def unmarked(self, start: int) -> Unmarked | None:
+        """What release 0.2 sent, if work that began at this time can be among it."""
+        upgraded = int(self.get("upgraded") or 0) * SECOND
+        return self._unmarked if start < upgraded and not self._first_run else None
+
+    @cached_property
+    def _unmarked(self) -> Unmarked | None:
+        sql = "SELECT DISTINCT owner FROM usage WHERE start IS NULL AND length(counts)"
+        traces = self._db.query(sql)
+        return Unmarked([*self._usage(trace).values()] for trace in traces) if traces else None
 
     def _usage(self, traces: Iterable[bytes]) -> dict[int, Counts]:
         usage: dict[int, Counts] = {}

@@ -41,6 +41,7 @@ INSERT INTO usage (owner, counts) SELECT owner, x'' FROM (
 ) WHERE length(owner) = 16;
 -- Each file in the fallback, and the ids whose only copy it is, or holds a part of.
 CREATE TABLE IF NOT EXISTS spool (name TEXT PRIMARY KEY, size, tries, tried, ids, parts);
+REPLACE INTO meta VALUES ('upgraded', strftime('%s'));
 PRAGMA user_version = {FORMAT}
 """
 FOLD = """

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.export.ledger import Counts, Sent
+from otel_bridge.export.ledger import Counts, Ledger, Sent
 from otel_bridge.history.exports import has_export, has_log
 from otel_bridge.history.merging import without
-from otel_bridge.history.store import Entry
+from otel_bridge.history.store import Entry, Stored
 from otel_bridge.model import SECOND, Node, Task, Usage, ids
-from otel_bridge.sources.native.names import EXPORT_ID, EXPORTING, run_of
+from otel_bridge.pipeline.unsent import counts_of
+from otel_bridge.sources.native.late import fit_late_calls
+from otel_bridge.sources.native.names import ACCOUNT, EXPORT_ID, EXPORTING, run_of
 from otel_bridge.system.database import Database
 
 # Agents send their events every five seconds.
@@ -48,12 +50,20 @@ def marks(task: Task) -> tuple[int, ...]:
     return (_mark(task, _is_export(task)),) if task.source in EXPORTING and task.session else ()
 
 
-def other_marks(db: Database, entry: Entry) -> tuple[int, ...]:
-    """The same for the other account, unless that is in the history and so joined to this one."""
-    if entry.source not in EXPORTING or not entry.session:
-        return ()
-    at_hand = (has_log if _is_export(entry) else has_export)(db, entry.source, entry.session)
-    return () if at_hand else (_mark(entry, not _is_export(entry)),)
+def with_other_account(
+    sent: Sent, ledger: Ledger, db: Database, entry: Entry, tasks: Sequence[Stored]
+) -> Sent:
+    """Add what went from the other account, unless that is in the history and so joined to this."""
+    if ledger.is_new or entry.source not in EXPORTING or not entry.session:
+        return sent
+    export = _is_export(entry)
+    if (has_log if export else has_export)(db, entry.source, entry.session):
+        return sent
+    traces = ledger.tokens_with([_mark(entry, not export)])
+    if export and not traces and (unmarked := ledger.unmarked(entry.start)):
+        nodes = (node for stored in tasks for node in stored.task("none").root.walk())
+        traces = unmarked.like([counts_of(node.usage) for node in nodes if node.usage])
+    return sent._replace(other_account=traces)
 
 
 def with_former_ids(sent: Sent, former: Sequence[tuple[int, bytes]]) -> Sent:
@@ -64,14 +74,19 @@ def with_former_ids(sent: Sent, former: Sequence[tuple[int, bytes]]) -> Sent:
 
 def keep_sent_ids(task: Task, sent: Sent) -> None:
     """Give a span the id that it was sent with: from an export, or by an earlier release."""
-    for node in task.root.walk() if sent.owners else ():
+    known, own = sent.owners or sent.earlier, task.root.id
+    for node in task.root.walk() if known else ():
         if node.id in sent.former_ids:
             node.id, node.events = sent.former_ids[node.id], []
-        elif EXPORT_ID in node.attributes and ids.number(node.id) not in sent.owners:
+        elif EXPORT_ID in node.attributes and ids.number(node.id) not in known:
             # Spans that were imported can hold anything under any name.
             with suppress(ValueError):
                 former = bytes.fromhex(str(node.attributes[EXPORT_ID]))
-                node.id = former if ids.number(former) in sent.owners else node.id
+                node.id = former if ids.number(former) in known else node.id
+    if task.root.id != own:
+        task.trace_id = sent.earlier.get(ids.number(task.root.id), task.trace_id)
+    if sent.owners and ACCOUNT in task.root.attributes:
+        fit_late_calls(task.root, sent.owners)
 
 
 def _is_same(usage: Usage, counts: Counts, loosely: bool) -> bool:

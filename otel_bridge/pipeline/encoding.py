@@ -189,8 +189,6 @@ class Encoder:
                     "Of a task that lasted longer than the backend's limit, only the end is sent."
                 )
             return parts, [], joined
-        # Release 0.2 did not note which account it sent a task from.
-        late += accounts.marks(task) if sent.usage and not nodes else ()
         noted = [Item.of_ids(late, task.trace_id), Item.of_ids(joined.absorbed, ABSORBED)]
         return parts, [item for item in noted if item.ids], joined
 

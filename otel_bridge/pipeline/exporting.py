@@ -19,7 +19,7 @@ from otel_bridge.history.sessions import session_key
 from otel_bridge.history.store import Entry, History, Scope
 from otel_bridge.ingest.reading import due
 from otel_bridge.model import SECOND, ids
-from otel_bridge.pipeline.accounts import has_no_place, other_marks, with_former_ids
+from otel_bridge.pipeline.accounts import has_no_place, with_former_ids, with_other_account
 from otel_bridge.pipeline.bookmarks import Bookmark
 from otel_bridge.pipeline.encoding import Encoder, Target, Trace, point_labels
 from otel_bridge.pipeline.joining import Partners, partners_of, remarks
@@ -119,13 +119,13 @@ def _trace(
         more += stage_numbers(held)
     if more:
         sent = [one.ledger.sent(held + more) for one in exporters]
-    if any(not one.ledger.is_new for one in exporters) and (
-        marks := other_marks(history.db, first)
-    ):
-        sent = [
-            s._replace(other_account=e.ledger.tokens_with(marks))
-            for s, e in zip(sent, exporters, strict=True)
-        ]
+    sent = [
+        with_other_account(one, to.ledger, history.db, first, tasks)
+        for one, to in zip(sent, exporters, strict=True)
+    ]
+    # Under another --trace-per the traces are new ones anyway.
+    if settings.resend and exporters[0].ledger.get("trace-per") != settings.selection.trace_per:
+        sent = [one._replace(earlier={}) for one in sent]
     sent = [with_former_ids(one, former) for one in sent] if former else sent
     return Trace(tasks, candidate.is_session, sent, partners)
 

@@ -16,7 +16,7 @@ _COUNTED = (
     *("uncached", "cache_read", "cache_write", "output"),
     *("cache_write_1h", "reasoning", "web_searches"),
 )
-_counts = attrgetter(*_COUNTED)
+counts_of = attrgetter(*_COUNTED)
 _NO_USAGE = Usage()
 
 
@@ -24,7 +24,7 @@ def usage_of(nodes: list[Node]) -> bytes:
     """The tokens of the model calls among some nodes, for the ledger."""
     calls = [node for node in nodes if node.role == "model_call"]
     keys = ids.numbers(b"".join([call.id for call in calls]))
-    counts = [_counts(call.usage or _NO_USAGE) for call in calls]
+    counts = [counts_of(call.usage or _NO_USAGE) for call in calls]
     return msgspec.msgpack.encode(dict(zip(keys, counts, strict=True))) if calls else b""
 
 
@@ -109,7 +109,7 @@ def _sent_amounts(call: bytes, sent: Sent) -> list[Counts]:
 def _amounts(call: Node, usage: Usage, sent: Sent) -> list[Counts]:
     """The same, and then what is still owed."""
     amounts = _sent_amounts(call.id, sent)
-    owed = [max(now - sum(was), 0) for now, *was in zip(_counts(usage), *amounts, strict=True)]
+    owed = [max(now - sum(was), 0) for now, *was in zip(counts_of(usage), *amounts, strict=True)]
     return [*amounts, tuple(owed)] if any(owed) and not _went_in_total(call, sent) else amounts
 
 

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import pytest
 from tests.native.support import PAIRS, Export, Interactive, each_agent, pair, save
 from tests.native.test_reading import TREE, tree
 from tests.sources.rollouts import Rollout, stamp
-from tests.support.otlp import spans_in, totals, with_role
+from tests.support.otlp import assert_sound, spans_in, totals, with_role
 from tests.support.run import cli, replayed
 
 ACCOUNT = "otel_bridge.account"
@@ -115,19 +117,69 @@ def test_one_sent_before_the_other_came(logs, first, kept):
     assert all((span.trace, span.parent) in held for span in spans if span.parent)
 
 
+def as_release_0_2(folder):
+    """Make a folder's ledger look as if that release had written it, with no times."""
+    with closing(sqlite3.connect(f"{folder}/.otel-bridge/ledger-traces.sqlite")) as db, db:
+        db.execute("UPDATE usage SET start = NULL")
+
+
 @pytest.mark.parametrize("upgraded", [False, True])
-def test_export_named_after_its_log_was_sent(logs, upgraded, monkeypatch):
+@pytest.mark.parametrize("agent", [*PAIRS, "interactive"])
+def test_export_named_after_its_log_was_sent(logs, agent, upgraded, monkeypatch):
     """With the log not at hand, only the call that it lacked is sent."""
     session = Interactive()
+    invented = session.save_log(logs), session.export.save("export.jsonl")
+    log, export = pair(agent) if agent in PAIRS else invented
+    with monkeypatch.context() as patch:
+        if upgraded:
+            patch.setattr("otel_bridge.pipeline.accounts.marks", lambda _: ())
+        cli("replay", log, "--out", "out")
     if upgraded:
-        with monkeypatch.context() as release_0_2:
-            release_0_2.setattr("otel_bridge.pipeline.accounts.marks", lambda _: ())
-            cli("replay", session.save_log(logs), "--out", "out")
-    cli("replay", session.save_log(logs), "--out", "out")
+        as_release_0_2("out")
 
-    cli("replay", session.export.save("export.jsonl"), "--out", "out")
+    cli("replay", export, "--out", "out")
 
-    assert totals(spans_in("out")) == Interactive.ALL
+    assert totals(spans_in("out")) == (PAIRS[agent][1] if agent in PAIRS else Interactive.ALL)
+
+
+def test_export_of_other_work_after_release_0_2(logs):
+    """One call whose input is that of a call in an old trace does not make it the same work."""
+    cli("replay", Interactive().save_log(logs), "--out", "out")
+    as_release_0_2("out")
+    export = Export("claude-code", "claude_code.", **{"session.id": "other"})
+    export.event("api_request", 5, input_tokens=3, cache_read_tokens=100, output_tokens=10)
+
+    cli("replay", export.save("export.jsonl"), "--out", "out")
+
+    assert totals(spans_in("out"))[0] == Interactive.LOGGED[0] + 1
+
+
+@pytest.mark.parametrize("first", ["log", "export"])
+def test_late_call_lies_in_the_root_that_was_sent(logs, first):
+    """A title that was written after its task keeps its length, and its time is marked."""
+    session = Interactive(spans=True)
+    session.save_log(logs) if first == "log" else session.export.save(logs / "export.jsonl")
+    cli("replay", logs, "--out", "out")
+    title = {"output_tokens": 7, "duration_ms": 900, "query_source": "rename"}
+    session.export.event("api_request", 115, **title).save(logs / "export.jsonl")
+
+    cli("replay", logs, "--out", "out")
+
+    assert_sound(spans := spans_in("out"))
+    (late,) = [span for span in spans if span.attributes.get("agentic.call.purpose") == "rename"]
+    assert (late.end - late.start, late.attributes["otel_bridge.time.estimated"]) == (9e8, True)
+
+
+@pytest.mark.parametrize("trace_per", ["task", "session"])
+def test_resend_after_the_export_went_first(logs, trace_per):
+    """The same spans go again, and no second trace with the log's ids."""
+    session, to = Interactive(), ("--out", "out", "--trace-per", trace_per)
+    cli("replay", session.export.save(logs / "export.jsonl"), *to)
+    before = [(span.trace, span.id, span.parent) for span in spans_in("out")]
+
+    cli("replay", session.save_log(logs), *to, "--resend")
+
+    assert sorted((s.trace, s.id, s.parent) for s in spans_in("out")) == sorted(before * 2)
 
 
 @pytest.mark.parametrize("order", [1, -1])
