@@ -1,6 +1,7 @@
 """Excluded work leaves by no route."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -199,6 +200,8 @@ def test_send_of_spans_without_their_root(logs, receiver):
 def test_log_that_names_only_a_repository(logs, receiver):
     """It may lie in any excluded folder. Only the list with that folder can say otherwise."""
     job.their_ledger(logs)
+    for path in logs.iterdir():
+        path.write_text(re.sub(r'"/[^"]*shop"', '"shop"', path.read_text()))
     exclude("/home/dev/clients")
     Path("otel-bridge.toml").write_text('exclude = ["!shop"]')
 
@@ -230,7 +233,7 @@ def test_joined_run(logs):
     """An excluded run is neither joined to its dispatch nor linked to it."""
     job.their_ledger(logs / "brain")
     job.caller(logs / "transcripts")
-    exclude("/home/dev/src", "!shop")
+    exclude("/home/dev/src")
 
     run = replayed(logs, "--join")
 
