@@ -69,6 +69,8 @@ def _lines(report: "Report", repair: bool) -> Iterator[str]:
             "That is still missing. If its logs have moved, name them to verify --repair; if it "
             "came from OTLP files, run send again."
         )
+        if report.signal == "metrics":
+            yield "Delta sums are not sent again where a part of them is there, as that would add."
     else:
         yield "verify --repair sends just that again."
 

@@ -42,6 +42,22 @@ class Destination:
         self.endpoint = client.endpoint
         self.delivery = Delivery(self.endpoint.signal, self.endpoint.url)
 
+    def note_credential(self, resend: bool) -> Iterator[str]:
+        """Yields a warning if it is new: the old one renewed, or the key to another project."""
+        ledger, endpoint = self.ledger, self.endpoint
+        before = ledger.get("credential")
+        now = endpoint.fingerprint(before)
+        if before == now or self.client.halted:
+            return
+        if not (resend or ledger.is_new) and (before or endpoint.login[0]):
+            change = "has changed since the last run" if before else "may have changed"
+            yield (
+                f"The credential for {endpoint.url} {change}. What was sent before is not sent "
+                "again; if this one leads to another project, --resend sends everything to it."
+            )
+        if self.delivery.delivered or not ledger.is_new:
+            ledger.put("credential", now)
+
 
 def by_reply(parts: Iterable[tuple[Batch, Reply]]) -> Iterator[tuple[Batch, Reply]]:
     """Join the parts of a batch that failed alike, so that they make one file and not many."""

@@ -37,7 +37,10 @@ def choose_form(ledger: Ledger, backend: Backend, resend: bool, where: object) -
             f"is best given {_FORMS[backend.metrics]}: delete the metrics there, then --resend."
         )
     elif resend and before == "delta":
-        yield f"{where} gets metrics as delta sums. If it still has them, they may count twice."
+        yield (
+            f"{where} gets metrics as delta sums. If it still has them, they may count twice; "
+            "--signals traces sends only the spans again."
+        )
 
 
 def _name(*parts: object) -> str:

@@ -11,10 +11,10 @@ from msgspec import Struct
 from otel_bridge.diagnostics import Diagnostics, Problem
 from otel_bridge.history import former_ids
 from otel_bridge.history.catalog import Catalog
-from otel_bridge.history.merging import COPIES
 from otel_bridge.history.ownership import Ownership
 from otel_bridge.history.replacing import LISTED, Reading, replace
 from otel_bridge.history.trees import Packed
+from otel_bridge.model.copies import COPIES
 from otel_bridge.sources.native.names import NO_TASKS
 from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system.database import Database, listed

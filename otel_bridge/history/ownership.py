@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from otel_bridge.history import exports, former_ids
 from otel_bridge.history.exports import Resolved
-from otel_bridge.history.merging import catch_up, merged, without
+from otel_bridge.history.merging import catch_up, merged
 from otel_bridge.history.tombstones import Tombstones
 from otel_bridge.history.trees import Packed, pack, unpack
 from otel_bridge.model import ids
+from otel_bridge.model.copies import without
 from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system.database import Database, listed
 

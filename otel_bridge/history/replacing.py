@@ -10,11 +10,12 @@ from otel_bridge.attributes.declare import LEVELS
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.history.catalog import Extent
 from otel_bridge.history.former_ids import Renamed
-from otel_bridge.history.merging import adds_to, is_richer, without
+from otel_bridge.history.merging import adds_to, is_richer
 from otel_bridge.history.ownership import Origin, Ownership, digest
 from otel_bridge.history.redaction import restore_text
 from otel_bridge.history.trees import Packed, pack, unpack
 from otel_bridge.model import Task, ids
+from otel_bridge.model.copies import without
 from otel_bridge.system.database import Database, listed
 
 LISTED = "(SELECT value FROM json_each(?))"

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from otel_bridge.history.merging import without
 from otel_bridge.history.trees import Packed, pack, unpack
 from otel_bridge.model import DAY, SECOND, UNDATED, ids, repositories
+from otel_bridge.model.copies import without
 from otel_bridge.sources.native.names import EXPORTING, run_of
 from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system.database import Database, listed

@@ -13,13 +13,13 @@ from otel_bridge.diagnostics import Diagnostics, Problem
 from otel_bridge.errors import BridgeError, internal_error
 from otel_bridge.history.catalog import Extent, Found, Member
 from otel_bridge.history.former_ids import Renamed
-from otel_bridge.history.merging import COPIES, without
 from otel_bridge.history.ownership import Origin
 from otel_bridge.history.redaction import privacy_at, redact
 from otel_bridge.history.replacing import Reading
 from otel_bridge.history.trees import Packed, pack, unpack
 from otel_bridge.ingest.extents import Change, measure, were_moved
 from otel_bridge.model import SECOND, Content, Task, ids
+from otel_bridge.model.copies import COPIES, without
 from otel_bridge.readers.source import Context, Share, StaleCheckpointError
 from otel_bridge.system.database import listed
 

@@ -1,17 +1,37 @@
 """Encoded spans, metrics and log records, and the requests they are joined into."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, groupby
 from typing import NamedTuple
 
 import msgspec
 
-from otel_bridge.otlp.signals import KEYS, Encoding, Envelope, Signal
+from otel_bridge.otlp.signals import KEYS, SCOPE, Encoding, Envelope, Signal
+from otel_bridge.otlp.values import key_values
 
 # Stands in delta points until they are given a writer, whose name is just as long.
 NO_WRITER = "~no writer~~"
 # In a metric's metadata, the first of the ids by which a ledger knows the work that it measures.
 FIRST_SPAN = "otel_bridge.first_span_id"
+_json = msgspec.json.encode
+
+
+@lru_cache(maxsize=256)
+def envelope_for(resource: tuple[tuple[str, str], ...]) -> Envelope:
+    # Nothing of this run, machine or version: backends merge only identical spans.
+    attributes = {"attributes": key_values(dict(resource))}
+    return Envelope(_json({"resource": attributes}), _json({"scope": {"name": SCOPE}}))
+
+
+def json_records(
+    signal: Signal, encoding: Encoding, records: list[dict[str, object]]
+) -> list[bytes]:
+    if encoding == "json" or not records:
+        return [_json(record) for record in records]
+    from otel_bridge.otlp.protobuf import from_json
+
+    return [from_json(signal, record) for record in msgspec.to_builtins(records)]
 
 
 class Period(NamedTuple):

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export.ledger import Counts, Ledger, Sent
+from otel_bridge.export.unsent import counts_of
 from otel_bridge.history.exports import has_export, has_log
-from otel_bridge.history.merging import without
 from otel_bridge.history.store import Entry, Stored
 from otel_bridge.model import SECOND, Node, Task, Usage, ids
-from otel_bridge.pipeline.unsent import counts_of
+from otel_bridge.model.copies import without
 from otel_bridge.sources.native.late import fit_late_calls
 from otel_bridge.sources.native.names import ACCOUNT, EXPORT_ID, EXPORTING, run_of
 from otel_bridge.system.database import Database

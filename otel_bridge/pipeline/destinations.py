@@ -76,26 +76,10 @@ class Destinations:
             with account_for_age(destination):
                 yield destination
             name_refused(destination)
-            self._note_credential(destination, settings)
+            self.warnings += destination.note_credential(settings.resend)
         if reply := client.halted:
             rest = until if halted else monotonic() + max(reply.wait or 0, REST)
             self._resting[endpoint.name] = rest, reply
-
-    def _note_credential(self, destination: Destination, settings: Settings) -> None:
-        """A new token may be the old one renewed, or the key to another project."""
-        ledger, endpoint = destination.ledger, destination.endpoint
-        before = ledger.get("credential")
-        now = endpoint.fingerprint(before)
-        if before == now or destination.client.halted:
-            return
-        if not (settings.resend or ledger.is_new) and (before or endpoint.login[0]):
-            change = "has changed since the last run" if before else "may have changed"
-            self.warnings.append(
-                f"The credential for {endpoint.url} {change}. What was sent before is not sent "
-                "again; if this one leads to another project, --resend sends everything to it."
-            )
-        if destination.delivery.delivered or not ledger.is_new:
-            ledger.put("credential", now)
 
     def _folder(self, folder: Path, signal: Signal, settings: Settings) -> Ledger:
         path = folder_ledger(folder, signal)

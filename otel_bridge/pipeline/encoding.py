@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -14,17 +13,7 @@ from otel_bridge.analysis.shifting import Shift
 from otel_bridge.backends.table import Backend, MetricForm
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export.ledger import Sent
-from otel_bridge.history.sessions import as_session
-from otel_bridge.history.store import Stored
-from otel_bridge.model import SECOND, Content, Node, Task, ids
-from otel_bridge.otlp import spans
-from otel_bridge.otlp.batch import FIRST_SPAN, Item, Period, Work
-from otel_bridge.otlp.signals import SCOPE, Encoding, Envelope, Signal
-from otel_bridge.otlp.values import key_values
-from otel_bridge.pipeline import accounts
-from otel_bridge.pipeline.joining import ABSORBED, Joined, Partners, join
-from otel_bridge.pipeline.summary import Totals
-from otel_bridge.pipeline.unsent import (
+from otel_bridge.export.unsent import (
     account_id,
     add_corrections,
     is_told_otherwise,
@@ -32,14 +21,22 @@ from otel_bridge.pipeline.unsent import (
     usage_of,
     with_stages,
 )
+from otel_bridge.history.sessions import as_session
+from otel_bridge.history.store import Stored
+from otel_bridge.model import SECOND, Content, Node, Task, ids
+from otel_bridge.otlp import spans
+from otel_bridge.otlp.batch import FIRST_SPAN, Item, Period, Work, envelope_for, json_records
+from otel_bridge.otlp.signals import Encoding, Signal
+from otel_bridge.otlp.values import key_values
+from otel_bridge.pipeline import accounts
+from otel_bridge.pipeline.joining import ABSORBED, Joined, Partners, join
+from otel_bridge.pipeline.summary import Totals
 from otel_bridge.privacy.exclusion import Places, places_of
-from otel_bridge.settings import Settings
 
 # Prometheus and Loki refuse a whole request over one record that is further in the future.
 _FURTHEST_AHEAD = 300 * SECOND
 # A gauge's point may be dated this much before its span.
 _GAUGE_SPREAD = 300 * SECOND
-_json = msgspec.json.encode
 
 
 class Trace(NamedTuple):
@@ -73,27 +70,6 @@ class Encoded(NamedTuple):
     moved: bool
     # For each destination, the ids of the spans that are too old for it.
     too_old: list[Item]
-
-
-@lru_cache(maxsize=256)
-def envelope_for(resource: tuple[tuple[str, str], ...]) -> Envelope:
-    # Nothing of this run, machine or version: backends merge only identical spans.
-    attributes = {"attributes": key_values(dict(resource))}
-    return Envelope(_json({"resource": attributes}), _json({"scope": {"name": SCOPE}}))
-
-
-def point_labels(settings: Settings) -> dict[str, str]:
-    return {**settings.labels, **({"user": settings.user} if settings.user else {})}
-
-
-def json_records(
-    signal: Signal, encoding: Encoding, records: list[dict[str, object]]
-) -> list[bytes]:
-    if encoding == "json" or not records:
-        return [_json(record) for record in records]
-    from otel_bridge.otlp.protobuf import from_json
-
-    return [from_json(signal, record) for record in msgspec.to_builtins(records)]
 
 
 class _Part(NamedTuple):

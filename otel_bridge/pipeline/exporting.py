@@ -12,6 +12,7 @@ from otel_bridge.analysis.stages import LONG, stage_numbers
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export.exporter import Exporter
 from otel_bridge.export.ledger import Sent
+from otel_bridge.export.unsent import account_id, carriers
 from otel_bridge.export.writers import metric_form
 from otel_bridge.history import former_ids
 from otel_bridge.history.matches import Matches, orchestrates
@@ -21,10 +22,9 @@ from otel_bridge.ingest.reading import due
 from otel_bridge.model import SECOND, ids
 from otel_bridge.pipeline.accounts import has_no_place, with_former_ids, with_other_account
 from otel_bridge.pipeline.bookmarks import Bookmark
-from otel_bridge.pipeline.encoding import Encoder, Target, Trace, point_labels
+from otel_bridge.pipeline.encoding import Encoder, Target, Trace
 from otel_bridge.pipeline.joining import Partners, partners_of, remarks
 from otel_bridge.pipeline.summary import OUTSIDE_DATES, SummaryBuilder
-from otel_bridge.pipeline.unsent import account_id, carriers
 from otel_bridge.pipeline.workspace import Workspace
 from otel_bridge.privacy.exclusion import NOWHERE, Exclusion, places_of
 from otel_bridge.settings import Settings
@@ -142,7 +142,7 @@ def _encoder(work: Workspace, exporters: Sequence[Exporter], now: int, end: int 
         settings.selection.content,
         work.prices,
         settings.resource,
-        point_labels(settings),
+        settings.point_labels,
         settings.parent,
         settings.attribute_length_limit,
         now,

@@ -10,9 +10,8 @@ from otel_bridge.export.segments import write_file
 from otel_bridge.export.spool import backlogs
 from otel_bridge.history.activity import Activity
 from otel_bridge.model import SECOND
-from otel_bridge.otlp.batch import Batch, Item
+from otel_bridge.otlp.batch import Batch, Item, envelope_for, json_records
 from otel_bridge.otlp.signals import SCOPE, Encoding
-from otel_bridge.pipeline.encoding import envelope_for, json_records, point_labels
 from otel_bridge.pipeline.summary import Summary
 from otel_bridge.pipeline.workspace import Workspace, scope_of
 
@@ -57,7 +56,7 @@ class HealthReporter:
         scope = scope_of(settings, imported=False)
         self._space.run(lambda history: seen.update(history, scope, now, settle))
         tasks = seen.running, [*seen.plans.values()]
-        gauges = health.measure(state, now, machine, point_labels(settings), *tasks)
+        gauges = health.measure(state, now, machine, settings.point_labels, *tasks)
         if settings.out:
             self._write(settings.out, self._batch(gauges, "json"))
         down = any(

@@ -11,13 +11,13 @@ from typing import NamedTuple
 from otel_bridge.analysis.joining import COUNTED, cut_out, graft, link
 from otel_bridge.analysis.matching import Match
 from otel_bridge.export.ledger import Sent
+from otel_bridge.export.unsent import account_id, is_told_otherwise
 from otel_bridge.history.matches import Matches, orchestrates
 from otel_bridge.history.sessions import session_key
 from otel_bridge.history.store import Entry, History, Scope, Stored
 from otel_bridge.ingest.reading import due
 from otel_bridge.model import Content, Link, Node, Task, ids
 from otel_bridge.pipeline.bookmarks import Bookmark
-from otel_bridge.pipeline.unsent import account_id, is_told_otherwise
 
 # In a ledger, this stands for the trace of a run whose dispatch's span was sent in its place.
 ABSORBED = b"absorbed"

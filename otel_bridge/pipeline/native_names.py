@@ -12,10 +12,9 @@ from otel_bridge.history.exports import has_export
 from otel_bridge.history.store import Entry, History
 from otel_bridge.model import Task, ids
 from otel_bridge.otlp import native_names
-from otel_bridge.otlp.batch import FIRST_SPAN, Item, Work
+from otel_bridge.otlp.batch import FIRST_SPAN, Item, Work, envelope_for, json_records
 from otel_bridge.otlp.native_names import SOURCE, Fact
 from otel_bridge.otlp.values import key_values
-from otel_bridge.pipeline.encoding import envelope_for, json_records, point_labels
 from otel_bridge.pipeline.workspace import Workspace
 from otel_bridge.privacy.exclusion import places_of
 from otel_bridge.settings import Settings
@@ -43,7 +42,7 @@ def _items(
     if not (new := {key: fact for key, fact in keys.items() if key not in sent}):
         return []
     resource = settings.resource if task.resource is None else task.resource
-    labels = point_labels(settings) if task.resource is None else {}
+    labels = settings.point_labels if task.resource is None else {}
     # The log does not hold the ids of the account, so the person's name stands for them.
     if user := resource.get("user.name"):
         labels = {"user.id": user, **({"user.email": user} if "@" in user else {}), **labels}

@@ -93,6 +93,10 @@ class Settings:
     # Send only what `verify` has found missing.
     repair: bool = False
 
+    @property
+    def point_labels(self) -> dict[str, str]:
+        return {**self.labels, **({"user": self.user} if self.user else {})}
+
     def ledger_path(self, endpoint: Endpoint) -> Path:
         return ledger_path(self.state_dir, endpoint.name)
 

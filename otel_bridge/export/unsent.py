@@ -9,8 +9,8 @@ from otel_bridge.analysis.prices import PriceList
 from otel_bridge.analysis.stages import infer_stages
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export.ledger import Counts, Sent
-from otel_bridge.history.merging import COPIES, without
 from otel_bridge.model import CORRECTION, Attributes, Node, Task, Usage, ids
+from otel_bridge.model.copies import COPIES, without
 
 _COUNTED = (
     *("uncached", "cache_read", "cache_write", "output"),
