@@ -103,6 +103,11 @@ class Destinations:
             for signal in settings.signals:
                 if endpoint := settings.endpoints.get(signal):
                     to = stack.enter_context(self.endpoint(endpoint, settings))
+                    if signal not in endpoint.backend.signals:
+                        self.warnings.append(
+                            f"{endpoint.backend.title} keeps no {signal}, even if it acknowledges "
+                            "them. If they go to another backend, add that to --backend."
+                        )
                     if settings.dry_run:
                         exporters.append(Exporter(signal, "json", to.ledger, to.delivery))
                     else:

@@ -154,6 +154,14 @@ def test_shift_of_a_task_longer_than_the_limit(logs, replay, receiver):
     assert (run.exit_code, "only the end is sent" in run.stderr) == (1, True)
 
 
+def test_signal_that_the_backend_discards(mixed, replay, receiver):
+    """Its 200 is not taken at its word, unless another backend is named for that signal."""
+    flags = (receiver.url, "--signals", "traces,metrics", "--backend")
+
+    assert "Langfuse keeps no metrics" in replay(*flags, "langfuse").stderr
+    assert replay(*flags, "langfuse,signoz").summary["warnings"] == []
+
+
 def test_work_at_the_edge(logs, replay, receiver):
     """It would pass the limit on its way."""
     Transcript(start=ago(seconds=3590)).turn().save(logs)
