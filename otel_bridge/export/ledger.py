@@ -71,7 +71,7 @@ class Sent(NamedTuple):
     other_account: Sequence[list[Counts]] = ()
     # The ids under which an earlier release sent some spans, by their present ones.
     former_ids: Mapping[bytes, bytes] = {}
-    # What `owners` would be without --resend, so that a span goes again under the same id.
+    # The same as `owners`, with what is to be sent again, which keeps the ids that it had.
     earlier: Mapping[int, bytes] = {}
 
 

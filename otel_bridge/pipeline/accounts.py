@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.export.ledger import Counts, Ledger, Sent
+from otel_bridge.export.ledger import Ledger, Sent, State
 from otel_bridge.export.unsent import counts_of
 from otel_bridge.history.exports import has_export, has_log
 from otel_bridge.history.store import Entry, Stored
-from otel_bridge.model import SECOND, Node, Task, Usage, ids
+from otel_bridge.model import SECOND, Task, ids
 from otel_bridge.model.copies import without
-from otel_bridge.sources.native.late import fit_late_calls
 from otel_bridge.sources.native.names import ACCOUNT, EXPORT_ID, EXPORTING, run_of
+from otel_bridge.sources.native.sent import fit_late_calls, sent_calls
 from otel_bridge.system.database import Database
 
 # Agents send their events every five seconds.
@@ -51,14 +51,20 @@ def marks(task: Task) -> tuple[int, ...]:
 
 
 def with_other_account(
-    sent: Sent, ledger: Ledger, db: Database, entry: Entry, tasks: Sequence[Stored]
+    sent: Sent,
+    ledger: Ledger,
+    db: Database,
+    entry: Entry,
+    tasks: Sequence[Stored],
+    held: Sequence[int],
 ) -> Sent:
-    """Add what went from the other account, unless that is in the history and so joined to this."""
+    """Add what went from the other account. `held` is the ids of the tasks."""
     if ledger.is_new or entry.source not in EXPORTING or not entry.session:
         return sent
     export = _is_export(entry)
     if (has_log if export else has_export)(db, entry.source, entry.session):
-        return sent
+        # The two are joined. What the backend has lost goes again under the ids that it had.
+        return sent._replace(earlier=sent.earlier or ledger.owners(held, State.MISSING))
     traces = ledger.tokens_with([_mark(entry, not export)])
     if export and not traces and (unmarked := ledger.unmarked(entry.start)):
         nodes = (node for stored in tasks for node in stored.task("none").root.walk())
@@ -74,7 +80,7 @@ def with_former_ids(sent: Sent, former: Sequence[tuple[int, bytes]]) -> Sent:
 
 def keep_sent_ids(task: Task, sent: Sent) -> None:
     """Give a span the id that it was sent with: from an export, or by an earlier release."""
-    known, own = sent.owners or sent.earlier, task.root.id
+    known, own = sent.earlier or sent.owners, task.root.id
     for node in task.root.walk() if known else ():
         if node.id in sent.former_ids:
             node.id, node.events = sent.former_ids[node.id], []
@@ -89,27 +95,6 @@ def keep_sent_ids(task: Task, sent: Sent) -> None:
         fit_late_calls(task.root, sent.owners)
 
 
-def _is_same(usage: Usage, counts: Counts, loosely: bool) -> bool:
-    """A log may count the output too low, and Copilot CLI's may not know a call's input."""
-    return usage.input == sum(counts[:3]) > 0 or (loosely and usage.output == counts[3] > 0)
-
-
-def _sent_calls(task: Task, calls: list[Node], traces: Sequence[list[Counts]]) -> set[Node]:
-    total = sum(call.usage.total for call in calls if call.usage)
-    # One account may have a single total where the other has the calls.
-    if any(sum(sum(counts[:4]) for counts in trace) == total for trace in traces):
-        return set(calls)
-    left, found = [counts for trace in traces for counts in trace], set()
-    for loosely in (False, task.source == "copilot"):
-        for call in calls:
-            if call.usage and call not in found:
-                same = next((c for c in left if _is_same(call.usage, c, loosely)), None)
-                if same:
-                    left.remove(same)
-                    found.add(call)
-    return found
-
-
 def leave_out_sent(task: Task, sent: Sent, diagnostics: Diagnostics) -> bool:
     """Take out the calls that went from an account which is not at hand, known by their tokens.
 
@@ -117,7 +102,7 @@ def leave_out_sent(task: Task, sent: Sent, diagnostics: Diagnostics) -> bool:
     """
     nodes = sorted(task.root.walk(), key=lambda node: node.start) if sent.other_account else []
     calls = [node for node in nodes if node.role == "model_call" and node.usage]
-    if not calls or not (gone := _sent_calls(task, calls, sent.other_account)):
+    if not calls or not (gone := sent_calls(task, calls, sent.other_account)):
         return True
     diagnostics.skip("model calls that were sent from the agent's log or its export", len(gone))
     if len(gone) == len(calls):

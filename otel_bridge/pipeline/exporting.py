@@ -120,7 +120,7 @@ def _trace(
     if more:
         sent = [one.ledger.sent(held + more) for one in exporters]
     sent = [
-        with_other_account(one, to.ledger, history.db, first, tasks)
+        with_other_account(one, to.ledger, history.db, first, tasks, held)
         for one, to in zip(sent, exporters, strict=True)
     ]
     # Under another --trace-per the traces are new ones anyway.

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from otel_bridge.export.ledger import Ledger
 from tests.native.support import PAIRS, Export, Interactive, each_agent, pair, save
 from tests.native.test_reading import TREE, tree
 from tests.sources.rollouts import Rollout, stamp
@@ -180,6 +181,19 @@ def test_resend_after_the_export_went_first(logs, trace_per):
     cli("replay", session.save_log(logs), *to, "--resend")
 
     assert sorted((s.trace, s.id, s.parent) for s in spans_in("out")) == sorted(before * 2)
+
+
+def test_lost_trace_keeps_the_exports_ids(logs):
+    """A trace that the backend has lost goes again as the one that verify looks for."""
+    session = Interactive()
+    cli("replay", session.export.save(logs / "export.jsonl"), "--out", "out")
+    before = [(span.trace, span.id) for span in spans_in("out")]
+    with closing(Ledger(Path("out/.otel-bridge/ledger-traces.sqlite"))) as ledger:
+        ledger.note_missing({bytes.fromhex(trace) for trace, _ in before}, [])
+
+    cli("replay", session.save_log(logs), "--out", "out")
+
+    assert sorted((span.trace, span.id) for span in spans_in("out")) == sorted(before * 2)
 
 
 @pytest.mark.parametrize("order", [1, -1])

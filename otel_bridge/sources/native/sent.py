@@ -1,0 +1,48 @@
+"""What becomes of one account's calls at a destination that has got the other account."""
+
+from collections.abc import Container, Sequence
+
+from otel_bridge.model import Node, Task, Usage, ids
+from otel_bridge.sources.native.names import PURPOSE
+
+# A call's three kinds of input, and its output, as a ledger has them.
+Counts = tuple[int, ...]
+
+
+def _is_same(usage: Usage, counts: Counts, loosely: bool) -> bool:
+    """A log may count the output too low, and Copilot CLI's may not know a call's input."""
+    return usage.input == sum(counts[:3]) > 0 or (loosely and usage.output == counts[3] > 0)
+
+
+def sent_calls(task: Task, calls: list[Node], traces: Sequence[list[Counts]]) -> set[Node]:
+    total = sum(call.usage.total for call in calls if call.usage)
+    # One account may have a single total where the other has the calls.
+    if any(sum(sum(counts[:4]) for counts in trace) == total for trace in traces):
+        return set(calls)
+    left, found = [counts for trace in traces for counts in trace], set()
+    for loosely in (False, task.source == "copilot"):
+        for call in calls:
+            if call.usage and call not in found:
+                same = next((c for c in left if _is_same(call.usage, c, loosely)), None)
+                if same:
+                    left.remove(same)
+                    found.add(call)
+    return found
+
+
+def fit_late_calls(root: Node, sent: Container[int]) -> None:
+    """A title may be written after its task has ended, and a span that was sent cannot be widened.
+
+    So such a call is moved into the time that its parent is known to cover, and is marked.
+    """
+    for run in root.walk():
+        ends = [child.end for child in run.children if ids.number(child.id) in sent]
+        if not ends or ids.number(run.id) not in sent:
+            continue
+        last = max(min(max(ends), run.end), run.start)
+        for call in run.children:
+            outside = call.start < run.start or call.end > last
+            if outside and PURPOSE in call.attributes and ids.number(call.id) not in sent:
+                duration = min(call.duration, last - run.start)
+                call.start = max(min(call.start, last - duration), run.start)
+                call.end, call.estimated = call.start + duration, True
