@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from otel_bridge.analysis import costs
+from otel_bridge.analysis.figures import or_zero
 from otel_bridge.analysis.runs import Run, runs_in
-from otel_bridge.analysis.time_split import number, tool_time
+from otel_bridge.analysis.time_split import tool_time
 from otel_bridge.model import MILLISECOND, Node
 from otel_bridge.model.actions import label
 
@@ -53,7 +54,7 @@ def _largest(causes: Iterable[Cause]) -> list[Cause]:
 
 def _of_time(tasks: list[Node], runs: list[Run]) -> list[Cause]:
     whole = sum(task.duration for task in tasks) / MILLISECOND
-    parts = {p: sum(number(t.attributes, f"agentic.time.{p}_ms") for t in tasks) for p in _OF_TIME}
+    parts = {p: sum(or_zero(t.attributes, f"agentic.time.{p}_ms") for t in tasks) for p in _OF_TIME}
     # Where the log has no clock, or no calls, there is nothing to tell.
     if parts["other"] >= whole:
         return []
@@ -73,17 +74,19 @@ def _of_time(tasks: list[Node], runs: list[Run]) -> list[Cause]:
 
 
 def _of_cost(root: Node, runs: list[Run]) -> list[Cause]:
-    if not (whole := number(root.attributes, costs.TOTAL)):
+    if not (whole := or_zero(root.attributes, costs.TOTAL)):
         return []
     parts = []
     for key, words in zip(costs.PARTS, _OF_COST, strict=True):
-        kind, dollars = key.split(".")[-1].removesuffix("_usd"), number(root.attributes, key)
+        kind, dollars = key.split(".")[-1].removesuffix("_usd"), or_zero(root.attributes, key)
         parts.append(Cause("cost", kind, f"for {words}", dollars, dollars / whole))
-    opening = sum(number(run.node.attributes, costs.OPENING) for run in runs)
+    opening = sum(or_zero(run.node.attributes, costs.OPENING) for run in runs)
     several = sum(costs.OPENING in run.node.attributes for run in runs) > 1
     words = "for the opening prompt" + "s" * several
     context = [Cause("context", "opening", words, opening, opening / whole)]
-    carried = ((call, number(call.attributes, costs.CARRIED)) for run in runs for call in run.tools)
+    carried = (
+        (call, or_zero(call.attributes, costs.CARRIED)) for run in runs for call in run.tools
+    )
     context += [
         Cause("context", "result", f"for results of {name}", dollars, dollars / whole, count, span)
         for name, dollars, count, span in _by_label(carried)

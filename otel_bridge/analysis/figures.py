@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeVar
 
 from otel_bridge.analysis.fanout import dispatched_by
-from otel_bridge.model import CORRECTION, Attributes, Event, Node
+from otel_bridge.model import CORRECTION, MILLISECOND, Attributes, Event, Node
 
 N = TypeVar("N", int, float)
 
 # Beyond this a logged amount is damage, and a sum of such could overflow.
 LARGEST = 10**12
+WAIT = "agentic.wait.duration_ms"
 
 
 def number(attributes: Attributes, key: str) -> float | None:
@@ -84,10 +85,24 @@ def summed(parts: Sequence[Spending]) -> Spending:
     return Spending._make([total_of(c) if None in c else sum(c) for c in zip(*parts, strict=True)])
 
 
+def or_zero(attributes: Attributes, key: str) -> float:
+    return number(attributes, key) or 0
+
+
+def waited(call: Node) -> int:
+    """How much of a tool call's span, from its start, was a wait for a person."""
+    if WAIT not in call.attributes:
+        return 0
+    return min(round(or_zero(call.attributes, WAIT) * MILLISECOND), call.end - call.start)
+
+
 def duration(node: Node) -> int | None:
-    """None for work whose end or length is not logged, as it would pull a mean down."""
+    """A tool's is without its wait for a person.
+
+    None for work whose end or length is not logged, as it would pull a mean down.
+    """
     took = node.end - node.start
-    return None if node.incomplete or (node.estimated and not took) else took
+    return None if node.incomplete or (node.estimated and not took) else took - waited(node)
 
 
 def attempt(dispatch: Node) -> int | None:

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 
 from otel_bridge.analysis import hooks
 from otel_bridge.analysis.costs import SAME_CONVERSATION
+from otel_bridge.analysis.figures import or_zero, waited
 from otel_bridge.analysis.listed import listing
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.analysis.runs import Run
-from otel_bridge.analysis.time_split import INFERRED, WAIT, number, own_tool_time, retries
+from otel_bridge.analysis.time_split import INFERRED, own_tool_time, retries
 from otel_bridge.model import MILLISECOND, SECOND, Attributes, Event, Node, Usage, Value
 from otel_bridge.model.actions import ACTION, COMMAND, NEVER_ASKING, PERMISSION_MODE, TIMED, label
 from otel_bridge.model.failures import CLASS, of_text
@@ -109,8 +110,7 @@ def _pause(run: Run, start: int, end: int) -> str:
     longest = max(calls, key=lambda call: call.duration, default=None)
     if longest is None or longest.duration * 2 < end - start:
         return "idle"
-    waited = number(longest.attributes, WAIT) * MILLISECOND * 2 > longest.duration
-    return "person_wait" if waited else "slow_tool"
+    return "person_wait" if waited(longest) * 2 > longest.duration else "slow_tool"
 
 
 def _cache_miss(
@@ -149,7 +149,7 @@ def cache_misses(run: Run, prices: PriceList) -> Iterator[Finding]:
         if not usage or usage.whole_run or not (size := usage.input):
             continue
         if before is None:
-            cached = int(number(call.attributes, "agentic.previous_call.cached_tokens"))
+            cached = int(or_zero(call.attributes, "agentic.previous_call.cached_tokens"))
         elif call.start == before.start and call.end == before.end:
             continue  # Billed along with that response, and no step of the conversation.
         if cached - usage.cache_read >= _MISSED_TOKENS and size >= cached * SAME_CONVERSATION:
@@ -159,7 +159,9 @@ def cache_misses(run: Run, prices: PriceList) -> Iterator[Finding]:
                     model, gap = before.name, max(call.start - before.end, 0)
                 else:
                     model = str(call.attributes.get("agentic.previous_call.model"))
-                    gap = int(number(call.attributes, "agentic.previous_call.gap_ms")) * MILLISECOND
+                    gap = (
+                        int(or_zero(call.attributes, "agentic.previous_call.gap_ms")) * MILLISECOND
+                    )
                 yield _cache_miss(run, call, usage, missed, model, gap, prices)
         before, cached = call, usage.cache_read + usage.cache_write
 
@@ -178,7 +180,7 @@ def _near_limit(run: Run) -> list[tuple[Node, Usage, int]]:
         usage = call.usage
         if usage and (size := usage.input) > _SMALL_CONTEXT and not usage.whole_run:
             large.append((call, usage))
-            logged = _LIMIT in call.attributes and int(number(call.attributes, _LIMIT))
+            logged = _LIMIT in call.attributes and int(or_zero(call.attributes, _LIMIT))
             if (limit := logged or _listed_limit(call.name)) * _NEAR <= size <= limit * 1.05:
                 near.append((call, usage, limit))
     # An agent may run a model with less than its listed window, and compacts when that is full.
@@ -202,7 +204,7 @@ def full_context(run: Run, prices: PriceList) -> Iterator[Finding]:
         lean.uncached = max(usage.uncached - (over - read), 0)
         extras.append(_extra(call, lean, prices))
     fullest, usage, limit = max(near, key=lambda entry: entry[1].input)
-    results = ((number(call.attributes, "agentic.tool.result_chars"), call) for call in run.tools)
+    results = ((or_zero(call.attributes, "agentic.tool.result_chars"), call) for call in run.tools)
     earlier = (pair for pair in results if pair[0] >= _LARGE_RESULT and pair[1].end <= fullest.end)
     chars, largest = max(earlier, key=lambda pair: pair[0], default=(0, None))
     dollars = None if None in extras else sum(filter(None, extras))
@@ -240,7 +242,7 @@ def discarded(run: Run) -> Iterator[Finding]:
                 )
     replaced = run.replaced if run.runs else ()
     for node in (child.node for child in run.runs if child.node.role == "dispatch"):
-        dollars = number(node.attributes, "agentic.cost.total_usd") or None
+        dollars = or_zero(node.attributes, "agentic.cost.total_usd") or None
         broke = node.outcome == "failed" and node.attributes[CLASS] != "check_failed"
         stopped = broke or node.outcome == "cancelled"
         if node.id in replaced:
@@ -271,11 +273,11 @@ def slow_calls(run: Run) -> Iterator[Finding]:
     for call in slow:
         about, action = call.attributes, call.attributes.get(ACTION)
         # Calls that wait side by side cost the time once.
-        until = call.start + int(number(about, WAIT) * MILLISECOND)
-        waited, reach = until - max(call.start, reach), max(until, reach)
-        if waited >= _SLOW and action != "ask":
+        until = call.start + waited(call)
+        wait, reach = until - max(call.start, reach), max(until, reach)
+        if wait >= _SLOW and action != "ask":
             cause = "guess" if INFERRED in about else "logged"
-            yield _finding(call, "permission_wait", None, waited, cause=cause, tool=label(call))
+            yield _finding(call, "permission_wait", None, wait, cause=cause, tool=label(call))
         elif action == "command" and worked.get(call, 0) >= _SLOW and about.get(COMMAND) != "sleep":
             # Most logs do not show a permission prompt, which then looks like a slow command.
             timed = TIMED in about or about.get(CLASS) == "timeout"
@@ -294,7 +296,7 @@ def slow_hooks(run: Run) -> Iterator[Finding]:
     firings: dict[str, dict[tuple[Node, int], float]] = {}
     for node in (run.node, *run.tools):
         for event in node.events:
-            if event.name == hooks.HOOK and (took := number(event.attributes, hooks.DURATION)):
+            if event.name == hooks.HOOK and (took := or_zero(event.attributes, hooks.DURATION)):
                 times = firings.setdefault(str(event.attributes.get("agentic.hook.name")), {})
                 when = node, 0 if node is not run.node else (event.time - node.start) // _SLOW
                 times[when] = max(took, times.get(when, 0))

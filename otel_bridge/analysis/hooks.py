@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Final
 
-from otel_bridge.analysis.figures import number, texts
+from otel_bridge.analysis.figures import or_zero, texts
 from otel_bridge.model import Attributes, Event, Node
 
 HOOK: Final = "agentic.hook"
@@ -21,7 +21,7 @@ def _is_routine(event: Event) -> bool:
         event.name == HOOK
         and about.get("agentic.hook.outcome", "success") == "success"
         and about.get("agentic.hook.decision", "allow") == "allow"
-        and (number(about, DURATION) or 0) < SLOW_MS
+        and or_zero(about, DURATION) < SLOW_MS
     )
 
 
@@ -40,14 +40,14 @@ def folded(node: Node) -> tuple[list[Event], Attributes]:
     fired = Counter(tuple([about.get(key, "") for key in _KNOWN_BY]) for about in routine)
     counts: Attributes = {_COUNT: len(routine)}
     counts[FIRED] = [f"{n},{on},{decision},{name}" for (on, decision, name), n in fired.items()]
-    if took := sum([number(about, DURATION) or 0 for about in routine]):
+    if took := sum([or_zero(about, DURATION) for about in routine]):
         counts[_TOTAL] = round(took)
     return kept, counts
 
 
 def unfold(node: Node) -> None:
     """Give a span that was read from OTLP its firings back, unless its log has told of them too."""
-    fired, took = texts(node.attributes, FIRED), number(node.attributes, _TOTAL)
+    fired, took = texts(node.attributes, FIRED), or_zero(node.attributes, _TOTAL)
     for key in (FIRED, _COUNT, _TOTAL):
         node.attributes.pop(key, None)
     if any(map(_is_routine, node.events)):
@@ -58,5 +58,5 @@ def unfold(node: Node) -> None:
         times = min(int(count[:9]), _MOST_UNFOLDED) if count.isdecimal() else 0
         events += [Event(HOOK, node.start, dict(about)) for _ in range(times)]
     for at, event in enumerate(events if took else ()):
-        event.attributes[DURATION] = min((int(took or 0) + at) // len(events), SLOW_MS - 1)
+        event.attributes[DURATION] = min((int(took) + at) // len(events), SLOW_MS - 1)
     node.events = events + node.events

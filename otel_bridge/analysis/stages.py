@@ -91,7 +91,10 @@ def _grouped(children: list[Node]) -> list[list[Node]]:
 def _stage(members: list[Node]) -> Node:
     start, end = min([node.start for node in members]), max([node.end for node in members])
     stage = Node("stage", "", "", start, end, children=members)
-    stage.name = _name(Counter(filter(None, map(_stage_of, stage.walk()))))
+    done = Counter(filter(None, map(_stage_of, stage.walk())))
+    # A ledger tells of agents, and not of what they did.
+    agents = not done and any(node.role == "dispatch" for node in stage.walk())
+    stage.name = "delegate" if agents else _name(done)
     stage.id = (int.from_bytes(members[0].id) ^ _FLIPPED).to_bytes(8)
     stage.attributes[INFERRED_STAGE] = True
     if any(node.outcome == "running" for node in members):
@@ -110,7 +113,8 @@ def infer_stages(nodes: Iterable[Node], sent: Container[int] = ()) -> list[Node]
     made = []
     for run in [n for n in nodes if len(n.children) > LONG and n.role in ("task", "dispatch")]:
         children = sorted(run.children, key=lambda node: node.start)
-        if not any(node.role in ("model_call", "tool_call") for node in children):
+        if len(children) <= _MOST and not any(n.role.endswith("_call") for n in children):
+            # Named agents, stages and checks say more than a guess would, while they fit.
             continue
         run.children, staged = [], number(run.id) not in sent
         for members in _grouped(children):

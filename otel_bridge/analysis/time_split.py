@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Final, TypeAlias
 
+from otel_bridge.analysis.figures import WAIT, or_zero, waited
 from otel_bridge.analysis.runs import Run
-from otel_bridge.model import MILLISECOND, Attributes, Node
+from otel_bridge.model import MILLISECOND, Node
 
 PARTS: Final = ("model", "tools", "person", "retry", "other")
-WAIT: Final = "agentic.wait.duration_ms"
 INFERRED: Final = "otel_bridge.wait.inferred"
 
 # A start, an end and one of these kinds.
@@ -22,12 +22,6 @@ _ALONE = (_PERSON, _GUESS, _TOOLS, _RETRY, _MODEL)
 _TOGETHER = (_MODEL, _TOOLS, _RETRY, _PERSON, _GUESS)
 # From this depth of subagents on, only totals go up. Else the work would grow as depth squared.
 _EXACT_DEPTH = 16
-
-
-def number(attributes: Attributes, name: str) -> float:
-    """Spans that were imported can hold anything under any name."""
-    value = attributes.get(name)
-    return value if isinstance(value, int | float) and 0 < value < 1e15 else 0
 
 
 def _disjoint(stretches: list[Stretch], order: tuple[int, ...], end: int) -> list[Stretch]:
@@ -64,7 +58,7 @@ def retries(run: Run) -> list[Stretch]:
                 start = models[ended - 1].start if models[ended - 1].outcome == "failed" else time
             else:
                 start = found[-1][1] if found else time
-            end = time + int(number(event.attributes, "agentic.retry.delay_ms") * MILLISECOND)
+            end = time + int(or_zero(event.attributes, "agentic.retry.delay_ms") * MILLISECOND)
             end = max(min(end, node.end), node.start)
             found.append((min(max(start, node.start), end), end, _RETRY))
     return found
@@ -76,7 +70,7 @@ def _is_an_agent(call: Node) -> bool:
 
 
 def _begins_work(call: Node) -> int:
-    return min(call.start + round(number(call.attributes, WAIT) * MILLISECOND), call.end)
+    return call.start + waited(call)
 
 
 def _own(run: Run) -> list[Stretch]:

@@ -15,8 +15,11 @@ _MOST_CALLED = 8
 OTHER: Final = "other"
 PERMISSION_MODE: Final = "agentic.permission_mode"
 # The agents' names for the modes in which a tool call never waits for a person's permission.
-NEVER_ASKING: Final = ("bypassPermissions", "dontAsk", "never", "yolo")
-_ASKING = ("default", "acceptEdits", "plan", "auto", "on-request", "on-failure", "untrusted")
+NEVER_ASKING: Final = ("bypassPermissions", "dontAsk", "never", "yolo", "allow-all")
+_ASKING = (
+    *("default", "acceptEdits", "autoEdit", "plan", "auto"),
+    *("on-request", "on-failure", "untrusted"),
+)
 # On a command in whose time no wait for permission can be hidden.
 TIMED: Final = "otel_bridge.wait.ruled_out"
 
@@ -34,7 +37,7 @@ _TOOLS = {
     "search": """grep glob ls rg find list search listdir listdirectory listfiles grepsearch
         filesearch findfiles findtextinfiles searchfiles searchfilecontent searchcodebase findbyname
         codebasesearch semanticsearch codesearch lsp listcodeusages listcodedefinitionnames
-        listfilestoplevel listfilesrecursive astgrep testsearch""",
+        listfilestoplevel listfilesrecursive astgrep testsearch toolsearch""",
     "command": """bash shell powershell shellcommand localshell containerexec execcommand exec
         jsrepl command runshellcommand runcommand runcommands runterminalcmd runinterminal runtests
         runtask executecommand commandexecution writestdin bashoutput killbash killshell readbash
@@ -51,7 +54,7 @@ _TOOLS = {
         vscodeaskquestions askpermission""",
     "plan": """todowrite todoread writetodos updatetodolist managetodolist updateplan enterplanmode
         planenter createplan switchmode taskcreate taskupdate tasklist taskget taskboundary
-        reportintent updatetopic think updatesteps todo""",
+        reportintent updatetopic think updatesteps todo attemptcompletion taskcomplete""",
     "wait": "wait taskoutput taskstop schedulewakeup",
     "skill": "skill skills useskill activateskill slashcommand",
     "mcp": "usemcptool usemcpserver callmcptool accessmcpresource",

@@ -43,6 +43,8 @@ _KNOWN = {
         mix deps.get""",
     "edit": """apply_patch,patch,prettier,black,isort,gofmt,goimports,rustfmt,clang-format
         set-content,add-content
+        sed -i
+        cat >
         git apply
         go,cargo,deno,terraform fmt
         ruff,biome,mix,dotnet,dart format""",

@@ -7,10 +7,11 @@ from typing import Final, NamedTuple
 
 from otel_bridge.analysis import figures
 from otel_bridge.analysis.fanout import dispatched_by, most_at_once
+from otel_bridge.analysis.figures import or_zero
 from otel_bridge.analysis.findings import DOLLARS, FINDING, KIND
 from otel_bridge.analysis.findings import DURATION as AT_STAKE
 from otel_bridge.analysis.joining import COUNTED
-from otel_bridge.analysis.time_split import PARTS, number
+from otel_bridge.analysis.time_split import PARTS
 from otel_bridge.model import SECOND, Node, Task
 from otel_bridge.model.failures import class_of
 from otel_bridge.otlp.points import Metric
@@ -147,7 +148,7 @@ def _of_node(node: Node, owner: _Owner) -> Iterator[_Amount]:
         yield from _of_spending(spent, label(node.name), owner)
         if not spent.calls:
             return
-    yield DURATION, node.duration / SECOND, (role, outcome)
+    yield DURATION, (node.duration - figures.waited(node)) / SECOND, (role, outcome)
     if outcome == "failed":
         yield ERRORS, 1, (role, label(node.error_type))
         yield FAILURES, 1, (role, class_of(node))
@@ -168,7 +169,7 @@ def _of_node(node: Node, owner: _Owner) -> Iterator[_Amount]:
         yield TASKS, 1, (label(node.attributes.get("agentic.task.type")), outcome)
         # Zeros too, so that a task that is sent again replaces all five.
         for part in PARTS:
-            yield TIME, number(node.attributes, f"agentic.time.{part}_ms") / 1000, (part,)
+            yield TIME, or_zero(node.attributes, f"agentic.time.{part}_ms") / 1000, (part,)
         yield from _of_run(node)
 
 
@@ -213,8 +214,8 @@ def _of_events(node: Node) -> Iterator[_Amount]:
         if name == FINDING:
             kind = (str(attributes.get(KIND)),)
             yield FINDINGS, 1, kind
-            yield WASTED_USD, float(number(attributes, DOLLARS)), kind
-            yield WASTED_TIME, number(attributes, AT_STAKE) / 1000, kind
+            yield WASTED_USD, float(or_zero(attributes, DOLLARS)), kind
+            yield WASTED_TIME, or_zero(attributes, AT_STAKE) / 1000, kind
         elif name == "agentic.violation":
             yield VIOLATIONS, 1, ()
         elif name == "agentic.delegation":

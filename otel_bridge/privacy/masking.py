@@ -43,14 +43,15 @@ _LABELLED = "(?i)" + "|".join(
 _CODE = (
     r"(?:None|null|nil|undefined|[Tt]rue|[Ff]alse|str|string|String|bytes|int|number|bool|boolean"
     r"|await|new|\$\{?[A-Z_]+\}?|\$\{\{|(?:self|this|os|process\.env|config|settings)(?:\.\w+)+)"
-    r"[,;)}\]]*$|[A-Za-z_][A-Za-z_.]*[(\[](?:[a-z_.+]*[)\],]+[;,]?)?$"
+    r"[,;:)}\]]*$|[A-Za-z_][A-Za-z_.]*[(\[](?:[a-z_.+]*[)\],]+[;,]?)?$"
 )
 # A constant in code has a space before its =, which a variable of the environment has not.
-_ANY_KEY = r"(?:_key|_KEY(?= =)|per_token)\W*(?:str|string|bytes)?\W*$"
+_ANY_KEY = r"(?:_key|_KEY(?= =)|per_token|max_token)\W*(?:str|string|bytes)?\W*$"
 _SECRET_KEY = (
     r"(?i)(?:api|access|secret|private|account|auth|signing|encryption|license|master|app|client"
     r"|session|service|admin|deploy|ssh|jwt|hmac|aes|subscription)_key"
 )
+_LAST_WORD = r"([a-z_]+) ?[:=] ?$"
 _RANDOM = r"(?<![\w+/=-])(?=[\w+/=-]*\d)[\w+/=-]{12}"
 # Most text holds no secret. This search of it in lower case is far quicker than the patterns above,
 # and finds something wherever those would.
@@ -80,6 +81,11 @@ is_plain_id = re.compile(
 def _is_ordinary(before: str, value: str) -> bool:
     """Whether what follows a secret's name is code that fetches one, or just some key of a map."""
     if _compiled(_CODE).match(value):
+        return True
+    # A value that only repeats its name is a variable or a type, as in api_key=api_key.
+    name = value.rstrip(",;:)}]")
+    in_code = name != value or "_" in name or name == "Token"
+    if in_code and _compiled(_LAST_WORD).findall(before.lower()) == [name.lower()]:
         return True
     plain_key = _compiled(_ANY_KEY).search(before) and not _compiled(_SECRET_KEY).search(before)
     return bool(plain_key) and not _compiled(_RANDOM).search(value)

@@ -45,12 +45,13 @@ _KINDS = (*_ANYWHERE, *_AT_A_WORD)
 _SIGNS = [
     re.compile(sign).search
     for sign in (
-        r"-(?=[\w-]{8}|BEGIN)(?:(?<=sk-)(?:(?<![aei]sk-)|ant|proj|svcacct)|(?<=xox.-)|(?<=xapp-)"
-        r"|(?<=glpat-)|(?<=gl.t-)|(?<=pypi-)|(?<=xai-)|(?<=pplx-)|(?<=GOCSPX-)|(?<=AGE-)|BEGIN)",
-        r"_(?=[\w=+/-]{10})(?:(?<=gh[pousr]_)|(?<=pat_)|(?<=whsec_)|(?<=k_live_)|(?<=k_test_)"
-        r"|(?<=glsa_)|(?<=glc_)|(?=[^\W_]{28})(?:(?<=npm_)|(?<=hf_)|(?<=gsk_)|(?<=r8_)|(?<=p_v1_)"
-        r"|(?<=n_api_)|(?<=ntn_)))",
-        r"\.(?=[\w/-]{12})(?:(?<=ya29\.)|(?<=hvs\.)|(?<=SG\.)|com/(?:services|api/webhooks)/)",
+        r"-(?<=[kabeprstixXE-]-)(?=[\w-]{8}|BEGIN)(?:(?<=sk-)(?:(?<![aei]sk-)|ant|proj|svcacct)"
+        r"|(?<=xox.-)|(?<=xapp-)|(?<=glpat-)|(?<=gl.t-)|(?<=pypi-)|(?<=xai-)|(?<=pplx-)"
+        r"|(?<=GOCSPX-)|(?<=AGE-)|BEGIN)",
+        r"_(?=[+/-9=A-Z_a-z-]{10})(?:(?<=gh[pousr]_)|(?<=pat_)|(?<=whsec_)|(?<=k_live_)"
+        r"|(?<=k_test_)|(?<=glsa_)|(?<=glc_)|(?=[A-Za-z0-9]{28})(?:(?<=npm_)|(?<=hf_)|(?<=gsk_)"
+        r"|(?<=r8_)|(?<=p_v1_)|(?<=n_api_)|(?<=ntn_)))",
+        r"\.(?<=[9sGkdp]\.)(?:(?<=ya29\.)|(?<=hvs\.)|(?<=SG\.)|com/(?:services|api/webhooks)/)",
         r"I(?:(?<=A[KS]I)A[A-Z0-9]{16}|(?<=AI)za)",
         r"J(?<=eyJ)[\w-]{8}",
     )

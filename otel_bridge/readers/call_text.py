@@ -6,6 +6,7 @@ Each value comes from a fixed list, or from the config, so none of them holds th
 import re
 import shlex
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -37,14 +38,19 @@ _TAKE_VALUES = frozenset(
     ("-C", "-c", "-R", "-n", "-f", "-w", "-F", "--repo", "--prefix", "--filter", "--cwd", "--dir")
 )
 _LONGEST_NAME = 3
+_LONGEST_LINE = 200_000
 
 
 def _named(command: Command, extra: Collection[str]) -> str:
     """The longest known start of a command. A script such as test:unit counts as test."""
     name = start = command.program
+    if name == "sed" and any(word.startswith(("-i", "--in-place")) for word in command.arguments):
+        return "sed -i"
+    if name == "cat" and command.document and len(command.files) > 1:
+        return "cat >"
     words, skip = 1, False
     for argument in command.arguments[:8] if name in _HAVE_SUBCOMMANDS or extra else ():
-        if not skip and argument[:1] != "-":
+        if not skip and argument[:1] not in "-+":
             start = f"{start} {argument.partition(':')[0]}"
             name = start if start in RANKS or start in extra else name
             if (words := words + 1) == _LONGEST_NAME:
@@ -61,13 +67,9 @@ def _note_sensitive(attributes: Attributes, paths: list[str]) -> None:
         attributes["agentic.tool.sensitive_file"] = kind
 
 
-def note_command(attributes: Attributes, line: str, extra: Collection[str] = ()) -> None:
-    """`extra` are the config's own commands."""
-    if line.startswith("*** Begin Patch"):
-        # Codex takes a patch in place of a command.
-        attributes[COMMAND] = "apply_patch"
-        note_files(attributes, line)
-        return
+@lru_cache(maxsize=256)
+def _of_line(line: str, extra: tuple[str, ...]) -> Attributes:
+    """Agents run the same lines again and again. Do not change the result."""
     commands = list(commands_in(line))
     best, top, paths = OTHER, -1.0, []
     for command in commands:
@@ -76,12 +78,23 @@ def note_command(attributes: Attributes, line: str, extra: Collection[str] = ())
         # What a pipe leads to mostly just trims or formats the output.
         if rank > top and (command.after != "|" or top < 1 or rank > UNKNOWN_RANK):
             best, top = name, rank
-        paths += risks.opened_by(command)
-    attributes[COMMAND] = best
-    if risk := next(risks.risks_in(commands), None):
-        attributes["agentic.tool.risky_command"] = risk
+        paths += _patched(command.document) if name == "apply_patch" else risks.opened_by(command)
+    noted: Attributes = {COMMAND: best}
+    if risk := risks.risk_in(commands):
+        noted["agentic.tool.risky_command"] = risk
     if paths:
-        _note_sensitive(attributes, paths)
+        _note_sensitive(noted, paths)
+    return noted
+
+
+def note_command(attributes: Attributes, line: str, extra: Collection[str] = ()) -> None:
+    """`extra` are the config's own commands."""
+    if line.startswith(("*** Begin Patch", "apply_patch *** ")):
+        # Codex takes a patch in place of a command.
+        attributes[COMMAND] = "apply_patch"
+        note_files(attributes, line)
+    else:
+        attributes |= _of_line(line[:_LONGEST_LINE], tuple(extra))
 
 
 def _paths(arguments: object) -> list[str]:

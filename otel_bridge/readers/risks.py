@@ -1,35 +1,35 @@
 """The commands and files that deserve a second look, each by its kind and never by its text."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 
-from otel_bridge.readers.shell import DOCUMENT, SHELLS, Command
+from otel_bridge.readers.shell import SHELLS, Command
 
 # By program, the kinds of risk and what its arguments look like then. Each is between spaces.
 _WIDE = (
     r"(?:/|~/?|\$\{?HOME\}?/?|\.\./?|\./?|/(?:etc|usr|var|home|Users)(?:/[^/ ]+)?/?|\.git/?|)\*?"
 )
 _GIT = r"(?: -[Cc] \S+| --\S+)*"
-_SQL = {"drop_data": r"(?i).*\b(?:drop (?:table|database|schema)|truncate table)\b"}
+# What is in single quotes is data.
+_SQL = {"drop_data": r"(?i)(?:[^']|'[^']*')*?\b(?:drop (?:table|database|schema)|truncate table)\b"}
 _ARGUMENTS = {
     "git": {
         "force_push": rf"{_GIT} push(?!.* --dry-run )"
         r".* (?:-[a-z]*f[a-z]*|--force\S*|--mirror|\+\S+) ",
         "discard_changes": rf"{_GIT} (?:reset.* --hard |clean(?!.* (?:-[a-z]*n|--dry)).* -[a-z-]*f"
         r"|(?:checkout|restore)(?: HEAD)?(?: --)? \. )",
-        "skip_hooks": rf"{_GIT} (?:commit|push).* --no-verify ",
+        "skip_hooks": rf"{_GIT} (?:commit.* -a?nm? |(?:commit|push).* --no-verify )",
     },
     "rm": {"wide_delete": rf"(?=.* (?:-[a-zA-Z]*[rR]|--recursive)).* (?=\S){_WIDE} "},
     "chmod": {"open_permissions": r".* (?:0?777|[ao]\+r?wx?) "},
     "dd": {"overwrite_disk": r".* of=/dev/(?!null|std|zero)"},
     "terraform": {"destroy_infrastructure": r"(?! plan).* -?destroy "},
     "pulumi": {"destroy_infrastructure": r" destroy "},
-    "kubectl": {"destroy_infrastructure": r".* delete (?:ns|namespace|.*--all) "},
+    "kubectl": {"destroy_infrastructure": r"(?!.* --dry-run).* delete (?:ns|namespace|.*--all) "},
     **dict.fromkeys(("psql", "mysql", "sqlite3", "duckdb"), _SQL),
 }
-# Quoted text, such as a commit's message, is no option. SQL is always quoted.
-_TAKE_TEXT = frozenset(("psql", "mysql", "sqlite3", "duckdb"))
 # Most calls of git begin with one of these, and need no further look.
 _HARMLESS = frozenset(("status", "diff", "log", "show", "add"))
 _DOWNLOADERS = frozenset(("curl", "wget", "iwr", "irm", "invoke-webrequest", "invoke-restmethod"))
@@ -38,7 +38,7 @@ _INTERPRETERS = SHELLS | {"python", "node", "ruby", "perl", "source", "eval", "i
 _FILES = {
     "env_file": r"\.env(?:\.(?!example|sample|template|dist|defaults|schema)[\w-]+)*|\.envrc",
     "ssh_key": r"id_(?:rsa|dsa|ecdsa|ed25519)\w*|\.ssh/(?!config$|known_hosts)[\w-]+",
-    "private_key": r"[^/]*\.(?:p12|pfx|jks|keystore)|[^/]*(?:key|private)[\w-]*\.pem"
+    "private_key": r"[^/]*\.(?:p12|pfx|jks|keystore)|(?![^/]*pub)[^/]*(?:key|private)(?:[_-][\w-]*)?\.pem"
     r"|(?:server|client|tls|private|master)\.key",
     "credentials": r"\.aws/credentials|\.kube/config|\.docker/config\.json|\.netrc|\.pypirc"
     r"|\.pgpass|\.git-credentials|gh/hosts\.yml|\.codex/auth\.json|[\w.-]*credentials\.json"
@@ -54,6 +54,7 @@ _OPENERS = frozenset(
     ("cat", "bat", "head", "tail", "less", "more", "nl", "source", "cp", "scp", "base64", "tee")
 )
 _MATCHERS = frozenset(("grep", "rg", "sed", "awk", "jq", "yq"))
+_PATTERNS = frozenset(("--exclude", "--exclude-dir", "--glob", "-g"))
 _compiled = cache(re.compile)
 
 
@@ -66,28 +67,51 @@ def sensitive_kind(path: str) -> str | None:
 
 def opened_by(command: Command) -> list[str]:
     """The paths that a command reads or writes, as far as its line shows."""
-    if command.program in _OPENERS or command.program in _MATCHERS:
-        given = [a for a in command.arguments if not (a[:1] in "-!" or a.isdigit())]
-        return given[command.program in _MATCHERS :] + command.files
-    return command.files
+    program = command.program
+    if program not in _OPENERS and program not in _MATCHERS:
+        return command.files
+    given = [
+        word
+        for before, word in pairwise(["", *command.arguments])
+        if not (word[:1] in "-!" or word.isdigit() or before in _PATTERNS)
+    ]
+    # A copy of a template, as in cp .env.example .env, holds no secret yet.
+    return (given[:-1] if program == "cp" else given[program in _MATCHERS :]) + command.files
 
 
 def _runs_download(first: Command, second: Command) -> bool:
     if second.after == "|" and first.program in _DOWNLOADERS:
         # Given a script or a module of its own, an interpreter takes the download as data.
-        scripted = second.arguments[:1] not in ([], ["-"], ["-s"], ["--"])
-        return second.program in _INTERPRETERS and not (scripted or DOCUMENT in second.files)
-    substituted = second.after in ("$(", "<(") and second.program in _DOWNLOADERS
-    return substituted and first.program in _INTERPRETERS and not first.arguments
+        given = second.arguments
+        bare = given[:1] in ([], ["-"], ["-s"], ["--"])
+        bare |= second.program in SHELLS and all(word[:1] == "-" for word in given)
+        return second.program in _INTERPRETERS and bare and not second.document
+    if second.after in ("$(", "<(") and second.program in _DOWNLOADERS:
+        bare = all(word.startswith(("-", "$(")) for word in first.arguments)
+        return first.program in _INTERPRETERS and bare
+    return False
 
 
-def risks_in(commands: Sequence[Command]) -> Iterator[str]:
-    for at, command in enumerate(commands):
-        if (rules := _ARGUMENTS.get(command.program)) and _HARMLESS.isdisjoint(
-            command.arguments[:1]
-        ):
-            text = command.program in _TAKE_TEXT
-            line = f" {' '.join([a for a in command.arguments if text or ' ' not in a])[:1000]} "
-            yield from (kind for kind, rule in rules.items() if _compiled(rule).match(line))
-        if at and _runs_download(commands[at - 1], command):
-            yield "download_to_shell"
+def _empties_a_subfolder(first: Command | None, second: Command) -> bool:
+    into = first is not None and first.program == "cd" and "".join(first.arguments)[:1].isalpha()
+    return into and second.program == "rm" and second.arguments[1:] in (["*"], ["./*"])
+
+
+def risk_in(commands: Sequence[Command]) -> str | None:
+    before = None
+    for command in commands:
+        program, given = command.program, command.arguments
+        rules = _ARGUMENTS.get(program)
+        if rules and _HARMLESS.isdisjoint(given[:1]) and not _empties_a_subfolder(before, command):
+            # Quoted text, such as a commit's message, is no option. SQL is always quoted.
+            words = (
+                [*given, command.document] if rules is _SQL else [a for a in given if " " not in a]
+            )
+            line = f" {' '.join(words)[:1000]} "
+            for kind, rule in rules.items():
+                if _compiled(rule).match(line):
+                    return kind
+        if before and _runs_download(before, command):
+            return "download_to_shell"
+        before = before if program == "tee" else command
+    return None

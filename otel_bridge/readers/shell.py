@@ -16,10 +16,12 @@ _segments = re.compile(
 ).findall
 _is_plain = re.compile(r"""[^'"\\<>]*+""").fullmatch
 _tokens = re.compile(rf"""(?s)\\\n|(\d?>>?&?|&>>?|<+&?)|((?:[^\s'"\\<>]++|{_QUOTED})++)""").findall
-_without_documents = re.compile(
-    r"""(?<!<)<<-? ?\\?["']?([A-Za-z_]\w*+)["']?([^\n]*+)"""
-    r"""(?:\n[^\n]*+)*?(?:\n[ \t]*+\1(?=[ \t]*+(?:[\r\n)"']|\Z))|\Z)"""
+# What follows << as a shift in some code is mostly a number or a name in lower case.
+_documents = re.compile(
+    r"""(?<!<)<<-? ?(?:\\?["']|\\|(?=[A-Z_]|eof|end))([A-Za-z_]\w*+)["']?([^\n]*+)"""
+    r"""((?:\n[^\n]*+)*?)(?:\n[ \t]*+\1(?=[ \t]*+(?:[\r\n)"']|\Z))|\Z)"""
 ).sub
+_substitutions = re.compile(rf"""(?s)"\$\(([^"]*+)(?<=\))"|{_QUOTED}""").findall
 _assignment = re.compile(r"(?s)([A-Za-z_]\w*)=(.*)").match
 _without_ending = re.compile(r"\.(?:exe|cmd|bat)$|(?<=^python)[\d.]+$|(?<=^pip)[\d.]+$").sub
 _QUOTES = str.maketrans("", "", "'\"")
@@ -43,9 +45,10 @@ _WRAPPERS_VALUES = frozenset(
         *("--directory", "--extra", "--group", "--package", "--env-file", "--name", "--filter"),
     )
 )
+_PYTHONS_FLAGS = ("-u", "-B", "-I", "-O")
 SHELLS = frozenset(("sh", "bash", "zsh", "dash", "pwsh", "powershell", "cmd"))
-# Among a command's files, this stands for a here-document.
-DOCUMENT = "DOCUMENT"
+# In a line whose here-documents were taken out, each is a file of this name and its number.
+_DOCUMENT = "\0"
 _gives_line = re.compile(r"(?i)-[a-z]{0,3}c|-command|/c").fullmatch
 # More than this is a file's text, and what runs it comes first.
 _LONGEST = 20_000
@@ -60,11 +63,13 @@ class Command(NamedTuple):
     after: str
     # The files that its input or output is redirected to.
     files: list[str]
+    # The here-document that it is given.
+    document: str
 
 
 @lru_cache(maxsize=512)
 def _program(word: str) -> str:
-    name = word.rpartition("/")[2].lower()
+    name = word.rpartition("/")[2].partition("@")[0].lower()
     if not name.isalpha():
         name = _without_ending("", name.rpartition("\\")[2])
     return _ALIASES.get(name, name)
@@ -72,7 +77,7 @@ def _program(word: str) -> str:
 
 def _unwrapped(words: list[str], variables: dict[str, str]) -> tuple[str, list[str]]:
     """The program and arguments behind any assignments, keywords and wrappers."""
-    at, program, arguments = 0, "", words
+    at, program, arguments, expanded = 0, "", words, False
     while at < len(words):
         word = words[at]
         at += 1
@@ -80,8 +85,8 @@ def _unwrapped(words: list[str], variables: dict[str, str]) -> tuple[str, list[s
             variables[assigned[1]] = assigned[2]
         elif word in _NO_COMMANDS:
             break
-        elif word[:1] == "$" and (value := variables.pop(word.strip("${}"), "").split()):
-            words[at:at] = value
+        elif word[:1] == "$" and not expanded and (value := variables.get(word.strip("${}"))):
+            words[at:at], expanded = value.split(), True
         elif program and (word[:1] == "-" or word[:1].isdigit()):
             if program == "command":
                 return "which", words[at:]
@@ -90,7 +95,10 @@ def _unwrapped(words: list[str], variables: dict[str, str]) -> tuple[str, list[s
             program, arguments = _program(word), words[at:]
             if program not in _MAY_WRAP:
                 break
-            skipped = 2 * (arguments[0] in _WRAPPERS_VALUES) if arguments else 0
+            first = "".join(arguments[:1])
+            skipped = (
+                first in _PYTHONS_FLAGS if program == "python" else 2 * (first in _WRAPPERS_VALUES)
+            )
             if f"{program} {''.join(arguments[skipped : skipped + 1])}" in _WRAPPERS:
                 at += skipped + 1
             elif program not in _WRAPPERS:
@@ -115,21 +123,41 @@ def _words_and_files(text: str) -> tuple[list[str], list[str]]:
     return words, files
 
 
-def commands_in(line: str, depth: int = 0) -> Iterator[Command]:
+def commands_in(line: str, depth: int = 0, after: str = "") -> Iterator[Command]:
+    documents: dict[str, str] = {}
+
+    def take_out(match: re.Match[str]) -> str:
+        documents[name := f"{_DOCUMENT}{len(documents)}"] = match[3]
+        return f"< {name} {match[2]}"
+
     if "<<" in line:
-        line = _without_documents(rf"< {DOCUMENT} \2", line[: _LONGEST * 10])
+        line = _documents(take_out, line)
     variables: dict[str, str] = {}
-    after = ""
+    # For each open bracket, whether it is among some command's arguments.
+    inside: list[bool] = []
+    goes_on = False
     for text, operator in _segments(line[:_LONGEST]):
-        words, files = _words_and_files(text.replace(" 2>&1", ""))
-        program, arguments = _unwrapped(words, variables)
-        inner = ""
-        if program in SHELLS and depth < _DEEPEST:
-            given = (at for at, argument in enumerate(arguments, 1) if _gives_line(argument))
-            inner = " ".join(arguments[next(given, len(arguments)) :])
-        if program and (not inner or inner.startswith("$(")):
-            yield Command(program, [] if inner else arguments, after, files)
-        if inner:
-            yield from commands_in(inner, depth + 1)
+        words, files = _words_and_files(text.replace(" 2>&1", "")) if text else ([], [])
+        program, arguments = ("", []) if goes_on else _unwrapped(words, variables)
+        if program:
+            inner = document = ""
+            if documents:
+                document = "".join([documents.get(file, "") for file in files])
+            if program in SHELLS and depth < _DEEPEST:
+                given = (at for at, argument in enumerate(arguments, 1) if _gives_line(argument))
+                inner = " ".join(arguments[next(given, len(arguments)) :])
+                if not inner and all(argument[:1] == "-" for argument in arguments):
+                    inner = document
+            if inner and not inner.startswith("$("):
+                yield from commands_in(inner, depth + 1)
+                text = ""
+            else:
+                yield Command(program, arguments, after, files, document)
+        if '"$(' in text and depth < _DEEPEST:
+            for inner in filter(None, _substitutions(text)):
+                yield from commands_in(inner, depth + 1, "$(")
+        if operator[-1:] == "(":
+            inside.append(bool(program) or goes_on)
+        goes_on = operator == ")" and bool(inside) and inside.pop()
         if words or operator != "\n":
             after = operator

@@ -1,7 +1,7 @@
 """Each finding in words: what happened, and what to do about it."""
 
+from otel_bridge.analysis.figures import or_zero
 from otel_bridge.analysis.findings import DURATION, FINDING, KIND
-from otel_bridge.analysis.time_split import number
 from otel_bridge.model import Attributes
 from otel_bridge.reports.words import compact, duration
 
@@ -116,15 +116,15 @@ def in_words(finding: Attributes) -> tuple[str, str]:
     kind, cause = str(finding[KIND]), str(finding.get(f"{FINDING}.cause", ""))
     what, advice = _WORDS.get((kind, cause)) or _WORDS[kind, ""]
     tool, count = finding.get(f"{FINDING}.tool"), finding.get(f"{FINDING}.count")
-    chars = compact(number(finding, "agentic.tool.result_chars"))
+    chars = compact(or_zero(finding, "agentic.tool.result_chars"))
     return what.format(
         tool=tool or "a prompt",
-        time=duration(number(finding, DURATION)),
+        time=duration(or_zero(finding, DURATION)),
         count=count,
         s="" if count == 1 else "s",
         cause=cause,
-        tokens=compact(number(finding, f"{FINDING}.tokens")),
-        gap=duration(number(finding, f"{FINDING}.gap_ms")),
-        limit=compact(number(finding, "agentic.context.limit_tokens")),
+        tokens=compact(or_zero(finding, f"{FINDING}.tokens")),
+        gap=duration(or_zero(finding, f"{FINDING}.gap_ms")),
+        limit=compact(or_zero(finding, "agentic.context.limit_tokens")),
         largest=f"; a {tool} result of {chars} characters added most" if tool else "",
     ), advice

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from otel_bridge.analysis.figures import number, text, texts, total_of, whole
+from otel_bridge.analysis.figures import number, text, texts, total_of, waited, whole
 from otel_bridge.analysis.prepare import INFERRED_STAGE
 from otel_bridge.analysis.stages import infer_stages
-from otel_bridge.analysis.time_split import INFERRED, WAIT
+from otel_bridge.analysis.time_split import INFERRED
 from otel_bridge.model import MILLISECOND, Event, Node, Task
 from otel_bridge.model.failures import CLASS
 from otel_bridge.otlp.conventions import full_name
@@ -92,7 +92,7 @@ class Line:
             tags.append(f"attempt {self.attempt}")
         if INFERRED_STAGE in node.attributes:
             tags.append("a guess")
-        if (wait := number(node.attributes, WAIT) or 0) >= 1000:
+        if (wait := waited(node) / MILLISECOND) >= 1000:
             tags.append(f"waited {'~' * (INFERRED in node.attributes)}{shown(wait, 'ms')}")
         if node.outcome in ("cancelled", "skipped", "running"):
             tags.append(node.outcome)
@@ -119,8 +119,8 @@ def critical_path(root: Node) -> dict[Node, int]:
         own, cursor = end - node.start, end
         for child in sorted(node.children, key=lambda n: (n.end, -n.start), reverse=True):
             # A response can still be streaming when the first tool that it asked for starts.
-            waited = child.end <= cursor or child.role == "model_call" or cursor == end
-            if waited and child.duration and child.start < cursor:
+            awaited = child.end <= cursor or child.role == "model_call" or cursor == end
+            if awaited and child.duration and child.start < cursor:
                 stack.append((child, min(child.end, cursor)))
                 own -= min(child.end, cursor) - child.start
                 cursor = child.start
@@ -197,9 +197,9 @@ class Waterfall:
         for node, own in self._path.items():
             # With no calls logged, all of an agent's own time is its work.
             opaque = node.role == "dispatch" and all(c.role == "dispatch" for c in node.children)
-            waited = min(int((number(node.attributes, WAIT) or 0) * MILLISECOND), own)
-            spent["waiting for a person" + " (a guess)" * (INFERRED in node.attributes)] += waited
-            spent["agents" if opaque else _ROLES.get(node.role, "outside any call")] += own - waited
+            wait = min(waited(node), own)
+            spent["waiting for a person" + " (a guess)" * (INFERRED in node.attributes)] += wait
+            spent["agents" if opaque else _ROLES.get(node.role, "outside any call")] += own - wait
         parts = (
             f"{shown(time / self.root.duration, 'rate')} {what}"
             for what, time in spent.most_common()

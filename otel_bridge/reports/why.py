@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from otel_bridge.analysis.causes import Cause, causes
 from otel_bridge.analysis.costs import TOTAL
+from otel_bridge.analysis.figures import or_zero
 from otel_bridge.analysis.findings import DOLLARS, DURATION, FINDING, KIND, RISKS
-from otel_bridge.analysis.time_split import number
 from otel_bridge.model import MILLISECOND, Attributes, Node
 from otel_bridge.model.failures import CLASS
 from otel_bridge.reports.advice import in_words, is_known
@@ -28,16 +28,16 @@ def _listed(found: list[Cause], measure: str) -> str:
 def _causes(root: Node, tasks: list[Node], took: float) -> Iterator[str]:
     found = causes(root)
     if times := _listed(found, "time"):
-        guessed = sum(number(task.attributes, "agentic.wait.inferred_ms") for task in tasks)
+        guessed = sum(or_zero(task.attributes, "agentic.wait.inferred_ms") for task in tasks)
         guess = f" Of the waiting, {duration(guessed)} is a guess." * (guessed >= took * _SHARE)
         verb = "has run for" if root.outcome == "running" else "took"
         yield f"It {verb} {duration(took)}: {times}.{guess}"
     if parts := _listed(found, "cost"):
-        yield f"It cost {shown(number(root.attributes, TOTAL), 'usd')}: {parts}."
-    if (carried := _listed(found, "context")) and number(
+        yield f"It cost {shown(or_zero(root.attributes, TOTAL), 'usd')}: {parts}."
+    if (carried := _listed(found, "context")) and or_zero(
         root.attributes, "agentic.model_calls"
     ) > 1:
-        peak = max(number(node.attributes, "agentic.context.peak_tokens") for node in root.walk())
+        peak = max(or_zero(node.attributes, "agentic.context.peak_tokens") for node in root.walk())
         yield f"Each call pays again for its context, of up to {compact(peak)} tokens: {carried}."
 
 
@@ -54,7 +54,7 @@ def _findings(nodes: list[Node], cost: float, took: float) -> Iterator[str]:
     """Those with the same advice are told together, by their largest. No risk is left out."""
 
     def share(*findings: Attributes) -> float:
-        dollars, time = (sum(number(f, key) for f in findings) for key in (DOLLARS, DURATION))
+        dollars, time = (sum(or_zero(f, key) for f in findings) for key in (DOLLARS, DURATION))
         return max(dollars / (cost or 1), time / (took or 1))
 
     groups: dict[str, list[Attributes]] = {}
@@ -64,7 +64,7 @@ def _findings(nodes: list[Node], cost: float, took: float) -> Iterator[str]:
     ranked = sorted(groups.items(), key=lambda pair: -share(*pair[1]))
     for at, (advice, own) in enumerate(ranked):
         largest = max(own, key=share)
-        dollars, time = (sum(number(f, key) for f in own) for key in (DOLLARS, DURATION))
+        dollars, time = (sum(or_zero(f, key) for f in own) for key in (DOLLARS, DURATION))
         unmeasured = not any(DOLLARS in finding or DURATION in finding for finding in own)
         if largest[KIND] in RISKS or (at < _MOST and (unmeasured or share(*own) >= _SHARE)):
             lost = [shown(dollars, "usd")] * bool(dollars) + [duration(time)] * bool(time)
@@ -77,6 +77,6 @@ def why(root: Node) -> list[str]:
     """A few sentences on a prepared task, or on all tasks of a session."""
     nodes = list(root.walk())
     tasks = root.children if root.role == "session" else [root]
-    took, cost = sum(task.duration for task in tasks) / MILLISECOND, number(root.attributes, TOTAL)
+    took, cost = sum(task.duration for task in tasks) / MILLISECOND, or_zero(root.attributes, TOTAL)
     lines = (*_causes(root, tasks, took), *_failures(root, nodes), *_findings(nodes, cost, took))
     return [plain(line) for line in lines]

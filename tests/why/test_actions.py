@@ -34,7 +34,17 @@ def command_of(line):
         ("npm run my-script", "npm run"),
         ("pnpm --filter web exec vitest", "vitest"),
         ("for f in *.py; do\n  # check it\n  ruff check $f\ndone", "ruff check"),
-        ("cat > notes.md <<EOF\ngit push\nEOF", "cat"),
+        ("cat > notes.md <<EOF\ngit push\nEOF", "cat >"),
+        ("sed -i s/a/b/ a.py && cat a.py", "sed -i"),
+        ("G=git; $G status; $G push", "git push"),
+        ('OUT="$(pytest -q)"; echo "$OUT"', "pytest"),
+        ("ls $(pwd) acme", "ls"),
+        ("bash <<'EOF'\ncd web\nnpm test\nEOF", "npm test"),
+        ('echo "a << b"\nmake', "make"),
+        ("npx -y prettier@3 --write .", "prettier"),
+        ("python -u -m pytest", "pytest"),
+        ("cargo +nightly test", "cargo test"),
+        ("apply_patch *** Begin Patch\n*** Add File: a.sh\n+ls; git push", "apply_patch"),
         ("echo 'a; pytest' | grep a", "grep"),
         ("./deploy-acme.sh | tail", "other"),
         ("C:\\Tools\\git.exe status", "git status"),
@@ -46,7 +56,22 @@ def test_command(line, command):
 
 
 @given(
-    st.lists(st.sampled_from([*"\"'$(`\\\n|;<=", "<<X", "git", "uv run", "bash -c", "acme", " "]))
+    st.lists(
+        st.sampled_from(
+            [
+                *"\"'$(`\\\n|;<=",
+                "<<X",
+                "git",
+                "uv run",
+                "bash -c",
+                "acme",
+                " ",
+                ")",
+                '"$(',
+                "A=$A;$A",
+            ]
+        )
+    )
 )
 def test_any_line_gives_a_known_name(pieces):
     """However broken its quoting, no word of the user's comes through."""

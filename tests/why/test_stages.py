@@ -87,6 +87,20 @@ def test_a_long_list_of_things_to_do(logs):
     assert widest_root(spans) <= 40
 
 
+def test_a_root_with_no_calls_of_its_own(logs):
+    """A ledger's many dispatches are grouped too, and its figures stay as they were."""
+    rows = [dispatch("dev", n, n + 1, id=f"d{n}") for n in range(90)]
+    ledger(logs, *rows, finished=False)
+
+    spans = replayed(logs).spans
+
+    assert_sound(spans)
+    assert len(with_role(spans, "dispatch")) == 90
+    assert (widest_root(spans) <= 40, set(names(spans))) == (True, {"stage delegate"})
+    groups = json.loads(cli("query", logs, "--by", "stage", "--json").stdout)["groups"]
+    assert "delegate" not in {group["stage"] for group in groups}
+
+
 def test_real_roots_fit():
     """The costliest task has few enough children for one screen."""
     spans = replayed(corpus("")).spans

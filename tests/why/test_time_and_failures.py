@@ -5,7 +5,7 @@ import pytest
 
 from otel_bridge.model.failures import CLASSES
 from tests.support.data import SAMPLES, corpus
-from tests.support.otlp import with_role
+from tests.support.otlp import points_in, spans_in, with_role
 from tests.support.run import cli, replayed
 from tests.support.transcripts import Transcript
 from tests.why.support import seconds, spans_for, values
@@ -126,3 +126,18 @@ def test_messages_are_json_however_long(logs, monkeypatch, limit):
         }
     ]
     assert "gen_ai.input.messages" not in replayed(logs).text
+
+
+def test_a_wait_is_no_tool_time_anywhere(logs):
+    """The usage report, a query and the metrics all give what the time split gives."""
+    session = Transcript().user().call("Edit", "toolu_1", {"file_path": "a.py"})
+    session.result("toolu_1", after=300).answer().save(logs)
+
+    cli("replay", logs, "--out", "out", "--signals", "traces,metrics")
+    (used,) = json.loads(cli("report", logs, "--kind", "usage", "--json").stdout)["tools"]
+    (group,) = json.loads(cli("query", logs, "--by", "tool", "--json").stdout)["groups"]
+
+    timed = [p for p in points_in("out") if p.name == "agentic.duration.seconds"]
+    assert seconds(with_role(spans_in("out"), "task")[0])["tools"] == 15
+    assert used["total_duration_ms"] == group["tool_duration_ms"] == 15_000
+    assert sum(p.value for p in timed if p.labels["role"] == "tool_call") == 15

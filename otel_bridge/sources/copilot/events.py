@@ -100,6 +100,7 @@ class Data(Request, rename="camel", kw_only=True):
     interaction_id: str | None = None
     delivery: str | None = None
     agent_mode: str | None = None
+    allow_all_permissions: bool = False
     is_autopilot_continuation: bool = False
     parent_tool_call_id: str | None = None
     agent_name: str | None = None

@@ -9,6 +9,7 @@ from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.inputs.files import READ_ERRORS, LogFile
 from otel_bridge.inputs.head import Head
 from otel_bridge.model import MILLISECOND, Node, Outcome, Task, Usage
+from otel_bridge.model.actions import PERMISSION_MODE
 from otel_bridge.readers import database
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
 from otel_bridge.readers.changes import ChangedSessions, state_of
@@ -64,6 +65,7 @@ class _Session:
         self._title: str | None = None
         self._interaction: str | None = None
         self._autopilot = False
+        self._mode: str | None = None
         # By agent id, which is None for the main agent.
         self._turns: dict[str | None, Turn] = {}
         self._models: dict[str | None, str] = {}
@@ -117,6 +119,8 @@ class _Session:
             version=self._about.copilot_version,
             title=self._title,
         )
+        if self._mode:
+            turn.node.attributes[PERMISSION_MODE] = self._mode
         self._history[None].append(turn)
         return turn
 
@@ -205,6 +209,12 @@ class _Session:
             self._call(self._working(), data, data.tool_name)
         elif data.mcp_server_name:
             self._calls[data.tool_call_id].mcp(data.mcp_server_name, data.mcp_tool_name)
+
+    def _permissions_changed(self, data: Data) -> None:
+        self._mode = "allow-all" if data.allow_all_permissions else "default"
+        turn = self._running()
+        if data.allow_all_permissions and turn and not turn.answered:
+            turn.node.attributes[PERMISSION_MODE] = self._mode
 
     def _permission_asked(self, data: Data) -> None:
         self._asked[data.request_id] = self._time
@@ -381,6 +391,7 @@ class _Session:
         "assistant.message": _response,
         "assistant.turn_end": _step_end,
         "tool.execution_start": _tool_start,
+        "session.permissions_changed": _permissions_changed,
         "permission.requested": _permission_asked,
         "permission.completed": _permission,
         "tool.execution_complete": _tool_end,
