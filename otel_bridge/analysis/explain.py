@@ -3,16 +3,17 @@
 from typing import Final
 
 from otel_bridge.analysis import costs, findings
-from otel_bridge.analysis.figures import texts
+from otel_bridge.analysis.figures import or_zero, texts
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.analysis.runs import Run, runs_in
 from otel_bridge.analysis.time_split import PARTS, split_time
-from otel_bridge.model import Node, failures
+from otel_bridge.model import Attributes, Node, failures
 from otel_bridge.model.actions import COMMAND, MOST_CALLED, most_called
 from otel_bridge.model.repositories import NAME, URL
 
 _SHIPPED = ("vcs.ref.head.revision", "vcs.change.id")
 _FOUND = "agentic.task.finding"
+_STAKES = "agentic.findings_at_stake"
 # Worked out whenever a task is read, so what an OTLP file says of them may be out of date.
 DERIVED: Final = frozenset(
     (
@@ -23,7 +24,7 @@ DERIVED: Final = frozenset(
         *(f"agentic.time.{part}_ms" for part in PARTS),
         *("agentic.wait.inferred_ms", "otel_bridge.time.unknown", "agentic.findings"),
         *(f"{_FOUND}.{kind}" for kind in (*findings.WASTE, *findings.RISKS)),
-        *("agentic.error.tool", "agentic.error.command"),
+        *("agentic.error.tool", "agentic.error.command", _STAKES),
         *("gen_ai.input.messages", "gen_ai.output.messages"),
     )
 )
@@ -72,6 +73,14 @@ def _find(run: Run, prices: PriceList, troubled: bool) -> list[findings.Finding]
     return found
 
 
+def _at_stake(kind: str, found: list[Attributes]) -> str:
+    """Such as "cache_miss x6: $0.98", as the findings themselves lie deep in a trace."""
+    dollars = sum([or_zero(one, findings.DOLLARS) for one in found])
+    seconds = round(sum([or_zero(one, findings.DURATION) for one in found]) / 1000)
+    lost = [f"${dollars:.2f}"] * (dollars >= 0.01) + [f"{seconds}s"] * bool(seconds)
+    return f"{kind} x{len(found)}: {', '.join(lost)}" if lost else ""
+
+
 def note_calls(node: Node) -> None:
     """Say on a folded row what was done in it. A subagent's calls are on its own row."""
     calls = [call for c in node.children for call in (c.children if c.role == "stage" else (c,))]
@@ -91,15 +100,17 @@ def explain(nodes: list[Node], prices: PriceList) -> None:
             for kind in texts(node.attributes, "agentic.findings"):
                 node.attributes.pop(f"{_FOUND}.{kind}", None)
             node.attributes.pop("agentic.findings", None)
+            node.attributes.pop(_STAKES, None)
             node.events = [event for event in node.events if event.name != findings.FINDING]
     split_time(runs)
     costs.split_cost(runs, prices)
-    kinds: dict[Node, set[str]] = {}
+    kinds: dict[Node, dict[str, list[Attributes]]] = {}
     made = []
     for run in runs:
         for node, event in _find(run, prices, bool(troubled)):
             node.events.append(event)
-            kinds.setdefault(run.task, set()).add(str(event.attributes[findings.KIND]))
+            kind = str(event.attributes[findings.KIND])
+            kinds.setdefault(run.task, {}).setdefault(kind, []).append(event.attributes)
         if run.node.role == "task":
             run.node.attributes["agentic.task.outcome"] = run.node.outcome
         for call in run.tools:
@@ -110,6 +121,8 @@ def explain(nodes: list[Node], prices: PriceList) -> None:
             note_calls(node)
     for task, found in kinds.items():
         task.attributes["agentic.findings"] = sorted(found)
+        if stakes := [told for kind in sorted(found) if (told := _at_stake(kind, found[kind]))]:
+            task.attributes[_STAKES] = stakes
         # Jaeger cannot search within a list.
         task.attributes |= {f"{_FOUND}.{kind}": True for kind in sorted(found)}
     if made:

@@ -125,8 +125,11 @@ def _cache_miss(
         e.name == "agentic.compaction" and since <= e.time <= call.end for e in run.node.events
     ):
         cause = "compaction"
+    elif first:
+        cause = "new_prompt"
     else:
-        cause = "new_prompt" if first else "unknown"
+        loaded = any(t.name == "ToolSearch" and since <= t.end <= call.start for t in run.tools)
+        cause = "tools_loaded" if loaded else "unknown"
     written = max(usage.cache_write - missed, 0)
     warm = replace(
         usage,

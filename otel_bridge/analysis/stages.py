@@ -36,6 +36,9 @@ def _stage_of(node: Node) -> str | None:
     if command := node.attributes.get(COMMAND):
         purpose = purpose_of(str(command))
         return purpose if purpose in _STAGES else None
+    if "vcs.ref.head.revision" in node.attributes and node.role == "tool_call":
+        # Release 0.2 stored no command, but it did store the commit.
+        return "ship"
     if node.role == "tool_call":
         return _OF_ACTION.get(str(node.attributes.get(ACTION)))
     return "verify" if node.role == "check" else None

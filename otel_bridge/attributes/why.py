@@ -63,6 +63,7 @@ ATTRIBUTES = (
     A("agentic.previous_call.gap_ms", "int", "The time since that call"),
     A("agentic.context.limit_tokens", "int", "The most input that the model takes"),
     A("agentic.findings", "string[]", "The kinds of finding in a task"),
+    A("agentic.findings_at_stake", "string[]", "What each of those kinds adds up to, such as cache_miss x6: $0.98"),
     A("agentic.finding.kind", "string", "loop, cache_miss, context_limit, api_retries, discarded_work, slow_command, slow_hook, permission_wait, slow_or_waiting, secret_seen, sensitive_file or risky_command"),
     A("agentic.finding.cause", "string", "What a cache miss came after, why work was discarded, the class of a repeated failure, or the kind of risk"),
     A("agentic.finding.cost_usd", "double", "The estimated dollars at stake"),

@@ -33,6 +33,7 @@ _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _JSON_MEMBER = re.compile(
     rf"(?:(?P<name>{_STRING})(?P<colon>\s*:\s*))?(?P<value>{_STRING}|(?(name)-?\d[\d.eE+-]*|(?!)))"
 )
+_JSON_LIST = re.compile(rf"({_STRING})(\s*:\s*\[\s*)({_STRING}(?:\s*,\s*{_STRING})*+)|{_STRING}")
 _JSON_DEPTH = 4
 # How much of a long text is looked at, in turn. Masking and escapes may leave little of it.
 _STRETCHES = (MAX_TEXT_CHARS + 1024, 2**16, 2**19)
@@ -57,6 +58,13 @@ def _is_json(text: str) -> bool:
 
 def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
+
+
+def _masked_list(match: re.Match[str]) -> str:
+    """The strings that are listed under a secret's name."""
+    name, given = (json.loads(match[1]), json.loads(f"[{match[3]}]")) if match[1] else ("", [])
+    clean = [masked_member(name, value) for value in given]
+    return match[0] if clean == given else match[1] + match[2] + ",".join(map(_quoted, clean))
 
 
 def _shared(one: str, other: str) -> str:
@@ -96,6 +104,7 @@ class Privacy:
             if "\\" not in text and text.isprintable() and self._clean(text, _JSON_DEPTH) == text:
                 return text
             if _is_json(text):
+                text = _JSON_LIST.sub(_masked_list, text) if "[" in text else text
                 return _JSON_MEMBER.sub(lambda match: self._json_member(match, depth + 1), text)
             text = _JSON_STRING.sub(lambda match: self._json_string(match, depth + 1), text)
         text = mask(without_controls(text))

@@ -67,7 +67,7 @@ def _note_sensitive(attributes: Attributes, paths: list[str]) -> None:
         attributes["agentic.tool.sensitive_file"] = kind
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=128)
 def _of_line(line: str, extra: tuple[str, ...]) -> Attributes:
     """Agents run the same lines again and again. Do not change the result."""
     commands = list(commands_in(line))

@@ -38,8 +38,8 @@ _INTERPRETERS = SHELLS | {"python", "node", "ruby", "perl", "source", "eval", "i
 _FILES = {
     "env_file": r"\.env(?:\.(?!example|sample|template|dist|defaults|schema)[\w-]+)*|\.envrc",
     "ssh_key": r"id_(?:rsa|dsa|ecdsa|ed25519)\w*|\.ssh/(?!config$|known_hosts)[\w-]+",
-    "private_key": r"[^/]*\.(?:p12|pfx|jks|keystore)|(?![^/]*pub)[^/]*(?:key|private)(?:[_-][\w-]*)?\.pem"
-    r"|(?:server|client|tls|private|master)\.key",
+    "private_key": r"[^/]*\.(?:p12|pfx|jks|keystore)|(?:server|client|tls|private|master)\.key"
+    r"|(?![^/]*pub)[^/]*(?:key|private)(?:[_-][\w-]*)?\.pem",
     "credentials": r"\.aws/credentials|\.kube/config|\.docker/config\.json|\.netrc|\.pypirc"
     r"|\.pgpass|\.git-credentials|gh/hosts\.yml|\.codex/auth\.json|[\w.-]*credentials\.json"
     r"|etc/shadow|secrets?\.(?:ya?ml|json|toml)",

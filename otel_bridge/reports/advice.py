@@ -37,6 +37,10 @@ _WORDS = {
         "{tokens} cached tokens were paid for again after a compaction",
         "Start a new session for new work, so that less needs compacting.",
     ),
+    ("cache_miss", "tools_loaded"): (
+        "{tokens} cached tokens were paid for again after the agent loaded more tools",
+        "Have the tools that the agent always needs loaded from the start.",
+    ),
     ("cache_miss", "new_prompt"): (
         "{tokens} cached tokens were paid for again at a new prompt, {gap} after the last call",
         "Look for something early in the prompt that changes each turn, such as a time or a mode.",

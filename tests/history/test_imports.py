@@ -61,8 +61,12 @@ def test_the_corpus_reports_the_same_from_logs_otlp_and_history(tmp_path, usual)
     shutil.rmtree(logs)
 
     assert expected["query"]["summary"]["tasks"] > 100
-    assert every_report(out) == expected
     assert every_report() == expected
+    # The list of what a person has installed is never sent.
+    waste = expected["waste"]
+    waste["causes"] = [row for row in waste["causes"] if row["kind"] != "never_used"]
+    assert waste["never_used"]
+    assert every_report(out) == expected | {"waste": waste | {"never_used": []}}
 
 
 def test_every_agents_report_is_the_same_to_its_last_remark(tmp_path):

@@ -62,6 +62,15 @@ def test_a_cache_miss_at_the_next_prompt(logs, pause, model, cause):
     assert miss["cost_usd"] == pytest.approx(0.345)
 
 
+def test_a_cache_miss_after_tools_were_loaded(logs):
+    """The task's own span adds up what its misses cost."""
+    session = Transcript().user().call("ToolSearch", "toolu_1", **cached(0, 100_000))
+    spans = spans_for(logs, session.result("toolu_1").answer(**cached(0, 101_000)))
+
+    assert [miss["cause"] for miss in findings(spans)] == ["tools_loaded"]
+    assert values(spans, "task", "agentic.findings_at_stake")[0][0][:19] == "cache_miss x1: $0.3"
+
+
 def test_no_cache_miss(logs):
     """A first call, a large new result and a compacted conversation all have to be written."""
     session = Transcript().user().call("Read", "toolu_1", **cached(0, 20_000)).result("toolu_1")

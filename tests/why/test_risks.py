@@ -174,6 +174,15 @@ def test_masking_keeps_json_valid(arguments):
     assert BODY[:12].lower() not in masked.lower()
 
 
+def test_a_list_under_a_secrets_name():
+    """Each of its strings is masked, and other lists stay."""
+    given = {"input.value": json.dumps({"secret": ["hunter", "other"], "files": ["a"]})}
+
+    masked = privacy_at("full").attributes(given)["input.value"]
+
+    assert json.loads(masked) == {"secret": [MASK, MASK], "files": ["a"]}
+
+
 def risky_session(logs):
     session = Transcript().user(f"Use AKIA{BODY[:16].upper()}", permissionMode="bypassPermissions")
     session.tool("Read", "toolu_1", {"file_path": "/src/.env"}, content=f"GH={GITHUB}")

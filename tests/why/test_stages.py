@@ -58,6 +58,15 @@ def test_a_long_task_has_stages(logs):
     assert sum(stage["agentic.cost.total_usd"] for stage in about) == pytest.approx(total)
 
 
+def test_a_commit_whose_command_was_not_stored(logs, monkeypatch):
+    """Release 0.2 kept only the commit's id, which is enough to tell that work was shipped."""
+    monkeypatch.setattr("otel_bridge.readers.tool_call.Call.note_text", lambda *_: None)
+    session = working("r" * 16)
+    session.tool("Bash", "toolu_c", STEPS["c"][1], content="[main 1234abc] x").answer().save(logs)
+
+    assert names(replayed(logs).spans) == ["stage explore", "stage ship"]
+
+
 def test_a_short_task_has_none(logs):
     """It fits on a screen as it is."""
     working("rrreeetttc").answer().save(logs)
@@ -89,7 +98,7 @@ def test_a_long_list_of_things_to_do(logs):
 
 def test_a_root_with_no_calls_of_its_own(logs):
     """A ledger's many dispatches are grouped too, and its figures stay as they were."""
-    rows = [dispatch("dev", n, n + 1, id=f"d{n}") for n in range(90)]
+    rows = [dispatch("dev", n, n + 1, id=f"d{n}", stage_id=None) for n in range(90)]
     ledger(logs, *rows, finished=False)
 
     spans = replayed(logs).spans

@@ -135,9 +135,9 @@ def test_a_wait_is_no_tool_time_anywhere(logs):
 
     cli("replay", logs, "--out", "out", "--signals", "traces,metrics")
     (used,) = json.loads(cli("report", logs, "--kind", "usage", "--json").stdout)["tools"]
-    (group,) = json.loads(cli("query", logs, "--by", "tool", "--json").stdout)["groups"]
+    groups = json.loads(cli("query", logs, "--by", "tool", "--json").stdout)["groups"]
 
     timed = [p for p in points_in("out") if p.name == "agentic.duration.seconds"]
     assert seconds(with_role(spans_in("out"), "task")[0])["tools"] == 15
-    assert used["total_duration_ms"] == group["tool_duration_ms"] == 15_000
+    assert used["total_duration_ms"] == sum(g["tool_duration_ms"] or 0 for g in groups) == 15_000
     assert sum(p.value for p in timed if p.labels["role"] == "tool_call") == 15
