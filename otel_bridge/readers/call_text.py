@@ -71,7 +71,7 @@ def _note_sensitive(attributes: Attributes, paths: list[str]) -> None:
 def _of_line(line: str, extra: tuple[str, ...]) -> Attributes:
     """Agents run the same lines again and again. Do not change the result."""
     commands = list(commands_in(line))
-    best, top, paths = OTHER, -1.0, []
+    best, top, paths = OTHER, -1.0, list[str]()
     for command in commands:
         name = _named(command, extra)
         rank = RANKS.get(name, UNKNOWN_RANK - 0.5 * (name == OTHER))

@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
-from otel_bridge.model import SECOND
+from otel_bridge.model import MILLISECOND, SECOND
 from otel_bridge.model.actions import COMMAND, TIMED
 from otel_bridge.readers.tool_call import Call
 
@@ -50,4 +50,9 @@ class Waits(NamedTuple):
         limit = self.limits.get(call.node.name)
         if limit and call.node.attributes.get(COMMAND) in _QUICK:
             limit = FILE_TOOL
-        return call.node.end - start - limit * SECOND if limit else 0
+        if not limit:
+            return 0
+        # What a hook is logged to have taken was no wait.
+        times = (event.attributes.get("agentic.hook.duration_ms") for event in call.node.events)
+        hooks = sum(time for time in times if isinstance(time, int | float))
+        return call.node.end - start - limit * SECOND - int(hooks * MILLISECOND)

@@ -207,11 +207,19 @@ def test_risks_are_findings(logs, level):
     assert BODY[:12].lower() not in run.text.lower()
 
 
-def test_copilots_permission_mode():
-    """Its sessions say when everything was allowed."""
-    report = json.loads(cli("report", corpus("copilot"), "--kind", "security", "--json").stdout)
+@pytest.mark.parametrize(
+    ("logs", "mode"),
+    [
+        (("copilot",), "allow-all"),
+        (("codex/pair-0.154.0/logs.json", "native"), "never"),
+        (("gemini/pair-0.53.1/logs.json", "native"), "yolo"),
+    ],
+)
+def test_other_agents_permission_modes(logs, mode):
+    """Copilot's log has it, and so have the agents' own exports."""
+    report = json.loads(cli("report", corpus(*logs), "--kind", "security", "--json").stdout)
 
-    assert report["permission_modes"][0]["permission_mode"] == "allow-all"
+    assert report["permission_modes"][0]["permission_mode"] == mode
 
 
 def test_the_security_report(logs):

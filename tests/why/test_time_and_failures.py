@@ -141,3 +141,15 @@ def test_a_wait_is_no_tool_time_anywhere(logs):
     assert seconds(with_role(spans_in("out"), "task")[0])["tools"] == 15
     assert used["total_duration_ms"] == sum(g["tool_duration_ms"] or 0 for g in groups) == 15_000
     assert sum(p.value for p in timed if p.labels["role"] == "tool_call") == 15
+
+
+def test_a_slow_hook_is_no_wait(logs):
+    """Its time is logged, so it is not guessed to be a person's too."""
+    hook = {"type": "hook_success", "hookEvent": "PreToolUse", "durationMs": 90_000}
+    session = Transcript().user().call("Edit", "toolu_1", {"file_path": "a.py"})
+    session.add("attachment", after=90, attachment=hook, toolUseID="toolu_1")
+
+    spans = spans_for(logs, session.result("toolu_1").answer())
+
+    assert values(spans, "task", "agentic.findings") == [["slow_hook"]]
+    assert "person" not in seconds(with_role(spans, "task")[0])

@@ -30,7 +30,9 @@ class _Reader:
 
     def take(self, record: Record) -> None:
         get = record.fields.get
-        if record.name == "user_prompt":
+        if record.name == "conversation_starts":
+            self._session.mode = get("approval_policy")
+        elif record.name == "user_prompt":
             self._close_decisions()
             self._session.turn(record.end, record.end, get("prompt"))
         elif record.name in _REQUESTS and get("endpoint", "/responses").endswith(
@@ -125,7 +127,16 @@ EXPORT = Export(
     "openai",
     service="codex",
     prefix="codex.",
-    names=frozenset((*_REQUESTS, *_STREAMS, "user_prompt", "tool_decision", "tool_result")),
+    names=frozenset(
+        (
+            *_REQUESTS,
+            *_STREAMS,
+            "conversation_starts",
+            "user_prompt",
+            "tool_decision",
+            "tool_result",
+        )
+    ),
     sessions=("conversation.id",),
     fields={
         **dict.fromkeys((f"{name}_token_count" for name in _COUNTS), int),
@@ -133,7 +144,7 @@ EXPORT = Export(
         **dict.fromkeys(("success", "failed"), bool),
         **dict.fromkeys(("model", "model_reasoning_effort", "endpoint"), str),
         **dict.fromkeys(("http.response.status_code", "call_id", "tool_name", "mcp_server"), str),
-        **dict.fromkeys(("decision", "source"), str),
+        **dict.fromkeys(("decision", "source", "approval_policy"), str),
         **dict.fromkeys(("prompt", "arguments", "output", "error.message"), Text),
     },
     build=_build,

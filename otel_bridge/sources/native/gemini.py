@@ -32,12 +32,11 @@ class _Reader:
     def __init__(self, session: Session, google: bool) -> None:
         self._session, self._google = session, google
         self._turns: dict[str, Turn] = {}
-        self._asks = True
 
     def take(self, record: Record) -> None:
         get, session = record.fields.get, self._session
         if record.name == "config":
-            self._asks = get("approval_mode") != "yolo"
+            session.mode = get("approval_mode")
         elif record.name == "user_prompt":
             # A resumed session numbers its prompts from 0 again, so the time is the key.
             self._turns[get("prompt_id", "")] = session.turn(record.end, record.end, get("prompt"))
@@ -87,7 +86,11 @@ class _Reader:
         if get("mcp_server_name"):
             call.mcp(get("mcp_server_name"), None)
         if decision := get("decision"):
-            by: str | None = "config" if decision == "auto_accept" or not self._asks else "person"
+            by: str | None = (
+                "config"
+                if decision == "auto_accept" or not self._session.mode != "yolo"
+                else "person"
+            )
             # Gemini CLI says "accept" also where a rule allowed the call.
             by = None if self._google and decision == "accept" and self._asks else by
             session.decided(call, decision != "reject", by)

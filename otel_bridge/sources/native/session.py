@@ -1,6 +1,7 @@
 """The steps on the session builder that the readers of all exports share."""
 
 from otel_bridge.model import SECOND, Attributes, Node, Task, Usage
+from otel_bridge.model.actions import PERMISSION_MODE, permission_mode
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
 from otel_bridge.readers.source import Context
 from otel_bridge.sources.native.names import ACCOUNT, EXPORT, METRICS_COST, PURPOSE, run_of
@@ -27,6 +28,8 @@ class Session:
         self.builder = SessionBuilder(context, export.source, provider=export.provider)
         self._source, self._id, self.context = export.source, id, context
         self.current: Turn | None = None
+        # The permission mode that the agent last started in.
+        self.mode: str | None = None
         # The calls that failed in a row, for each agent.
         self._failures: dict[Turn, list[Node]] = {}
         self._loose: dict[Turn, Turn] = {}
@@ -44,6 +47,8 @@ class Session:
             self.current = self.builder.turn(
                 key, time, after=self.current, kind=kind, prompt=prompt, session=self._id
             )
+            if self.mode:
+                self.current.node.attributes[PERMISSION_MODE] = permission_mode(self.mode)
         return self.builder.turns[key]
 
     def working(self, time: int) -> Turn:
