@@ -7,6 +7,7 @@ have a cost that grows with the number of calls after them.
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
+from otel_bridge.analysis.figures import text
 from otel_bridge.analysis.prices import PriceList, parts
 from otel_bridge.analysis.runs import Run
 from otel_bridge.model import Node
@@ -47,7 +48,7 @@ def _priced(run: Run, prices: PriceList) -> tuple[list[tuple[float, ...]], list[
     for call in run.models:
         if not ((usage := call.usage) and call.cost):
             continue
-        provider = str(call.attributes.get("gen_ai.provider.name", "")) or None
+        provider = text(call.attributes, "gen_ai.provider.name")
         if not (rates := prices.rates(call.name, usage, call.end, provider)):
             continue
         amounts.append(own := parts(usage, rates))

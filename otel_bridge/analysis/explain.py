@@ -3,7 +3,7 @@
 from typing import Final
 
 from otel_bridge.analysis import costs, findings
-from otel_bridge.analysis.figures import or_zero, texts
+from otel_bridge.analysis.figures import texts
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.analysis.runs import Run, runs_in
 from otel_bridge.analysis.time_split import PARTS, split_time
@@ -75,8 +75,8 @@ def _find(run: Run, prices: PriceList, troubled: bool) -> list[findings.Finding]
 
 def _at_stake(kind: str, found: list[Attributes]) -> str:
     """Such as "cache_miss x6: $0.98", as the findings themselves lie deep in a trace."""
-    dollars = sum([or_zero(one, findings.DOLLARS) for one in found])
-    seconds = round(sum([or_zero(one, findings.DURATION) for one in found]) / 1000)
+    dollars, time = findings.at_stake(found)
+    seconds = round(time / 1000)
     lost = [f"${dollars:.2f}"] * (dollars >= 0.01) + [f"{seconds}s"] * bool(seconds)
     return f"{kind} x{len(found)}: {', '.join(lost)}" if lost else ""
 

@@ -3,7 +3,7 @@
 A finding stays on the same span as its task grows, so that its metric points count once.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Final, TypeAlias
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from otel_bridge.analysis import hooks
 from otel_bridge.analysis.costs import SAME_CONVERSATION
-from otel_bridge.analysis.figures import or_zero, waited
+from otel_bridge.analysis.figures import or_zero, text, total_of, waited
 from otel_bridge.analysis.listed import listing
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.analysis.runs import Run
@@ -67,11 +67,6 @@ def _finding(
     return node, Event(FINDING, node.end, attributes)
 
 
-def _spent(calls: list[Node]) -> float | None:
-    costs = [call.cost for call in calls if call.cost is not None]
-    return sum(costs) if costs else None
-
-
 def _asked_by(run: Run, call: Node) -> Node | None:
     """The response that asked for a tool call."""
     return next((model for model in reversed(run.models) if model.start < call.start), None)
@@ -89,7 +84,7 @@ def loops(run: Run) -> Iterator[Finding]:
             yield _finding(
                 calls[_LOOP - 2],
                 "loop",
-                _spent(asking),
+                total_of(call.cost for call in asking),
                 sum(node.duration for node in (*asking, *calls)),
                 count=len(calls) + 1,
                 cause=calls[0].attributes[CLASS],
@@ -99,8 +94,7 @@ def loops(run: Run) -> Iterator[Finding]:
 
 
 def _extra(call: Node, cheaper: Usage, prices: PriceList) -> float | None:
-    provider = str(call.attributes.get("gen_ai.provider.name", "")) or None
-    cost = prices.cost(call.name, cheaper, call.end, provider)
+    cost = prices.cost(call.name, cheaper, call.end, text(call.attributes, "gen_ai.provider.name"))
     return None if cost is None or call.cost is None else call.cost - cost
 
 
@@ -304,11 +298,15 @@ def slow_hooks(run: Run) -> Iterator[Finding]:
                 when = node, 0 if node is not run.node else (event.time - node.start) // _SLOW
                 times[when] = max(took, times.get(when, 0))
     for name, times in firings.items():
-        if (total := sum(times.values())) >= _SLOW_HOOKS_MS or max(
-            times.values()
-        ) >= _SLOW_HOOKS_MS / 2:
+        total = sum(times.values())
+        if max(total, 2 * max(times.values())) >= _SLOW_HOOKS_MS:
             time = int(total * MILLISECOND)
             yield _finding(run.node, "slow_hook", None, time, count=len(times), tool=name)
+
+
+def at_stake(found: Sequence[Attributes]) -> tuple[float, float]:
+    """The dollars and milliseconds of some findings."""
+    return sum([or_zero(f, DOLLARS) for f in found]), sum([or_zero(f, DURATION) for f in found])
 
 
 def risks(run: Run) -> Iterator[Finding]:

@@ -150,3 +150,21 @@ def split_time(runs: Sequence[Run]) -> list[Stretch]:
             stretches = [(at, at := at + total, kind) for kind, total in enumerate(totals)]
         below[run] = stretches, depth
     return below[runs[0]][0]
+
+
+def critical_path(root: Node) -> dict[Node, int]:
+    """The spans that the end waited for, each with the time that it alone accounts for."""
+    path: dict[Node, int] = {}
+    stack = [(root, root.end)]
+    while stack:
+        node, end = stack.pop()
+        own, cursor = end - node.start, end
+        for child in sorted(node.children, key=lambda n: (n.end, -n.start), reverse=True):
+            # A response can still be streaming when the first tool that it asked for starts.
+            awaited = child.end <= cursor or child.role == "model_call" or cursor == end
+            if awaited and child.duration and child.start < cursor:
+                stack.append((child, min(child.end, cursor)))
+                own -= min(child.end, cursor) - child.start
+                cursor = child.start
+        path[node] = own
+    return path

@@ -11,6 +11,11 @@ from otel_bridge.reports.work import Work
 _SPANS = "(SELECT * FROM spans JOIN (SELECT id AS place, project, repo FROM places) USING (place))"
 
 
+def attribute(name: str) -> str:
+    """The SQL for an attribute of a span."""
+    return f"""json_extract(attributes, '$."{name}"')"""
+
+
 def finding_rows(work: Work, kinds: Container[str]) -> Iterator[Row]:
     known = (event for event in work.events(FINDING) if is_known(event["attributes"]))
     events = [event for event in known if event["attributes"][KIND] in kinds]

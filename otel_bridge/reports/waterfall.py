@@ -8,7 +8,7 @@ from typing import NamedTuple
 from otel_bridge.analysis.figures import number, text, texts, total_of, waited, whole
 from otel_bridge.analysis.prepare import INFERRED_STAGE
 from otel_bridge.analysis.stages import infer_stages
-from otel_bridge.analysis.time_split import INFERRED
+from otel_bridge.analysis.time_split import INFERRED, critical_path
 from otel_bridge.model import MILLISECOND, Event, Node, Task
 from otel_bridge.model.failures import CLASS
 from otel_bridge.otlp.conventions import full_name
@@ -108,24 +108,6 @@ class Line:
         if (tokens := self.tokens) is not None:
             return shown(tokens, "tokens")
         return "" if self.token_estimate is None else shown(self.token_estimate, "estimate")
-
-
-def critical_path(root: Node) -> dict[Node, int]:
-    """The spans that the end waited for, each with the time that it alone accounts for."""
-    path: dict[Node, int] = {}
-    stack = [(root, root.end)]
-    while stack:
-        node, end = stack.pop()
-        own, cursor = end - node.start, end
-        for child in sorted(node.children, key=lambda n: (n.end, -n.start), reverse=True):
-            # A response can still be streaming when the first tool that it asked for starts.
-            awaited = child.end <= cursor or child.role == "model_call" or cursor == end
-            if awaited and child.duration and child.start < cursor:
-                stack.append((child, min(child.end, cursor)))
-                own -= min(child.end, cursor) - child.start
-                cursor = child.start
-        path[node] = own
-    return path
 
 
 def _note(event: Event) -> Note:

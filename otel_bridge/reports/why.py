@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from otel_bridge.analysis.causes import Cause, causes
 from otel_bridge.analysis.costs import TOTAL
 from otel_bridge.analysis.figures import or_zero
-from otel_bridge.analysis.findings import DOLLARS, DURATION, FINDING, KIND, RISKS
+from otel_bridge.analysis.findings import DOLLARS, DURATION, FINDING, KIND, RISKS, at_stake
 from otel_bridge.model import MILLISECOND, Attributes, Node
 from otel_bridge.model.failures import CLASS
 from otel_bridge.reports.advice import in_words, is_known
@@ -34,9 +34,8 @@ def _causes(root: Node, tasks: list[Node], took: float) -> Iterator[str]:
         yield f"It {verb} {duration(took)}: {times}.{guess}"
     if parts := _listed(found, "cost"):
         yield f"It cost {shown(or_zero(root.attributes, TOTAL), 'usd')}: {parts}."
-    if (carried := _listed(found, "context")) and or_zero(
-        root.attributes, "agentic.model_calls"
-    ) > 1:
+    carried = _listed(found, "context")
+    if carried and or_zero(root.attributes, "agentic.model_calls") > 1:
         peak = max(or_zero(node.attributes, "agentic.context.peak_tokens") for node in root.walk())
         yield f"Each call pays again for its context, of up to {compact(peak)} tokens: {carried}."
 
@@ -54,7 +53,7 @@ def _findings(nodes: list[Node], cost: float, took: float) -> Iterator[str]:
     """Those with the same advice are told together, by their largest. No risk is left out."""
 
     def share(*findings: Attributes) -> float:
-        dollars, time = (sum(or_zero(f, key) for f in findings) for key in (DOLLARS, DURATION))
+        dollars, time = at_stake(findings)
         return max(dollars / (cost or 1), time / (took or 1))
 
     groups: dict[str, list[Attributes]] = {}
@@ -64,7 +63,7 @@ def _findings(nodes: list[Node], cost: float, took: float) -> Iterator[str]:
     ranked = sorted(groups.items(), key=lambda pair: -share(*pair[1]))
     for at, (advice, own) in enumerate(ranked):
         largest = max(own, key=share)
-        dollars, time = (sum(or_zero(f, key) for f in own) for key in (DOLLARS, DURATION))
+        dollars, time = at_stake(own)
         unmeasured = not any(DOLLARS in finding or DURATION in finding for finding in own)
         if largest[KIND] in RISKS or (at < _MOST and (unmeasured or share(*own) >= _SHARE)):
             lost = [shown(dollars, "usd")] * bool(dollars) + [duration(time)] * bool(time)

@@ -5,7 +5,7 @@ from collections import Counter
 from otel_bridge.analysis.findings import RISKS
 from otel_bridge.model.actions import PERMISSION_MODE
 from otel_bridge.reports.document import TRACE, Column, Figures, Row, Table
-from otel_bridge.reports.findings import finding_rows
+from otel_bridge.reports.findings import attribute, finding_rows
 from otel_bridge.reports.kinds import Built, Context, report
 from otel_bridge.reports.work import Work
 
@@ -15,19 +15,11 @@ _HEADLINE = (
     Column("risky_command", "Risky commands"),
 )
 _KIND, _COUNT = Column("kind", "Kind", "name"), Column("findings", "Findings")
-_BY_KIND = (
-    _KIND,
-    _COUNT,
-    _TASKS,
-    Column("causes", "Which", "prose"),
-    Column("advice", "What to do", "prose"),
-)
+_PROSE = Column("causes", "Which", "prose"), Column("advice", "What to do", "prose")
+_BY_KIND = (_KIND, _COUNT, _TASKS, *_PROSE)
 _EACH = (
-    *(
-        Column("started", "When", "time"),
-        TRACE,
-        Column("repo", "Repository", "name", optional=True),
-    ),
+    *(Column("started", "When", "time"), TRACE),
+    Column("repo", "Repository", "name", optional=True),
     *(_KIND, Column("cause", "Which", "name"), Column("tool", "Tool", "name", absent="(prompt)")),
     Column("outcome", "Outcome", "status"),
 )
@@ -47,7 +39,7 @@ def _of_kind(kind: str, rows: list[Row]) -> Row:
 def build(work: Work, context: Context) -> Built:
     rows = sorted(finding_rows(work, RISKS), key=lambda row: row["started"] or "", reverse=True)
     by_kind = {kind: [row for row in rows if row["kind"] == kind] for kind in RISKS}
-    mode = f"""json_extract(attributes, '$."{PERMISSION_MODE}"') AS permission_mode"""
+    mode = f"{attribute(PERMISSION_MODE)} AS permission_mode"
     order = "GROUP BY 1 ORDER BY 2 DESC, 1"
     modes = work.select(f"{mode}, count(*) AS tasks", "spans", "x.id = t.id", order)
     summary = {"tasks": sum(row["tasks"] for row in modes)}

@@ -7,7 +7,7 @@ from otel_bridge.analysis.findings import WASTE
 from otel_bridge.analysis.time_split import PARTS
 from otel_bridge.reports import totals
 from otel_bridge.reports.document import Column, Figures, Row, Table
-from otel_bridge.reports.findings import finding_rows
+from otel_bridge.reports.findings import attribute, finding_rows
 from otel_bridge.reports.kinds import Built, Context, report
 from otel_bridge.reports.words import compact, counted
 from otel_bridge.reports.work import Work
@@ -42,14 +42,10 @@ _OFFERED = {"skill": "agentic.skills.offered", "mcp_server": "agentic.mcp.offere
 _MOST_ADVICE, _MOST_UNUSED = 8, 5
 
 
-def _of_root(name: str) -> str:
-    return f"""json_extract(attributes, '$."{name}"')"""
-
-
 def _unused(work: Work) -> list[Row]:
     """At stake is reading each from the cache in every call of the sessions that had it."""
-    lists = ", ".join(f"{_of_root(key)} AS {kind}" for kind, key in _OFFERED.items())
-    price = f"{_of_root('agentic.cost.cache_read_usd')} / {_of_root('agentic.tokens.input')}"
+    lists = ", ".join(f"{attribute(key)} AS {kind}" for kind, key in _OFFERED.items())
+    price = f"{attribute('agentic.cost.cache_read_usd')} / {attribute('agentic.tokens.input')}"
     columns = f"own_session, t.model_calls * {price} AS price, {lists}"
     prices, offered = defaultdict[str, float](float), defaultdict[tuple[str, str], Row](dict)
     for task in work.select(columns, "spans", "x.id = t.id", "ORDER BY t.start, t.trace_id"):
@@ -113,7 +109,7 @@ def build(work: Work, context: Context) -> Built:
     rows, unused = _ranked(rows, *stakes), _unused(work)
     named = {f"{part}_ms": f"agentic.time.{part}_ms" for part in PARTS}
     named["inferred_ms"] = "agentic.wait.inferred_ms"
-    sums = ", ".join(f"round(total({_of_root(name)}), 3) AS {key}" for key, name in named.items())
+    sums = ", ".join(f"round(total({attribute(name)}), 3) AS {key}" for key, name in named.items())
     (time,) = work.select(sums, "spans", "x.id = t.id")
     spent = totals.figures(work.total)
     summary = _summed(rows) | {"tasks": spent["tasks"], "total_usd": spent["estimated_cost_usd"]}

@@ -86,13 +86,10 @@ class _Reader:
         if get("mcp_server_name"):
             call.mcp(get("mcp_server_name"), None)
         if decision := get("decision"):
-            by: str | None = (
-                "config"
-                if decision == "auto_accept" or not self._session.mode != "yolo"
-                else "person"
-            )
+            asks = session.mode != "yolo"
+            by: str | None = "config" if decision == "auto_accept" or not asks else "person"
             # Gemini CLI says "accept" also where a rule allowed the call.
-            by = None if self._google and decision == "accept" and self._asks else by
+            by = None if self._google and decision == "accept" and asks else by
             session.decided(call, decision != "reject", by)
         outcome: Outcome = "success" if get("success", True) else "failed"
         stopped = decision == "reject" or get("status") == "cancelled"
