@@ -69,7 +69,8 @@ def _value(name: str, word: str) -> str:
 def filters_of(flags: Mapping[str, Any]) -> dict[str, list[str]]:
     """The values by dimension, as `pipeline.tasks` takes them. Empty if no filter is given."""
     found: dict[str, list[str]] = {}
-    for name in _FILTERS:
+    # Only forget has --source as a filter. Elsewhere it is a setting, of which logs are read.
+    for name in (*_FILTERS, "source"):
         for item in flags.get(f"only_{name}") or ():
             for word in [item] if name in _WHOLE else item.split(","):
                 key, value = name, word.strip()

@@ -36,6 +36,7 @@ Labels = Annotated[list[str] | None, _text("--label", "KEY=VALUE", "A label, in 
 Before = Annotated[str | None, _text("--before", "WHEN", "Tasks begun before this date or age.")]
 Since = Annotated[str | None, _text("--since", "WHEN", "Tasks begun from this date, time or age.")]
 Until = Annotated[str | None, _text("--until", "WHEN", "Tasks begun by the end of this date.")]
+Source = Annotated[list[str] | None, _text("--source", "NAME", "Only tasks of this source.")]
 Archive = Annotated[
     list[str] | None,
     _text("--archive", "PATH", "With --user, take them out of these OTLP files too."),
@@ -249,6 +250,7 @@ def forget(
     before: Before = None,
     since: Since = None,
     until: Until = None,
+    only_source: Source = None,
     archive: Archive = None,
     damaged: Damaged = False,
     dry_run: DryRun = False,

@@ -6,6 +6,8 @@ a value. Amounts that may be huge are REAL, so that no sum of them overflows.
 
 from otel_bridge.history.views import VIEWS
 
+# Raise this when the rows of a task change, so that stored ones are made again.
+RULES = 4
 # A span's id is its stored task's id, shifted so far, plus its position in the tree. The spans
 # below it follow it up to `last`. So each table finds the rows of a task by a range of ids.
 SHIFT = 32
@@ -19,7 +21,7 @@ ROWS = """
 CREATE TABLE task_rows (
     id INTEGER PRIMARY KEY, last INTEGER, start, end, trace_id, own_session, name, pipeline, type,
     task_id, outcome, ending, error_type, duration_ms, estimated, clockless, audited, logs_tools,
-    agents, commits, pull_requests, errors, retries, fallbacks, model_calls, tool_calls, tokens,
+    agents, commits, pull_requests, errors, retries, model_calls, tool_calls, tokens,
     estimated_tokens, cost REAL
 );
 CREATE INDEX task_rows_by_end ON task_rows (end);

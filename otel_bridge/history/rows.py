@@ -7,14 +7,14 @@ from math import nan
 from typing import Any, TypeAlias
 
 import msgspec
-from msgspec.structs import replace
 
 from otel_bridge.analysis import figures, hooks
 from otel_bridge.analysis.attribution import Attribution, estimates
 from otel_bridge.analysis.figures import LARGEST, Spending, text, total_of, whole
 from otel_bridge.analysis.joining import SESSION, SOURCE
 from otel_bridge.analysis.prepare import INFERRED_STAGE
-from otel_bridge.history.derived import COST_UNITS, ROW_TABLES, SHIFT
+from otel_bridge.history.derived import COST_UNITS, SHIFT
+from otel_bridge.history.sessions import tasks_in
 from otel_bridge.model import Node, Task, ids
 from otel_bridge.model.failures import CLASS
 from otel_bridge.sources import installed
@@ -23,21 +23,11 @@ from otel_bridge.system.database import Database
 # By table.
 Rows: TypeAlias = defaultdict[str, list[tuple[Any, ...]]]
 
-# Raise this when the rows of a task change, so that stored ones are made again.
-RULES = 4
 _PLACE = ("agentic.project", "vcs.repository.name", "vcs.ref.head.name")
 _LINES = "agentic.tool.lines_added"
 # SQLite stores this as NULL, and Python hands it over many times faster than None.
 _NULL: Any = nan
 _json = msgspec.json.encode
-
-
-def tasks_in(task: Task) -> list[Task]:
-    """The task itself, or the tasks of a trace that holds a whole session."""
-    root = task.root
-    if root.role != "session":
-        return [task]
-    return [replace(task, root=child, parent_id=root.id) for child in root.children]
 
 
 def _units(cost: float | None) -> float | None:
@@ -143,9 +133,12 @@ class _Task(Attribution):
 
     def run_rows(self) -> Iterator[tuple[Any, ...]]:
         api: Counter[Node] = Counter()
+        others = {}
         for node, kind, number in self.retries:
-            api.update({self.turn_of(node).node: number} if kind == "api" else {})
-        others = {node: number for node, kind, number in self.retries if kind != "api"}
+            if kind == "api":
+                api[self.turn_of(node).node] += number
+            else:
+                others[node] = number
         for run in self.runs:
             node, by_model = run.node, defaultdict(list)
             for call in run.calls:
@@ -155,11 +148,13 @@ class _Task(Attribution):
             again = api[node] if api else None
             retries = total_of((others.get(node), again)), again
             about = run.agent, node.role, node.outcome, *_timing(node, as_agent=True), *retries
-            for at, (model, spent) in enumerate(
-                (("", figures.summed([*parts.values()])), *parts.items())
-            ):
-                amounts = self.estimates.get(node) if at < 2 else None, spent.tokens, spent.output
-                yield self.ids[node], int(not at), model, *about, *amounts, _units(spent.cost)
+            key, estimate = self.ids[node], self.estimates.get(node)
+            every = figures.summed([*parts.values()])
+            yield key, 1, "", *about, estimate, every.tokens, every.output, _units(every.cost)
+            for model, part in parts.items():
+                yield key, 0, model, *about, estimate, part.tokens, part.output, _units(part.cost)
+                # It is of the whole run, so only the first model gets it.
+                estimate = None
 
     def use_rows(self) -> Iterator[tuple[Any, ...]]:
         for kind, name, node in dict.fromkeys(self.uses()):
@@ -169,11 +164,9 @@ class _Task(Attribution):
     def hook_rows(self) -> Iterator[tuple[Any, ...]]:
         fired = defaultdict(list)
         for given in [event.attributes for event in self.events if event.name == hooks.HOOK]:
-            on, decision = (
-                text(given, "agentic.hook.event") or "",
-                given.get("agentic.hook.decision"),
-            )
-            fired[text(given, "agentic.hook.name") or on, on].append(decision)
+            on = text(given, "agentic.hook.event") or ""
+            name = text(given, "agentic.hook.name") or on
+            fired[name, on].append(given.get("agentic.hook.decision"))
         for hook, decisions in fired.items():
             blocked = decisions.count("block") if any(decisions) else None
             yield self.first, *hook, len(decisions), blocked
@@ -190,20 +183,34 @@ class _Task(Attribution):
         roles, outcomes = [node.role for node in nodes], [node.outcome for node in nodes]
         spent, guessed = figures.summed([*self.spent.values()]), root.estimated or root.incomplete
         return (
-            *(self.first, self.first + len(self.nodes) - 1, root.start, root.end, task.trace_id),
-            *(task.session, root.name, root.name if task.workflow else None),
-            *(text(given, "agentic.task.type"), text(given, "agentic.task.id"), root.outcome),
+            self.first,
+            self.first + len(self.nodes) - 1,
+            root.start,
+            root.end,
+            task.trace_id,
+            task.session,
+            root.name,
+            root.name if task.workflow else None,
+            text(given, "agentic.task.type"),
+            text(given, "agentic.task.id"),
+            root.outcome,
             text(given, "agentic.task.final_outcome"),
             root.error_type if root.outcome == "failed" else None,
             round(root.duration / 1e6, 3) if root.duration or not guessed else None,
-            *(guessed, bool(spent.calls) and all(node.estimated for node in nodes)),
-            *("audit" in self.records, "tools" in self.records or "tool_call" in roles),
+            guessed,
+            bool(spent.calls) and all(node.estimated for node in nodes),
+            "audit" in self.records,
+            "tools" in self.records or "tool_call" in roles,
             _json(sorted({run.agent for run in self.runs})).decode(),
-            *(self._made("vcs.ref.head.revision"), self._made("vcs.change.id")),
+            self._made("vcs.ref.head.revision"),
+            self._made("vcs.change.id"),
             outcomes.count("failed") if outcomes.count("unknown") < len(nodes) else None,
-            *(total_of(r.number for r in self.retries), len(figures.fallbacks(self.events))),
-            *(spent.calls, roles.count("tool_call"), spent.tokens),
-            *(total_of(self.estimates.values()), _units(spent.cost)),
+            total_of(r.number for r in self.retries),
+            spent.calls,
+            roles.count("tool_call"),
+            spent.tokens,
+            total_of(self.estimates.values()),
+            _units(spent.cost),
         )
 
 
@@ -215,12 +222,15 @@ def rows_of(tasks: Iterable[tuple[int, Task]]) -> Rows:
         for task in tasks_in(stored):
             one = _Task(task, first)
             first += len(one.nodes)
-            parts = [one.row()], one.places(), one.spans(), one.event_rows(), one.run_rows()
-            failed = ((one.ids[node], *how) for node, how in one.failures("audit" in one.records))
-            for table, own in zip(
-                ROW_TABLES, (*parts, one.use_rows(), one.hook_rows(), failed), strict=True
-            ):
-                rows[table] += own
+            rows["task_rows"].append(one.row())
+            rows["places"] += one.places()
+            rows["spans"] += one.spans()
+            rows["events"] += one.event_rows()
+            rows["runs"] += one.run_rows()
+            rows["uses"] += one.use_rows()
+            rows["hooks"] += one.hook_rows()
+            failed = one.failures("audit" in one.records)
+            rows["failures"] += ((one.ids[node], *how) for node, how in failed)
     return rows
 
 

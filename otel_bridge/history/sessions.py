@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from otel_bridge.model import Node, Task, ids
 
 _DESCRIBING = (
@@ -14,6 +16,14 @@ _DESCRIBING = (
 
 def session_key(source: str, session: str | None) -> str:
     return f"session:{source}:{session}"
+
+
+def tasks_in(task: Task) -> list[Task]:
+    """The task itself, or the tasks of a trace that holds a whole session."""
+    root = task.root
+    if root.role != "session":
+        return [task]
+    return [replace(task, root=child, parent_id=root.id) for child in root.children]
 
 
 def as_session(tasks: Sequence[Task]) -> Task:

@@ -1,5 +1,17 @@
 """The SQL views that analysts are promised. Columns may be added, but never changed or dropped."""
 
+from otel_bridge.model import DAY, UNDATED
+
+
+def dated(column: str) -> str:
+    """Whether a time is a real one, and not that of a log with no date."""
+    return f"{column} NOT BETWEEN {UNDATED} AND {UNDATED + DAY - 1}"
+
+
+def tasks_with(table: str) -> str:
+    """Tasks, t, each beside its rows of a table, x."""
+    return f"task_rows t CROSS JOIN {table} x ON x.id BETWEEN t.id AND t.last"
+
 
 def iso(column: str, seconds: str = "%f") -> str:
     return f"strftime('%Y-%m-%dT%H:%M:{seconds}Z', {column} / 1000000 / 1000.0, 'unixepoch')"

@@ -82,10 +82,6 @@ def usual_places(names: Iterable[str]) -> list[Path]:
     return list(dict.fromkeys(chain.from_iterable(places)))
 
 
-def usual_roots(names: Iterable[str]) -> list[LogFile]:
-    return [resolved(place) for place in usual_places(names) if os.access(place, os.F_OK)]
-
-
 def is_piped(file: LogFile) -> bool:
     """Whether it is our copy of a pipe, and so gone after this run."""
     return Path(file.path).name.startswith(_COPY)

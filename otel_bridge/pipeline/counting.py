@@ -8,18 +8,17 @@ from otel_bridge import sources
 from otel_bridge.analysis.prepare import prepare
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.analysis.running import is_running, run_until
-from otel_bridge.analysis.stages import infer_stages
 from otel_bridge.attributes.declare import LEVELS
-from otel_bridge.history.derived import ROW_TABLES, SHIFT
+from otel_bridge.history.derived import ROW_TABLES, RULES, SHIFT
 from otel_bridge.history.matches import Matches
 from otel_bridge.history.redaction import privacy_at, redact
-from otel_bridge.history.rows import RULES, Rows, insert, rows_of
 from otel_bridge.history.store import History, Stored
 from otel_bridge.history.trees import unpack
 from otel_bridge.model import DAY, SECOND, Task
 from otel_bridge.system.workers import chunks
 
 if TYPE_CHECKING:
+    from otel_bridge.history.rows import Rows
     from otel_bridge.pipeline.workspace import Workspace
 
 _JOB_TASKS = 100
@@ -52,8 +51,11 @@ class Preparer(NamedTuple):
         prepare(task, self.prices)
         return task
 
-    def rows(self, job: Sequence[tuple[int, Stored]]) -> Rows:
+    def rows(self, job: Sequence[tuple[int, Stored]]) -> "Rows":
         """Workers run this. The views are promised to hold no prompts or replies."""
+        from otel_bridge.analysis.stages import infer_stages
+        from otel_bridge.history.rows import rows_of
+
         tasks = [(key, self.prepared(unpack(stored.tree))) for key, stored in job]
         for (_, task), (_, stored) in zip(tasks, job, strict=True):
             infer_stages(task.root.walk())
@@ -86,6 +88,8 @@ def count(space: "Workspace", history: History) -> None:
         db.write("INSERT OR IGNORE INTO pending VALUES (?)", running)
     sql = "SELECT task, task IN (SELECT id FROM tasks) FROM pending ORDER BY task LIMIT ?"
     while pending := db.query(sql, _COMMIT_TASKS):
+        from otel_bridge.history.rows import insert
+
         if len(pending) >= _WORTH_WORKERS:
             space.workers.start()
         ranges = [(key << SHIFT, (key + 1 << SHIFT) - 1) for key, _ in pending]

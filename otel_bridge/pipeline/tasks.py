@@ -7,19 +7,17 @@ from functools import partial
 from typing import TypeVar
 
 from otel_bridge.analysis.prepare import prepare
-from otel_bridge.analysis.stages import infer_stages
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import BridgeError
 from otel_bridge.history.derived import ROW_TABLES, ROWS
 from otel_bridge.history.matches import Matches, orchestrates
-from otel_bridge.history.rows import insert, rows_of, tasks_in
-from otel_bridge.history.sessions import as_session
+from otel_bridge.history.sessions import as_session, tasks_in
 from otel_bridge.history.store import History, Scope, Stored
 from otel_bridge.model import DAY, Content, Task
 from otel_bridge.pipeline.counting import Preparer, count, sum_up
 from otel_bridge.pipeline.workspace import Workspace, scope_of
 from otel_bridge.reports.calendar import ALWAYS, Calendar, Window
-from otel_bridge.reports.filters import Filters
+from otel_bridge.reports.filters import Filters, matcher
 from otel_bridge.reports.work import Work
 from otel_bridge.sources import declared
 from otel_bridge.sources.native.names import NO_TASKS
@@ -66,14 +64,20 @@ def prepared_tasks(space: Workspace, history: History) -> Iterator[Task]:
             yield task
 
 
-def _space(space: Workspace, history: History, filters: Filters, scope: Scope) -> Work:
+def _work(space: Workspace, history: History, filters: Filters, scope: Scope) -> Work:
     settings = space.settings
     since, until = (min(max(t, 0), 2**63 - 1) for t in (scope.since or 0, scope.until or 2**63))
     if scope.sources is not None:
-        filters = {"source": scope.sources, **filters}
+        wanted = matcher("source", filters.get("source", ()))
+        # No source has an empty name, and an empty list would let every one pass.
+        filters = {**filters, "source": [*filter(wanted, scope.sources)] or [""]}
     return Work(
-        *(history.db, partial(_trees, space, history), Window(since, until), filters),
-        *(Calendar(settings.timezone), settings.selection.content),
+        history.db,
+        partial(_trees, space, history),
+        Window(since, until),
+        filters,
+        Calendar(settings.timezone),
+        settings.selection.content,
         settings.resource or decoded(history.db.get("resource") or "{}"),
         settings.selection.trace_per,
     )
@@ -89,6 +93,9 @@ def _reads_text(asked: Work, by: Collection[str] = ()) -> bool:
 @contextmanager
 def _own_rows(db: Database, tasks: Iterable[tuple[int, Task]]) -> Iterator[None]:
     """For a while, temporary tables of the same names stand in front of the history's rows."""
+    from otel_bridge.analysis.stages import infer_stages
+    from otel_bridge.history.rows import insert, rows_of
+
     with db.transaction("DEFERRED"):
         for statement in ROWS.replace("CREATE TABLE", "CREATE TEMP TABLE").split(";"):
             db.query(statement)
@@ -114,7 +121,7 @@ def asked(
         with history.writing(space.controls.waiting):
             sum_up(space, history)
             stack.enter_context(history.db.transaction("DEFERRED"))
-            matches, chosen = Matches(history), _space(space, history, filters, scope)
+            matches, chosen = Matches(history), _work(space, history, filters, scope)
         # The history's rows are of joined tasks, which --source may take apart.
         if not (_reads_text(chosen, by) or (scope.sources is not None and matches.any())):
             return question(replace(chosen, rolled_up=True))
@@ -135,7 +142,7 @@ def chosen(space: Workspace, history: History, filters: Filters) -> set[bytes]:
     `history.writing`.
     """
     count(space, history)
-    every = replace(_space(space, history, filters, Scope()), window=ALWAYS)
+    every = replace(_work(space, history, filters, Scope()), window=ALWAYS)
     with ExitStack() as stack:
         if _reads_text(every) or Matches(history).any():
             keys = [entry.id for entry in history.entries(Scope())]

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
@@ -29,17 +29,18 @@ from otel_bridge.ingest.walk import (
     resolved,
     signature_of,
     usual_places,
-    usual_roots,
     walk,
 )
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import SECOND, Content, Task
-from otel_bridge.pipeline.accounts import Holds
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.settings import Settings
 from otel_bridge.sources.native.names import EXPORTING, NATIVE, NOT_REPLAYED, RECEIVED
 from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system.workers import Workers
+
+if TYPE_CHECKING:
+    from otel_bridge.pipeline.accounts import Holds
 
 T = TypeVar("T")
 Paths = Sequence[str | PathLike[str]] | None
@@ -84,9 +85,16 @@ class Workspace:
         self.lacking: list[str] = []
         self.sends = False
 
+    @cached_property
+    def _usual(self) -> list[LogFile]:
+        """There are hundreds, so they are looked up once for each reading."""
+        return [*map(resolved, usual_places(self.settings.selection.sources))]
+
     @property
     def roots(self) -> list[LogFile]:
-        own = usual_roots(self.settings.selection.sources) if self.named is None else self.named
+        own = self.named
+        if own is None:
+            own = [place for place in self._usual if os.access(place.path, os.F_OK)]
         return own + [resolved(folder) for folder in self.received if folder.exists()]
 
     @property
@@ -186,8 +194,9 @@ class Workspace:
     @property
     def places(self) -> frozenset[int]:
         """Where this command looks, whether or not there is anything."""
-        usual = map(resolved, usual_places(self.settings.selection.sources) + self.received)
-        return frozenset(map(place_of, usual if self.named is None else self.roots))
+        if self.named is not None:
+            return frozenset(map(place_of, self.roots))
+        return frozenset(map(place_of, [*self._usual, *map(resolved, self.received)]))
 
     @property
     def _kept_by_questions(self) -> Content:
@@ -209,6 +218,7 @@ class Workspace:
 
     def ingest(self, history: History, otlp: bool = False, keep_text: bool = False) -> Ingested:
         settings, controls = self.settings, self.controls
+        vars(self).pop("_usual", None)
         options = self._options(
             settings.selection.content if keep_text else self._kept_by_questions
         )._replace(sending=not (otlp and self.named is not None))

@@ -74,12 +74,8 @@ def stamp(time: int) -> str | None:
 def cited(rows: Iterable[tuple[Row, Row]]) -> list[Row]:
     """Rows about events, newest first, each with when it happened and where to look it up."""
     found = [
-        {
-            "time": stamp(event["time"]),
-            **{key: event[key] for key in ("trace_id", "task_id")},
-            **row,
-        }
-        for event, row in rows
+        {"time": stamp(e["time"]), "trace_id": e["trace_id"], "task_id": e["task_id"], **row}
+        for e, row in rows
     ]
     return sorted(found, key=lambda row: (row["time"] or "", row["trace_id"]), reverse=True)
 

@@ -13,9 +13,8 @@ from otel_bridge.reports.work import Work
 def unchecked(work: Work, context: Context) -> Iterator[str]:
     """A limit on a label that no work has can never be missed, and is most likely misspelt."""
     scopes = parse(context.budget).limits.keys() - {*OF_PLACE, "service.name"}
-    for scope in sorted(
-        scopes and scopes - {k.replace("user.name", "user") for k in work.dimensions.labels}
-    ):
+    labels = work.dimensions.labels if scopes else ()
+    for scope in sorted(scopes - {key.replace("user.name", "user") for key in labels}):
         yield f"[budget] {scope}: no work has a {scope}, so these limits were not checked."
 
 

@@ -50,7 +50,8 @@ class Figures(Struct):
 
     @property
     def recorded(self) -> bool:
-        return any(value is not None for value in self.values.values())
+        """A zero alone tells nothing."""
+        return any(self.values.values())
 
 
 class Table(Struct):

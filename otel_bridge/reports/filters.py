@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from typing import TypeAlias
 
 from otel_bridge.analysis.prepare import INFERRED_STAGE
-from otel_bridge.history.views import IN_COLUMNS, SPANS
+from otel_bridge.history.views import IN_COLUMNS, SPANS, tasks_with
 from otel_bridge.reports.pull_requests import shares
 from otel_bridge.system.database import Database, decoded
 
@@ -36,17 +36,17 @@ _SPELLINGS = {"mcp": "mcp_server", "version": "agent_version", "error": "error_c
 _PREFIXES = ("", "agentic.", "agentic.extra.", "agentic.extra_content.")
 # Before a name, this says that it is a label's, whatever else it could be.
 LABEL = "resource."
-_OF_RUNS = "task_rows t CROSS JOIN runs x ON x.id BETWEEN t.id AND t.last"
-# Where the other filters look: the rows, and the values in each.
+_END = 2**63
+# Where the other filters look: a table, and the values in each of a task's rows there.
 _LOOKS = {
-    "outcome": [("task_rows t", "t.outcome"), ("task_rows t", "ending")],
-    "pipeline": [("task_rows t", "pipeline")],
-    "type": [("task_rows t", "type")],
-    "commit": [("task_rows t", "commits")],
-    "model": [(_OF_RUNS, "model")],
-    "tool": [(SPANS, OF_CALL["tool"])],
-    "agent": [(_OF_RUNS, "agent")],
-    "pattern": [(_OF_RUNS.replace("runs", "failures"), "pattern")],
+    "outcome": ("task_rows", "x.outcome", "x.ending"),
+    "pipeline": ("task_rows", "x.pipeline"),
+    "type": ("task_rows", "x.type"),
+    "commit": ("task_rows", "x.commits"),
+    "model": ("runs", "model"),
+    "tool": ("spans", "CASE role WHEN 'tool_call' THEN x.name END"),
+    "agent": ("runs", "agent"),
+    "pattern": ("failures", "pattern"),
 }
 
 
@@ -81,6 +81,35 @@ def _words(value: object) -> list[str]:
     return [item if isinstance(item, str) else json.dumps(item) for item in items]
 
 
+class _Stretches:
+    """The value that each span has or inherits, kept as stretches of ids with one value."""
+
+    def __init__(self) -> None:
+        self._starts, self._values = [0], list[str | None]([None])
+        # The last id below each span that we are inside, and that span's value.
+        self._inside: list[tuple[int, str | None]] = [(_END, None)]
+        self._previous = -1
+
+    def leave(self, before: int) -> None:
+        while self._inside[-1][0] < before:
+            self._starts.append(self._inside.pop()[0] + 1)
+            self._values.append(self._inside[-1][1])
+
+    def enter(self, first: int, last: int, value: str) -> bool:
+        """Given spans in order. A span's first value counts, and True says that it is a change."""
+        self.leave(first)
+        again, self._previous = first == self._previous, first
+        if again or value == self._values[-1]:
+            return False
+        self._inside.append((last, value))
+        self._starts.append(first)
+        self._values.append(value)
+        return True
+
+    def value_at(self, span: int) -> str | None:
+        return self._values[bisect_right(self._starts, span) - 1]
+
+
 class Dimensions:
     """Each `where` is a condition on tasks, which spares a look at the others."""
 
@@ -98,8 +127,13 @@ class Dimensions:
         """The SQL for a dimension that a span's place decides."""
         if name in OF_PLACE:
             return name
-        key = "user.name" if name == "user" else name.removeprefix(LABEL)
-        if key == name != "service.name" and (name in DIMENSIONS or name not in self.labels):
+        if name == "user":
+            key = "user.name"
+        elif name.startswith(LABEL) or name == "service.name":
+            key = name.removeprefix(LABEL)
+        elif name not in DIMENSIONS and name in self.labels:
+            key = name
+        else:
             return None
         label = cache(lambda held: (self._own if held is None else decoded(held)).get(key))
         sql = f"{self._db.function(label)}(resource)"
@@ -113,14 +147,15 @@ class Dimensions:
         """Each span that has an attribute, or has an event with it: its task, range and values."""
         keys = OF_SPAN.get(name) or [prefix + name for prefix in _PREFIXES]
         column = next((IN_COLUMNS[key] for key in keys if key in IN_COLUMNS), "NULL")
-        rest = "agentic.skill" if name == "skill" else json.dumps(keys[0], ensure_ascii=False)[1:]
+        # Each of the keys has this in its JSON, which spares the decoding of most rows.
+        sign = "agentic.skill" if name == "skill" else json.dumps(keys[0], ensure_ascii=False)[1:]
         events = f"{SPANS} CROSS JOIN events e ON e.id = s.id"
         for task, first, last, value, held in self._db.rows(
             f"""SELECT t.id, s.id, s.last, {column}, attributes FROM {SPANS}
             WHERE {where} AND ({column} NOT NULL OR instr(attributes, ?1)) UNION ALL
             SELECT t.id, s.id, s.last, NULL, e.attributes FROM {events}
             WHERE {where} AND instr(e.attributes, ?1) ORDER BY 2""",
-            rest.encode(errors="replace").decode(),
+            sign.encode(errors="replace").decode(),
         ):
             given = decoded(held)
             value = value or next((given[key] for key in keys if key in given), None)
@@ -136,8 +171,15 @@ class Dimensions:
         Returns the SQL for each value, and for whether a span is a run: one at which a value
         begins, or the root of a task that has none.
         """
-        runs, tasks = set[int](), set[int]()
-        values = {name: self._inherited(name, where, runs, tasks) for name in names}
+        values, runs, tasks = {}, set[int](), set[int]()
+        for name in names:
+            stretches = _Stretches()
+            for task, first, last, words in self._carriers(name, where):
+                if stretches.enter(first, last, ", ".join(words)):
+                    runs.add(first)
+                    tasks.add(task)
+            stretches.leave(_END)
+            values[name] = f"{self._db.function(stretches.value_at)}(s.id)"
         is_run = self._db.function(
             lambda span, task: span in runs or (span == task and task not in tasks)
         )
@@ -145,24 +187,6 @@ class Dimensions:
 
     def has(self, attribute: str, where: str) -> bool:
         return bool([*self._carriers(attribute, where)])
-
-    def _inherited(self, name: str, where: str, runs: set[int], tasks: set[int]) -> str:
-        starts, values = [0], list[str | None]([None])
-        stack: list[tuple[int, str]] = []
-        previous = -1
-        for task, first, last, words in (*self._carriers(name, where), (0, 2**63, 0, [])):
-            while stack and stack[-1][0] < first:
-                starts.append(stack.pop()[0] + 1)
-                values.append(stack[-1][1] if stack else None)
-            if words and first != previous and (value := ", ".join(words)) != values[-1]:
-                stack.append((last, value))
-                starts.append(first)
-                values.append(value)
-                runs.add(first)
-                tasks.add(task)
-            previous = first
-        function = self._db.function(lambda span: values[bisect_right(starts, span) - 1])
-        return f"{function}(s.id)"
 
     def place_condition(self, filters: Filters) -> tuple[str, Filters]:
         """The SQL for the filters that ask about places, and the other filters."""
@@ -177,7 +201,7 @@ class Dimensions:
     def _mentions(self, words: Sequence[str], where: str) -> Iterator[int]:
         for task, name, held in self._db.rows(
             f"""SELECT t.id, s.name, attributes FROM {SPANS} WHERE {where} UNION ALL
-            SELECT t.id, '', attributes FROM {_OF_RUNS.replace("runs", "events")} WHERE {where}"""
+            SELECT t.id, '', attributes FROM {tasks_with("events")} WHERE {where}"""
         ):
             told = [name, *(v for v in decoded(held).values() if isinstance(v, str | list))]
             if any(word.casefold() in str(text).casefold() for text in told for word in words):
@@ -190,11 +214,12 @@ class Dimensions:
             return set(self._mentions(values, where))
         if name == "pr":
             return {share["id"] for share in shares(db, "1") if matches(share["number"])}
-        looks = [("task_rows t", self.trace)] if name == "trace" else _LOOKS.get(name)
+        looks = ("task_rows", self.trace) if name == "trace" else _LOOKS.get(name)
         if not looks:
             return {t for t, _, _, words in self._carriers(name, where) if any(map(matches, words))}
-        found = self.chosen("agentic.stage.agent", values, where) if name == "agent" else set()
-        for rows, value in looks:
-            sql = f"SELECT t.id FROM {rows} WHERE {where} AND {db.function(matches)}({value})"
-            found.update(task for (task,) in db.rows(sql))
-        return found
+        table, *columns = looks
+        passes = " OR ".join(f"{db.function(matches)}({column})" for column in columns)
+        rows = db.rows(f"SELECT t.id FROM {tasks_with(table)} WHERE {where} AND ({passes})")
+        # The agent of a stage that was skipped has no run.
+        staged = self.chosen("agentic.stage.agent", values, where) if name == "agent" else ()
+        return {task for (task,) in rows}.union(staged)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from otel_bridge.reports.amounts import stamp
 from otel_bridge.reports.document import COST, ESTIMATE, TOKENS, Column, Row, Table
-from otel_bridge.reports.filters import DATES, DIMENSIONS, LABEL
+from otel_bridge.reports.filters import DATES, DIMENSIONS, LABEL, OF_SPAN
 from otel_bridge.reports.totals import figures
 from otel_bridge.reports.words import NONE
 from otel_bridge.reports.work import Work
@@ -36,9 +36,15 @@ _OF_SPANS = (
 )
 
 
-def _row(by: Sequence[str], sums: Row) -> Row:
+def _title(name: str) -> str:
+    if name not in DIMENSIONS:
+        return name.removeprefix(LABEL)
+    return name.replace("_", " ").capitalize().replace("Mcp", "MCP")
+
+
+def _row(by: Sequence[str], sums: Row, of_spans: bool) -> Row:
     names = dict(zip(by, sums["group"], strict=True))
-    row = names | figures(sums) | ({"runs": sums["runs"]} if "costed" in sums else {})
+    row = names | figures(sums) | ({"runs": sums["runs"]} if of_spans else {})
     if "session" in by:
         started = sums["earliest"] and stamp(sums["earliest"])
         row |= {"started": started, "project": sums["first_project"], "title": None}
@@ -47,33 +53,28 @@ def _row(by: Sequence[str], sums: Row) -> Row:
 
 def groups(work: Work, by: Sequence[str], key: str = "groups") -> Table:
     """In order of time, and then the costliest first. Sessions come newest first."""
+    of_spans = any(name in OF_SPAN or work.dimensions.is_attribute(name) for name in by)
     # A group of a task's other spans, on a day after it began, would have nothing to show.
     rows = [
-        _row(by, s)
+        _row(by, s, of_spans)
         for s in work.sums(*by)
         if s["runs"] or s["earliest"] or s["calls"] is not None or s["tool_runs"]
     ]
     rows.sort(
         key=lambda row: (
             [row[name] or "~" for name in by if name in DATES],
-            [row[name] is None for name in by if name == "tool" or "runs" in row],
+            [row[name] is None for name in by if name == "tool" or of_spans],
             [-(row[key] or 0) for key in ("estimated_cost_usd", "tokens", "tool_calls")],
             [row[name] or "" for name in by],
         )
     )
-    titles = (
-        d.replace("_", " ").capitalize().replace("Mcp", "MCP") if d in DIMENSIONS else d for d in by
-    )
-    columns = [
-        Column(name, title.removeprefix(LABEL), "name", absent=NONE)
-        for name, title in zip(by, titles, strict=True)
-    ]
+    columns = [Column(name, _title(name), "name", absent=NONE) for name in by]
     notes = [_NOTES[name] for name in by if name in _NOTES]
     if list(by) == ["session"]:
         rows.sort(key=lambda row: row["started"] or "", reverse=True)
         columns += Column("started", "Started", "time"), Column("project", "Project", "name")
         columns += _OF_SESSIONS
-    elif rows and "runs" in rows[0]:
+    elif of_spans:
         columns += _TASKS, Column("runs", "Runs"), *_COLUMNS
         notes.append(_OF_SPANS)
     else:

@@ -31,6 +31,11 @@ def _candidates(work: Work, condition: str, rest: str = "") -> list[Row]:
     )
 
 
+def _named(task: Row, key: str) -> str:
+    own = task["session"] if key == "session" else task["trace"][:SHORT_ID]
+    return " ".join(filter(None, (own, task["project"], stamp(task["start"]))))
+
+
 def find(work: Work, wanted: str) -> tuple[list[Row], bool]:
     """The tasks that an id names, oldest first, and whether they are a whole session.
 
@@ -42,29 +47,25 @@ def find(work: Work, wanted: str) -> tuple[list[Row], bool]:
         if found := _candidates(work, "t.id NOT NULL", "t.start DESC, trace DESC LIMIT 1"):
             return found, False
         raise NoSuchTraceError("no task is in this period or passes the filters")
-    for condition, key in (
-        *((f"{same}(trace)", "trace"), (f"{same}(task_id)", "id")),
-        *((f"{same}(k.session)", "session"), (f"audited AND {same}({_LEDGER_NAME})", "id")),
-        *((f"{begins}(trace)", "trace"), (f"{begins}(k.session)", "session")),
-        (f"EXISTS ({joined})", "id"),
-    ):
+    # In the order in which they are tried, each with what the tasks that it finds must share.
+    readings = {
+        f"{same}(trace)": "trace",
+        f"{same}(task_id)": "id",
+        f"{same}(k.session)": "session",
+        f"audited AND {same}({_LEDGER_NAME})": "id",
+        f"{begins}(trace)": "trace",
+        f"{begins}(k.session)": "session",
+        f"EXISTS ({joined})": "id",
+    }
+    for condition, key in readings.items():
         groups = list(grouped(_candidates(work, condition), key).values())
-        if len(groups) == 1:
-            return groups[0], key == "session" or (
-                key == "trace" and groups[0][0]["own"] != groups[0][0]["trace"]
-            )
-        if groups:
-            names = [
-                (
-                    t["session"] if key == "session" else t["trace"][:SHORT_ID],
-                    t["project"],
-                    stamp(t["start"]),
-                )
-                for t, *_ in groups[:_MOST_LISTED]
-            ]
-            listed = "; ".join(" ".join(filter(None, name)) for name in names)
+        if len(groups) > 1:
+            listed = "; ".join(_named(tasks[0], key) for tasks in groups[:_MOST_LISTED])
             listed += "; ..." * (len(groups) > _MOST_LISTED)
             raise NoSuchTraceError(f"{wanted} fits {len(groups):,} traces, so name one: {listed}")
+        for tasks in groups:
+            is_session_trace = key == "trace" and tasks[0]["own"] != tasks[0]["trace"]
+            return tasks, key == "session" or is_session_trace
     raise NoSuchTraceError(
         f"no trace or task has the id {wanted}, nor any session; otel-bridge query lists them"
     )

@@ -2,31 +2,40 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from otel_bridge.history.views import SPANS
-from otel_bridge.model import DAY, UNDATED, ids
+from otel_bridge.history.views import SPANS, dated
+from otel_bridge.model import DAY, ids
 from otel_bridge.reports.calendar import ALWAYS, Calendar, Window
+from otel_bridge.reports.document import Row
 from otel_bridge.system.database import Database
 
 # What the rollup keeps apart, besides days, and models or tools.
 PLACE = ("source", "service", "project", "repo", "branch", "resource")
-OUTCOMES = {"succeeded": "success"} | {
-    word: word for word in ("failed", "cancelled", "skipped", "running")
+# Each count's name, and the outcome that it counts.
+OUTCOMES = {
+    "succeeded": "success",
+    "failed": "failed",
+    "cancelled": "cancelled",
+    "skipped": "skipped",
+    "running": "running",
 }
-_UNDATED = f"time BETWEEN {UNDATED} AND {UNDATED + DAY - 1}"
-_CALL = "role IN ('model_call', 'tool_call')"
+_ROOT, _TOOL = "s.id = t.id", "role = 'tool_call'"
+_AMOUNTS = "retries estimate lines_added calls lower_bounds uncached cache_write cache_read output"
 
 
 def _of(function: str, value: str, condition: str) -> str:
     return f"{function}(CASE WHEN {condition} THEN {value} END)"
 
 
+def _outcomes(condition: str, row: str) -> dict[str, str]:
+    counts = {k: f"sum({condition} AND {row}.outcome = '{word}')" for k, word in OUTCOMES.items()}
+    return {"runs": f"sum({condition})", **counts}
+
+
 def endings(condition: str = "1", row: str = "x") -> dict[str, str]:
     """How some rows ended, and how long they took."""
-    return {
-        "runs": f"sum({condition})",
-        **{k: f"sum({condition} AND {row}.outcome = '{word}')" for k, word in OUTCOMES.items()},
+    return _outcomes(condition, row) | {
         "timed": _of("count", "duration", condition),
         "duration": _of("sum", "duration", condition),
         "longest": _of("max", "duration", condition),
@@ -37,45 +46,58 @@ def endings(condition: str = "1", row: str = "x") -> dict[str, str]:
 class Subject(NamedTuple):
     """Which spans a total counts as its runs, and how it counts their tasks."""
 
-    spans: str = "s.id = t.id"
-    tasks: str = "sum(s.id = t.id)"
+    spans: str
+    tasks: str
 
 
-TASKS = Subject()
-TOOLS = Subject("role = 'tool_call'", "sum(first)")
+TASKS = Subject(_ROOT, f"sum({_ROOT})")
+TOOLS = Subject(_TOOL, "sum(first)")
 
 
 def measures(subject: Subject = TASKS) -> dict[str, str]:
-    own, root, tool = subject.spans, TASKS.spans, TOOLS.spans
     # A warm-up only fills a cache, and a log with no clock has made-up times.
-    typical = f"{own} AND NOT clockless AND t.name != 'warmup'" if subject != TOOLS else "0"
-    dated = f"({root} OR {_CALL}) AND NOT {_UNDATED}"
+    typical = f"{subject.spans} AND NOT clockless AND t.name != 'warmup'"
+    # A turn that called no model cost nothing. Any other task with no cost has an unknown one.
+    costed = "(t.cost NOT NULL OR NOT t.model_calls AND pipeline IS NULL)"
+    counts_on_a_day = f"({_ROOT} OR role IN ('model_call', 'tool_call')) AND {dated('time')}"
+    unpriced = "CASE WHEN output NOT NULL AND s.cost IS NULL THEN model END"
     return {
         "tasks": subject.tasks,
-        **endings(own, "s"),
+        **endings(subject.spans, "s"),
         "durations": _of("group_concat", "CAST(duration AS INTEGER)", typical),
-        "task_cost": _of("sum", "t.cost", root),
-        "pipelines": f"sum({root} AND (audited OR pipeline NOT NULL))",
-        "undated": f"sum({root} AND {_UNDATED})",
-        "earliest": _of("min", "time", dated),
-        "latest": _of("max", "time", dated),
+        "task_cost": _of("sum", "t.cost", _ROOT),
+        "costed": f"sum({_ROOT} AND {costed})",
+        "pipelines": f"sum({_ROOT} AND (audited OR pipeline NOT NULL))",
+        "undated": f"sum({_ROOT} AND NOT {dated('time')})",
+        "earliest": _of("min", "time", counts_on_a_day),
+        "latest": _of("max", "time", counts_on_a_day),
         "logs_tools": "max(logs_tools)",
-        **{f"tool_{key}": sql for key, sql in endings(tool, "s").items()},
-        **{key: f"sum(s.{key})" for key in ("retries", "estimate", "lines_added", "cost", "calls")},
-        **{key: f"sum({key})" for key in ("uncached", "cache_write", "cache_read", "output")},
-        "lower_bounds": "sum(lower_bounds)",
+        **{f"tool_{key}": sql for key, sql in _outcomes(_TOOL, "s").items()},
+        "tool_duration": _of("sum", "duration", _TOOL),
+        **{key: f"sum(s.{key})" for key in _AMOUNTS.split()},
+        "cost": "sum(s.cost)",
         "unmetered": _of("sum", "calls", "output IS NULL"),
         "output_only": _of("sum", "calls", "output NOT NULL AND uncached IS NULL"),
-        "unpriced": _of("group_concat", "model", "output NOT NULL AND s.cost IS NULL").replace(
-            "(", "(DISTINCT ", 1
-        ),
-    }
+        "unpriced": f"group_concat(DISTINCT {unpriced})",
+    } | ({"durations": "NULL"} if subject == TOOLS else {})
 
 
-# The same over rows of the rollup. Counts add up, and the others are taken again in the same way.
-AGAIN = {
-    k: f"{sql.partition('(')[0].replace('count', 'sum')}({k})" for k, sql in measures().items()
+# How the measures of several groups make those of all: by a sum, unless it is named here.
+_NOT_SUMMED = {
+    "earliest": "min",
+    **dict.fromkeys(("latest", "longest", "logs_tools"), "max"),
+    **dict.fromkeys(("durations", "unpriced"), "group_concat"),
 }
+_IN_PYTHON: dict[str, Any] = {"sum": sum, "min": min, "max": max, "group_concat": ",".join}
+OF_ROLLUP = {key: f"{_NOT_SUMMED.get(key, 'sum')}({key})" for key in measures()}
+
+
+def combined(groups: list[Row]) -> Row:
+    total = {}
+    for key in OF_ROLLUP:
+        known = [group[key] for group in groups if group[key] is not None]
+        total[key] = _IN_PYTHON[_NOT_SUMMED.get(key, "sum")](known) if known else None
+    return total
 
 
 def aliased(columns: dict[str, str]) -> str:
@@ -123,7 +145,7 @@ def roll_up(db: Database, calendar: Calendar) -> None:
     with db.transaction():
         if whole:
             db.query("DROP TABLE IF EXISTS days")
-            db.query(f"CREATE TABLE days (tool, model, time, {', '.join((*PLACE, *AGAIN))})")
+            db.query(f"CREATE TABLE days (tool, model, time, {', '.join((*PLACE, *OF_ROLLUP))})")
             db.query("CREATE INDEX days_by_time ON days (tool IS NULL, time)")
         for window in windows:
             old = "(tool IS NULL) IN (0, 1) AND time >= ? AND time < ?"

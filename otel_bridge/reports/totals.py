@@ -43,14 +43,11 @@ def outcomes(sums: Row, prefix: str = "") -> Row:
 
 def failures(sums: Row, prefix: str = "") -> Row:
     ended = outcomes(sums, prefix)
+    rate, judged = ended["success_rate"], (sums[prefix + "runs"] or 0) - ended["unknown"]
     return {
-        "failed": ended["failed"]
-        if (sums[prefix + "runs"] or 0) > ended["unknown"] + ended["running"]
-        else None,
+        "failed": ended["failed"] if judged > ended["running"] else None,
         "unknown": ended["unknown"],
-        "failure_rate": None
-        if ended["success_rate"] is None
-        else round(1 - ended["success_rate"], 6),
+        "failure_rate": None if rate is None else round(1 - rate, 6),
     }
 
 
@@ -98,14 +95,18 @@ def figures(sums: Row) -> Row:
         "tool_failure_rate": tools["failure_rate"],
         "tool_duration_ms": ratio(sums["tool_duration"], 1000),
         "estimated_lines_added": sums["lines_added"],
-        "estimated_cost_per_task_usd": dollars(ratio(sums["task_cost"], sums.get("costed", tasks))),
+        "estimated_cost_per_task_usd": dollars(ratio(sums["task_cost"], sums["costed"])),
         "duration_per_task_ms": ratio(sums["duration"], min(tasks, sums["timed"] or 0) * 1000),
     }
 
 
-def summary(work: Work) -> Figures:
+def of_pipelines(work: Work) -> bool:
     """An agent's turn succeeds just by ending, so only pipelines are shown a success rate."""
-    values, judged = figures(work.total), work.total["pipelines"] == work.total["tasks"] != 0
+    return bool(work.total["tasks"]) and work.total["pipelines"] == work.total["tasks"]
+
+
+def summary(work: Work) -> Figures:
+    values, judged = figures(work.total), of_pipelines(work)
     words = {"unknown": "with no outcome logged"} | ({} if judged else {"succeeded": "completed"})
     note = ", ".join(
         f"{values[e]:,} {words.get(e, e)}" for e in (*OUTCOMES, "unknown") if values[e]

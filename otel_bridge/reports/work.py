@@ -12,10 +12,9 @@ from typing import Self
 
 from otel_bridge.history.derived import NO_AUTOMATIC_INDEX, ROWS, SHIFT
 from otel_bridge.history.redaction import privacy_at
-from otel_bridge.history.rows import insert, rows_of, tasks_in
-from otel_bridge.history.sessions import session_key
-from otel_bridge.history.views import SPANS
-from otel_bridge.model import DAY, UNDATED, Content, Task, ids
+from otel_bridge.history.sessions import session_key, tasks_in
+from otel_bridge.history.views import SPANS, dated, tasks_with
+from otel_bridge.model import Content, Task, ids
 from otel_bridge.reports import sums
 from otel_bridge.reports.calendar import ALWAYS, Calendar, Window
 from otel_bridge.reports.document import Row
@@ -42,10 +41,13 @@ class Work:
     trace_per: str = "task"
     # Whether the daily rollup is of these rows and this calendar.
     rolled_up: bool = False
+    _summed: list[list[Row]] = field(default_factory=list, init=False)
 
     @classmethod
     def of(cls, tasks: Iterable[Task], calendar: Calendar | None = None) -> Self:
         """The work of some prepared tasks that are in no history."""
+        from otel_bridge.history.rows import insert, rows_of
+
         connection, held = connect(""), dict(enumerate(tasks))
         connection.executescript(f"{ROWS} {NO_AUTOMATIC_INDEX}")
         db = Database(connection, lambda error: error)
@@ -96,8 +98,8 @@ class Work:
 
     def select(self, columns: str, table: str = "", where: str = "1", rest: str = "") -> list[Row]:
         """From the tasks that began in the window, t, and their rows of a table, x."""
-        joined = table and f"CROSS JOIN {table} x ON x.id BETWEEN t.id AND t.last"
-        sql = f"SELECT {columns} FROM task_rows t {joined} WHERE {self.begun} AND {where} {rest}"
+        rows = tasks_with(table) if table else "task_rows t"
+        sql = f"SELECT {columns} FROM {rows} WHERE {self.begun} AND {where} {rest}"
         return self.db.records(sql)
 
     def _described(self, columns: str, table: str, where: str, order: str) -> list[Row]:
@@ -139,14 +141,15 @@ class Work:
             until = calendar.midnight(calendar.local(until).date())
         return Window(since, until)
 
-    def _from_rollup(self, subject: Subject) -> str | None:
-        """The rollup's rows for the window. Those for a day that it cuts are made from spans."""
+    def _from_rollup(self, by: Sequence[str], subject: Subject) -> str | None:
+        """The rollup's rows for the window, if they can answer. A cut day's are made from spans."""
         days, (since, until) = self._whole_days(), self.window
         if not self.rolled_up or self._conditions[1] or days.since >= days.until:
             return None
-        kept = (
-            f"(tool IS NULL) = {subject != TOOLS} AND time >= {days.since} AND time < {days.until}"
-        )
+        finer = {"session", "agent", *OF_TASK, *["tool"] * (subject != TOOLS)}
+        if "session" in self.filters or not finer.isdisjoint(by):
+            return None
+        kept = f"(tool IS NULL) = {subject != TOOLS} AND time >= {days[0]} AND time < {days[1]}"
         edges = [w for w in (Window(since, days.since), Window(days.until, until)) if w[0] < w[1]]
         parts = [sums.by_day(self.db, self.calendar, edge, subject) for edge in edges]
         return f"({' UNION ALL '.join([f'SELECT * FROM days WHERE {kept}', *parts])})"
@@ -159,40 +162,41 @@ class Work:
 
     def sums(self, *by: str, subject: Subject = TASKS) -> list[Row]:
         """The measures of each group, whose names are under `group`. With no `by`, of all."""
-        own = {name: self._named(name) for name in by}
-        if attributes := [name for name, sql in own.items() if not sql]:
+        names = {name: self._named(name) for name in by}
+        rows, where, columns = SPANS, self.counted, sums.measures(subject)
+        if attributes := [name for name, sql in names.items() if not sql]:
             values, runs = self.dimensions.inherited(attributes, self.touching)
-            own |= values
-            subject = Subject(runs, f"count(DISTINCT CASE WHEN {runs} THEN t.id END)")
-        # The rollup keeps tools apart only in the rows that are of tool calls alone.
-        finer = ("session", "agent", *OF_TASK, *attributes, *["tool"] * (subject != TOOLS))
-        rolled = "session" not in self.filters and not any(name in finer for name in by)
-        if rolled and (rows := self._from_rollup(subject)):
-            columns, where = sums.AGAIN, self._conditions[0]
-            own |= {"tool": "tool"}
-        else:
-            rows, columns = SPANS, sums.measures(subject)
-            where = self.counted + f" AND {subject.spans}" * (subject == TOOLS)
-            columns |= {"first_project": "min(project)"} if "session" in by else {}
-            if attributes:
-                columns |= {"task_cost": "sum(s.cost)", "costed": "count(DISTINCT t.id)"}
-        keys = {f"by {at}": own[name] for at, name in enumerate(by)}
+            names |= values
+            columns = sums.measures(
+                Subject(runs, f"count(DISTINCT CASE WHEN {runs} THEN t.id END)")
+            )
+            columns |= {"task_cost": "sum(s.cost)", "costed": "count(DISTINCT t.id)"}
+        elif rollup := self._from_rollup(by, subject):
+            rows, where, columns = rollup, self._conditions[0], sums.OF_ROLLUP
+            names |= {"tool": "tool"}
+        elif subject == TOOLS:
+            where += f" AND {TOOLS.spans}"
+        if "session" in by:
+            columns["first_project"] = "min(project)"
+        keys = {f"by {at}": names[name] for at, name in enumerate(by)}
         groups = f"GROUP BY {', '.join(str(at + 1) for at in range(len(by)))}" if by else ""
         found = self.db.records(
             f"SELECT {aliased(keys | columns)} FROM {rows} WHERE {where} {groups}"
         )
         for row in found:
             row["group"] = tuple(row.pop(key) for key in keys)
+        if subject == TASKS and not attributes:
+            self._summed.append(found)
         return found
 
     @cached_property
     def total(self) -> Row:
-        return self.sums()[0]
+        """Groups that were asked for already add up to it, which saves reading all rows again."""
+        return sums.combined(self._summed[0] if self._summed else self.sums())
 
     def last_start(self) -> int | None:
         """When the last task that has a date began."""
-        dated = f"start NOT BETWEEN {UNDATED} AND {UNDATED + DAY - 1}"
-        last: int | None = self.select("max(start) AS start", where=dated)[0]["start"]
+        last: int | None = self.select("max(start) AS start", where=dated("start"))[0]["start"]
         return last
 
     def days(self) -> tuple[str | None, str | None]:

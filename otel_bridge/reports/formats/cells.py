@@ -3,7 +3,7 @@
 from datetime import UTC, tzinfo
 from typing import NamedTuple
 
-from otel_bridge.reports.document import NUMERIC, Column, Figures, Report, Row, Table
+from otel_bridge.reports.document import Column, Figures, Report, Row, Section, Table
 from otel_bridge.reports.words import NONE, NOT_RECORDED, plain, shown
 
 MISSING = "-"
@@ -16,10 +16,6 @@ class Cell(NamedTuple):
     column: Column
     text: str
     value: object
-
-    @property
-    def numeric(self) -> bool:
-        return self.column.unit in NUMERIC
 
 
 class Grid(NamedTuple):
@@ -38,8 +34,16 @@ def _cell(column: Column, row: Row, missing: str, zone: tzinfo = UTC) -> Cell:
     return Cell(column, mark + text, value)
 
 
+def _is_empty(section: Section) -> bool:
+    totals = section.values if isinstance(section, Figures) else {}
+    return totals.get("tasks") == 0 and not (totals.get("model_calls") or totals.get("tool_calls"))
+
+
 def figures(section: Figures) -> list[Cell]:
-    cells = (_cell(column, section.values, NOT_RECORDED) for column in section.columns)
+    """Where there is no work, it would only confuse to say what is not recorded."""
+    cells = [_cell(column, section.values, NOT_RECORDED) for column in section.columns]
+    if _is_empty(section):
+        return [cell for cell in cells if cell.value is not None]
     return [cell for cell in cells if cell.value is not None or not cell.column.optional]
 
 
@@ -72,10 +76,7 @@ def recorded(report: Report) -> list[Figures | Table]:
 
 def closing(report: Report) -> list[str]:
     """The notes at the end of a report."""
-    summary = report.sections[0]
-    totals = summary.values if isinstance(summary, Figures) else {}
-    if totals.get("tasks") == 0 and not (totals.get("model_calls") or totals.get("tool_calls")):
-        lines = ["No task is in this period or passes the filters."]
-    else:
-        lines = []
-    return [*lines, *map(plain, report.remarks), LEGEND]
+    remarks = [*map(plain, report.remarks)]
+    if _is_empty(report.sections[0]):
+        return ["No task is in this period or passes the filters.", *remarks]
+    return [*remarks, LEGEND]

@@ -4,8 +4,6 @@ import textwrap
 from collections.abc import Iterator
 from datetime import tzinfo
 
-from rich.cells import cell_len
-
 from otel_bridge.reports.document import NUMERIC, Figures, Report, Table
 from otel_bridge.reports.formats import cells
 
@@ -17,14 +15,22 @@ def _wrapped(text: str, indent: str = "") -> list[str]:
     return textwrap.wrap(text, _WIDTH, initial_indent=indent, subsequent_indent=indent + "  ")
 
 
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
 def _padded(text: str, width: int, right: bool) -> str:
-    space = " " * (width - cell_len(text))
+    space = " " * (width - _width(text))
     return space + text if right else text + space
 
 
 def _figures(section: Figures) -> Iterator[str]:
     shown = cells.figures(section)
-    width = max(len(cell.column.title) for cell in shown)
+    width = max((len(cell.column.title) for cell in shown), default=0)
     for cell in shown:
         yield f"  {cell.column.title:<{width}}  {cell.text}"
     yield from _wrapped(section.note, "  ")
@@ -37,7 +43,7 @@ def _table(table: Table, most: int | None, zone: tzinfo) -> Iterator[str]:
     beside = [at for at, column in enumerate(grid.columns) if narrow or column.unit != "prose"]
     lines = [[grid.columns[at].title for at in beside]]
     lines += [[row[at].text for at in beside] for row in grid.rows]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     right = [grid.columns[at].unit in NUMERIC for at in beside]
     for line, row in zip(lines, [[], *grid.rows], strict=True):
         yield ("  " + "  ".join(map(_padded, line, widths, right))).rstrip() or "  None."

@@ -10,7 +10,7 @@ from otel_bridge.model import DAY
 from otel_bridge.reports import totals
 from otel_bridge.reports.amounts import ratio
 from otel_bridge.reports.calendar import Window
-from otel_bridge.reports.document import Column, Figures, Report, Row, Table
+from otel_bridge.reports.document import Column, Figures, Report, Row, Section, Table
 from otel_bridge.reports.filters import LABEL, OF_PLACE
 from otel_bridge.reports.kinds import Built, Context
 from otel_bridge.reports.words import shown
@@ -41,6 +41,11 @@ def _standing(units: int, limit: float | None, pace: float, near: float) -> Row:
     }
 
 
+def _spent_by(work: Work, scope: str) -> Counter[str | None]:
+    groups = work.sums(scope if scope in ("user", *OF_PLACE) else LABEL + scope)
+    return Counter({sums["group"][0]: round(sums["cost"] or 0) for sums in groups})
+
+
 def _rows(budget: Budget, spent: dict[str, Counter[str | None]], pace: float) -> Iterator[Row]:
     for scope, limits in budget.limits.items():
         for name in sorted(filter(None, {*limits, *spent[scope]} - {EACH})):
@@ -56,15 +61,7 @@ def build(work: Work, context: Context) -> Built:
     first = calendar.local(moment).date().replace(day=1)
     month = calendar.window(first, monthrange(first.year, first.month)[1])
     so_far = work.within(Window(month.since, min(month.until, work.window.until)))
-    spent = {
-        scope: Counter(
-            {
-                sums["group"][0]: round(sums["cost"] or 0)
-                for sums in so_far.sums(scope if scope in ("user", *OF_PLACE) else LABEL + scope)
-            }
-        )
-        for scope in budget.limits
-    }
+    spent = {scope: _spent_by(so_far, scope) for scope in budget.limits}
     # The first hours of a month say too little about the rest.
     pace = (month.until - month.since) / max(moment + 1 - month.since, DAY)
     overall = _standing(so_far.total["cost"] or 0, budget.overall, pace, budget.near)
@@ -87,12 +84,10 @@ def build(work: Work, context: Context) -> Built:
     columns = Column("month", "Month", "name"), _SPENT, _PROJECTED, _LIMIT, _STATUS
     note = "The projection supposes that the month goes on as it has so far."
     near = f"Near: {budget.near:.0%} of the limit is spent, or the projection is over it."
-    report = Report(
-        *("budget", "Budget report", first.isoformat(), calendar.dates(moment).day),
-        [
-            Figures("summary", "Summary", columns, values, note),
-            Table("budgets", "Budgets", _COLUMNS, rows, near if rows else ""),
-        ],
-        *(remarks, calendar.zone),
-    )
+    sections: list[Section] = [
+        Figures("summary", "Summary", columns, values, note),
+        Table("budgets", "Budgets", _COLUMNS, rows, near if rows else ""),
+    ]
+    days = first.isoformat(), calendar.dates(moment).day
+    report = Report("budget", "Budget report", *days, sections, remarks, calendar.zone)
     return Built(report, so_far, span=(month.since, month.until - 1))

@@ -1,5 +1,6 @@
 """The latest week in the logs, Monday to Sunday, against the week before."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
 
@@ -7,9 +8,9 @@ from otel_bridge.reports import slo, totals
 from otel_bridge.reports.amounts import ranked, ratio
 from otel_bridge.reports.calendar import Window, monday
 from otel_bridge.reports.document import Column, Figures, Row, Section, Table, Unit
-from otel_bridge.reports.kinds import Built, Context, report
+from otel_bridge.reports.kinds import Built, Context, delegation, report, skills
 from otel_bridge.reports.skill_files import SkillFiles
-from otel_bridge.reports.topics import agents, delegation, failures, skills, strategies
+from otel_bridge.reports.topics import agents, failures, strategies
 from otel_bridge.reports.topics.failures import PATTERN, ROLE, TRACES
 from otel_bridge.reports.topics.orchestration import Orchestration
 from otel_bridge.reports.words import counted, shown
@@ -62,45 +63,37 @@ def _trends(now: Work, before: Work) -> Table:
         for key, title, unit in _FIGURES
         if this[key] is not None or last.get(key) is not None
     ]
-    return Table("trends", "Against the week before", columns, rows)
+    note = "" if totals.of_pipelines(now) else "A turn succeeds just by ending, right or wrong."
+    return Table("trends", "Against the week before", columns, rows, note)
 
 
 def _busiest(now: Work, runs: list[Row]) -> Figures:
+    def tasks_by(column: str) -> dict[str, int] | None:
+        names = (row[column] for row in now.select(column, where=f"{column} NOT NULL"))
+        return dict(ranked(Counter(names))[:3]) or None
+
     columns = (
-        Column("task_types", "Task types", "names"),
-        Column("pipelines", "Pipelines", "names"),
-        Column("agents", "Agents", "names"),
+        Column("task_types", "Task types", "names", optional=True),
+        Column("pipelines", "Pipelines", "names", optional=True),
+        Column("agents", "Agents", "names", optional=True),
     )
-    counts = [
-        {
-            row["name"]: row["tasks"]
-            for row in now.select(
-                f"{key} AS name, count(*) AS tasks", where=f"{key} NOT NULL", rest="GROUP BY 1"
-            )
-        }
-        for key in ("type", "pipeline")
-    ] + [{row["agent"] or "": row["runs"] for row in runs}]
-    values = {c.key: dict(ranked(own)[:3]) or None for c, own in zip(columns, counts, strict=True)}
+    busiest = dict(ranked({row["agent"] or "": row["runs"] for row in runs})[:3]) or None
+    values = {"task_types": tasks_by("type"), "pipelines": tasks_by("pipeline"), "agents": busiest}
     return Figures("most_used", "Most used", columns, values)
 
 
 def _patterns(*weeks: list[Row] | None) -> Table:
     this, last = ({(row["role"], row["pattern"]): row for row in rows or ()} for rows in weeks)
     rows: list[Row] = []
-    for key, row in (this | {key: row for key, row in last.items() if key not in this}).items():
-        counts = [
-            None if logged is None else week[key]["count"] if key in week else 0
+    for key in this | last:
+        row = this.get(key) or last[key]
+        now, before = (
+            None if logged is None else week.get(key, {}).get("count", 0)
             for logged, week in zip(weeks, (this, last), strict=True)
-        ]
-        rows.append(
-            {
-                **{name: row[name] for name in ("pattern", "role", "name", "error_type")},
-                "this_week": counts[0],
-                "last_week": counts[1],
-                "trend": trend(counts[0], counts[1]),
-                "trace_ids": row["trace_ids"],
-            }
         )
+        about = {name: row[name] for name in ("pattern", "role", "name", "error_type")}
+        counts = {"this_week": now, "last_week": before, "trend": trend(now, before)}
+        rows.append(about | counts | {"trace_ids": row["trace_ids"]})
     counts_shown = Column("this_week", "This week"), Column("last_week", "Week before")
     columns = (PATTERN, ROLE, *counts_shown, _TREND, TRACES)
     return Table("failures", "Failure patterns", columns, rows or weeks[0])
@@ -137,11 +130,8 @@ def _advice(
         # A busy API is not the prompt's fault.
         runs, retries = row["runs"], (row["retries"] or 0) - (row["api_retries"] or 0)
         if retries >= _FEWEST_RETRIES and retries > _RETRY_RATE * runs:
-            yield (
-                "retries",
-                row["agent"],
-                f"Retries: {retries:,} in {runs:,} runs. Review its prompt.",
-            )
+            advice = f"Retries: {retries:,} in {runs:,} runs. Review its prompt."
+            yield "retries", row["agent"], advice
     for row in gaps.rows or ():
         yield "onboarding", row["project"], "Work often falls back. Give it agents of its own."
     for name in insights.values["needs_review"] or ():

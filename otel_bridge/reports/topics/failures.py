@@ -25,22 +25,20 @@ _NARROWED_BY = {"tool": "x.name"} | {k: k for k in ("agent", "pattern", "command
 
 
 def _row(found: list[Row], with_text: bool) -> Row:
-    def commonest(key: str) -> list[tuple[str, int]]:
-        return ranked(Counter(one[key] for one in found if one[key]))
+    def commonest(key: str) -> list[str]:
+        return [value for value, _ in ranked(Counter(one[key] for one in found if one[key]))]
 
-    repeated = (summary for summary, count in commonest("summary") if count > 1 and with_text)
+    summary = next(iter(commonest("summary")), None) if with_text else None
+    repeated = [one["summary"] for one in found].count(summary) > 1
     return {
         **{key: found[0][key] for key in ("pattern", "role", "name")},
-        **{
-            k: next((v for v, _ in commonest(k)), None)
-            for k in ("error_type", "error_class", "command")
-        },
+        **{k: next(iter(commonest(k)), None) for k in ("error_type", "error_class", "command")},
         "count": len(found),
         "evidence": ("noise", "suspicious", "pattern")[min(len(found), 3) - 1],
         **{key: total_of(one[key] for one in found) for key in ("recovered", "escalated")},
-        "agents": [agent for agent, _ in commonest("agent")],
+        "agents": commonest("agent"),
         "trace_ids": [trace for trace, _ in ranked({one["trace"]: one["start"] for one in found})],
-        "summary": next(repeated, None),
+        "summary": summary if repeated else None,
     }
 
 

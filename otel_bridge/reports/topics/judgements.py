@@ -38,25 +38,25 @@ def rubrics(work: Work) -> Table:
     scored, rows = defaultdict(list), []
     for event in work.events("gen_ai.evaluation.result"):
         given = event["attributes"]
-        kind, top = (
-            text(given, "agentic.evaluation.kind"),
-            given.get("agentic.evaluation.score.max"),
-        )
+        kind = text(given, "agentic.evaluation.kind")
+        top = given.get("agentic.evaluation.score.max")
         name, scale = text(given, "gen_ai.evaluation.name"), isinstance(top, int | float) and top
         scored[event["subject"], kind or "criterion", name or "", scale].append(given)
     for (subject, kind, name, scale), own in sorted(scored.items()):
         logged = (given.get("gen_ai.evaluation.score.value") for given in own)
         values = [v for v in logged if isinstance(v, int | float) and abs(v) < LARGEST]
         grades = Counter(filter(None, (text(one, "gen_ai.evaluation.score.label") for one in own)))
-        spread = mean(values), min(values, default=None), max(values, default=None)
-        cells = (
-            subject,
-            name or None,
-            kind,
-            len(own),
-            *spread,
-            scale or None,
-            dict(ranked(grades)) or None,
+        rows.append(
+            {
+                "subject": subject,
+                "criterion": name or None,
+                "kind": kind,
+                "scores": len(own),
+                "mean": mean(values),
+                "min": min(values, default=None),
+                "max": max(values, default=None),
+                "scale": scale or None,
+                "grades": dict(ranked(grades)) or None,
+            }
         )
-        rows.append({column.key: cell for column, cell in zip(_RUBRICS, cells, strict=True)})
     return Table("rubrics", "Rubric scores", _RUBRICS, rows or None)

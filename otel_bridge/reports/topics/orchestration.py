@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from otel_bridge.analysis.attribution import role_name
+from otel_bridge.analysis.attribution import Attribution, role_name
 from otel_bridge.analysis.fanout import dispatched_by, most_at_once
-from otel_bridge.analysis.figures import attempt, text, total_of, whole
-from otel_bridge.model import Node
-from otel_bridge.reports.amounts import grouped, mean, ranked, ratio, success_rate
+from otel_bridge.analysis.figures import attempt, decisions, fallbacks, text, total_of, whole
+from otel_bridge.model import Event, Node
+from otel_bridge.reports.amounts import mean, ranked, ratio, success_rate
 from otel_bridge.reports.document import Column, Figures, Row, Table
 from otel_bridge.reports.work import Work
 
@@ -57,76 +57,66 @@ def _told(nodes: Iterable[Node], key: str) -> Counter[str]:
     return Counter(filter(None, (text(node.attributes, key) for node in nodes)))
 
 
+def _dispatches(root: Node) -> list[Node]:
+    return [node for node in root.walk() if node.role == "dispatch"]
+
+
+def _cleanup_failed(task: Attribution, decision: Event) -> bool | None:
+    """The decision has no outcome of its own, so it takes that of its agent's last run."""
+    agent = role_name(text(decision.attributes, "agentic.decision.agent") or "")
+    runs = (node for node, turn in task.turns.items() if turn.agent == agent)
+    last = max(runs, key=lambda node: node.end, default=None)
+    return last.outcome == "failed" if last and last.outcome != "unknown" else None
+
+
 class Orchestration:
     def __init__(self, work: Work) -> None:
-        self._work = work
-        # The roots, stages and dispatches, each below the nearest of them, without the calls.
-        self._nodes: dict[int, Node] = {}
-        self._audited: dict[Node, bool] = {}
-        stack: list[tuple[int, Node]] = []
-        for row in work.spans("(x.id = t.id OR role IN ('stage', 'dispatch'))"):
-            node = Node(row["role"], "", row["name"], row["start"], row["end"], row["outcome"])
-            node.attributes = row["attributes"]
-            while stack and (row["id"] == row["task"] or stack[-1][0] < row["id"]):
-                stack.pop()
-            if stack:
-                stack[-1][1].children.append(node)
-            stack.append((row["last"], node))
-            self._nodes[row["id"]], self._audited[node] = node, row["audited"]
-        self._dispatches = [node for node in self._nodes.values() if node.role == "dispatch"]
+        chosen = work.select("DISTINCT t.id, audited", "spans", "(audited OR role = 'dispatch')")
+        audited = {row["id"]: row["audited"] for row in chosen}
+        trees = work.trees(audited, "none" if work.content == "none" else "audit")
+        tasks = {key: Attribution([*task.root.walk()]) for key, task in trees}
+        self._nodes = [node for task in tasks.values() for node in task.nodes]
+        self._dispatches = [node for node in self._nodes if node.role == "dispatch"]
         # Only audit ledgers log fallbacks, so only their dispatches are the rate's base.
-        self._ledgers = work.select("t.id, fallbacks, project", "places", "audited AND x.id = t.id")
-        for task in self._ledgers:
-            task["dispatches"] = [n.role for n in self._nodes[task["id"]].walk()].count("dispatch")
-        decisions = work.events("agentic.decision")
-        self._decisions = [one for one in decisions if self._audited[self._nodes[one["task"]]]]
+        self._ledgers = [task for key, task in tasks.items() if audited[key]]
+        self._logs_dispatches = self._dispatches or work.total["logs_tools"]
 
-    def _decided(self, kind: str) -> list[Row]:
-        return [d for d in self._decisions if d["attributes"].get("agentic.decision.type") == kind]
-
-    def _cleanups_failed(self) -> int | None:
-        """The decision has no outcome of its own, so it takes that of its agent's last run."""
-        runs = self._work.select("t.id AS task, x.id, agent", "runs", "audited AND whole")
-        by_agent, failed = grouped(runs, "task", "agent"), []
-        for decision in (cleanups := self._decided("cleanup_audit")):
-            agent = role_name(text(decision["attributes"], "agentic.decision.agent") or "")
-            own = (
-                self._nodes.get(run["id"]) for run in by_agent.get((decision["task"], agent), ())
-            )
-            last = max(filter(None, own), key=lambda node: node.end, default=None)
-            failed.append(last.outcome == "failed" if last and last.outcome != "unknown" else None)
-        return 0 if self._ledgers and not cleanups else total_of(failed)
+    def _decided(self, kind: str) -> int | None:
+        return total_of(len(decisions(task.events, kind)) for task in self._ledgers)
 
     def health(self) -> Figures:
         dispatches, ledgers = self._dispatches, self._ledgers
         tries = [number for number in map(attempt, dispatches) if number is not None]
-        fallbacks = total_of(task["fallbacks"] for task in ledgers)
-        resolved = {decision["task"] for decision in self._decided("folder_resolution")}
-        folders = {
-            t["id"]: whole(self._nodes[t["id"]].attributes, "agentic.task.folder_count")
-            for t in ledgers
-        }
+        fallen = total_of(len(fallbacks(task.events)) for task in ledgers)
+        cleanups = [
+            _cleanup_failed(task, decision)
+            for task in ledgers
+            for decision in decisions(task.events, "cleanup_audit")
+        ]
         values = {
-            "dispatches": len(dispatches) if dispatches or self._work.total["logs_tools"] else None,
+            "dispatches": len(dispatches) if self._logs_dispatches else None,
             "dispatches_by_level": dict(sorted(_told(dispatches, _LEVEL).items())) or None,
             "dispatch_success_rate": _success(dispatches),
             "retry_rate": mean(number > 1 for number in tries),
-            "fallbacks": fallbacks,
-            "fallback_rate": ratio(fallbacks, sum(task["dispatches"] for task in ledgers)),
+            "fallbacks": fallen,
+            "fallback_rate": ratio(fallen, sum(len(_dispatches(task.root)) for task in ledgers)),
             "cascades": total_of(number == 3 for number in tries),
             "multi_folder_tasks": total_of(
-                (n or 0) > 1 or t in resolved for t, n in folders.items()
+                (whole(task.root.attributes, "agentic.task.folder_count") or 0) > 1
+                or bool(decisions(task.events, "folder_resolution"))
+                for task in ledgers
             ),
-            "cleanups": len(self._decided("cleanup_audit")) if ledgers else None,
-            "cleanups_failed": self._cleanups_failed(),
+            "cleanups": self._decided("cleanup_audit"),
+            "cleanups_failed": 0 if ledgers and not cleanups else total_of(cleanups),
         }
         return Figures("orchestrator", "Orchestrator health", _HEALTH, values)
 
     def parallelism(self) -> Figures:
-        nodes, modes = self._nodes.values(), _told(self._dispatches, _PARALLELISM)
-        widths = {node: most_at_once(below) for node in nodes if (below := dispatched_by(node))}
+        modes = _told(self._dispatches, _PARALLELISM)
+        audited = {node for task in self._ledgers for node in task.nodes}
+        widths = {n: most_at_once(below) for n in self._nodes if (below := dispatched_by(n))}
         phases = {
-            stage: [node for node in stage.walk() if node.role == "dispatch"]
+            stage: _dispatches(stage)
             for stage in widths
             if stage.role == "stage" and _IMPLEMENTATION.search(stage.name)
         }
@@ -149,19 +139,24 @@ class Orchestration:
             "review_loop_rate": mean(
                 all(any(role.search(node.name) for node in below) for role in (_REVIEWER, _QA))
                 for stage, below in phases.items()
-                if self._audited[stage]
+                if stage in audited
             ),
-            "partial_loops": len(self._decided("loop_partial")) if self._ledgers else None,
+            "partial_loops": self._decided("loop_partial"),
         }
         return Figures("parallelism", "Parallelism", _PARALLEL, values)
 
     def blockers(self) -> Table:
         # An orchestrator's line counts unless its dispatch's own rows say the same thing.
-        told = {key for key, node in self._nodes.items() if _PARALLELISM in node.attributes}
-        lines = (e for e in self._work.events("agentic.orchestration") if e["id"] not in told)
+        told = [node.attributes for node in self._dispatches if _PARALLELISM in node.attributes]
+        lines = [
+            event.attributes
+            for node in self._nodes
+            for event in node.events
+            if event.name == "agentic.orchestration" and _PARALLELISM not in node.attributes
+        ]
         reasons = Counter(
             text(given, "agentic.dispatch.serial_blocker") or ""
-            for given in [n.attributes for n in self._dispatches] + [e["attributes"] for e in lines]
+            for given in told + lines
             if given.get(_PARALLELISM) == "serial"
         )
         rows = [{"reason": why or None, "dispatches": n} for why, n in ranked(reasons)]
@@ -170,12 +165,21 @@ class Orchestration:
         )
 
     def gaps(self) -> Table:
-        rows: list[Row] = []
-        for (project,), own in grouped(self._ledgers, "project").items():
-            tried, fallen = (sum(task[key] for task in own) for key in ("dispatches", "fallbacks"))
-            if fallen > _GAP_ABOVE * tried:
-                cells = project, tried or None, fallen, ratio(fallen, tried)
-                rows.append({column.key: cell for column, cell in zip(_GAPS, cells, strict=True)})
+        tried, fallen = Counter[str | None](), Counter[str | None]()
+        for task in self._ledgers:
+            project = text(task.root.attributes, "agentic.project")
+            tried[project] += len(_dispatches(task.root))
+            fallen[project] += len(fallbacks(task.events))
+        rows: list[Row] = [
+            {
+                "project": project,
+                "dispatches": tried[project] or None,
+                "fallbacks": count,
+                "fallback_rate": ratio(count, tried[project]),
+            }
+            for project, count in fallen.items()
+            if count > _GAP_ABOVE * tried[project]
+        ]
         rows.sort(key=lambda row: (-row["fallbacks"], row["project"] or ""))
         note = "Projects where over 30% of dispatches went to a fallback agent."
         return Table(

@@ -2,8 +2,7 @@
 
 from otel_bridge.analysis.figures import text
 from otel_bridge.history.derived import COST_UNITS
-from otel_bridge.history.views import iso
-from otel_bridge.model import DAY, UNDATED
+from otel_bridge.history.views import dated, iso
 from otel_bridge.reports.document import COST, ESTIMATE, TOKENS, TRACE, Column, Report, Row, Table
 from otel_bridge.reports.prompts import typed
 from otel_bridge.reports.work import Work
@@ -28,7 +27,7 @@ def rows(work: Work, chosen: str | None = None) -> dict[int, Row]:
     """By id, newest first. `add_titles` gives them their text."""
     found = work.db.records(
         f"""SELECT id, {work.dimensions.trace} AS trace_id, task_id,
-        CASE WHEN start NOT BETWEEN {UNDATED} AND {UNDATED + DAY - 1} THEN {iso("start", "%S")} END
+        CASE WHEN {dated("start")} THEN {iso("start", "%S")} END
         AS started, source, project, type, name, pipeline, agents, outcome, error_type, duration_ms,
         estimated AS duration_estimated, retries, errors, nullif(model_calls, 0) AS model_calls,
         CASE WHEN logs_tools THEN tool_calls END AS tool_calls, tokens,
@@ -52,28 +51,25 @@ def table(work: Work) -> Table:
 
 def add_titles(work: Work, report: Report, most: int | None) -> None:
     """Give the first rows of a report's lists of tasks or sessions their text."""
-    tables = (section.rows for section in report.sections if isinstance(section, Table))
-    listed = [
-        row
-        for rows in tables
-        if rows and "title" in rows[0] and "session" in rows[0]
-        for row in rows[:most]
-    ]
+    tables = (section.rows or [] for section in report.sections if isinstance(section, Table))
+    listed = [row for rows in tables for row in rows[:most] if {"title", "session"} <= row.keys()]
+    # A task with no session stands for its own.
     wanted = {row["session"] or row.get("trace_id") for row in listed}
     columns = f"id, {work.dimensions.trace} AS trace, task_id, own_session AS session"
     every = work.select(columns, rest="ORDER BY start") if listed else []
     near = {task["id"]: task for task in every if (task["session"] or task["trace"]) in wanted}
-    texts: dict[object, str | None] = {}
+    prompts, titles, openings = {}, dict[object, str | None](), dict[object, str | None]()
     for key, task in work.trees(near, "full"):
-        given, own = task.root.attributes, task.session or near[key]["trace"]
-        prompt = typed(text(given, "input.value") or "")
-        texts[near[key]["trace"], near[key]["task_id"]] = prompt = prompt and prompt[:_PROMPT_CHARS]
+        given, session = task.root.attributes, task.session or near[key]["trace"]
+        prompt = (typed(text(given, "input.value") or "") or "")[:_PROMPT_CHARS] or None
+        prompts[near[key]["trace"], near[key]["task_id"]] = prompt
         # A log names its session once, often only after the first task.
-        texts[own] = text(given, "agentic.session.title") or texts.get(own)
-        texts[own, "opening"] = texts.get((own, "opening")) or prompt
+        titles[session] = text(given, "agentic.session.title") or titles.get(session)
+        openings[session] = openings.get(session) or prompt
     for row in listed:
-        row["title"] = texts.get(own := row["session"] or row.get("trace_id"))
+        session = row["session"] or row.get("trace_id")
+        row["title"] = titles.get(session)
         if "prompt" in row:
-            row["prompt"] = texts.get((row["trace_id"], row["task_id"]))
+            row["prompt"] = prompts.get((row["trace_id"], row["task_id"]))
         else:
-            row["title"] = row["title"] or texts.get((own, "opening"))
+            row["title"] = row["title"] or openings.get(session)

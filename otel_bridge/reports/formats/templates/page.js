@@ -112,7 +112,7 @@ const branches = (spans, texts, parent) => {
     const row = make(
       isFold ? "summary" : "div",
       { className: "span", style },
-      make("span", {}, texts[name], ...tags.map((tag) => make("em", {}, ` ${tag}`))),
+      make("span", {}, texts[name], make("em", {}, ` ${tags.join(", ")}`)),
       make("span", {}, make("i", { className, style: `left:${left / 10}%;width:${width / 10}%` })),
       ...amounts.map((text) => make("span", {}, text)),
     );
@@ -294,5 +294,9 @@ if (one("#task-data")) {
   if (one("#filters")) {
     explore(tasks, keys);
     followAddress(tasks);
-  } else one("#traces").append(...tasks.map(trace));
+  } else {
+    one("#traces").append(...tasks.map(trace));
+    // The causes of a lone task stand at the top of its page already.
+    if (tasks.length === 1) one("#traces ul")?.remove();
+  }
 }
