@@ -78,6 +78,15 @@ def run(app: typer.Typer) -> None:
     try:
         app(list(map(_as_path, sys.argv[1:])))
     except SystemExit as end:
+        # Taking the modules apart would be a twentieth of a question's time. Only workers need it.
+        if (
+            not end.code
+            and sys.argv[1:2] in (["query"], ["report"])
+            and "multiprocessing" not in sys.modules
+        ):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(0)
         if not (end.code == 2 and os.environ.get(UNDER_LAUNCHD)):
             raise
     finally:

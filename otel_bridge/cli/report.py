@@ -92,12 +92,12 @@ def report(
             about = Context(settings.slo, settings.budget, files, as_of and as_of - 1)
 
             def answer(work: "Work") -> tuple[str, list[str]]:
-                from otel_bridge.reports.checks import missed, unchecked
-
-                built = build(kind, work, about)
+                built, misses = build(kind, work, about), list[str]()
                 if check:
+                    from otel_bridge.reports.checks import missed, unchecked
+
                     warn(*unchecked(work, about))
-                misses = list(missed(work, about, built)) if check else []
+                    misses += missed(work, about, built)
                 built.report.remarks += logs.remarks()
                 return output.rendered(built, table or KINDS[kind]), misses
 

@@ -9,7 +9,9 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import chain
+from os.path import realpath
 from pathlib import Path
 
 from otel_bridge import sources
@@ -41,17 +43,18 @@ def signature_of(commands: Sequence[str]) -> int:
 
 def _found(file: LogFile, status: os.stat_result, named: bool, place: int, signature: int) -> Found:
     size, changed, inode = status.st_size, status.st_mtime_ns, status.st_ino
-    state = f"{size} {changed} {status.st_ctime_ns} {inode}"
+    state: tuple[int, ...] = size, changed, status.st_ctime_ns, inode
     if file.path.endswith(_DATABASES):
         # New rows of a database in WAL mode change only the file beside it.
         with suppress(OSError):
             if (log := Path(f"{file.path}-wal").stat()).st_size:
-                state += f" {log.st_size} {log.st_mtime_ns}"
+                state += log.st_size, log.st_mtime_ns
                 changed = max(changed, log.st_mtime_ns)
     if changed > time.time_ns():
         # Whoever wrote it set its time ahead, but this one is the system's own.
         changed = status.st_ctime_ns
-    key, stamp = fingerprint(file.path), fingerprint(state) ^ signature
+    # Unlike that of text, the hash of numbers is the same in every run.
+    key, stamp = fingerprint(file.path), hash(state) ^ signature
     return Found(key, file, size, changed, inode % 2**63, stamp, named, place)
 
 
@@ -64,12 +67,25 @@ def looked_at_again(files: Iterable[Found], commands: Sequence[str]) -> Iterator
                 yield _found(found.file, status, found.named, found.place, signature)
 
 
-def resolved(name: str | os.PathLike[str]) -> LogFile:
+def resolved(name: str | os.PathLike[str], real: Callable[[str], str] = realpath) -> LogFile:
     """A path without links, in the form that lets Windows reach past 260 characters below it."""
-    path = os.path.realpath(name)
+    path = real(os.fspath(name))
     if sys.platform == "win32" and not path.startswith(_LONG_PATH):
         path = _LONG_PATH + (f"UNC{path[1:]}" if path.startswith("\\\\") else path)
     return LogFile(path, os.fspath(name))
+
+
+def all_resolved(places: Iterable[Path]) -> list[LogFile]:
+    """Most usual places do not exist, and share the folders above them that do."""
+
+    @cache
+    def real(path: str) -> str:
+        folder, name = os.path.split(path)
+        if name in ("", os.pardir) or os.path.lexists(path):
+            return realpath(path)
+        return real(folder).rstrip(os.sep) + os.sep + name
+
+    return [resolved(place, real) for place in places]
 
 
 def place_of(root: LogFile) -> int:

@@ -33,6 +33,9 @@ _RUNNING = f"""SELECT k.id FROM task_rows t CROSS JOIN tasks k ON k.id = t.id >>
 WHERE outcome IN ('unknown', 'running')
 AND (outcome = 'running' OR NOT finished AND last_seen > ?)"""
 
+_TOTALS = """SELECT total(cost), total(tokens) FROM task_rows UNION
+SELECT total(cost), total(output) + total(uncached + cache_write + cache_read) FROM spans"""
+
 
 class Preparer(NamedTuple):
     """Makes stored tasks ready for a question that is asked now."""
@@ -103,6 +106,16 @@ def count(space: "Workspace", history: History) -> None:
                 insert(db, rows)
             db.write(_STALE, ranges)
             db.query("DELETE FROM pending WHERE task <= ?", pending[-1][0])
+
+
+def distrust(history: History) -> None:
+    """Rows have no checksums, but damage to tokens or cost makes tasks and spans disagree.
+
+    Those are then made again by the next `count`, and the sums by day in any case.
+    """
+    if len(history.db.query(_TOTALS)) > 1:
+        history.db.put("rows rules", None)
+    history.db.put("rows zone", None)
 
 
 def sum_up(space: "Workspace", history: History) -> None:

@@ -19,7 +19,7 @@ from otel_bridge.ingest.walk import place_of, signature_of, walk
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import SECOND, ids
 from otel_bridge.otlp.erasing import Eraser
-from otel_bridge.pipeline.counting import count, sum_up
+from otel_bridge.pipeline.counting import count, distrust, sum_up
 from otel_bridge.pipeline.tasks import chosen
 from otel_bridge.pipeline.workspace import Workspace
 from otel_bridge.receiver.retention import delete_sessions
@@ -73,6 +73,7 @@ def shares(space: Workspace) -> list[Share]:
     def look(history: History) -> list[Share]:
         salvage.check(history)
         with history.writing(space.controls.waiting):
+            distrust(history)
             count(space, history)
         space.warn(salvage.missing(history.db), lacks=True)
         return [Share(*row) for row in history.db.query(sql)]

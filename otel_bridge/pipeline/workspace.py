@@ -24,6 +24,7 @@ from otel_bridge.ingest.listing import Listing
 from otel_bridge.ingest.reading import Options
 from otel_bridge.ingest.text import Texts
 from otel_bridge.ingest.walk import (
+    all_resolved,
     given_files,
     place_of,
     resolved,
@@ -88,7 +89,7 @@ class Workspace:
     @cached_property
     def _usual(self) -> list[LogFile]:
         """There are hundreds, so they are looked up once for each reading."""
-        return [*map(resolved, usual_places(self.settings.selection.sources))]
+        return all_resolved(usual_places(self.settings.selection.sources))
 
     @property
     def roots(self) -> list[LogFile]:

@@ -1,5 +1,6 @@
 """Where VS Code and its forks keep their data. This is no source, but several look there."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,12 +18,12 @@ def user_folders(editors: Mapping[str, str], home: Path, env: Mapping[str, str])
         home / "Library/Application Support",
         Path(env.get("APPDATA") or home / "AppData/Roaming"),
     )
-    folders = [system / name / "User" for name in editors for system in systems]
-    folders += [home / server / "data/User" for server in editors.values()]
+    folders = [system.joinpath(name, "User") for name in editors for system in systems]
+    folders += [home.joinpath(server, "data/User") for server in editors.values()]
     if portable := env.get("VSCODE_PORTABLE"):
         folders.append(Path(portable, "user-data/User"))
-    profiles = [found for folder in folders for found in sorted(folder.glob("profiles/*"))]
-    return folders + profiles
+    there = (folder for folder in folders if os.access(folder, os.F_OK))
+    return folders + [found for folder in there for found in sorted(folder.glob("profiles/*"))]
 
 
 def folder_at(uri: str) -> str:

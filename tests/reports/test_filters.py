@@ -3,13 +3,17 @@
 import os
 import pty
 import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
 
+from otel_bridge.reports.formats import text
+from otel_bridge.reports.kinds import Context, build
 from otel_bridge.reports.query import query
 from otel_bridge.reports.work import Work
 from tests.history.helpers import answer
@@ -171,3 +175,63 @@ def test_sessions_have_titles_only_at_a_terminal(usual):
     assert "Add coupons" not in cli("query").stdout
     shutil.rmtree(usual)
     assert "Add coupons" not in _at_a_terminal("query")
+
+
+@pytest.mark.usefixtures("usual")
+@pytest.mark.parametrize(("source", "tasks"), [("claude-code", 2), ("codex", 0)])
+def test_source_is_a_filter_like_the_others(source, tasks):
+    """It is combined with --where, and forget takes it too."""
+    answer("query")
+    both = answer("query", "--source", source, "--where", "source=claude-code")
+
+    assert len(both["tasks"]) == tasks
+    assert answer("history", "forget", "--source", source)["tasks"] == tasks
+    assert cli("history", "--json").stdout.count('"claude-code"') == (not tasks)
+
+
+@pytest.mark.usefixtures("usual")
+@pytest.mark.parametrize("flag", ["--where", "--label", "--tool", "--grep", "--user", "--pattern"])
+def test_sql_in_a_filter_stays_text(flag):
+    """It chooses nothing, and the answer says only that."""
+    result = cli("query", "--by", "day", flag, """x"') OR 1 --=y' OR '1'='1""")
+
+    assert result.exit_code == 0
+    assert "No task is in this period" in result.stdout
+    assert "not recorded" not in result.stdout
+
+
+def test_a_field_with_quotes_in_its_name():
+    """An audit ledger's own field is grouped and filtered by, whatever its name holds."""
+    name = """it's "v" 1); --"""
+    tasks = [audit(0, 1), audit(2, 3)]
+    tasks[0].root.attributes[f"agentic.extra.{name}"] = "o'k"
+    work = Work.of(tasks)
+
+    groups = query(work, [name], None, None).report.to_dict()["groups"]
+
+    assert columns(groups, name, "tasks") == [("o'k", 1), (None, 1)]
+    assert replace(work, filters={name: ["O'K"]}).total["tasks"] == 1
+
+
+@pytest.mark.usefixtures("usual")
+@pytest.mark.parametrize("table", ["spans", "task_rows", "days"])
+def test_the_history_command_mends_a_changed_cost(table):
+    """Rows have no checksums, so it compares them with each other."""
+    asked = [("query",), ("query", "--by", "day"), ("query", "--by", "tool")]
+    before = [answer(*question) for question in asked]
+    with closing(sqlite3.connect(answer("history")["path"])) as db:
+        answer("query")
+        db.executescript(f"UPDATE {table} SET cost = cost + 1e9")
+    assert [answer(*question) for question in asked] != before
+
+    answer("history")
+
+    assert [answer(*question) for question in asked] == before
+
+
+def test_a_section_of_nothing_but_zeros_is_left_out():
+    """A week with no dispatches has no orchestrator to report on."""
+    built = build("weekly", Work.of([task(0, 1, chat(0, 1, output=1))]), Context())
+
+    assert built.report.to_dict()["orchestrator"]["dispatches"] == 0
+    assert "ORCHESTRATOR" not in text.render(built.report)

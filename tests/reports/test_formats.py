@@ -40,7 +40,7 @@ def everywhere(words):
         dispatch__parallelism="serial",
         dispatch__serial_blocker=words,
     )
-    named = dict.fromkeys(("name", "project", "task__id", "task__type"), words)
+    named = dict.fromkeys(("name", "project", "task__id", "task__type", "permission_mode"), words)
     work = audit(0, 9, stage(words, 0, 5, failed), *events, **named)
     # Past the privacy filter, which must not be the only guard.
     for node in work.root.walk():

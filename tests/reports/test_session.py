@@ -62,7 +62,8 @@ def test_summary():
         "tool_duration_ms": 11_000,
         "running": 0,
         "estimated_lines_added": None,
-        "estimated_cost_per_task_usd": 0.05625,
+        # The task whose model has no price is left out. Two that called no model cost nothing.
+        "estimated_cost_per_task_usd": 0.075,
         "duration_per_task_ms": 30_000,
     }
 

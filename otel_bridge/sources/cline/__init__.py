@@ -31,7 +31,7 @@ _label = deferred(__name__, "reader.label")
 
 def _task_folders(extensions: tuple[str, ...], home: Path, env: Mapping[str, str]) -> list[Path]:
     users = user_folders(VS_CODE | FORKS, home, env)
-    return [user / "globalStorage" / name / "tasks" for user in users for name in extensions]
+    return [user / f"globalStorage/{name}/tasks" for user in users for name in extensions]
 
 
 def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
