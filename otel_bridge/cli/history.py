@@ -171,7 +171,7 @@ def add(
         found = added.diagnostics
         warn(*problem_lines(found.problems, found.unreadable), *sorted(found.remarks))
         if not added.readable:
-            raise BridgeError("no readable logs or OTLP files were found there")
+            raise BridgeError("no readable logs, exports or spans of otel-bridge are there")
     tasks = max(added.tasks, 0)
     if as_json:
         counts = {"files": added.files, "unchanged_files": added.unchanged_files}

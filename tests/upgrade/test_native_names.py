@@ -230,7 +230,8 @@ def test_event_has_the_fields_of_the_real_one():
     assert len(events()) == len(real) == 3
     for event in events():
         twin = real[event["request_id"]]
-        assert event.keys() - twin.keys() <= {"agentic.project", "vcs.repository.name"}
+        ours = {"agentic.project", "vcs.repository.name", "otel_bridge.first_span_id"}
+        assert event.keys() - twin.keys() <= ours
         same = ("event.name", "session.id", "model", "input_tokens", "cache_read_tokens")
         assert json.dumps([event[key] for key in same]) == json.dumps([twin[key] for key in same])
 
