@@ -86,7 +86,7 @@ class _Drain:
             tries = self._known[path.name].tries if path.name in self._known else 0
             self._set_aside(path, tries_after(refusal, tries))
         elif withheld and (None in withheld or path.name not in self._known):
-            # No log can bring back what a program's own exporter kept.
+            # No log can bring back what a program's own exporter kept, or what was piped in.
             self._set_aside(path, MAX_TRIES)
         else:
             self._destination.ledger.release(path.name, State.DELIVERED)

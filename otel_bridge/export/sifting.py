@@ -77,6 +77,9 @@ class Sieve:
                 self._described[record.group] |= described_places(about)
                 self._names.setdefault(record.group, names)
 
+    def is_noted(self, record: Record) -> bool:
+        return record.group in self._noted
+
     def reason(self, record: Record) -> str | None:
         """Why a record stays in. None if it may leave."""
         group = record.group

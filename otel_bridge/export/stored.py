@@ -24,7 +24,8 @@ class Forwarder:
         self._added: set[int] = set()
         self._old: set[Group] = set()
         self._counted: set[Group] = set()
-        # The spans of the records that were held back, and why. None for another program's.
+        # The spans of the records that were held back, and why. None stands for those
+        # that no replay is known to have made.
         self.withheld: dict[int | None, State] = {}
         # The spans that the metrics or log records name which the endpoint has from files.
         self.named: set[int] = set()
@@ -84,6 +85,8 @@ class Forwarder:
             if reason := self._sieve.reason(record):
                 skip(f"stored records {reason}")
                 self.withheld[record.span] = State.OWED
+                if not self._sieve.is_noted(record):
+                    self.withheld[None] = State.OWED
             else:
                 allowed.append(record)
         items = [one.item for one in self._young(allowed)]

@@ -229,6 +229,20 @@ def test_native_names_in_the_fallback(logs, replay, receiver, signal):
     assert 2 * held["delivered"] == 2 * lifted["delivered"] == kept > 0
 
 
+def test_piped_work_in_the_fallback(logs, receiver, fallback):
+    """The fallback may be its only copy, so it is set aside and not deleted."""
+    Transcript("open").turn().save(logs)
+    cli("replay", logs, "--out", "out")
+    send = ("send", "--endpoint", receiver.url, "--retry-for", 0)
+    receiver.script = [Answer(503)]
+    cli(*send, "-", stdin=next(Path("out").glob("traces*")).read_bytes())
+    exclude("/home/dev/clients")
+
+    cli(*send)
+
+    assert (receiver.spans, spans_in(fallback)) == ([], spans_in("out"))
+
+
 def test_joined_run(logs):
     """An excluded run is neither joined to its dispatch nor linked to it."""
     job.their_ledger(logs / "brain")
