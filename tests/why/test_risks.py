@@ -212,7 +212,8 @@ def test_risks_are_findings(logs, level):
     [
         (("copilot",), "allow-all"),
         (("codex/pair-0.154.0/logs.json", "native"), "never"),
-        (("gemini/pair-0.53.1/logs.json", "native"), "yolo"),
+        (("gemini/pair-0.53.1", "native"), "yolo"),
+        (("qwen/pair-0.21.0", "native"), "yolo"),
     ],
 )
 def test_other_agents_permission_modes(logs, mode):

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from otel_bridge.model import Node, Task, Usage
+from otel_bridge.model.actions import PERMISSION_MODE
 from otel_bridge.sources.native.matching import (
     COUNTS,
     NEAR,
@@ -168,6 +169,8 @@ class _Merger:
                     self._take_call(twin, node)
                 else:
                     self._take_events(twin, node)
+                if mode := node.attributes.get(PERMISSION_MODE):
+                    self._task[twin].root.attributes.setdefault(PERMISSION_MODE, mode)
                 twin.attributes[ACCOUNT] = BOTH
                 twin.attributes.setdefault(EXPORT_ID, node.id.hex())
             changed.add(self._task[twin or node])
