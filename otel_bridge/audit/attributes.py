@@ -26,6 +26,8 @@ _ERROR_CLASS = re.compile(r"[\w.:/-]{1,64}")
 _SERIAL = re.compile(r"serial\W*(?:blocker\b[\s:=]*)?(.*)", re.IGNORECASE | re.DOTALL)
 _HOME = re.compile(r"[/\\](?:home|Users)[/\\]+[^/\\]+[/\\]*$")
 _LITERAL = re.compile(r"true|false|-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]{0,8}[1-9])?")
+# prompt_version says which prompt was used, and not what it said.
+_VERSIONS, _VERSION = ("version", "variant", "revision"), re.compile(r"[A-Za-z0-9_.+-]{1,40}")
 _CONTENT = re.compile(
     r"prompt|command|cmd|script|shell|input|output|stdin|stdout|stderr|path|file|folder|director"
     r"|workspace|artifact|repo(?!rt)|content|body|message|response|request|reply|answer|question"
@@ -51,14 +53,14 @@ def error_class(code: str) -> str | None:
 
 
 @lru_cache(maxsize=1024)
-def _snake(key: str) -> str:
+def field_name(key: str) -> str:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key[:80]).lower()
     return re.sub(r"[^\w.]+", "_", words).strip("_.") or "unnamed"
 
 
 def _leaves(fields: dict[Any, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
     for key, value in fields.items():
-        name = prefix + _snake(str(key))
+        name = prefix + field_name(str(key))
         if isinstance(value, dict) and depth < _MAX_DEPTH:
             yield from _leaves(value, f"{name}.", depth + 1)
         elif value is not None:
@@ -74,7 +76,10 @@ def _extra(name: str, value: Any) -> tuple[str, Value]:
         return f"agentic.extra.{name}", "[REDACTED]"
     if isinstance(value, int | float) and abs(value) < 2**63 and math.isfinite(value):
         return f"agentic.extra.{name}", value
-    prefix = "agentic.extra_content" if _CONTENT.search(name) else "agentic.extra"
+    is_version = name.endswith(_VERSIONS) and _VERSION.fullmatch(str(value))
+    prefix = (
+        "agentic.extra_content" if _CONTENT.search(name) and not is_version else "agentic.extra"
+    )
     if not isinstance(value, dict | list):
         return f"{prefix}.{name}", str(value)
     if isinstance(value, list) and not any(isinstance(item, dict | list) for item in value):

@@ -32,8 +32,6 @@ OF_SPAN = {
 }
 DIMENSIONS = (*DATES, "user", *OF_PLACE, *OF_CALL, *OF_TASK, *OF_SPAN)
 _SPELLINGS = {"mcp": "mcp_server", "version": "agent_version", "error": "error_class"}
-# An audit ledger's own fields can be named without these.
-_PREFIXES = ("", "agentic.", "agentic.extra.", "agentic.extra_content.")
 # Before a name, this says that it is a label's, whatever else it could be.
 LABEL = "resource."
 _END = 2**63
@@ -74,6 +72,14 @@ def matcher(name: str, values: Sequence[str]) -> Callable[[object], bool]:
         return word.startswith(wanted) if name in ("session", "trace") else word in wanted
 
     return matches
+
+
+def _attributes_called(name: str) -> Sequence[str]:
+    """An audit ledger's own field can be named as the ledger writes it."""
+    from otel_bridge.audit.attributes import field_name
+
+    field = field_name(name)
+    return name, f"agentic.{name}", f"agentic.extra.{field}", f"agentic.extra_content.{field}"
 
 
 def _words(value: object) -> list[str]:
@@ -145,17 +151,17 @@ class Dimensions:
 
     def _carriers(self, name: str, where: str) -> Iterator[tuple[int, int, int, list[str]]]:
         """Each span that has an attribute, or has an event with it: its task, range and values."""
-        keys = OF_SPAN.get(name) or [prefix + name for prefix in _PREFIXES]
+        keys = OF_SPAN.get(name) or _attributes_called(name)
         column = next((IN_COLUMNS[key] for key in keys if key in IN_COLUMNS), "NULL")
-        # Each of the keys has this in its JSON, which spares the decoding of most rows.
-        sign = "agentic.skill" if name == "skill" else json.dumps(keys[0], ensure_ascii=False)[1:]
-        events = f"{SPANS} CROSS JOIN events e ON e.id = s.id"
+        # Looking for the keys in the JSON spares the decoding of most rows.
+        quoted = [json.dumps(k, ensure_ascii=False).encode(errors="replace").decode() for k in keys]
+        may_have = " OR ".join(f"instr(held, ?{at + 1})" for at in range(len(keys)))
         for task, first, last, value, held in self._db.rows(
-            f"""SELECT t.id, s.id, s.last, {column}, attributes FROM {SPANS}
-            WHERE {where} AND ({column} NOT NULL OR instr(attributes, ?1)) UNION ALL
-            SELECT t.id, s.id, s.last, NULL, e.attributes FROM {events}
-            WHERE {where} AND instr(e.attributes, ?1) ORDER BY 2""",
-            sign.encode(errors="replace").decode(),
+            f"""SELECT t.id, s.id, s.last, {column}, attributes AS held FROM {SPANS}
+            WHERE {where} AND ({column} NOT NULL OR {may_have}) UNION ALL
+            SELECT t.id, s.id, s.last, NULL, e.attributes AS held FROM {SPANS}
+            CROSS JOIN events e ON e.id = s.id WHERE {where} AND ({may_have}) ORDER BY 2""",
+            *quoted,
         ):
             given = decoded(held)
             value = value or next((given[key] for key in keys if key in given), None)

@@ -54,12 +54,9 @@ def _row(by: Sequence[str], sums: Row, of_spans: bool) -> Row:
 def groups(work: Work, by: Sequence[str], key: str = "groups") -> Table:
     """In order of time, and then the costliest first. Sessions come newest first."""
     of_spans = any(name in OF_SPAN or work.dimensions.is_attribute(name) for name in by)
-    # A group of a task's other spans, on a day after it began, would have nothing to show.
-    rows = [
-        _row(by, s, of_spans)
-        for s in work.sums(*by)
-        if s["runs"] or s["earliest"] or s["calls"] is not None or s["tool_runs"]
-    ]
+    # Some groups have only spans that count for nothing, such as a stage on its task's second day.
+    counted = ("runs", "calls", "tool_runs", "output", "estimate", "retries")
+    rows = [_row(by, s, of_spans) for s in work.sums(*by) if any(s[key] for key in counted)]
     rows.sort(
         key=lambda row: (
             [row[name] or "~" for name in by if name in DATES],

@@ -26,7 +26,7 @@ _MODELS = (
     *(COST, Column("cost_share", "Share of cost", "rate")),
 )
 _CAVEATS = (
-    ("lower_bounds", "model calls", "The output count of {} is a lower bound."),
+    ("lower_bounds", "model calls", "The tokens of {} are a lower bound."),
     ("output_only", "model calls", "No input is logged for {}, so tokens and cost are too low."),
     ("unmetered", "model calls", "No tokens are logged for {}."),
     ("undated", "tasks", "No date is logged for {}: in the totals, but in no chart."),

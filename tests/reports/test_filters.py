@@ -1,5 +1,6 @@
 """One set of filters on every question, and groups by anything."""
 
+import json
 import os
 import pty
 import shutil
@@ -200,17 +201,20 @@ def test_sql_in_a_filter_stays_text(flag):
     assert "not recorded" not in result.stdout
 
 
-def test_a_field_with_quotes_in_its_name():
-    """An audit ledger's own field is grouped and filtered by, whatever its name holds."""
-    name = """it's "v" 1); --"""
-    tasks = [audit(0, 1), audit(2, 3)]
-    tasks[0].root.attributes[f"agentic.extra.{name}"] = "o'k"
-    work = Work.of(tasks)
+@pytest.mark.parametrize("name", ["prompt_version", "promptVariant", """it's "v" 1); --"""])
+def test_a_ledgers_own_field(name, tmp_path):
+    """It is grouped and filtered by under the name that the ledger gives it, with no flag."""
+    row = {"target_agent": "dev", "event_type": "dispatch", "created_at": "2026-05-20T10:00:05Z"}
+    row["prompt_revision"] = "Say it more briefly"
+    ledger = tmp_path / "subagent-audit-log.jsonl"
+    rows = [row | {"task_id": f"t{at}", name: value} for at, value in enumerate(["v1", "v2", "v2"])]
+    ledger.write_text("".join(json.dumps(one) + "\n" for one in rows))
 
-    groups = query(work, [name], None, None).report.to_dict()["groups"]
+    groups = answer("query", ledger, "--by", name)["groups"]
 
-    assert columns(groups, name, "tasks") == [("o'k", 1), (None, 1)]
-    assert replace(work, filters={name: ["O'K"]}).total["tasks"] == 1
+    assert columns(groups, name, "tasks") == [("v1", 1), ("v2", 2)]
+    assert len(answer("query", ledger, "--where", f"{name}=V2")["tasks"]) == 2
+    assert cli("query", ledger, "--by", "prompt_revision").exit_code == 2
 
 
 @pytest.mark.usefixtures("usual")
