@@ -8,9 +8,10 @@ from typing import NamedTuple
 from otel_bridge.inputs.times import nanoseconds, to_datetime
 from otel_bridge.model import SECOND
 from otel_bridge.reports.amounts import dated
+from otel_bridge.system.database import Database
 
 # Every zone's hours begin on a quarter of an hour of UTC.
-QUARTER = 900 * SECOND
+_QUARTER = 900 * SECOND
 
 
 class Window(NamedTuple):
@@ -33,31 +34,24 @@ def monday(day: date) -> date:
     return day - timedelta(day.weekday())
 
 
-@cache
-def _dates(day: date) -> Dates:
-    return Dates(day.isoformat(), monday(day).isoformat(), day.isoformat()[:7])
+def of_time(db: Database, function: Callable[[int], object]) -> str:
+    """The SQL for a function of a row's `time` that looks at nothing finer than the local hour."""
+    return f"{db.function(cache(lambda quarter: function(quarter * _QUARTER)))}(time / {_QUARTER})"
 
 
 class Calendar:
     def __init__(self, zone: tzinfo = UTC) -> None:
         self.zone, self.name = zone, str(zone)
-        self._known: dict[int, Dates] = {}
 
     def local(self, moment: int) -> datetime:
         return to_datetime(moment).astimezone(self.zone)
 
     def dates(self, moment: int) -> Dates:
         """All are None for work whose log has no date."""
-        found = self._known.get(moment // QUARTER)
-        if found is None:
-            found = _dates(self.local(moment).date()) if dated(moment) else Dates()
-            self._known[moment // QUARTER] = found
-        return found
-
-    def namer(self, unit: str) -> Callable[[int], str | None]:
-        """Gives the day, the week or the month of a moment."""
-        at = Dates._fields.index(unit)
-        return lambda moment: self.dates(moment)[at]
+        if not dated(moment):
+            return Dates()
+        day = self.local(moment).date()
+        return Dates(day.isoformat(), monday(day).isoformat(), day.isoformat()[:7])
 
     def day_key(self, moment: int) -> str:
         """Like its day, but work with no date is kept apart by the day that it stands on."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from otel_bridge.history.views import SPANS, dated
 from otel_bridge.model import DAY, ids
-from otel_bridge.reports.calendar import ALWAYS, Calendar, Window
+from otel_bridge.reports.calendar import ALWAYS, Calendar, Window, of_time
 from otel_bridge.reports.document import Row
 from otel_bridge.system.database import Database
 
@@ -120,7 +120,7 @@ def by_day(db: Database, calendar: Calendar, window: Window, subject: Subject) -
         names, only = "s.name AS tool, NULL AS model", subject.spans
     return f"""SELECT {names}, min(time) AS time, {", ".join(PLACE)}, {aliased(measures(subject))}
     FROM {SPANS} WHERE {in_window(window)} AND {only}
-    GROUP BY 1, 2, {db.function(calendar.day_key)}(time), {", ".join(PLACE)}"""
+    GROUP BY 1, 2, {of_time(db, calendar.day_key)}, {", ".join(PLACE)}"""
 
 
 def _stale(db: Database, calendar: Calendar) -> Iterator[Window]:

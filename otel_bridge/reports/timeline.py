@@ -9,7 +9,7 @@ from otel_bridge.history.views import SPANS
 from otel_bridge.inputs.times import nanoseconds, to_datetime
 from otel_bridge.model import SECOND
 from otel_bridge.reports.amounts import dated
-from otel_bridge.reports.calendar import QUARTER
+from otel_bridge.reports.calendar import of_time
 from otel_bridge.reports.work import Work
 
 _HOUR = 3600 * SECOND
@@ -80,11 +80,10 @@ class Timeline:
     def __init__(self, work: Work, by_task: bool = True) -> None:
         """Without `by_task`, it is for long stretches of time, and keeps to days for longer."""
         self._calendar, self._by_hour = work.calendar, by_task
-        self._known: dict[int, int] = {}
         # Each task's amounts by the hour, in the order of KEYS.
         self.of_task: defaultdict[int, dict[int, list[float]]] = defaultdict(dict)
         totals = ", ".join(f"total({sql})" for sql in _AMOUNTS.values())
-        hour = f"{work.db.function(self._hour)}(time)"
+        hour = of_time(work.db, self._hour)
         for task, at, *amounts in work.db.rows(
             f"SELECT {'t.id' if by_task else 'NULL'}, {hour}, {totals} FROM {SPANS} "
             f"WHERE {work.counted} GROUP BY 1, 2"
@@ -94,13 +93,8 @@ class Timeline:
             self.of_task[task][at] = [round(amounts[0], 8), *map(round, amounts[1:])]
 
     def _hour(self, time: int) -> int:
-        if not dated(time):
-            return _NO_DATE
-        quarter = time // QUARTER
-        if quarter not in self._known:
-            clock = self._calendar.local(time).replace(tzinfo=UTC)
-            self._known[quarter] = max(nanoseconds(clock), 0) // _HOUR
-        return self._known[quarter]
+        clock = self._calendar.local(time).replace(tzinfo=UTC)
+        return max(nanoseconds(clock), 0) // _HOUR if dated(time) else _NO_DATE
 
     def periods(self, span: tuple[int, int] | None = None) -> tuple[str, list[Period]]:
         """The unit, and every period of the span or of the data, the empty ones included."""

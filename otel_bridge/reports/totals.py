@@ -8,6 +8,7 @@ from otel_bridge.reports.document import COST, ESTIMATE, TOKENS, Column, Figures
 from otel_bridge.reports.sums import OUTCOMES
 from otel_bridge.reports.words import counted
 from otel_bridge.reports.work import Work
+from otel_bridge.system.database import decoded
 
 _SUMMARY = (
     Column("tasks", "Tasks"),
@@ -76,7 +77,7 @@ def _spent(sums: Row) -> Row:
 
 
 def figures(sums: Row) -> Row:
-    took = sorted(map(int, sums["durations"].split(","))) if sums["durations"] else []
+    took = sorted(decoded(f"[{sums['durations'] or ''}]"))
     tools, tasks = failures(sums, "tool_"), sums["tasks"] or 0
     return {
         "tasks": tasks,

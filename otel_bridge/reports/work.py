@@ -16,7 +16,7 @@ from otel_bridge.history.sessions import session_key, tasks_in
 from otel_bridge.history.views import SPANS, dated, tasks_with
 from otel_bridge.model import Content, Task, ids
 from otel_bridge.reports import sums
-from otel_bridge.reports.calendar import ALWAYS, Calendar, Window
+from otel_bridge.reports.calendar import ALWAYS, Calendar, Window, of_time
 from otel_bridge.reports.document import Row
 from otel_bridge.reports.filters import DATES, OF_CALL, OF_TASK, Dimensions, Filters
 from otel_bridge.reports.sums import TASKS, TOOLS, Subject, aliased
@@ -157,7 +157,7 @@ class Work:
     def _named(self, name: str) -> str:
         """The SQL for a span's group. It is empty for an attribute."""
         if name in DATES:
-            return f"{self.db.function(self.calendar.namer(name))}(time)"
+            return of_time(self.db, lambda time: getattr(self.calendar.dates(time), name))
         return (OF_CALL | OF_TASK).get(name) or self.dimensions.of_place(name) or ""
 
     def sums(self, *by: str, subject: Subject = TASKS) -> list[Row]:
