@@ -5,6 +5,7 @@ validation, which gives the same values for whatever is accepted.
 """
 
 from datetime import datetime
+from typing import TypeAlias
 
 import msgspec
 
@@ -13,6 +14,9 @@ from otel_bridge.audit.schema import Values
 from otel_bridge.audit.validation import EMPTY
 from otel_bridge.inputs.times import YEARS, nanoseconds
 from otel_bridge.sources.swarm.records import Record
+
+# A row's task id, and its time in seconds.
+Identity: TypeAlias = tuple[str, float | None]
 
 # In any zone, these are within the years that validation accepts.
 _YEARS = YEARS[1:-1]
@@ -45,8 +49,8 @@ def _flattened(line: bytes) -> Values:
     return values
 
 
-def identify(line: bytes) -> tuple[str, float | None] | None:
-    """The task id of a line that fits exactly, and its time in seconds."""
+def identify(line: bytes) -> Identity | None:
+    """None for a line that does not fit exactly."""
     try:
         valid, values = vars(_validate(line, strict=True, extra="forbid")), _decode(line)
         if not values.items() <= valid.items():

@@ -5,23 +5,26 @@ lines are read again only for a task that needs them. The rest is parsed whole w
 or is needed. That is all of a Markdown or compressed file, and at most the last line of most logs.
 """
 
+import os
 from codecs import BOM_UTF8
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import BinaryIO, NamedTuple
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import MAX_LINE_BYTES, READ_ERRORS, LogFile, describe, lines
 from otel_bridge.inputs.head import Head
-from otel_bridge.model import SECOND
-from otel_bridge.readers.source import Context, StaleCheckpointError
+from otel_bridge.model import SECOND, Task
+from otel_bridge.readers.source import Context, Share, StaleCheckpointError
 from otel_bridge.sources.swarm import exact, records
 from otel_bridge.sources.swarm.checkpoint import PLACE, Checkpoint, Counts, FileState, hashed
 from otel_bridge.sources.swarm.forms import Form, form_of
 from otel_bridge.sources.swarm.records import Record
+from otel_bridge.system.workers import chunks
 
-_LINE_FEED = ord("\n")
+_SCAN_BYTES = 2**19
 _OPEN_FILES = 32
 # Lines that need repair are slow to parse, so this many are kept: about 50 MB of them.
 _HELD_LINES = 100_000
@@ -31,6 +34,26 @@ _UNDATED = 2.0**40
 
 def _seconds(record: Record) -> float:
     return record.time / SECOND if record.time else _UNDATED
+
+
+def _identify(job: list[bytes]) -> tuple[list[Task], list[exact.Identity | None]]:
+    return [], [*map(exact.identify, job)]
+
+
+def _identified(stream: BinaryIO, share: Share) -> Iterator[tuple[bytes, exact.Identity | None]]:
+    """The whole lines from here on, each with what `identify` says. Workers take a long file."""
+    asked: deque[list[bytes]] = deque()
+
+    def jobs() -> Iterator[list[bytes]]:
+        source = iter(partial(stream.readline, MAX_LINE_BYTES), b"")
+        whole = takewhile(lambda line: line.endswith(b"\n"), source)
+        for job in chunks(whole, lambda line: len(line) / _SCAN_BYTES):
+            asked.append(job)
+            yield job
+
+    is_long = os.fstat(stream.fileno()).st_size - stream.tell() > _SCAN_BYTES
+    for _, identities in share(_identify, jobs()) if is_long else map(_identify, jobs()):
+        yield from zip(asked.popleft(), identities, strict=True)
 
 
 class Rows(NamedTuple):
@@ -121,7 +144,7 @@ class Ledgers:
                 rest = self._parse_rest(file, state, form_of(Head(file)))
             else:
                 self._forget_rest(state)
-                form = self._extend(file, state, found)
+                form = self._extend(file, state, found, context.share)
                 rest = self._parse_rest(file, state, form, is_new=True)
                 state.read = True
         except READ_ERRORS as error:
@@ -134,7 +157,9 @@ class Ledgers:
         context.diagnostics.merge(rest)
         context.diagnostics.torn |= rest.torn
 
-    def _extend(self, file: LogFile, state: FileState, found: Diagnostics) -> Form | None:
+    def _extend(
+        self, file: LogFile, state: FileState, found: Diagnostics, share: Share
+    ) -> Form | None:
         """Index the file's new lines, if it is plain JSON Lines, and return its form."""
         head = Head(file)
         form = form_of(head)
@@ -145,18 +170,18 @@ class Ledgers:
                 raise StaleCheckpointError
             if plain:
                 stream.seek(state.offset or len(BOM_UTF8) * opening.startswith(BOM_UTF8))
-                self._scan(file, state, stream, found)
+                self._scan(file, state, stream, found, share)
                 state.counts = Counts.of(found)
         return form
 
-    def _scan(self, file: LogFile, state: FileState, stream: BinaryIO, found: Diagnostics) -> None:
+    def _scan(
+        self, file: LogFile, state: FileState, stream: BinaryIO, found: Diagnostics, share: Share
+    ) -> None:
         places: dict[str, bytearray] = defaultdict(bytearray)
         starts: dict[str, float] = defaultdict(lambda: _UNDATED)
         offset, number, own, pack = stream.tell(), state.line, state.number, PLACE.pack
-        for line in iter(partial(stream.readline, MAX_LINE_BYTES), b""):
-            if line[-1] != _LINE_FEED:
-                break
-            if fitting := exact.identify(line):
+        for line, fitting in _identified(stream, share):
+            if fitting:
                 task_id, seconds = fitting
                 places[task_id] += pack(own, offset, len(line), True)
                 if seconds and seconds < starts[task_id]:
