@@ -50,6 +50,11 @@ class PriceList:
         facts = catalog.version(), RULES, self._table.factor, self._table.models
         return sha256(msgspec.json.encode(facts)).hexdigest()[:16]
 
+    def fill_cache(self) -> None:
+        """Where that is allowed, spare other processes the slow import of the list prices."""
+        if self._write_cache:
+            catalog.save()
+
     def cost(
         self, model: str, usage: Usage, time: int, provider: str | None = None
     ) -> float | None:
@@ -64,8 +69,7 @@ class PriceList:
             if len(self._known) >= _REMEMBERED:
                 self._known.clear()
             steps = self._known[key] = self._rates(*key)
-            if self._write_cache:
-                catalog.save()
+            self.fill_cache()
         # A run's total says nothing of how long any one prompt was.
         prompt = 0 if usage.whole_run else usage.uncached + usage.cache_read + usage.cache_write
         for above, rates in steps:

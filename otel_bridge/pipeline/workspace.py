@@ -235,6 +235,8 @@ class Workspace:
                 history.catalog.look_at(files(ingest.result.diagnostics))
             history.trust_later_release(options.signature)
             present = ingest.label(self.wanted(otlp))
+            if any("tools" in sources.source(name).records for name in present):
+                self.workers.ahead(self.prices.fill_cache)
             ingest.read(present)
             self.warn(salvage.missing(history.db), lacks=True)
             Matches(history).update()

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -78,6 +79,15 @@ class Workers:
         except (OSError, NotImplementedError):
             # Some sandboxes have no semaphores, or no processes to spare.
             self._pool, self._jobs = None, 1
+
+    def ahead(self, work: Callable[[], object]) -> None:
+        """Have one worker, if there is any, do now what each would otherwise do later."""
+        if self._pool:
+            from concurrent.futures import BrokenExecutor
+
+            # The next `map` reports that.
+            with suppress(BrokenExecutor):
+                self._pool.submit(work)
 
     def map(self, work: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
         """Like `map`, with few enough results waiting that memory stays flat."""
