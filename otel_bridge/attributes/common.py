@@ -93,7 +93,7 @@ ATTRIBUTES = (
     A("otel_bridge.time.estimated", "boolean", "The log does not give the start or the end"),
     A("otel_bridge.time.unknown", "boolean", "The log has no date at all, so the task stands at 2000-01-01"),
     A("otel_bridge.incomplete", "boolean", "The log does not show how this ended"),
-    A("otel_bridge.usage.lower_bound", "boolean", "The log's output count may be too low"),
+    A("otel_bridge.usage.lower_bound", "boolean", "The log's token counts may be too low"),
     A("otel_bridge.usage.inferred", "boolean", "These counts come from fields whose meaning the agent does not publish"),
     A("otel_bridge.usage.whole_run", "boolean", "The log gives these counts for a whole run, not for this call alone"),
     A("otel_bridge.usage.correction", "boolean", "These are further tokens of a call that was sent before its log was complete"),

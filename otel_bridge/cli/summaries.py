@@ -63,12 +63,9 @@ def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
     parts = f"{tokens.uncached_input:,} uncached, {tokens.cache_write:,} cache write"
     parts += f", {tokens.cache_read:,} cache read"
     yield "Tokens", f"{tokens.input:,} in ({parts})"
-    low = counted(summary.lower_bound_calls, "calls")
-    yield (
-        "",
-        f"{tokens.output:,} out"
-        + (f" (a lower bound in {low})" if summary.lower_bound_calls else ""),
-    )
+    yield "", f"{tokens.output:,} out"
+    if low := summary.lower_bound_calls:
+        yield "", f"The tokens of {counted(low, 'model calls')} are a lower bound."
     unpriced = ", ".join(summary.unpriced_models)
     cost = f"${summary.cost_usd:,.2f} estimated" if summary.cost_usd or not unpriced else "unknown"
     yield "Cost", cost + (unpriced and f"; no price for {unpriced}")

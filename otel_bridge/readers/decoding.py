@@ -36,6 +36,7 @@ from otel_bridge.readers.lenient import FIRST_MILLISECOND, conform
 
 T = TypeVar("T")
 Count = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
+Dollars = Annotated[float, msgspec.Meta(ge=0, le=10**6)]
 # Since the epoch. A time in another unit or form is converted.
 Milliseconds = Annotated[int, msgspec.Meta(ge=FIRST_MILLISECOND, le=7 * 10**12)]
 Timestamp = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -52,6 +53,11 @@ _TOKENS = re.compile(
 def nanoseconds(moment: datetime | None) -> int | None:
     """The builder's time for a Timestamp."""
     return int(moment.timestamp() * 1e6 + 0.5) * 1000 if moment else None
+
+
+def lasting(milliseconds: float) -> int:
+    """The builder's length of time for a logged one, which damage can make negative or endless."""
+    return int(min(max(milliseconds, 0), 10**10) * 10**6)
 
 
 def in_milliseconds(time: float) -> float:

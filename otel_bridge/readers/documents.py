@@ -1,11 +1,13 @@
 """Files that are one JSON document, which an agent writes again whole and may be half through."""
 
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import msgspec
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import READ_ERRORS, LogFile, describe, open_utf8
+from otel_bridge.inputs.head import Head
 from otel_bridge.readers.decoding import Decoder, part
 
 T = TypeVar("T")
@@ -52,6 +54,15 @@ def documents(file: LogFile, shape: type[T], diagnostics: Diagnostics) -> list[T
     diagnostics.torn[file.name] = data.count(b"\n") + 1
     whole = (decoder.one(msgspec.json.encode(item), file.name, 1, Diagnostics()) for item in items)
     return [record for record in whole if record]
+
+
+def heads(files: Iterable[LogFile], diagnostics: Diagnostics) -> Iterator[Head]:
+    """The opening of each file, for a source with several forms. What is unreadable is reported."""
+    for file in files:
+        try:
+            yield Head(file)
+        except READ_ERRORS as error:
+            diagnostics.bad(file.name, 0, f"cannot be read: {describe(error)}")
 
 
 def beside(path: str, shape: type[T]) -> T | None:

@@ -161,12 +161,20 @@ class Turn(Struct, eq=False):
             for usage in (node.usage for node in covered[:-1] if node.usage):
                 usage.covered_by = carrier
 
-    def side_call(self, key: str, start: int, end: int, model: str, usage: Usage | None) -> Node:
+    def side_call(
+        self,
+        key: str,
+        start: int,
+        end: int,
+        model: str | None,
+        usage: Usage | None,
+        provider: str | None = None,
+    ) -> Node:
         """Add a model call that is billed but is no step of the conversation, at guessed times."""
         if key not in self.calls.models:
-            node = Node("model_call", key, model, start, end, estimated=True)
-            if self.provider:
-                node.attributes["gen_ai.provider.name"] = self.provider
+            node = Node("model_call", key, model or "unknown", start, end, estimated=True)
+            if provider := provider or self.provider:
+                node.attributes["gen_ai.provider.name"] = provider
             self.calls.models[key] = node, self
             self.node.children.append(node)
         node = self.calls.models[key][0]

@@ -10,10 +10,9 @@ _label = deferred(__name__, "steps.label")
 
 
 def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
-    programs = ("antigravity-cli", "antigravity", "antigravity-ide")
-    return [
-        home / ".gemini" / one / part for one in programs for part in ("brain", "conversations")
-    ]
+    own = Path(env.get("GEMINI_HOME") or home / ".gemini")
+    programs = ("antigravity-cli", "antigravity-acp", "antigravity", "antigravity-ide")
+    return [own / one / part for one in programs for part in ("brain", "conversations")]
 
 
 def recognise(head: Head) -> Label | None:

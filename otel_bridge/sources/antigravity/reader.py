@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from otel_bridge.diagnostics import Diagnostics
+from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.times import parse_time
 from otel_bridge.model import Node, Outcome, Task
@@ -18,7 +18,6 @@ from otel_bridge.sources.antigravity.steps import (
     CHILD,
     PROMPT,
     RESPONSE,
-    Record,
     Step,
     conversation_of,
     steps_of,
@@ -44,6 +43,10 @@ _INFERRED = (
 )
 
 
+def _key(step: Step, conversation: str | None) -> str:
+    return f"antigravity:{step.origin or conversation}:{step.index}:{step.second}"
+
+
 class _Conversation:
     def __init__(self, session: Session, steps: list[Step], diagnostics: Diagnostics) -> None:
         self.session, self._diagnostics = session, diagnostics
@@ -55,18 +58,17 @@ class _Conversation:
         self._kinds: dict[ToolCall, list[str]] = {}
         # The call that started each subagent's conversation, and the subagent's kind.
         self.children: dict[str, tuple[ToolCall, str]] = {}
-        asked = (tool for step in steps if step.record for tool in step.record.tool_calls)
+        asked = (tool for step in steps for tool in step.tools)
         folders = (argument(tool.args, "Cwd") for tool in asked)
         session.folder = session.folder or next(filter(None, folders), None)
+        own = session.id
         for step in steps:
-            self._take(step, f"antigravity:{session.agent_id}:{step.index}:{step.second}")
-        if not any(step.record for step in steps):
-            # Only its transcript has the tools.
-            for turn in session.turns:
-                turn.finished = False
+            session.id = own if session.agent else step.origin or own
+            self._take(step, _key(step, session.agent_id))
+        session.id = own
 
     def _take(self, step: Step, key: str) -> None:
-        record, turn = step.record, self.session.latest
+        turn = self.session.latest
         if step.type == PROMPT:
             if selected := _SELECTED.search(step.text.rpartition("</USER_REQUEST>")[2]):
                 self._model = selected[1]
@@ -76,12 +78,12 @@ class _Conversation:
         if step.type == RESPONSE or step.usage:
             turn = turn or self.session.working(f"{key}:turn", step.start)
             self._call(turn, step, key)
-        if not (turn and record) or step.type == RESPONSE:
+        if not turn or step.type == RESPONSE:
             self._diagnostics.skip("records that describe no work", not (step.usage or turn))
-        elif record.source.upper() == "MODEL" or (step.type == "ERROR_MESSAGE" and self._waiting):
-            self._result(step, record)
+        elif step.is_result or (step.type == "ERROR_MESSAGE" and self._waiting):
+            self._result(step)
         elif step.type == "ERROR_MESSAGE":
-            turn.fail(step.start, str(record.error or step.text), may_go_on=True)
+            turn.fail(step.start, step.error or step.text, may_go_on=True)
         elif step.type == "SYSTEM_MESSAGE" and (call := self._reporting(step.text)):
             call.background_done(step.start)
         elif not step.usage:
@@ -95,7 +97,7 @@ class _Conversation:
                 key, end, name and model_named(name), step.usage, start=step.start, text=step.text
             )
         else:
-            node = turn.side_call(key, step.start, end, model_named(name or "unknown"), step.usage)
+            node = turn.side_call(key, step.start, end, name and model_named(name), step.usage)
         node.estimated = not step.end
         if step.inferred:
             node.attributes["otel_bridge.usage.inferred"] = True
@@ -103,7 +105,7 @@ class _Conversation:
         if step.type != RESPONSE:
             return
         self._waiting = []
-        for number, tool in enumerate(step.record.tool_calls if step.record else ()):
+        for number, tool in enumerate(step.tools):
             call = _TOOLS.call(turn, f"{key}:{number}", end, tool.name, tool.args)
             self._waiting.append(call)
             if kinds := argument(tool.args, "TypeName"):
@@ -114,7 +116,7 @@ class _Conversation:
         if step.text and not self._waiting:
             turn.end(end)
 
-    def _result(self, step: Step, record: Record) -> None:
+    def _result(self, step: Step) -> None:
         if not self._waiting:
             self._diagnostics.skip("tool results whose call is not in the log")
             return
@@ -127,15 +129,15 @@ class _Conversation:
             response.end, self._response = max(step.start, response.start), None
         call.node.start = max(step.start, call.node.start)
         code = _EXIT.search(opening) if call.command else None
-        outcome = "failed" if step.type == "ERROR_MESSAGE" else _OUTCOMES.get(record.status)
-        if outcome and _DECLINED.search(f"{record.error} {opening}"):
+        outcome = "failed" if step.type == "ERROR_MESSAGE" else _OUTCOMES.get(step.status)
+        if outcome and _DECLINED.search(f"{step.error} {opening}"):
             outcome = "cancelled"
         children = CHILD.findall(step.text) if call in self._kinds else []
         for number, child in enumerate(children):
             self.children[child] = call, self._kinds[call][min(number, len(self._kinds[call]) - 1)]
-        background = bool(children) or record.status == "RUNNING"
+        background = bool(children) or step.status == "RUNNING"
         self._background += [call] if background else []
-        text, exit_code = step.text or str(record.error or ""), int(code[1]) if code else None
+        text, exit_code = step.text or step.error, int(code[1]) if code else None
         call.finish(end, outcome, result=text, exit_code=exit_code, background=background)
 
     def _reporting(self, message: str) -> ToolCall | None:
@@ -155,10 +157,17 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     found = [(steps_of(own, diagnostics), id) for id, own in grouped.items()]
     started: dict[str, tuple[Session, ToolCall, str]] = {}
     named = {child for steps, _ in found for step in steps for child in CHILD.findall(step.text)}
-    # A subagent's conversation begins after that of its parent.
-    for steps, id in sorted(
-        found, key=lambda one: (one[1] in named, [s.start for s in one[0][:1]])
-    ):
+    told = set[str]()
+
+    def order(conversation: tuple[list[Step], str]) -> tuple[object, ...]:
+        """A subagent's conversation comes after its parent's, and a fork after its original."""
+        steps, id = conversation
+        return id in named, [(step.start, step.origin not in ("", id)) for step in steps[:1]]
+
+    for held, id in sorted(found, key=order):
+        steps = [step for step in held if _key(step, id) not in told]
+        diagnostics.skip(COPIES, len(held) - len(steps))
+        told.update(_key(step, id) for step in steps)
         session = Session(builder, id or None, workspace_of(grouped[id]), agent_id=id)
         parent, call, session.agent = started.get(id, (session, None, None))
         session.id = parent.id

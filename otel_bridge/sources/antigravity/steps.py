@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import PurePath
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.inputs.files import LogFile, decode, lines
@@ -19,13 +19,16 @@ from otel_bridge.inputs.head import Head
 from otel_bridge.inputs.times import YEARS
 from otel_bridge.model import SECOND, Usage
 from otel_bridge.readers import database
-from otel_bridge.readers.decoding import Count, Decoder, Timestamp, nanoseconds
+from otel_bridge.readers.decoding import Count, Decoder, Timestamp, nanoseconds, part
 from otel_bridge.readers.source import Label
 from otel_bridge.sources.editors import folder_at
 
 PROMPT, RESPONSE = "USER_INPUT", "PLANNER_RESPONSE"
 CHILD = re.compile(r'conversationId\\?":\s*\\?"([\w-]{1,80})')
-_STORED_TYPES = {14: PROMPT, 15: RESPONSE}
+_STORED_TYPES = {14: PROMPT, 15: RESPONSE, 17: "ERROR_MESSAGE", 101: "SYSTEM_MESSAGE"}
+_STORED_STATES = {3: "DONE", 4: "ERROR", 6: "CANCELED", 7: "ERROR", 12: "CANCELED"}
+# Where a stored step has its text: as a prompt, a response, a tool's result or a message.
+_TEXTS = ((19, 2), (20, 1), (140, 2, 1), (114, 1))
 _LAST_SECOND = (YEARS[-1] - 1970) * 365 * 86_400
 
 
@@ -58,13 +61,18 @@ class Step(Struct):
     # These keep a step apart from one that took its index after a rewind.
     second: int = 0
     rewinds: int = 0
-    record: Record | None = None
     text: str = ""
+    status: str = ""
+    error: str = ""
+    tools: list[Tool] = []
+    is_result: bool = False
     model: str | None = None
     usage: Usage | None = None
     # The store's.
     end: int = 0
     inferred: bool = False
+    # The conversation that it was made in, which a fork's copy still names.
+    origin: str = ""
 
 
 def _uncounted(record: Record) -> str | None:
@@ -93,21 +101,23 @@ def label(head: Head, is_store: bool) -> Label | None:
     return Label(tuple(keys))
 
 
-def _field(message: object, *path: int) -> object:
-    """The value under some field numbers, or None. Raises ValueError for a damaged message."""
+def _each(message: object, number: int) -> list[object]:
+    """The values of a field. Raises ValueError for a damaged message."""
     from google.protobuf.empty_pb2 import Empty
     from google.protobuf.message import DecodeError
     from google.protobuf.unknown_fields import UnknownFieldSet
 
+    try:
+        fields = UnknownFieldSet(Empty.FromString(message if isinstance(message, bytes) else b""))
+    except DecodeError:
+        raise ValueError("is not a protobuf message") from None
+    each = map(fields.__getitem__, range(len(fields)))
+    return [one.data for one in each if one.field_number == number]
+
+
+def _field(message: object, *path: int) -> object:
     for number in path:
-        if not isinstance(message, bytes):
-            return None
-        try:
-            fields = UnknownFieldSet(Empty.FromString(message))
-        except DecodeError:
-            raise ValueError("is not a protobuf message") from None
-        each = map(fields.__getitem__, range(len(fields)))
-        message = next((one.data for one in each if one.field_number == number), None)
+        message = next(iter(_each(message, number)), None)
     return message
 
 
@@ -126,6 +136,22 @@ def _time(metadata: bytes, number: int) -> int:
     return seconds and seconds * SECOND + _number(metadata, number, 2, most=SECOND)
 
 
+def _stored_step(index: int, kind: int, state: int, about: bytes, payload: bytes) -> Step:
+    step = Step(index, _STORED_TYPES.get(kind, ""), _time(about, 1), end=_time(about, 8))
+    step.second, step.origin, used = step.start // SECOND, _text(about, 20, 4), _field(about, 9)
+    given, made, written, read = (_number(used, n) for n in (2, 3, 4, 5))
+    usage = Usage(given, read, written, made, reasoning=min(_number(used, 9), made))
+    step.usage, step.inferred = (usage, True) if usage.total else (None, False)
+    if state not in _STORED_STATES and step.type != PROMPT:
+        # It is still being written, so its text is no reply or result yet.
+        return step
+    step.text = next(filter(None, (_text(payload, *path) for path in _TEXTS)), "")
+    step.status, step.is_result = _STORED_STATES.get(state, ""), bool(_field(about, 4))
+    for tool in _each(_field(payload, 20), 7):
+        step.tools.append(Tool(_text(tool, 2), part(Raw(_text(tool, 3)), dict) or {}))
+    return step
+
+
 def _stored(db: sqlite3.Connection, diagnostics: Diagnostics, file: str) -> list[Step]:
     models, found = {}, []
     has_models = "gen_metadata" in database.tables(db)
@@ -134,18 +160,11 @@ def _stored(db: sqlite3.Connection, diagnostics: Diagnostics, file: str) -> list
             # The name can be an alias such as gemini-pro-default, which the label is not.
             call = _field(data, 1)
             models[_number(call, 4, 1)] = _text(call, 21) or _text(call, 19)
-    sql = (
-        "SELECT idx, step_type, metadata, iif(step_type IN (14, 15), step_payload, NULL) FROM steps"
-    )
-    for index, kind, about, payload in db.execute(f"{sql} WHERE typeof(idx) = 'integer'"):
+    sql = "SELECT idx, step_type, status, metadata, step_payload FROM steps"
+    for index, kind, state, about, payload in db.execute(f"{sql} WHERE typeof(idx) = 'integer'"):
         try:
-            step = Step(index, _STORED_TYPES.get(kind, ""), _time(about, 1), end=_time(about, 8))
-            step.second, used = step.start // SECOND, _field(about, 9)
-            given, made, written, read = (_number(used, n) for n in (2, 3, 4, 5))
-            usage = Usage(given, read, written, made, reasoning=min(_number(used, 9), made))
-            step.usage, step.inferred = (usage, True) if usage.total else (None, False)
-            step.model = models.get(_number(used, 1)) if used else None
-            step.text = _text(payload, 19, 2) or _text(payload, 20, 1)
+            step = _stored_step(index, kind, state, about, payload)
+            step.model = models.get(_number(about, 9, 1)) if step.usage else None
         except ValueError as error:
             diagnostics.bad(f"{file}[steps]", index + 1, f"the step {error}")
             continue
@@ -173,13 +192,15 @@ def _logged(file: LogFile, diagnostics: Diagnostics) -> dict[tuple[int, int], St
     rewinds, prompts = 0, dict[int, int]()
     for record in _DECODER.records(file, diagnostics):
         start, index = nanoseconds(record.created_at) or 0, record.step_index
-        record.type, record.status = record.type.upper(), record.status.upper()
+        record.type = record.type.upper()
         if record.type == PROMPT and prompts.setdefault(index, start) < start:
             rewinds, prompts = rewinds + 1, {index: start}
         if "full" not in PurePath(file.path).name:
             for tool in record.tool_calls:
                 tool.args = {name: _unquoted(value) for name, value in tool.args.items()}
-        step = Step(index, record.type, start, start // SECOND, rewinds, record, record.content)
+        step = Step(index, record.type, start, start // SECOND, rewinds, record.content)
+        step.status, step.error = record.status.upper(), str(record.error or "")
+        step.tools, step.is_result = record.tool_calls, record.source.upper() == "MODEL"
         counts = record.input_tokens, record.cache_read_tokens, record.cache_write_tokens
         usage = Usage(*counts, record.output_tokens)
         step.model, step.usage = record.model, usage if usage.total else None
@@ -212,7 +233,7 @@ def steps_of(files: Sequence[LogFile], diagnostics: Diagnostics) -> list[Step]:
     for store in stores:
         for step in database.load(store, diagnostics, partial(_stored, file=store.name)) or ():
             if known := latest.get(step.index):
-                known.start, known.end = step.start, step.end
+                known.start, known.end, known.origin = step.start, step.end, step.origin
                 known.model = known.model or step.model
                 if step.usage and not known.usage:
                     known.usage, known.inferred = step.usage, True

@@ -1,13 +1,16 @@
 """The task folders of Cline and of its fork Roo Code, and Cline's newer sessions."""
 
+import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from otel_bridge.inputs.head import Head
+from otel_bridge.readers.places import placed
 from otel_bridge.readers.source import Label, Source, deferred
 from otel_bridge.sources.editors import FORKS, VS_CODE, user_folders
 
@@ -24,7 +27,12 @@ _KEYS: dict[Form, tuple[str, ...]] = {
     "messages": ("updated_at", "agent", "sessionId", "messages"),
     "manifest": ("session_id", "started_at", "enable_spawn"),
 }
-_ROO = ("rooveterinaryinc.roo-cline", "rooveterinaryinc.roo-code-nightly", "kilocode.kilo-code")
+_ROO = (
+    *("rooveterinaryinc.roo-cline", "rooveterinaryinc.roo-code-nightly"),
+    *("zoocodeorganization.zoo-code", "kilocode.kilo-code"),
+)
+# Searched as text, as an editor's settings may have comments.
+_MOVED = re.compile(r'(?m)^[^/\n]*"(?:roo-cline|zoo-code|kilo-code)\.customStoragePath":\s*(".+?")')
 _CLINE = ("saoudrizwan.claude-dev", "saoudrizwan.cline-nightly")
 _label = deferred(__name__, "reader.label")
 
@@ -38,6 +46,16 @@ def usual_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
     data = Path(env.get("CLINE_DATA_DIR") or Path(env.get("CLINE_DIR") or home / ".cline", "data"))
     sessions = Path(env.get("CLINE_SESSION_DATA_DIR") or data / "sessions")
     return [sessions, data / "tasks", *_task_folders(_CLINE, home, env)]
+
+
+def _roo_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
+    # The first two are those of the command-line programs.
+    stores = [home / ".vscode-mock/global-storage", home / ".kilocode/cli/global"]
+    for user in user_folders(VS_CODE | FORKS, home, env):
+        with suppress(OSError, ValueError):
+            settings = (user / "settings.json").read_text("utf-8")
+            stores += [placed(json.loads(path), home, home) for path in _MOVED.findall(settings)]
+    return [*_task_folders(_ROO, home, env), *(store / "tasks" for store in stores)]
 
 
 def form_of(head: Head) -> Form | None:
@@ -81,7 +99,7 @@ SOURCE = Source(
 ROO = replace(
     SOURCE,
     name="roo",
-    usual_places=lambda home, _, env: _task_folders(_ROO, home, env),
+    usual_places=_roo_places,
     recognise=partial(_recognise, "roo"),
     read=deferred(__name__, "reader.read_roo"),
 )

@@ -15,6 +15,7 @@ from otel_bridge.sources.cline.records import (
     Message,
     Metrics,
     ModelInfo,
+    Origin,
     environment,
     finish,
     text_of,
@@ -23,6 +24,7 @@ from otel_bridge.sources.cline.records import (
 _TAGGED = re.compile(r"(?s)(?:\A|\n)<(task|feedback|user_message)>\n(.*)\n</\1>")
 _WRAPPED = re.compile(r"(?s)\s*<user_input[^>]*>(.*)</user_input>\s*")
 _RESULT = re.compile(r"(?s)\[(\w+)\b.*?\] Result:")
+_HANDED_OVER = "Warning: this is a legacy conversation"
 _DELEGATING = ("spawn_agent", "team_run_task", "team_spawn_teammate")
 
 
@@ -35,6 +37,18 @@ def _usage(metrics: Metrics) -> Usage | None:
         make = Usage if metrics.input_tokens < sum(cache) else cache_included
         usage = make(metrics.input_tokens, *cache, metrics.output_tokens)
     return usage if usage.total else None
+
+
+def own_messages(messages: list[Message], began_as_task: bool) -> list[Message]:
+    """Without the undated copy of an older task that a session resumes, which has its totals."""
+    for number, message in enumerate(messages):
+        if any(block.text.startswith(_HANDED_OVER) for block in message.blocks):
+            return messages[number + 1 :]
+    if not began_as_task:
+        return messages
+    # The copy is followed by a prompt, and that by the first dated response.
+    dated = next((n for n, one in enumerate(messages) if one.ts), len(messages))
+    return messages[max(dated - any(one.role != "user" for one in messages[dated:][:1]), 0) :]
 
 
 def _has_failed(block: Block) -> bool:
@@ -59,10 +73,18 @@ class Conversation:
         time = next((one.ts * MILLISECOND for one in messages if one.ts), start)
         for number, message in enumerate(messages):
             time = message.ts * MILLISECOND or time + MILLISECOND
+            if not message.ts and message.role == "user" and not self._open:
+                # Earlier versions date only responses, and a prompt is nearer to the next.
+                time = max([time, *(one.ts * MILLISECOND for one in messages[number : number + 2])])
             own = f"{message.id}:{message.ts}" if message.id and not self._task else None
             key = f"cline:{own or f'{self._task or self.session.id}:{message.ts or number}'}"
             before = self.session.latest
-            if message.role.lower() == "assistant":
+            origin = message.metadata or Origin()
+            if origin.display_role == "error" and before:
+                before.fail(time, "\n".join(map(text_of, message.blocks)), may_go_on=True)
+            elif self._is_notice(message, origin):
+                self._diagnostics.skip("messages that are not prompts")
+            elif message.role.lower() == "assistant":
                 self._response(message, key, time)
             elif message.role.lower() == "user":
                 self._user(message, f"{key}:prompt", time)
@@ -70,6 +92,13 @@ class Conversation:
                 self._diagnostics.skip("records that describe no work")
             if not message.ts and (turn := self.session.latest) and turn is not before:
                 turn.node.estimated = True
+
+    @staticmethod
+    def _is_notice(message: Message, origin: Origin) -> bool:
+        """Such as a hook's output, a summary of the conversation or a reminder to go on."""
+        plain = not message.metrics and all(block.type == "text" for block in message.blocks)
+        hook = any(block.text.startswith("<hook_context") for block in message.blocks[:1])
+        return plain and bool(hook or origin.kind or origin.display_role not in ("", "user"))
 
     def _user(self, message: Message, key: str, time: int) -> None:
         texts, prompt = [], None

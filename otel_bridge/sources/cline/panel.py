@@ -31,7 +31,8 @@ from otel_bridge.sources.cline.records import (
 # Cline logs a tool as said, and not asked, if it needed no approval.
 _NAMES = {"command": "execute_command", "followup": QUESTION, "use_mcp_server": "use_mcp_tool"}
 _NAMES |= {"browser_action_launch": "browser_action", "use_subagents": "use_subagents", "tool": ""}
-_FAILURES = ("error", "diff_error", "rooignore_error", "clineignore_error")
+_FAILURES = {"error", "diff_error", "command_permission_denied"}
+_FAILURES |= {"rooignore_error", "clineignore_error"}
 _RETRIES = ("api_req_retried", "error_retry")
 _OUTPUT = ("command_output", "mcp_server_response", "subtask_result")
 _DELETED = (
@@ -127,14 +128,14 @@ class Panel:
             turn.compaction(
                 time, tokens_before=condensed.prev_context_tokens if condensed else None
             )
-            node = turn.side_call(key, time, time, self._model or "unknown", None)
+            node = turn.side_call(key, time, time, self._model, None)
             if condensed and condensed.cost:
                 node.attributes["agentic.cost.vendor_usd"] = condensed.cost
         elif kind == "subagent_usage":
             if usage := self._usage(entry, self._about(entry)):
                 usage.whole_run = True
                 turn.side_call(
-                    key, min(turn.last_seen, time), time, self._model or "unknown", usage
+                    key, min(turn.last_seen, time), time, self._model, usage, self._provider
                 )
         elif kind == "api_req_finished" and self._request:
             self._request.usage = self._usage(entry, self._about(entry)) or self._request.usage

@@ -9,16 +9,15 @@ from pathlib import Path
 from zlib import crc32
 
 from otel_bridge.diagnostics import COPIES, NO_CLOCK, Diagnostics
-from otel_bridge.inputs.files import READ_ERRORS, LogFile, describe
-from otel_bridge.inputs.head import Head
+from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import MILLISECOND, SECOND, UNDATED, Task
 from otel_bridge.readers.builder import SessionBuilder, ToolCall
-from otel_bridge.readers.documents import beside, documents
+from otel_bridge.readers.documents import beside, documents, heads
 from otel_bridge.readers.session import Session
 from otel_bridge.readers.source import Context, Label
 from otel_bridge.readers.waits import FILE_TOOL, Waits
 from otel_bridge.sources.cline import Form, form_of
-from otel_bridge.sources.cline.messages import Conversation
+from otel_bridge.sources.cline.messages import Conversation, own_messages
 from otel_bridge.sources.cline.panel import Panel, brief_of
 from otel_bridge.sources.cline.records import (
     QUESTION,
@@ -128,7 +127,12 @@ class _Reader:
             session = Session(self._builder, log.session_id, about.cwd, about.metadata.title)
             session.agent, session.agent_id = None if log.agent == "lead" else log.agent, name
             conversation = Conversation(session, self._diagnostics)
-            conversation.read(log.messages, _began(folder.name) or UNDATED)
+            # A task's id is a bare number, and the session that resumes it takes that id.
+            own = own_messages(log.messages, folder.name.isdigit() and not session.agent)
+            self._diagnostics.skip(
+                "messages copied from an older task", len(log.messages) - len(own)
+            )
+            conversation.read(own, _began(folder.name) or UNDATED)
             for run in session.turns if session.agent else ():
                 # No id ties a subagent to its call, so it goes under one that was running.
                 start = run.node.start + SECOND
@@ -158,11 +162,8 @@ def read(files: Sequence[LogFile], context: Context, source: str = "cline") -> I
         waits=_WAITS,
     )
     folders: dict[Path, _Files] = defaultdict(lambda: defaultdict(list))
-    for file in files:
-        try:
-            folders[Path(file.path).parent][form_of(Head(file))].append(file)
-        except READ_ERRORS as error:
-            diagnostics.bad(file.name, 0, f"cannot be read: {describe(error)}")
+    for head in heads(files, diagnostics):
+        folders[Path(head.file.path).parent][form_of(head)].append(head.file)
     panels = [
         (entries, folder, file)
         for folder, own in folders.items()
@@ -177,13 +178,14 @@ def read(files: Sequence[LogFile], context: Context, source: str = "cline") -> I
         else:
             reader.panel(folder, file, entries, folders[folder])
         read_already |= {entries[0].ts, folder.name}
+    sessions = set[str]()
     for folder, own in sorted(folders.items(), key=lambda one: -_size(one[1])):
-        if folder.name in read_already or own["ui"]:
-            continue
-        read_already.add(folder.name)
-        for file in own["history"][:1]:
-            reader.history(folder, file)
-        reader.session(folder, own)
+        if own["history"] and not own["ui"] and folder.name not in read_already:
+            read_already.add(folder.name)
+            reader.history(folder, own["history"][0])
+        if own["messages"] and folder.name not in sessions:
+            sessions.add(folder.name)
+            reader.session(folder, own)
     return builder.tasks()
 
 

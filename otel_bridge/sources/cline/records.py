@@ -1,16 +1,15 @@
 """The fields that are used of Cline's and Roo's files, and what their prose tells."""
 
 import re
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta, Raw, Struct, field
+from msgspec import Raw, Struct, field
 
 from otel_bridge.model import Outcome
 from otel_bridge.readers.builder import ToolCall
-from otel_bridge.readers.decoding import ABSENT, Count, Milliseconds
+from otel_bridge.readers.decoding import ABSENT, Count, Dollars, Milliseconds
 from otel_bridge.readers.toolbox import Toolbox
 
-Dollars = Annotated[float, Meta(ge=0, le=10**6)]
 TOOLS = Toolbox(
     commands={"execute_command": "command", "run_commands": "commands"},
     edits={"write_to_file": "content", "newFileCreated": "content", "editor": "new_text"},
@@ -86,6 +85,13 @@ class Block(Struct):
     is_error: bool = False
 
 
+class Origin(Struct, rename="camel"):
+    """Either of these marks a message that Cline wrote itself."""
+
+    kind: str = ""
+    display_role: str = ""
+
+
 class Message(Struct, rename="camel"):
     """What was sent to the model or came from it."""
 
@@ -95,6 +101,7 @@ class Message(Struct, rename="camel"):
     content: str | list[Block] = ""
     model_info: ModelInfo | None = None
     metrics: Metrics | None = None
+    metadata: Origin | None = None
 
     @property
     def blocks(self) -> list[Block]:

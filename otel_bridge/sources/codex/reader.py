@@ -89,6 +89,7 @@ _PASSED_OVER = frozenset(
     }
 )
 _READ = {*_HANDLERS, *stream.KINDS, "sessionmeta", "event/itemcompleted"}
+_READ |= {f"done/{item}" for item in ("collabtoolcall", "websearch", "todolist", "error")}
 _DECODER = decoder(_READ.__contains__)
 
 

@@ -223,6 +223,9 @@ def decoder(is_read: Callable[[str], bool]) -> Decoder[Record]:
         return True
 
     def skips(record: Record) -> str | None:
+        item = record.payload.item
+        if item and not is_read(f"done/{fold(item.type or '')}"):
+            return item.type or record.payload.type
         return None if is_read(record.kind) else record.payload.type or record.type
 
     return Decoder(Record, are_plain=are_plain, lenient=partial(_lenient, is_read), skips=skips)

@@ -71,6 +71,10 @@ class Billed(Struct):
     completion_tokens: Count = 0
     prompt_tokens_details: Cached | None = None
 
+    def usage(self) -> Usage:
+        cached = self.prompt_tokens_details.cached_tokens if self.prompt_tokens_details else 0
+        return cache_included(self.prompt_tokens, cached, 0, self.completion_tokens)
+
 
 class ModelCall(Struct):
     model: str | None = None

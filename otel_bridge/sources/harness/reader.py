@@ -8,12 +8,13 @@ from pathlib import Path
 
 from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.inputs.fields import Fields
-from otel_bridge.inputs.files import READ_ERRORS, LogFile, describe, text_lines
+from otel_bridge.inputs.files import LogFile, text_lines
 from otel_bridge.inputs.head import Head
 from otel_bridge.inputs.jsonl import parse_records
 from otel_bridge.inputs.markdown import Line, whole
 from otel_bridge.inputs.prose import labelled, sections
 from otel_bridge.model import Task
+from otel_bridge.readers.documents import heads
 from otel_bridge.readers.source import Context, Label
 from otel_bridge.sources.harness import runtime, sprints
 from otel_bridge.sources.harness.contracts import Contract, contract
@@ -80,12 +81,8 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     rubrics: dict[str, Rubric] = {}
     runs: list[runtime.Run] = []
     seen_lines: set[str] = set()
-    for file in sorted(files, key=lambda file: file.name):
-        try:
-            is_document = _is_document(Head(file))
-        except READ_ERRORS as error:
-            diagnostics.bad(file.name, 0, f"cannot be read: {describe(error)}")
-            continue
+    for head in heads(sorted(files, key=lambda file: file.name), diagnostics):
+        file, is_document = head.file, _is_document(head)
         for run in () if is_document else runtime.runs(file, context):
             fresh = [node for node in run.nodes if node.key not in seen_lines]
             diagnostics.skip(COPIES, len(run.nodes) - len(fresh))

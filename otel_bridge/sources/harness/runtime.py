@@ -11,6 +11,7 @@ from otel_bridge.inputs.fields import Fields, fold
 from otel_bridge.inputs.files import LogFile, lines
 from otel_bridge.inputs.jsonl import Lines, parse_records
 from otel_bridge.model import MILLISECOND, SECOND, UNDATED, Event, Node
+from otel_bridge.readers.decoding import has_usage, uncounted
 from otel_bridge.readers.judgements import Repeats, given, label
 from otel_bridge.readers.source import Context
 
@@ -102,6 +103,8 @@ def runs(file: LogFile, context: Context) -> Iterator[Run]:
         row = Fields(record, file.name, line, diagnostics)
         if "level" not in row or not ("service" in row or "component" in row):
             diagnostics.skip("JSON on the console that is no log entry")
+            if has_usage(record):
+                row.bad(uncounted(str(row.raw("type") or "JSON")))
             continue
         logged = row.time("timestamp")
         if logged is None:

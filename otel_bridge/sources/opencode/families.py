@@ -30,6 +30,10 @@ class _Forks:
         session, own = export.info, []
         forked = "(fork #" in (session.title or "")
         for message in export.messages:
+            if message.id.startswith("msg_migrated_"):
+                # They have no tokens, and are read from that extension's own folder.
+                diagnostics.skip("messages that Kilo copied from its older extension")
+                continue
             mark = message.role, message.time.created
             older = message.time.created < session.time.created
             self.looked_back |= older and not forked

@@ -130,9 +130,8 @@ class _Reader:
         # Always the same call, so that it grows and is never sent a second time.
         first, rest.whole_run = own[0], True
         start, key = first.node.start, f"opencode:usage:{self.session.id}"
-        node = first.side_call(key, start, start, calls[0].name, rest)
-        if provider := calls[0].attributes.get("gen_ai.provider.name"):
-            node.attributes["gen_ai.provider.name"] = provider
+        provider = str(calls[0].attributes.get("gen_ai.provider.name", ""))
+        first.side_call(key, start, start, calls[0].name, rest, provider)
 
     def _begin(self, message: Message, time: int, kind: str = "background") -> Turn:
         session, info, self._idle = self._session, self.session, False
@@ -183,7 +182,7 @@ class _Reader:
         turn = self._note_compaction(message, time, message.reason == "auto")
         if message.tokens:
             key, usage = f"opencode:response:{message.id}", _usage(message.tokens, None)
-            turn.side_call(key, time, time, message.model_id or "unknown", usage)
+            turn.side_call(key, time, time, message.model_id, usage)
             if not running:
                 turn.end(time)
 

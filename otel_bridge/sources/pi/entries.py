@@ -13,6 +13,8 @@ class Tokens(Struct, rename="camel"):
     cache_write1h: Count = 0
     output: Count = 0
     reasoning: Count = 0
+    # Oh My Pi's name for it.
+    reasoning_tokens: Count = 0
 
 
 class Block(Struct):
@@ -63,6 +65,12 @@ class Runs(Struct):
     results: list[Run] = []
 
 
+class Delegated(Struct):
+    """What Oh My Pi keeps in the result of a `task` call."""
+
+    usage: Tokens | None = None
+
+
 class Entry(Struct, rename="camel"):
     type: str
     timestamp: Timestamp
@@ -91,7 +99,7 @@ def usage_of(used: Tokens | None) -> Usage | None:
     if not used or used == Tokens():
         return None
     counts = used.input, used.cache_read, used.cache_write, used.output
-    return Usage(*counts, cache_write_1h=used.cache_write1h, reasoning=used.reasoning)
+    return Usage(*counts, used.cache_write1h, used.reasoning or used.reasoning_tokens)
 
 
 def text_of(message: Message) -> str:

@@ -17,7 +17,7 @@ from otel_bridge.readers.toolbox import Toolbox
 from otel_bridge.readers.usage import beyond, plus
 from otel_bridge.readers.waits import Waits
 from otel_bridge.sources.pi import parent_folder, session_of
-from otel_bridge.sources.pi.entries import Entry, Message, Run, Runs, text_of, usage_of
+from otel_bridge.sources.pi.entries import Delegated, Entry, Message, Run, Runs, text_of, usage_of
 
 _EXIT = re.compile(r"Command exited with code (-?\d{1,10})\s*\Z")
 _TIMED_OUT = re.compile(r"Command timed out after \S+ seconds\s*\Z")
@@ -151,7 +151,8 @@ class _Session:
         for index, run in enumerate(runs):
             if run.messages and not run.session_file:
                 self._subagent(run, f"{key}:{index}", call)
-        if not runs and (usage := usage_of(message.usage)):
+        task = part(message.details, Delegated) if call.node.name == "task" else None
+        if not runs and (usage := usage_of(message.usage or (task.usage if task else None))):
             self._reported.append((call, f"pi:response:{key}", usage))
 
     def add_reported(self, children: list[Turn]) -> None:
@@ -160,7 +161,7 @@ class _Session:
         total, added = Usage(), Usage()
         for call, key, usage in self._reported:
             node = call.node
-            if "agent" in node.name.lower():
+            if call in self.delegations or "agent" in node.name.lower():
                 # A subagent in the background is reported by whichever such tool returns next.
                 total = plus(total, [usage])
                 usage = beyond(total, [added, *(n.usage for n in logged if n.end <= node.end)])
@@ -196,10 +197,8 @@ class _Session:
         if usage := usage_of(entry.usage):
             before = self.session.latest
             turn = self._working(key, time)
-            model = entry.model or self._model or "unknown"
-            node = turn.side_call(f"pi:response:{key}", time, time, model, usage)
-            if provider := entry.provider or self._provider:
-                node.attributes["gen_ai.provider.name"] = provider
+            model, provider = entry.model or self._model, entry.provider or self._provider
+            turn.side_call(f"pi:response:{key}", time, time, model, usage, provider)
             if turn is not before:
                 turn.end(time)
 
@@ -264,6 +263,9 @@ def read(files: Sequence[LogFile], context: Context, source: str = "pi") -> Iter
             # Not the entry's id: version 1 has none, and is given new ones when it is opened.
             what = f"{message.role}:{message.timestamp:.0f}" if message else entry.type
             mark = f"{time}:{what}:{message.tool_call_id if message else ''}"
+            if entry.type == "model_usage" and seen.get(mark, entry.id) != entry.id:
+                # Such requests run side by side, and can end in the same millisecond.
+                mark += f"{entry.id}"
             inherited = original if entry.timestamp < header.timestamp else None
             if mark in seen and (inherited or not seen[mark] or seen[mark] == entry.id):
                 context.diagnostics.skip(COPIES)

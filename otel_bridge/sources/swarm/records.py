@@ -15,6 +15,7 @@ from otel_bridge.inputs import jsonl
 from otel_bridge.inputs.fields import fold
 from otel_bridge.inputs.files import LogFile, text_lines
 from otel_bridge.inputs.markdown import documents
+from otel_bridge.readers.decoding import has_usage, uncounted
 from otel_bridge.sources.swarm.forms import Form
 from otel_bridge.sources.swarm.rows import Row, rows
 
@@ -91,6 +92,10 @@ def _validated(file: LogFile, found: Iterable[Row], diagnostics: Diagnostics) ->
         kind = _kind(row)
         if kind is None:
             diagnostics.skip("audit records of no known kind")
+            if has_usage(row.fields):
+                diagnostics.bad(
+                    file.name, row.line, uncounted(str(row.fields.get("type", "audit")))
+                )
             continue
         values, faults = schema(kind).parse(row.fields, diagnostics)
         usable = "task_id" in values

@@ -13,6 +13,7 @@ Form = Literal["document", "changes", "transcript", "debug", "spans"]
 _STORES = (
     "workspaceStorage",
     "globalStorage/emptyWindowChatSessions",
+    "globalStorage/transferredChatSessions",
     "globalStorage/github.copilot-chat/transcripts",
     "globalStorage/github.copilot-chat/debug-logs",
     "globalStorage/github.copilot-chat/agent-traces.db",
@@ -65,6 +66,6 @@ SOURCE = Source(
     rewrites=True,
     records=("tools", "subagents", "mcp_servers"),
     # Other extensions keep their data there too, and edits keep copies of the project's files.
-    skipped_paths=r"/(?:Code[^/]*|VSCodium|data|user-data)/User/workspaceStorage/[^/]+/"
+    skipped_paths=r"/(?:Code[^/]*|VSCodium|code-server|data|user-data)/User/workspaceStorage/[^/]+/"
     r"(?!chatSessions(?:$|/)|GitHub\.copilot-chat(?:$|/(?:transcripts|debug-logs)(?:$|/)))",
 )

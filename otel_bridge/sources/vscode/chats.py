@@ -10,14 +10,24 @@ from msgspec import Raw, Struct, field
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import MILLISECOND, Outcome, Usage
-from otel_bridge.readers.decoding import ABSENT, Count, Decoder, Milliseconds, part
+from otel_bridge.readers.decoding import (
+    ABSENT,
+    Count,
+    Decoder,
+    Dollars,
+    Milliseconds,
+    lasting,
+    part,
+)
 from otel_bridge.readers.documents import documents
+from otel_bridge.readers.usage import cache_included
+from otel_bridge.sources.copilot.events import Billed
 from otel_bridge.sources.editors import model_named
 from otel_bridge.sources.vscode.work import Step, Work
 
 _STATES: dict[int, Outcome] = {1: "success", 2: "cancelled", 3: "failed"}
 # Other agents that VS Code hosts, which keep logs of their own.
-HOSTED = re.compile(r"(?i)copilot-?cli|claude")
+HOSTED = re.compile(r"(?i)(?:^|[./])(?:agent-host-.*|copilot-?cli|claude(?:-code)?)$")
 
 
 class _Call(Struct):
@@ -30,6 +40,19 @@ class _Round(Struct, rename="camel"):
     response: str = ""
     tool_calls: list[_Call] = []
     timestamp: Milliseconds = 0
+    model_id: str | None = None
+
+
+class _Summary(Struct):
+    model: str | None = None
+    usage: Billed | None = None
+
+
+class _Total(Struct, rename="camel"):
+    model: str | None = None
+    input_tokens: Count = 0
+    cached_tokens: Count = 0
+    output_tokens: Count = 0
 
 
 class _Tokens(Struct, rename="camel", kw_only=True):
@@ -46,6 +69,8 @@ class _Metadata(_Tokens, rename="camel", kw_only=True):
     resolved_model: str = ""
     response_id: str | None = None
     session_id: str | None = None
+    summary: _Summary | None = None
+    summaries: list[_Summary] = []
 
 
 class _Small(Struct, rename="camel"):
@@ -98,6 +123,8 @@ class _Request(_Tokens, rename="camel", kw_only=True):
     is_canceled: bool = False
     response: list[_Part | str] | None = None
     result: _Result | None = None
+    model_totals: list[_Total] = []
+    copilot_credits: Dollars = 0
 
 
 class _Chat(Struct, rename="camel"):
@@ -105,6 +132,8 @@ class _Chat(Struct, rename="camel"):
     session_id: str | None = None
     custom_title: str | None = None
     creation_date: Milliseconds = 0
+    # The requests that a later change took out, which were paid for all the same.
+    undone: list[_Request] = []
 
 
 class _Change(Struct):
@@ -144,7 +173,10 @@ def _changed(state: dict[str, Any], change: _Change) -> None:
         below = _open(below) if isinstance(below, Raw) else below
         holder[key] = below = ([] if depth == len(change.k) else {}) if below is None else below
         holder = below
-    holder[len(holder) if change.i is None else change.i :] = _open(change.v) or []
+    start = len(holder) if change.i is None else change.i
+    if change.k == ["requests"]:
+        state["undone"] = [*state.get("undone", ()), *holder[start:]]
+    holder[start:] = _open(change.v) or []
 
 
 def _replayed(file: LogFile, diagnostics: Diagnostics) -> Iterator[_Chat]:
@@ -166,12 +198,12 @@ def _replayed(file: LogFile, diagnostics: Diagnostics) -> Iterator[_Chat]:
             yield chat
 
 
-def _model(request: _Request, result: _Result) -> str | None:
-    name = request.model_id.partition("/")[2] or request.model_id
-    resolved = result.metadata.resolved_model
-    if name in ("", "auto") and resolved and not resolved.startswith("capi-"):
-        return resolved
-    return model_named(result.details) if name in ("", "auto") and result.details else name or None
+def _model(request: _Request, result: _Result, round: _Round) -> str | None:
+    chosen = request.model_id.partition("/")[2] or request.model_id
+    names = chosen, round.model_id, result.metadata.resolved_model
+    # "auto" is a router, and a name that opens with "capi-" is one of GitHub's own deployments.
+    real = (name for name in names if name and name != "auto" and not name.startswith("capi-"))
+    return next(real, model_named(result.details) if result.details else chosen or None)
 
 
 def _judge(tool: Step, shown: _Part) -> None:
@@ -196,7 +228,7 @@ def _add_rounds(work: Work, request: _Request, result: _Result) -> None:
         end = one.timestamp * MILLISECOND or work.start + share * (number + 1)
         end = work.end if one is rounds[-1] else min(max(end, start), work.end)
         step = Step(keys=[f"{key}:{number}"], start=start, end=end, timed=False, text=one.response)
-        step.name, step.id = _model(request, result), about.response_id
+        step.name, step.id = _model(request, result, one), about.response_id
         work.rounds.append(step)
         for place, call in enumerate(one.tool_calls):
             tool = Step(keys=[f"{key}:{number}:{place}"], start=end, end=end, timed=False)
@@ -214,25 +246,51 @@ def _add_rounds(work: Work, request: _Request, result: _Result) -> None:
         in_order = shown[place] if len(shown) == len(work.tools) else None
         if found := by_id.get(tool.id or "") or in_order:
             _judge(tool, found)
+
+
+def _add_tokens(work: Work, request: _Request, result: _Result) -> None:
+    about, last, several = result.metadata, work.rounds[-1], len(work.rounds) > 1
+    others: list[tuple[str | None, Usage]] = []
     given = request.prompt_tokens or result.usage.prompt_tokens or about.prompt_tokens
-    last = result.usage.completion_tokens or about.output_tokens or about.completion_tokens
-    if given or last or request.completion_tokens:
-        usage = work.rounds[-1].usage = Usage(given, output=request.completion_tokens or last)
-        usage.input_unknown = not given
-        usage.whole_run = bool(request.completion_tokens) and len(rounds) > 1
+    made = result.usage.completion_tokens or about.output_tokens or about.completion_tokens
+    if request.model_totals:
+        for one in sorted(request.model_totals, key=lambda one: -one.input_tokens):
+            usage = cache_included(one.input_tokens, one.cached_tokens, 0, one.output_tokens)
+            usage.whole_run = True
+            others.append((one.model or last.name, usage))
+        last.name, last.usage = others.pop(0)
+    else:
+        summaries = about.summaries or filter(None, [about.summary])
+        others = [(one.model or last.name, one.usage.usage()) for one in summaries if one.usage]
+        if given or made or request.completion_tokens:
+            usage = last.usage = Usage(given, output=request.completion_tokens or made)
+            usage.input_unknown, usage.lower_bound = not given, several
+            usage.whole_run = several and bool(request.completion_tokens)
+    for number, (model, usage) in enumerate(others):
+        step = Step(keys=[f"{work.keys[0]}:aside:{number}"], start=last.start, end=last.start)
+        step.name, step.usage, step.timed = model, usage, False
+        work.asides.append(step)
 
 
-def _work(request: _Request, chat: _Chat) -> Work:
-    start, state = (request.timestamp or chat.creation_date) * MILLISECOND, request.model_state
-    work = Work(keys=[f"vscode:{request.request_id}"], start=start, end=start)
+def _work(request: _Request, chat: _Chat, place: int) -> Work:
+    start, state = request.timestamp or chat.creation_date, request.model_state
+    about = request.result.metadata if request.result else _Metadata()
+    # A fork gives its copies new ids, and dates them a millisecond apart from its own making.
+    copied = bool(state and state.completed_at == start == chat.creation_date + place)
+    # The oldest requests have no id.
+    id = (copied and about.response_id) or request.request_id or f"{chat.session_id}:{place}"
+    work = Work(keys=[f"vscode:{id}"], start=start * MILLISECOND, end=start * MILLISECOND)
+    work.run, work.copied = about.response_id and f"vscode:{about.response_id}", copied
     work.prompt = request.message if isinstance(request.message, str) else request.message.text
-    work.session, work.title = chat.session_id, chat.custom_title
+    work.session, work.title = chat.session_id or about.session_id, chat.custom_title
     work.version = request.agent.extension_version if request.agent else None
+    # A credit costs a cent.
+    work.cost = request.copilot_credits / 100
     work.outcome = _STATES.get(state.value) if state else None
     if result := request.result:
-        work.end += int(min(max(result.timings.total_elapsed, 0), 10**10) * MILLISECOND)
-        work.session = work.session or result.metadata.session_id
+        work.end += lasting(result.timings.total_elapsed)
         _add_rounds(work, request, result)
+        _add_tokens(work, request, result)
         # It may go on to ask whether to continue, but the answer is a request of its own.
         work.outcome = work.outcome or "success"
         if error := result.error_details:
@@ -248,10 +306,12 @@ def works(file: LogFile, is_document: bool, diagnostics: Diagnostics) -> Iterato
     for chat in (
         documents(file, _Chat, diagnostics) if is_document else _replayed(file, diagnostics)
     ):
-        for request in chat.requests:
+        for place, request in enumerate(chat.requests + [one for one in chat.undone if one.result]):
             if request.agent and HOSTED.search(request.agent.id):
                 diagnostics.skip("requests to other agents, which have logs of their own")
-            elif request.request_id and (request.timestamp or chat.creation_date):
-                yield _work(request, chat)
+            elif (request.request_id or chat.session_id) and (
+                request.timestamp or chat.creation_date
+            ):
+                yield _work(request, chat, place)
             else:
                 diagnostics.bad(file.name, 1, "a request has no id or no time")

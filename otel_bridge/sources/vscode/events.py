@@ -9,7 +9,14 @@ from msgspec import Struct, field
 from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import MILLISECOND
-from otel_bridge.readers.decoding import Count, Decoder, Milliseconds, Timestamp, nanoseconds
+from otel_bridge.readers.decoding import (
+    Count,
+    Decoder,
+    Milliseconds,
+    Timestamp,
+    lasting,
+    nanoseconds,
+)
 from otel_bridge.readers.usage import cache_included
 from otel_bridge.sources.vscode.work import ASIDE, Step, Work
 
@@ -136,7 +143,7 @@ def debug_log(files: list[LogFile], session: str, diagnostics: Diagnostics) -> l
     found: list[Work] = []
     for entry, child in _entries(files, diagnostics):
         start, about = entry.ts * MILLISECOND, entry.attrs
-        end = start + int(min(max(entry.dur, 0), 10**10) * MILLISECOND)
+        end = start + lasting(entry.dur)
         keys = [f"vscode:{session}:{entry.ts}:{entry.type}:{entry.span_id}"]
         step = Step(keys=keys, start=start, end=end)
         step.outcome = "failed" if entry.status == "error" else "success"

@@ -8,13 +8,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from otel_bridge.diagnostics import COPIES, Diagnostics
-from otel_bridge.inputs.files import READ_ERRORS, LogFile, describe
+from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.head import Head
 from otel_bridge.model import Task
 from otel_bridge.readers import database
 from otel_bridge.readers.builder import SessionBuilder, Turn
 from otel_bridge.readers.changes import ChangedSessions, state_of
-from otel_bridge.readers.documents import beside
+from otel_bridge.readers.documents import beside, heads
 from otel_bridge.readers.session import Session
 from otel_bridge.readers.source import Context, Label
 from otel_bridge.readers.toolbox import Toolbox, argument
@@ -78,6 +78,9 @@ class _Teller:
         session.title, session.version = work.title or session.title, work.version
         session.branch, session.repository = work.branch, work.repository
         turn = session.begin(self._key(work), work.start, work.kind, work.prompt)
+        turn.run, turn.stand_in = work.run, work.copied
+        if work.cost:
+            turn.node.attributes["agentic.cost.vendor_usd"] = work.cost
         last, tools, rounds = None, set(work.tools), set(work.rounds)
         for step in sorted(work.rounds + work.tools + work.asides, key=lambda step: step.start):
             key = self._key(step)
@@ -95,7 +98,7 @@ class _Teller:
                     text=step.text,
                 )
             else:
-                node = turn.side_call(key, step.start, step.end, step.name or "unknown", step.usage)
+                node = turn.side_call(key, step.start, step.end, step.name, step.usage)
             node.estimated, node.outcome = not step.timed, step.outcome or "success"
             node.error_type = "api_error" if step.outcome == "failed" else None
         for time, hook in work.hooks:
@@ -135,13 +138,8 @@ def _fullest(works: list[Work], diagnostics: Diagnostics) -> list[Work]:
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     logs: dict[str, list[tuple[Form, LogFile]]] = defaultdict(list)
     stored: dict[str, list[tuple[LogFile, list[spans.Span]]]] = defaultdict(list)
-    for file in files:
-        try:
-            head = Head(file)
-            form = form_of(head)
-        except READ_ERRORS as error:
-            context.diagnostics.bad(file.name, 0, f"cannot be read: {describe(error)}")
-            continue
+    for head in heads(files, context.diagnostics):
+        file, form = head.file, form_of(head)
         if form == "spans":
             for id, held in spans.by_session(file, context.diagnostics).items():
                 stored[id].append((file, held))

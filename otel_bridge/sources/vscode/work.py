@@ -60,6 +60,11 @@ class Work(Struct, eq=False, kw_only=True):
     version: str | None = None
     branch: str | None = None
     repository: str | None = None
+    # What GitHub charged, in dollars.
+    cost: float = 0
+    # The id of its response, which a fork's copy keeps.
+    run: str | None = None
+    copied: bool = False
 
     def ids(self) -> set[str]:
         return {step.id for step in (*self.rounds, *self.tools) if step.id}
@@ -108,6 +113,7 @@ def _join(own: Work, other: Work) -> None:
     own.keys += other.keys
     own.end = max(own.end, other.end)
     if any(step.usage for step in other.rounds):
+        own.asides = [step for step in own.asides if step.timed]
         for step in own.rounds:
             # A chat session puts the output of all rounds on the last.
             step.usage = None if step.usage and step.usage.whole_run else step.usage

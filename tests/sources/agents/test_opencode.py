@@ -242,3 +242,12 @@ def test_compaction():
 
     assert (outcomes(spans, "task"), events(spans)) == (["success"], ["agentic.compaction"])
     assert totals(spans)[0] == 3
+
+
+def test_task_that_kilo_copied():
+    """What it took over from its older extension is left to that one's log, and the rest counts."""
+    copies = [prompt(1, id="msg_migrated_1"), reply(2, id="msg_migrated_2")]
+
+    spans = spans_of([export(*copies, prompt(10), reply(11), version="7.3.40")])
+
+    assert (totals(spans)[0], len(with_role(spans, "task"))) == (1, 1)

@@ -208,3 +208,16 @@ def test_oh_my_pi(home):
     assert (run.exit_code, totals(run.spans)[0]) == (0, 4)
     assert outline(run.spans)[0] == "invoke_agent omp shop"
     assert "    invoke_agent explore" in outline(run.spans)
+
+
+@pytest.mark.parametrize("logged", [True, False])
+def test_oh_my_pi_counts_each_request_once(home, logged):
+    """So do a subagent's, with or without its file, and two that end in the same millisecond."""
+    folder, name = home / ".omp/agent/sessions/-shop", "2026-06-01T08-00-00-000Z_s1"
+    asides = [entry(2, "model_usage", usage=USED, id=id) for id in "ab"]
+    work = delegation(3, "task", details={"results": [{"agent": "explore"}], "usage": USED})
+    write(folder / f"{name}.jsonl", [header(), prompt(1), *asides, *work, reply(11)])
+    if logged:
+        write(folder / name / "Scout.jsonl", [header("s2", 4), prompt(5), reply(7)])
+
+    assert totals(replayed().spans)[::5] == (5, 20)

@@ -1,13 +1,14 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 from otel_bridge.conformance.trial import PATIENT
 from tests.sources.agents.logs import iso, outcomes
 from tests.sources.editors.test_all import real
 from tests.sources.reading import write
-from tests.support.otlp import totals, with_role
-from tests.support.run import replayed
+from tests.support.otlp import spans_in, totals, with_role
+from tests.support.run import cli, replayed
 
 STORE = "antigravity/conversations/18ee78b4-4643-45db-85df-8abd89b51b1b.db"
 
@@ -93,3 +94,54 @@ def test_tokens_in_a_new_place():
 
     assert "NOVEL has uncounted token usage" in str(run.summary["problems"])
     assert totals(run.spans)[0] == 1
+
+
+def test_fork():
+    """Its copies of steps name their conversation and count once, whichever is sent first."""
+    shutil.copyfile(real(STORE), "fork.db")
+    cli("replay", "fork.db", "--out", "out", "--settle", "0")
+    cli("replay", real(STORE), "--out", "out", "--settle", "0")
+
+    together = replayed("fork.db", real(STORE), "--settle", 0).spans
+
+    assert totals(together) == totals(spans_in("out")) == (4, 0, 14_438, 0, 40_697, 851)
+    assert {task.attributes["session.id"] for task in together} == {Path(STORE).stem}
+
+
+def message(*fields):
+    """A protobuf message of numbers, texts and messages, each after its field's number."""
+
+    def varint(n):
+        return bytes([n & 127 | 128]) + varint(n >> 7) if n > 127 else bytes([n])
+
+    return b"".join(
+        varint(n << 3) + varint(v) if type(v) is int else varint(n << 3 | 2) + varint(len(v)) + v
+        for n, v in fields
+    )
+
+
+def test_store_with_no_transcript(home):
+    """It has the tools too, and is found where the server for editors keeps it."""
+    tool = message((1, b"call_1"), (2, b"run_command"), (3, b'{"CommandLine": "make"}'))
+    result = message((2, message((1, b"The command exited with code 2."))))
+    rows = [
+        (14, [], (19, message((2, b"Build")))),
+        (15, [], (20, message((1, b"I will build it."), (7, tool)))),
+        (132, [(4, tool)], (140, result)),
+        (15, [], (20, message((1, b"It fails.")))),
+    ]
+    (folder := home / ".gemini/antigravity-acp/conversations").mkdir(parents=True)
+    with closing(sqlite3.connect(folder / "c1.db")) as db, db:
+        db.execute("CREATE TABLE steps (idx, step_type, status, metadata, step_payload)")
+        for n, (kind, about, body) in enumerate(rows):
+            metadata = message((1, message((1, 1_780_300_800 + n))), *about)
+            db.execute(
+                "INSERT INTO steps VALUES (?, ?, 3, ?, ?)", (n, kind, metadata, message(body))
+            )
+
+    spans = replayed("--strict").spans
+
+    assert (outcomes(spans, "task"), outcomes(spans, "tool_call")) == (
+        ["success"],
+        ["nonzero_exit"],
+    )

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -169,3 +170,52 @@ def test_subagent_of_a_session():
     )
     assert (run.parent, tool.attributes["agentic.outcome"]) == (tool.id, "failed")
     assert task.attributes["input.value"] == "Look around"
+
+
+def told(role, text, at=None, **more):
+    return {"role": role, "content": text} | ({"id": f"m{at}", "ts": ms(at)} if at else {}) | more
+
+
+def session(*messages, id="1780300800000"):
+    log = {"version": 1, "updated_at": "", "agent": "lead", "sessionId": id, "messages": messages}
+    save(log, f"{id}.messages.json", f"sessions/{id}")
+    return replayed("logs", "--settle", "0", "--strict").spans
+
+
+@pytest.mark.parametrize("warning", [[], [told("user", "Warning: this is a legacy conversation")]])
+def test_task_resumed_as_a_session(warning):
+    """The session opens with a copy of the task and its totals, and only the rest is new."""
+    save([say(0, "task", "Run"), request(1), say(2, "completion_result")])
+    copy = [told("user", "Run"), told("assistant", "Done", metrics={"outputTokens": 10}), *warning]
+
+    spans = session(
+        *copy, told("user", "More"), told("assistant", "", 900, metrics={"outputTokens": 7})
+    )
+
+    assert totals(spans)[::5] == (2, 17)
+    assert max(span.end - span.start for span in spans) < 3e9
+
+
+def test_messages_that_cline_writes():
+    """A hook's output and a reminder are no prompts, and the notice of an error is no call."""
+    spans = session(
+        told("user", "Run", 1),
+        told("user", "<hook_context>Fine</hook_context>", 2),
+        told("assistant", "Let me see", 3, metrics={"outputTokens": 7}),
+        told("user", "Go on", 4, metadata={"kind": "recovery_notice"}),
+        told("assistant", "Overloaded", 5, metadata={"displayRole": "error"}),
+    )
+
+    assert (totals(spans)[0], outcomes(spans, "task")) == (1, ["api_error"])
+
+
+def test_folder_from_the_editors_settings(home):
+    """Roo's tasks are found where its setting moves them, in a file that has comments."""
+    shutil.copytree(real(ROO), home / "kept/tasks", copy_function=shutil.copyfile)
+    (user := home / ".config/Kiro/User").mkdir(parents=True)
+    moved = json.dumps(str(home / "kept"))
+    (user / "settings.json").write_text(
+        f'{{ // Mine\n  "roo-cline.customStoragePath": {moved},\n}}'
+    )
+
+    assert totals(replayed("--settle", "0").spans)[0] == 57

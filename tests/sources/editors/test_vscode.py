@@ -141,7 +141,7 @@ def test_subagent_in_the_span_store():
 def test_changes():
     """A request is patched as it runs, and a list is cut before it is added to."""
     changes = [
-        {"kind": 2, "k": ["requests"], "v": [request(20, "undone")]},
+        {"kind": 2, "k": ["requests"], "v": [request(20, "undone", result=None)]},
         {"kind": 2, "k": ["requests"], "i": 1, "v": [request(30, "r3", result=None)]},
         {"kind": 1, "k": ["requests", 1, "result"], "v": request(30)["result"]},
         {"kind": 1, "k": ["requests", 1, "completionTokens"], "v": 7},
@@ -166,3 +166,71 @@ def test_running_request():
 
     assert replayed("--settle", 31 * 365 * 86_400).spans == []
     assert outcomes(replayed("--settle", 0).spans, "task") == ["unknown"]
+
+
+def answered(at=0, id="r1", more=(), **metadata):
+    found = request(at, id) | dict(more)
+    found["result"]["metadata"] |= {"promptTokens": 100, "outputTokens": 10} | metadata
+    return found
+
+
+def test_undone_request():
+    """It was paid for, so it counts though a later change took it out."""
+    chat(answered(), changes=[{"kind": 2, "k": ["requests"], "i": 0, "v": [answered(30, "r2")]}])
+
+    assert totals(replayed().spans) == (4, 2, 200, 0, 0, 20)
+
+
+def test_last_round_alone_is_a_lower_bound():
+    """The span, the summary and the report say so, until the span store has every round."""
+    chat(answered())
+
+    assert replayed().summary["lower_bound_calls"] == 1
+    for command in (["replay", "--dry-run"], ["report"]):
+        assert "a lower bound" in cli(*command).stdout
+
+    span_store()
+    assert replayed().summary["lower_bound_calls"] == 0
+
+
+@pytest.mark.parametrize("original", [True, False])
+def test_forks(original):
+    """Their copies have new ids and times, and count once, even if the original is gone."""
+    for at in (100, 200):
+        about = {"modelState": {"value": 1, "completedAt": ms(at)}}
+        requests = [answered(at, f"f{at}", about, responseId="a"), answered(at + 9, f"n{at}")]
+        state = {"creationDate": ms(at), "sessionId": f"s{at}", "requests": requests}
+        write(place(f"workspaceStorage/w/chatSessions/s{at}.jsonl"), [{"kind": 0, "v": state}])
+    if original:
+        chat(answered(responseId="a"))
+
+    spans = replayed().spans
+
+    assert totals(spans) == (6, 3, 300, 0, 0, 30)
+    assert min(span.start for span in spans) == ms(0 if original else 100) * 10**6
+
+
+def test_tokens_beside_the_rounds():
+    """A compaction's and the models' totals count, but not again beside the span store's."""
+    summary = {"model": "gpt-5", "usage": {"prompt_tokens": 50, "completion_tokens": 5}}
+    chat(answered(summary=summary, summaries=[summary]))
+    assert totals(replayed().spans) == (3, 1, 150, 0, 0, 15)
+
+    total = {"model": "gpt-5", "inputTokens": 300, "cachedTokens": 200, "outputTokens": 30}
+    chat(answered(more={"modelTotals": [total, total | {"model": "o3"}], "copilotCredits": 2.5}))
+    spans = replayed().spans
+    assert totals(spans) == (3, 1, 200, 0, 400, 60)
+    assert with_role(spans, "task")[0].attributes["agentic.cost.vendor_usd"] == 0.025
+
+    span_store()
+    assert totals(replayed().spans) == (2, 1, 80, 0, 120, 20)
+
+
+@pytest.mark.parametrize(
+    ("agent", "calls"), [("agent-host-copilot", 0), ("claude-code", 0), ("acme.claude-reviewer", 2)]
+)
+def test_other_agents(agent, calls):
+    """Only those with logs of their own are left out. The oldest requests have no id."""
+    chat(request(id="", agent={"id": agent}))
+
+    assert totals(replayed().spans)[0] == calls
