@@ -135,6 +135,7 @@ class SessionBuilder:
     def _begin(self, node: Node, prompt: str | None, provider: str | None) -> Turn:
         calls = Calls() if self._local_keys else self.calls
         turn = Turn(node, self._context, calls, provider or self._provider, self._local_keys)
+        turn.clock = self._clock
         if prompt:
             note_secrets(node.attributes, prompt)
         if prompt and self._context.full_content:
@@ -205,14 +206,14 @@ class SessionBuilder:
             root.name = self._source if root.name == "subagent" else root.name
         if top.title:
             root.attributes["agentic.session.title"] = top.title
-        if not self._clock:
+        if not top.clock:
             for node in root.walk():
                 node.estimated = True
         return Task(
             root,
             self._source,
             self._service,
-            last_seen=max(turn.last_seen for turn in turns) if self._clock else 0,
+            last_seen=max(turn.last_seen for turn in turns) if top.clock else 0,
             finished=finished,
             closing=finished and top.finished is None and not top.sealed,
             folder=top.folder,

@@ -32,7 +32,9 @@ from otel_bridge.inputs.limits import (
     check_json,
     shortened,
 )
+from otel_bridge.model import Usage
 from otel_bridge.readers.lenient import FIRST_MILLISECOND, conform
+from otel_bridge.readers.usage import cache_included
 
 T = TypeVar("T")
 Count = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
@@ -48,6 +50,25 @@ _TOKENS = re.compile(
     r"(?:total|cached?(?:read|write|creation)?)?(?:input|output|prompt|completion|candidates|total)"
     r"tokens?(?:count)?|tokens(?:in|out)"
 )
+
+
+class _Cached(msgspec.Struct):
+    cached_tokens: Count = 0
+
+
+class Billed(msgspec.Struct):
+    """Tokens as OpenAI's chat API gives them, which some logs keep as they came."""
+
+    prompt_tokens: Count = 0
+    completion_tokens: Count = 0
+    prompt_tokens_details: _Cached | None = None
+
+    @property
+    def cached(self) -> int:
+        return self.prompt_tokens_details.cached_tokens if self.prompt_tokens_details else 0
+
+    def usage(self) -> Usage:
+        return cache_included(self.prompt_tokens, self.cached, 0, self.completion_tokens)
 
 
 def nanoseconds(moment: datetime | None) -> int | None:

@@ -69,6 +69,10 @@ class Session(Struct, eq=False):
         self.turns.append(turn)
         return turn
 
+    def subagent(self, name: str, id: str | None = None) -> "Session":
+        """The conversation of a subagent whose work this session logs."""
+        return Session(self.builder, self.id, self.folder, agent=name, agent_id=id)
+
     def working(self, key: str, time: int, id: str | None = None) -> Turn:
         """The turn that runs, or a new one under `key` for work that no prompt began."""
         turn = self.running or self.begin(key, time, "background", id=id)

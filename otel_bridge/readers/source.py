@@ -74,10 +74,10 @@ class Context:
     share: Share = field(default_factory=lambda: map)
 
 
-def deferred(package: str, name: str) -> Callable[..., Any]:
+def deferred(package: str, name: str, **fixed: object) -> Callable[..., Any]:
     """A package's "module.function", imported when it is first called, as most runs never do."""
     module, _, function = f"{package}.{name}".rpartition(".")
-    return lambda *given: getattr(import_module(module), function)(*given)
+    return lambda *given: getattr(import_module(module), function)(*given, **fixed)
 
 
 class StaleCheckpointError(Exception):

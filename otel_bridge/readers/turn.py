@@ -44,6 +44,8 @@ class Turn(Struct, eq=False):
     # As on a Task: the work that it shares with another log, and whether it is the poorer account.
     run: str | None = None
     stand_in: bool = False
+    # False if its times are all guesses, so that only its file can say when it went quiet.
+    clock: bool = True
     # Plan mode and the to-do list: `stages.plan_mode(...)` and `stages.todo(...)`.
     stages: Stages = field(default_factory=Stages)
     # Whether the log can still add to it, for a reader that knows better than `at_rest`.

@@ -192,8 +192,6 @@ class _Streams:
         )
         self.tools = Tools(context)
         self.responses = Responses(self.tools)
-        # The tasks whose lines do not all have times.
-        self.guessed: set[Node] = set()
 
     def read(self, file: LogFile) -> None:
         init, totals = Line("system"), Totals()
@@ -239,7 +237,7 @@ class _Streams:
             folder=init.cwd,
             version=init.claude_code_version,
         )
-        turn.stand_in = True
+        turn.stand_in, turn.clock = True, all(line.time for line in lines)
         if init.permission_mode:
             turn.node.attributes[PERMISSION_MODE] = permission_mode(init.permission_mode)
         for limits in filter(None, (line.rate_limit_info for line in lines)):
@@ -260,8 +258,6 @@ class _Streams:
             # Without its totals it must not keep the transcript from being sent.
             turn.run = None
             turn.answered &= turn.node.outcome != "success"
-        if not all(line.time for line in lines):
-            self.guessed.add(turn.node)
 
 
 def read(files: Sequence[LogFile], context: Context, transcribed: Container[str]) -> Iterator[Task]:
@@ -270,9 +266,4 @@ def read(files: Sequence[LogFile], context: Context, transcribed: Container[str]
     # Of two copies, the longer is read first, and the other then adds nothing.
     for file in sorted(files, key=lambda file: -Path(file.path).stat().st_size):
         streams.read(file)
-    for task in streams.builder.tasks():
-        if task.root in streams.guessed:
-            task.last_seen = 0
-            for node in task.root.walk():
-                node.estimated = True
-        yield task
+    return streams.builder.tasks()

@@ -101,5 +101,5 @@ ROO = replace(
     name="roo",
     usual_places=_roo_places,
     recognise=partial(_recognise, "roo"),
-    read=deferred(__name__, "reader.read_roo"),
+    read=deferred(__name__, "reader.read", source="roo"),
 )

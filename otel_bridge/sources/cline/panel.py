@@ -35,10 +35,6 @@ _FAILURES = {"error", "diff_error", "command_permission_denied"}
 _FAILURES |= {"rooignore_error", "clineignore_error"}
 _RETRIES = ("api_req_retried", "error_retry")
 _OUTPUT = ("command_output", "mcp_server_response", "subtask_result")
-_DELETED = (
-    "Restoring a checkpoint deleted some requests of Cline or Roo. They count only if they were "
-    "read before that."
-)
 # Roo's input has included the cache with every provider since this day, 29 October 2025.
 _INCLUDED_SINCE = 1_761_696_000_000
 _REQUEST = Decoder(Request)
@@ -68,11 +64,13 @@ class Panel:
         self._models, self._sent = models, sent
         self._model: str | None = None
         self._provider: str | None = None
+        self._protocol = ""
         self._request: Node | None = None
         self._responding = self._cache_apart = False
         self._open: list[ToolCall] = []
         self._failed: set[ToolCall] = set()
         self._output: dict[ToolCall, str] = {}
+        self._deleted: list[tuple[str, int, Usage, str | None]] = []
         self.subtasks: list[tuple[ToolCall, str]] = []
 
     def read(self, entries: list[Entry]) -> None:
@@ -88,6 +86,24 @@ class Panel:
         for turn in self.session.turns[:-1]:
             # A call that a restart cut off never gets its result.
             turn.finished = True
+        self._add_deleted()
+
+    def _add_deleted(self) -> None:
+        """Restoring a checkpoint leaves only the sum of the requests that it deletes.
+
+        That is a poorer account of them. Each restore renames the task's run, so only a reading
+        that was kept for having those requests still has the old name, and replaces the sum.
+        """
+        session, run = self.session, f"cline:{self.session.id}"
+        for key, time, usage, model in self._deleted:
+            lost = Session(session.builder, session.id, session.folder).begin(
+                key, time, "background"
+            )
+            lost.side_call(f"{key}:call", time, time, model, usage, self._provider)
+            lost.end(time)
+            lost.run, lost.stand_in, run = run, True, f"cline:{session.id}:{time}"
+        for turn in session.turns:
+            turn.run = run
 
     def _take(self, entry: Entry, kind: str, key: str, time: int) -> None:
         turn, text = self.session.turns[-1], entry.text or ""
@@ -140,13 +156,21 @@ class Panel:
         elif kind == "api_req_finished" and self._request:
             self._request.usage = self._usage(entry, self._about(entry)) or self._request.usage
         elif kind in ("deleted_api_reqs", "api_req_deleted"):
-            self._diagnostics.remark(_DELETED)
+            self._note_deleted(turn, entry, time)
         elif (
             kind != "subagent" and kind not in _OUTPUT and holds_usage((entry.text or "").encode())
         ):
             self._diagnostics.bad(self._file.name, 1, uncounted(kind))
         else:
             self._diagnostics.skip("records that describe no work")
+
+    def _note_deleted(self, turn: Turn, entry: Entry, time: int) -> None:
+        if turn.node.role != "task":
+            self._diagnostics.skip("sums of the requests that were deleted from subtasks")
+        elif usage := self._usage(entry, self._about(entry)):
+            # The same for each restore to one checkpoint, whose sum takes in the earlier sums.
+            key, usage.whole_run = f"{turn.node.key}:deleted:{turn.last_seen}", True
+            self._deleted.append((key, time, usage, self._model))
 
     def _about(self, entry: Entry) -> Request:
         data = (entry.text or "{}").encode()
@@ -156,8 +180,10 @@ class Panel:
         """Whether the input includes the cache depends on the program, its version and provider."""
         counts = about.tokens_in, about.cache_reads, about.cache_writes, about.tokens_out
         self._cache_apart |= about.tokens_in < about.cache_reads + about.cache_writes
-        if about.api_protocol:
-            old = about.api_protocol == "anthropic" and entry.ts < _INCLUDED_SINCE
+        # A sum of requests does not repeat their protocol.
+        self._protocol = about.api_protocol or self._protocol
+        if self._protocol:
+            old = self._protocol == "anthropic" and entry.ts < _INCLUDED_SINCE
             apart = old or about.tokens_in < about.cache_reads + about.cache_writes
         else:
             apart = self._cache_apart or self._provider not in (None, "openai")

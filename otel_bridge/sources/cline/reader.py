@@ -91,8 +91,6 @@ class _Reader:
             if parent[0].open and run.sealed:
                 # A restart kept the result from the parent's panel.
                 parent[0].finish(run.last_seen, run.node.outcome)
-        for turn in session.turns:
-            turn.run = f"cline:{folder.name}"
         self._subtasks += [(call, brief, folder.name, session) for call, brief in panel.subtasks]
 
     @staticmethod
@@ -146,10 +144,6 @@ class _Reader:
                     turn.end(turn.last_seen, "failed", error_type="agent_error")
                 elif about.status == "cancelled":
                     turn.interrupt(turn.last_seen)
-
-
-def read_roo(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    return read(files, context, "roo")
 
 
 def read(files: Sequence[LogFile], context: Context, source: str = "cline") -> Iterator[Task]:

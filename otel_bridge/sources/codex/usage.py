@@ -5,6 +5,7 @@ from operator import sub
 from msgspec.structs import astuple
 
 from otel_bridge.model import Usage
+from otel_bridge.readers.usage import cache_included
 from otel_bridge.sources.codex.records import Info, Tokens
 
 NOTHING = Tokens(0, 0)
@@ -16,15 +17,10 @@ def minus(total: Tokens, part: Tokens) -> Tokens | None:
 
 
 def as_usage(tokens: Tokens) -> Usage:
-    read = min(tokens.cached_input_tokens, tokens.input_tokens)
-    write = min(tokens.cache_write_input_tokens, tokens.input_tokens - read)
-    return Usage(
-        uncached=tokens.input_tokens - read - write,
-        cache_read=read,
-        cache_write=write,
-        output=tokens.output_tokens,
-        reasoning=min(tokens.reasoning_output_tokens, tokens.output_tokens),
-    )
+    given, output = tokens.input_tokens, tokens.output_tokens
+    read = min(tokens.cached_input_tokens, given)
+    write = min(tokens.cache_write_input_tokens, given - read)
+    return cache_included(given, read, write, output, min(tokens.reasoning_output_tokens, output))
 
 
 def run_name(thread: str, total: Tokens | None) -> str:

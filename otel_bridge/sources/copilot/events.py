@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from otel_bridge.model import Usage
-from otel_bridge.readers.decoding import ABSENT, Count, Timestamp, respell
+from otel_bridge.readers.decoding import ABSENT, Billed, Count, Timestamp, respell
 from otel_bridge.readers.usage import cache_included
 
 
@@ -58,22 +58,6 @@ class Request(Struct, rename="camel", kw_only=True):
 class Result(Struct):
     content: str | None = None
     kind: str = ""
-
-
-class Cached(Struct):
-    cached_tokens: Count = 0
-
-
-class Billed(Struct):
-    """Tokens as the model's API gives them."""
-
-    prompt_tokens: Count = 0
-    completion_tokens: Count = 0
-    prompt_tokens_details: Cached | None = None
-
-    def usage(self) -> Usage:
-        cached = self.prompt_tokens_details.cached_tokens if self.prompt_tokens_details else 0
-        return cache_included(self.prompt_tokens, cached, 0, self.completion_tokens)
 
 
 class ModelCall(Struct):

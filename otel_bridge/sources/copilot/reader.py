@@ -8,19 +8,19 @@ from typing import ClassVar, NamedTuple
 from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.inputs.files import READ_ERRORS, LogFile
 from otel_bridge.inputs.head import Head
-from otel_bridge.model import MILLISECOND, Node, Outcome, Task, Usage
+from otel_bridge.model import Node, Outcome, Task, Usage
 from otel_bridge.model.actions import PERMISSION_MODE
 from otel_bridge.readers import database
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
 from otel_bridge.readers.changes import ChangedSessions, state_of
-from otel_bridge.readers.decoding import ABSENT, Decoder, nanoseconds, part
+from otel_bridge.readers.decoding import ABSENT, Decoder, lasting, nanoseconds, part
+from otel_bridge.readers.session import Session
 from otel_bridge.readers.source import Context, Label
 from otel_bridge.readers.toolbox import Toolbox
 from otel_bridge.readers.usage import beyond
 from otel_bridge.readers.waits import Waits
 from otel_bridge.sources.copilot import recognise, requests
 from otel_bridge.sources.copilot.events import (
-    Cached,
     Data,
     Event,
     Metrics,
@@ -61,8 +61,7 @@ class _Total(NamedTuple):
 class _Session:
     def __init__(self, builder: SessionBuilder, context: Context) -> None:
         self._builder, self._diagnostics = builder, context.diagnostics
-        self._about, self._place = Data(), Place()
-        self._title: str | None = None
+        self._session = Session(builder)
         self._interaction: str | None = None
         self._autopilot = False
         self._mode: str | None = None
@@ -82,7 +81,7 @@ class _Session:
         self._requests: list[requests.Request] = []
         self._side_requests: list[requests.Request] = []
         # Each agent's turns, and when one of its steps last ended.
-        self._history: dict[str | None, list[Turn]] = defaultdict(list)
+        self._history: dict[str | None, list[Turn]] = {None: self._session.turns}
         self._stepped: dict[str | None, int] = {}
         # The event that is being read.
         self._id, self._time = "", 0
@@ -93,35 +92,24 @@ class _Session:
         self._agent = event.agent_id or data.parent_tool_call_id
         if model := data.selected_model or data.new_model or data.chosen_model:
             self._models[self._agent] = "" if model == "auto" else model
-        self._title = data.title or self._title
+        self._session.title = data.title or self._session.title
         if data.total_nano_aiu > 0 and (turn := self._turns.get(None)):
             # A credit is a thousand million of these, and costs a cent.
             turn.node.attributes["agentic.session.vendor_cost_usd"] = data.total_nano_aiu / 1e11
         if event.type == "session.context_changed":
-            self._place = part(event.data, Place) or self._place
+            self._move(part(event.data, Place))
         elif handle := self.HANDLERS[event.type]:
             handle(self, data)
 
+    def _move(self, place: Place | None) -> None:
+        if place:
+            session, host = self._session, place.repository_host or "github.com"
+            session.folder, session.branch = place.cwd, place.branch
+            session.repository = place.repository and f"https://{host}/{place.repository}"
+
     def _begin(self, kind: str, prompt: str | None = None) -> Turn:
-        place = self._place
-        host = place.repository_host or "github.com"
-        self._turns[None] = turn = self._builder.turn(
-            f"copilot:turn:{self._id}",
-            self._time,
-            after=self._turns.get(None),
-            id=self._id,
-            kind=kind,
-            prompt=prompt,
-            session=self._about.session_id,
-            folder=place.cwd,
-            branch=place.branch,
-            repository=place.repository and f"https://{host}/{place.repository}",
-            version=self._about.copilot_version,
-            title=self._title,
-        )
-        if self._mode:
-            turn.node.attributes[PERMISSION_MODE] = self._mode
-        self._history[None].append(turn)
+        key = f"copilot:turn:{self._id}"
+        turn = self._turns[None] = self._session.begin(key, self._time, kind, prompt, self._id)
         return turn
 
     def _running(self) -> Turn | None:
@@ -135,10 +123,10 @@ class _Session:
         return self._subagent(Data()) if self._agent else self._begin("background")
 
     def _start(self, data: Data) -> None:
-        self._place, self._run = data.context or self._place, []
-        self._run_start = self._time
+        self._move(data.context)
+        self._run, self._run_start = [], self._time
         if data.session_id:
-            self._about = data
+            self._session.id, self._session.version = data.session_id, data.copilot_version
         self._stop()
 
     def _stop(self) -> None:
@@ -245,14 +233,9 @@ class _Session:
     def _subagent(self, data: Data) -> Turn:
         agent = self._agent or data.tool_call_id
         call = self._calls.get(data.tool_call_id or agent)
-        run = self._turns[agent] = self._builder.subagent(
-            f"copilot:agent:{self._id}",
-            self._time,
-            data.agent_name or "subagent",
-            id=agent,
-            session=self._about.session_id,
-            folder=self._place.cwd,
-        )
+        name = data.agent_name or "subagent"
+        inner = self._session.subagent(name, agent)
+        run = self._turns[agent] = inner.begin(f"copilot:agent:{self._id}", self._time)
         self._models[agent] = data.model or ""
         self._history[agent] = self._history[data.tool_call_id or agent] = [run]
         # One that runs in the background outlives its call, and keeps the task open.
@@ -299,11 +282,11 @@ class _Session:
         if not (used or data.success):
             self._diagnostics.skip("compactions that failed")
             return
-        start = end - int(min(max(used.duration if used else 0, 0), 10**8) * MILLISECOND)
+        start = end - lasting(used.duration if used else 0)
         self._time = start
         turn = running or self._begin("command" if data.trigger == "manual" else "background")
         turn.compaction(end, data.trigger, data.pre_compaction_tokens)
-        model = (used and used.model) or self._models.get(self._agent) or "unknown"
+        model = (used and used.model) or self._models.get(self._agent)
         node = turn.side_call(
             f"copilot:response:{self._id}", start, end, model, used.usage() if used else None
         )
@@ -319,8 +302,8 @@ class _Session:
     def _side_usage(self, data: Data) -> None:
         """Some versions log in full the requests that they make for themselves, as for a title."""
         if billed := data.response_usage:
-            call, cached = data.model_call or ModelCall(), billed.prompt_tokens_details or Cached()
-            used = Tokens(billed.prompt_tokens, cached.cached_tokens, 0, billed.completion_tokens)
+            call = data.model_call or ModelCall()
+            used = Tokens(billed.prompt_tokens, billed.cached, 0, billed.completion_tokens)
             used.model, used.api_call_id = call.model, call.api_id
             used.duration = data.model_call_duration_ms
             self._side_requests.append(requests.Request(self._time, (self._agent, None), used))
@@ -373,7 +356,7 @@ class _Session:
         turn = next((one for one in turns[::-1] if one.node.start <= request.end), turns[0])
         key = f"{turn.node.key}:request:{usage.input}:{usage.output}"
         alike[key] += 1
-        model = request.used.model or "unknown"
+        model = request.used.model
         node = turn.side_call(f"{key}:{alike[key]}", request.start, request.end, model, usage)
         node.estimated = node.start == node.end
         return node

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import LogFile
-from otel_bridge.model import MILLISECOND, SECOND, Node
+from otel_bridge.model import SECOND, Node
 from otel_bridge.readers import database
+from otel_bridge.readers.decoding import lasting
 from otel_bridge.sources.copilot.events import Tokens
 
 TABLE = "assistant_usage_events"
@@ -32,7 +33,7 @@ class Request(NamedTuple):
 
     @property
     def start(self) -> int:
-        return self.end - int(min(max(self.used.duration, 0), 10**8) * MILLISECOND)
+        return self.end - lasting(self.used.duration)
 
     @property
     def counts(self) -> tuple[int, int]:

@@ -55,5 +55,5 @@ KILO = replace(
     name="kilo",
     usual_places=partial(_usual_places, "kilo"),
     recognise=partial(_recognise, "kilo"),
-    read=deferred(__name__, "families.read_kilo"),
+    read=deferred(__name__, "families.read", source="kilo"),
 )

@@ -57,12 +57,8 @@ def _families(outlines: dict[str, Outline]) -> dict[str, list[Outline]]:
     return families
 
 
-def read_kilo(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    # Its keys are OpenCode's, as its sessions were once read as OpenCode's.
-    return read(files, context, "kilo")
-
-
 def read(files: Sequence[LogFile], context: Context, source: str = "opencode") -> Iterator[Task]:
+    """Kilo has the same keys, as its sessions were once read as OpenCode's."""
     store, forks = Store(files, context.diagnostics), _Forks()
     families = _families(store.outlines)
     sessions = ChangedSessions(context, {id: [o.digest for o in f] for id, f in families.items()})

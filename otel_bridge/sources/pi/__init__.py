@@ -87,5 +87,5 @@ OMP = replace(
     name="omp",
     usual_places=_omp_places,
     recognise=_recognise_omp,
-    read=deferred(__name__, "reader.read_omp"),
+    read=deferred(__name__, "reader.read", source="omp"),
 )

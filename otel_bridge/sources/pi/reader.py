@@ -229,12 +229,8 @@ def _lenient(found: Object, diagnostics: Diagnostics) -> Entry:
 _DECODER = Decoder(Entry, lenient=_lenient, skips=_skips)
 
 
-def read_omp(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    # Its keys are pi's, as its sessions were once read as pi's.
-    return read(files, context, "omp")
-
-
 def read(files: Sequence[LogFile], context: Context, source: str = "pi") -> Iterator[Task]:
+    """Oh My Pi has the same keys, as its sessions were once read as pi's."""
     builder = SessionBuilder(context, source, waits=Waits(hidden=False))
     logs = [(list(_DECODER.records(file, context.diagnostics)), file) for file in files]
     headed = [(_header(entries, file), entries, file) for entries, file in logs if entries]

@@ -41,7 +41,7 @@ _SUBAGENT = re.compile(r"[^#]+#(([^#]+?)(?:-[^#-]+)?)#\d+")
 
 class _Session:
     def __init__(self, builder: SessionBuilder, context: Context) -> None:
-        self._builder, self._diagnostics = builder, context.diagnostics
+        self._diagnostics = context.diagnostics
         self._session = Session(builder)
         # The last response, while only one of its two records has been read, and that one's type.
         self._half: tuple[Node, str] | None = None
@@ -189,14 +189,8 @@ class _Session:
     def _subagent(self, record: Record, id: str, name: str, time: int) -> Turn:
         if known := self._subagents.get(id):
             return known
-        run = self._subagents[id] = self._builder.subagent(
-            f"qwen:agent:{record.uuid}",
-            time,
-            name,
-            id=id,
-            session=record.session_id,
-            folder=record.cwd,
-        )
+        inner = self._session.subagent(name, id)
+        run = self._subagents[id] = inner.begin(f"qwen:agent:{record.uuid}", time)
         # No id ties it to its call, so it goes under the first that asked for its kind.
         for call, given in self._delegations:
             fits = (argument(given, "subagent_type") or name).lower() == name.lower()

@@ -12,6 +12,7 @@ from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import MILLISECOND, Outcome, Usage
 from otel_bridge.readers.decoding import (
     ABSENT,
+    Billed,
     Count,
     Decoder,
     Dollars,
@@ -21,7 +22,6 @@ from otel_bridge.readers.decoding import (
 )
 from otel_bridge.readers.documents import documents
 from otel_bridge.readers.usage import cache_included
-from otel_bridge.sources.copilot.events import Billed
 from otel_bridge.sources.editors import model_named
 from otel_bridge.sources.vscode.work import Step, Work
 

@@ -65,64 +65,55 @@ def _folder(files: Sequence[LogFile]) -> str | None:
     return None
 
 
-class _Teller:
-    def __init__(self, builder: SessionBuilder, other_keys: dict[str, tuple[str, ...]]) -> None:
-        self._builder, self._others = builder, other_keys
+def _tell(work: Work, session: Session) -> Turn:
+    session.title, session.version = work.title or session.title, work.version
+    session.branch, session.repository = work.branch, work.repository
+    turn = session.begin(work.keys[0], work.start, work.kind, work.prompt)
+    turn.run, turn.stand_in = work.run, work.copied
+    if work.cost:
+        turn.node.attributes["agentic.cost.vendor_usd"] = work.cost
+    last, tools, rounds = None, set(work.tools), set(work.rounds)
+    for step in sorted(work.rounds + work.tools + work.asides, key=lambda step: step.start):
+        key = step.keys[0]
+        if step in tools:
+            _tool(turn, step, key, session)
+            continue
+        if step in rounds:
+            node = last = turn.model_call(
+                key,
+                step.end,
+                step.name,
+                step.usage,
+                start=step.start,
+                id=step.id,
+                text=step.text,
+            )
+        else:
+            node = turn.side_call(key, step.start, step.end, step.name, step.usage)
+        node.estimated, node.outcome = not step.timed, step.outcome or "success"
+        node.error_type = "api_error" if step.outcome == "failed" else None
+    for time, hook in work.hooks:
+        turn.event("agentic.hook", time, {**hook})
+    if work.outcome == "failed":
+        turn.fail(work.end, work.error, call=last if last and last.error_type else None)
+    elif work.outcome == "cancelled":
+        turn.interrupt(work.end)
+    elif work.outcome:
+        turn.end(work.end)
+    turn.finished = work.over or bool(session.agent)
+    return turn
 
-    def _key(self, told: Work | Step) -> str:
-        if others := tuple(key for key in told.keys if key != told.keys[0]):
-            self._others[told.keys[0]] = others
-        return told.keys[0]
 
-    def tell(self, work: Work, session: Session) -> Turn:
-        session.title, session.version = work.title or session.title, work.version
-        session.branch, session.repository = work.branch, work.repository
-        turn = session.begin(self._key(work), work.start, work.kind, work.prompt)
-        turn.run, turn.stand_in = work.run, work.copied
-        if work.cost:
-            turn.node.attributes["agentic.cost.vendor_usd"] = work.cost
-        last, tools, rounds = None, set(work.tools), set(work.rounds)
-        for step in sorted(work.rounds + work.tools + work.asides, key=lambda step: step.start):
-            key = self._key(step)
-            if step in tools:
-                self._tool(turn, step, key, session)
-                continue
-            if step in rounds:
-                node = last = turn.model_call(
-                    key,
-                    step.end,
-                    step.name,
-                    step.usage,
-                    start=step.start,
-                    id=step.id,
-                    text=step.text,
-                )
-            else:
-                node = turn.side_call(key, step.start, step.end, step.name, step.usage)
-            node.estimated, node.outcome = not step.timed, step.outcome or "success"
-            node.error_type = "api_error" if step.outcome == "failed" else None
-        for time, hook in work.hooks:
-            turn.event("agentic.hook", time, {**hook})
-        if work.outcome == "failed":
-            turn.fail(work.end, work.error, call=last if last and last.error_type else None)
-        elif work.outcome == "cancelled":
-            turn.interrupt(work.end)
-        elif work.outcome:
-            turn.end(work.end)
-        turn.finished = work.over or bool(session.agent)
-        return turn
-
-    def _tool(self, turn: Turn, step: Step, key: str, session: Session) -> None:
-        call = _TOOLS.call(turn, key, step.start, step.name or "", step.arguments, step.id)
-        call.node.estimated = not step.timed
-        if step.server is not None or call.node.name.startswith("mcp_"):
-            call.mcp(step.server or [*call.node.name.split("_"), None][1], step.name)
-        if step.subagent:
-            name = step.subagent.agent or argument(step.arguments, "agentName") or "subagent"
-            inner = Session(self._builder, session.id, session.folder, agent=name)
-            self.tell(step.subagent, inner).attach(call)
-        if step.outcome:
-            call.finish(step.end, step.outcome, result=step.text, exit_code=step.exit_code)
+def _tool(turn: Turn, step: Step, key: str, session: Session) -> None:
+    call = _TOOLS.call(turn, key, step.start, step.name or "", step.arguments, step.id)
+    call.node.estimated = not step.timed
+    if step.server is not None or call.node.name.startswith("mcp_"):
+        call.mcp(step.server or [*call.node.name.split("_"), None][1], step.name)
+    if step.subagent:
+        name = step.subagent.agent or argument(step.arguments, "agentName") or "subagent"
+        _tell(step.subagent, session.subagent(name)).attach(call)
+    if step.outcome:
+        call.finish(step.end, step.outcome, result=step.text, exit_code=step.exit_code)
 
 
 def _fullest(works: list[Work], diagnostics: Diagnostics) -> list[Work]:
@@ -161,10 +152,10 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
         )
         builder = SessionBuilder(one, "vscode", unfinished_calls="instant", waits=_WAITS)
         session = Session(builder, folder=_folder([file for _, file in own]))
-        teller = _Teller(builder, context.other_keys)
         for work in joined([_fullest([w for f in each for w in f], notes) for each in accounts]):
             session.id = work.session or id or None
-            teller.tell(work, session)
+            _tell(work, session)
+            context.other_keys |= work.other_keys()
         tasks += sessions.keep(id, one, builder.tasks())
     sessions.save()
     return iter(tasks)

@@ -6,7 +6,7 @@ keys, and those of the others are kept as further names of the same work.
 
 import re
 from bisect import bisect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from operator import attrgetter
 
 from msgspec import Struct
@@ -69,11 +69,14 @@ class Work(Struct, eq=False, kw_only=True):
     def ids(self) -> set[str]:
         return {step.id for step in (*self.rounds, *self.tools) if step.id}
 
-    def walk(self) -> Iterator["Work"]:
-        stack = [self]
-        while stack:
-            yield (work := stack.pop())
-            stack += [tool.subagent for tool in work.tools if tool.subagent]
+    def other_keys(self) -> dict[str, tuple[str, ...]]:
+        """For it and all that is under it, the keys that the other stores give."""
+        every: tuple[Work | Step, ...] = (self, *self.rounds, *self.tools, *self.asides)
+        named = ((one.keys[0], {*one.keys} - {one.keys[0]}) for one in every)
+        found = {key: tuple(sorted(others)) for key, others in named if others}
+        for tool in self.tools:
+            found |= tool.subagent.other_keys() if tool.subagent else {}
+        return found
 
 
 def _join_steps(own: Step, other: Step) -> None:

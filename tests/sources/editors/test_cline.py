@@ -93,15 +93,14 @@ def test_endings(entries, outcome):
 
 
 def test_further_tokens():
-    """Those of subagents count, and those of deleted requests or an unknown entry are reported."""
+    """Those of subagents and of deleted requests count, and an unknown entry's are reported."""
     used = {"tokensIn": 100, "tokensOut": 10}
     kinds = ("subagent_usage", "deleted_api_reqs", "novel")
     save([say(0, "task"), request(1), *(say(2, kind, used) for kind in kinds)])
 
     run = replayed("logs", "--settle", "0")
 
-    assert totals(run.spans)[::5] == (2, 20)
-    assert "deleted some requests" in str(run.summary)
+    assert totals(run.spans)[::5] == (3, 30)
     assert "novel has uncounted token usage" in str(run.summary["problems"])
 
 
@@ -219,3 +218,24 @@ def test_folder_from_the_editors_settings(home):
     )
 
     assert totals(replayed("--settle", "0").spans)[0] == 57
+
+
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize("cut", [2, 3])
+@pytest.mark.parametrize("first", [0, 1])
+def test_restored_checkpoint(home, first, cut, named):
+    """The deleted requests count once, whether or not they were read before their sum was."""
+    whole = [say(0, "task"), request(1), say(2, "completion_result")]
+    whole += [say(3, "user_feedback"), request(4), request(5), say(6, "completion_result")]
+    restored = [*whole[:cut], say(7, "deleted_api_reqs", {"tokensIn": 200, "tokensOut": 20})]
+    later = [*restored, say(8, "user_feedback"), request(9), say(10, "completion_result")]
+    path = home / ".cline/data/tasks/1780300800000/ui_messages.json"
+    path.parent.mkdir(parents=True)
+
+    for entries in [whole, restored, later][first:]:
+        path.write_text(json.dumps(entries))
+        cli("replay", *[path][:named], "--out", "out", "--settle", "0")
+
+    assert totals(spans_in("out"))[-1] == 40
+    if not named:
+        assert totals(replayed("--settle", "0", "--resend").spans)[-1] == 40
