@@ -110,6 +110,8 @@ class _Session:
     def _begin(self, kind: str, prompt: str | None = None) -> Turn:
         key = f"copilot:turn:{self._id}"
         turn = self._turns[None] = self._session.begin(key, self._time, kind, prompt, self._id)
+        if self._mode:
+            turn.node.attributes[PERMISSION_MODE] = self._mode
         return turn
 
     def _running(self) -> Turn | None:
