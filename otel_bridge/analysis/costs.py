@@ -37,8 +37,10 @@ class _Step(NamedTuple):
     fresh_rate: float
 
     def cost_of_first(self, tokens: int) -> float:
-        read = min(tokens, self.read)
-        return read * self.read_rate + (min(tokens, self.size) - read) * self.fresh_rate
+        _, size, read, _, read_rate, fresh_rate = self
+        if tokens <= read:
+            return tokens * read_rate
+        return read * read_rate + ((tokens if tokens < size else size) - read) * fresh_rate
 
 
 def _priced(run: Run, prices: PriceList) -> tuple[list[tuple[float, ...]], list[_Step]]:

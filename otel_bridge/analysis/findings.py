@@ -265,7 +265,8 @@ def _was_refused(run: Run, attempt: Node) -> bool:
 def slow_calls(run: Run) -> Iterator[Finding]:
     """Commands that ran long, and calls that waited long for permission."""
     slow = [call for call in run.tools if call.end - call.start >= _SLOW and not call.estimated]
-    worked, reach = own_tool_time(run) if slow else {}, 0
+    runs_any = any(call.attributes.get(ACTION) == "command" for call in slow)
+    worked, reach = own_tool_time(run) if runs_any else {}, 0
     never_asks = run.task.attributes.get(PERMISSION_MODE) in NEVER_ASKING
     for call in slow:
         about, action = call.attributes, call.attributes.get(ACTION)

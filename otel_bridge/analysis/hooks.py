@@ -1,6 +1,5 @@
 """Routine hook firings leave as counts on their span. One that mattered stays an event."""
 
-from collections import Counter
 from typing import Final
 
 from otel_bridge.analysis.figures import or_zero, texts
@@ -11,7 +10,11 @@ DURATION: Final = "agentic.hook.duration_ms"
 FIRED: Final = "agentic.hooks.fired"
 SLOW_MS: Final = 2000
 _COUNT, _TOTAL = "agentic.hooks.count", "agentic.hooks.duration_ms"
-_KNOWN_BY = ("agentic.hook.event", "agentic.hook.decision", "agentic.hook.name")
+_KNOWN_BY = _ON, _DECISION, _NAME = (
+    "agentic.hook.event",
+    "agentic.hook.decision",
+    "agentic.hook.name",
+)
 _MOST_UNFOLDED = 10_000
 
 
@@ -20,7 +23,7 @@ def _is_routine(event: Event) -> bool:
     return (
         event.name == HOOK
         and about.get("agentic.hook.outcome", "success") == "success"
-        and about.get("agentic.hook.decision", "allow") == "allow"
+        and about.get(_DECISION, "allow") == "allow"
         and or_zero(about, DURATION) < SLOW_MS
     )
 
@@ -37,9 +40,12 @@ def folded(node: Node) -> tuple[list[Event], Attributes]:
             kept.append(event)
     if not routine:
         return kept, {}
-    fired = Counter(tuple([about.get(key, "") for key in _KNOWN_BY]) for about in routine)
+    fired: dict[str, int] = {}
+    for about in routine:
+        hook = f"{about.get(_ON, '')},{about.get(_DECISION, '')},{about.get(_NAME, '')}"
+        fired[hook] = fired.get(hook, 0) + 1
     counts: Attributes = {_COUNT: len(routine)}
-    counts[FIRED] = [f"{n},{on},{decision},{name}" for (on, decision, name), n in fired.items()]
+    counts[FIRED] = [f"{times},{hook}" for hook, times in fired.items()]
     if took := sum([or_zero(about, DURATION) for about in routine]):
         counts[_TOTAL] = round(took)
     return kept, counts

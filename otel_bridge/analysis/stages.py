@@ -4,8 +4,7 @@ They only arrange a trace for its reader, so they are added last and enter no fi
 follows from the steps before it and the step at it, so a task that grows keeps its stages.
 """
 
-from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Final
 
 from otel_bridge.analysis.explain import note_calls
@@ -55,11 +54,12 @@ def _steps(children: list[Node]) -> Iterator[list[Node]]:
     yield step
 
 
-def _name(done: Counter[str]) -> str:
+def _name(done: Callable[[str], int]) -> str:
     """One edit or commit says more of a stage than all the reading around it."""
-    if done["ship"] or not (done["edit"] or done["verify"]):
-        return "ship" if done["ship"] else "explore"
-    return "verify" if done["verify"] > done["edit"] else "edit"
+    if done("ship"):
+        return "ship"
+    edits, checks = done("edit"), done("verify")
+    return "verify" if checks > edits else "edit" if edits else "explore"
 
 
 def _grouped(children: list[Node]) -> list[list[Node]]:
@@ -68,11 +68,11 @@ def _grouped(children: list[Node]) -> list[list[Node]]:
     That length grows with the steps so far and as the room runs out, so no task has too many.
     """
     groups: list[list[Node]] = []
-    done: Counter[str] = Counter()
+    done = dict.fromkeys(_STAGES, 0)
     begun, alone = 0, True
     for at, step in enumerate(_steps(children)):
         kinds = [kind for node in step if (kind := _stage_of(node))]
-        doing, room, kind = _name(done), _MOST - len(groups), _name(Counter(kinds))
+        doing, room, kind = _name(done.__getitem__), _MOST - len(groups), _name(kinds.count)
         least = max(_FEWEST_STEPS, 2 * at // room) if room else at + 1
         if not kinds or kind == doing:
             least *= 6
@@ -84,9 +84,10 @@ def _grouped(children: list[Node]) -> list[list[Node]]:
         logged = step[0].role == "stage" and len(groups) < _CROWDED
         if alone or logged or at - begun >= least:
             groups.append([])
-            done, begun = Counter(), at
+            done, begun = dict.fromkeys(_STAGES, 0), at
         groups[-1] += step
-        done.update(kinds)
+        for kind in kinds:
+            done[kind] += 1
         alone = logged
     return groups
 
@@ -94,10 +95,10 @@ def _grouped(children: list[Node]) -> list[list[Node]]:
 def _stage(members: list[Node]) -> Node:
     start, end = min([node.start for node in members]), max([node.end for node in members])
     stage = Node("stage", "", "", start, end, children=members)
-    done = Counter(filter(None, map(_stage_of, stage.walk())))
+    done = [*filter(None, map(_stage_of, stage.walk()))]
     # A ledger tells of agents, and not of what they did.
     agents = not done and any(node.role == "dispatch" for node in stage.walk())
-    stage.name = "delegate" if agents else _name(done)
+    stage.name = "delegate" if agents else _name(done.count)
     stage.id = (int.from_bytes(members[0].id) ^ _FLIPPED).to_bytes(8)
     stage.attributes[INFERRED_STAGE] = True
     if any(node.outcome == "running" for node in members):

@@ -97,5 +97,7 @@ def label(call: Node) -> str:
 
 
 def most_called(calls: Iterable[Node]) -> list[str]:
-    counts = Counter([label(call) for call in calls if call.role == "tool_call"])
-    return [f"{name} x{count}" for name, count in counts.most_common(_MOST_CALLED)]
+    labels = [label(call) for call in calls if call.role == "tool_call"]
+    # With so few labels, a heap for the top ones would be slower than sorting all.
+    ranked = Counter(labels).most_common() if labels else []
+    return [f"{name} x{count}" for name, count in ranked[:_MOST_CALLED]]

@@ -1,7 +1,6 @@
 """Trace and span ids. They are stored data, so these recipes never change."""
 
 import posixpath
-from collections import Counter
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import accumulate
@@ -67,9 +66,9 @@ def identify(task: Task) -> list[Node]:
 
 
 def _identify_events(node: Node) -> None:
-    seen: Counter[str] = Counter()
+    seen: dict[str, int] = {}
     for event in node.events:
-        seen[event.name] += not event.key
+        seen[event.name] = seen.get(event.name, 0) + (not event.key)
         place = f"{node.key or node.id.hex()}#{event.name}#{seen[event.name]}"
         event.id = event.id or span_id(event.key or place)
 
