@@ -54,11 +54,12 @@ def _drop(connection: sqlite3.Connection, kind: str, but: Collection[str] = ()) 
 
 
 @cache
-def stored_tables() -> dict[str, list[str]]:
-    """The columns of each table that is not derived."""
+def stored_tables() -> dict[str, tuple[str, list[str]]]:
+    """The definition and the columns of each table that is not derived."""
     with closing(database.connect(":memory:")) as model:
         model.executescript(TABLES)
-        return {table: columns(model, table) for table in _names(model, "table")}
+        written = dict(model.execute("SELECT name, sql FROM sqlite_master"))
+        return {table: (written[table], columns(model, table)) for table in _names(model, "table")}
 
 
 def migrate(connection: sqlite3.Connection, version: int, salvaged: bool = False) -> None:
@@ -69,7 +70,7 @@ def migrate(connection: sqlite3.Connection, version: int, salvaged: bool = False
     for table in earlier:
         connection.execute(f'ALTER TABLE "{table}" RENAME TO "old_{table}"')
     database.run_script(connection, TABLES)
-    for table, wanted in stored_tables().items():
+    for table, (_, wanted) in stored_tables().items():
         if shared := {*wanted} & {*columns(connection, f"old_{table}")}:
             named = ", ".join(shared)
             verb = "INSERT OR IGNORE" if salvaged and table != "meta" else "REPLACE"

@@ -66,6 +66,19 @@ def _sought(old: sqlite3.Connection, table: str) -> Iterator[tuple[object, ...]]
             yield row[1:]
 
 
+def _put_definitions_right(old: sqlite3.Connection) -> None:
+    """One that differs from ours at the same length is damaged. The change is never committed."""
+    sql = (
+        "UPDATE sqlite_master SET sql = ?1 WHERE name = ?2 AND sql != ?1 "
+        "AND length(CAST(sql AS BLOB)) = length(?1)"
+    )
+    old.execute("BEGIN")
+    rows = [(definition, table) for table, (definition, _) in migration.stored_tables().items()]
+    if old.executemany(sql, rows).rowcount:
+        old.execute("PRAGMA writable_schema = RESET")
+        old.execute("PRAGMA writable_schema = ON")
+
+
 def _copy(path: Path, new: sqlite3.Connection) -> set[str]:
     """Copy the readable rows, in the format that they have. Returns the tables that are whole."""
     whole, version = set(), FORMAT
@@ -73,18 +86,17 @@ def _copy(path: Path, new: sqlite3.Connection) -> set[str]:
         old.text_factory = lambda data: data.decode(errors="replace")
         # This lets SQLite open a file that was cut short, or whose schema is faulty.
         old.execute("PRAGMA writable_schema = ON")
-        for table, expected in migration.stored_tables().items():
+        with suppress(*database.ERRORS):
+            _put_definitions_right(old)
+        for table in migration.stored_tables():
             columns = []
             try:
                 version = old.execute("PRAGMA user_version").fetchone()[0] or FORMAT
                 if columns := migration.columns(old, table):
-                    # The names may be damaged too.
-                    alike = (version, len(columns)) == (FORMAT, len(expected))
-                    named = ", ".join(map(ascii, expected if alike else columns))
+                    named = ", ".join(map(ascii, columns))
                     new.execute(f"CREATE TABLE {table} ({named})")
                     insert = f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})"
-                    every = f"WITH t ({named}) AS (SELECT * FROM {table} NOT INDEXED)"
-                    new.executemany(insert, old.execute(f"{every} SELECT * FROM t"))
+                    new.executemany(insert, old.execute(f"SELECT * FROM {table} NOT INDEXED"))
                 if columns or (version, table) == (1, "damaged"):
                     whole.add(table)
             except database.ERRORS as error:
@@ -138,6 +150,7 @@ def _mend(history: History, whole: set[str]) -> None:
         db.query("INSERT INTO damaged DEFAULT VALUES")
     if not {"forgotten", "forgotten_ids"} <= whole:
         db.put(INCOMPLETE, True)
+    db.query("DELETE FROM meta WHERE key IN ('release', 'resource') AND NOT json_valid(value)")
     db.put(AGREED, None)
     history.renew_id()
     db.query("DELETE FROM tasks")

@@ -161,7 +161,7 @@ class History:
     def trust_later_release(self, signature: int) -> None:
         """Take the files as read that a later release has read, or the two would never agree."""
         own = [*map(int, re.findall(r"\d+", __version__)[:3])]
-        release, theirs = json.loads(self.db.get("release") or "[[], 0]")
+        release, theirs = database.decoded(self.db.get("release") or "[[], 0]")
         if own < release:
             # A stamp is the file's state XOR the signature, which SQLite has no operator for.
             self.db.query(

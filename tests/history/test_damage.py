@@ -263,8 +263,8 @@ def test_the_history_command_looks_for_damage(usual):
     assert len(roots(exported("out"))) == 6
 
 
-@pytest.mark.parametrize("spoiled", [b"stand_im", b"stand_\xe9n"])
-def test_the_name_of_a_column_is_damaged(only_copy, spoiled):
+@pytest.mark.parametrize("spoiled", [b"stand_im", b"stand_\xe9n", b"stand(in"])
+def test_the_definition_of_a_table_is_damaged(only_copy, spoiled):
     """The rows are as they were."""
     only_copy.write_bytes(only_copy.read_bytes().replace(b"stand_in INT", spoiled + b" INT"))
 
