@@ -187,7 +187,7 @@ def test_last_round_alone_is_a_lower_bound():
 
     assert replayed().summary["lower_bound_calls"] == 1
     for command in (["replay", "--dry-run"], ["report"]):
-        assert "a lower bound" in cli(*command).stdout
+        assert "are a lower bound" in cli(*command).stdout
 
     span_store()
     assert replayed().summary["lower_bound_calls"] == 0
