@@ -42,6 +42,7 @@ ATTRIBUTES = (
     A("agentic.tool.result_chars", "int", "Characters of text in the tool's result"),
     A("agentic.tool.lines_added", "int", "Lines in the text that an edit or write put in"),
     A("agentic.tool.subagent_type", "string", "The kind of subagent that the call asked for"),
+    A("agentic.tool.subagent_id", "string", "The subagent that the call started, if its own log was not read"),
     A("agentic.tool.background", "boolean", "The tool went on after it returned"),
     A("agentic.background.status", "string", "How background work ended"),
     A("agentic.hook.name", "string", "The hook that fired"),

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from otel_bridge.history import exports, former_ids
 from otel_bridge.history.exports import Resolved
 from otel_bridge.history.merging import catch_up, merged
+from otel_bridge.history.subagents import Subagents
 from otel_bridge.history.tombstones import Tombstones
 from otel_bridge.history.trees import Packed, pack, unpack
 from otel_bridge.model import ids
@@ -159,12 +160,19 @@ class Ownership:
     def settle(self) -> int:
         """Returns how many calls and events were left to another task."""
         traces = self._unsettled.union(filter(None, map(self._home, self._sharers)))
-        copies = 0
+        subagents, copies = Subagents(self._db, lambda trace: self._resolve(trace)[0]), 0
+
+        def with_subagents(trace: bytes) -> Resolved | None:
+            row = self._resolve(trace)[0]
+            return row and subagents.attached(row.packed.source, row.packed.session).get(trace, row)
+
         for trace in sorted(traces):
             row, left = self._resolve(trace)
             self._put(trace, row)
             copies += left
-        for trace, row in exports.joined(self._db, self._sessions, lambda t: self._resolve(t)[0]):
+        for trace in sorted({t for session in self._sessions for t in subagents.traces(*session)}):
+            self._put(trace, with_subagents(trace))
+        for trace, row in exports.joined(self._db, self._sessions, with_subagents):
             self._put(trace, row)
         self._unsettled, self._sharers, self._homes, self._sessions = set(), set(), {}, set()
         return copies

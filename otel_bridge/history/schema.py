@@ -49,6 +49,7 @@ CREATE INDEX versions_by_log ON versions (log, trace_id);
 CREATE INDEX versions_by_trace ON versions (trace_id);
 CREATE INDEX versions_by_run ON versions (run) WHERE run NOT NULL;
 CREATE INDEX versions_by_time ON versions (source, start, end);
+CREATE INDEX added_versions ON versions (session) WHERE places = '[]';
 CREATE TABLE holders (span INTEGER, version INTEGER, PRIMARY KEY (span, version)) WITHOUT ROWID;
 
 -- See former_ids.py.

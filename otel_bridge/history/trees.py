@@ -87,8 +87,9 @@ def decompress(data: bytes, decode: Callable[[bytes], T]) -> T:
         raise DamagedHistoryError(f"the history is damaged: {error}") from error
 
 
-def pack(task: Task, nodes: list[Node]) -> Packed:
-    """Pack a redacted task, given all its nodes, parents first."""
+def pack(task: Task, nodes: list[Node] | None = None) -> Packed:
+    """Pack a redacted task. `nodes` are all of its own, parents first, if those are at hand."""
+    nodes = nodes or [*task.root.walk()]
     counts = [len(node.children) for node in nodes]
     project = task.root.attributes.get("agentic.project")
     return Packed(

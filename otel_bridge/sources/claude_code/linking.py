@@ -169,6 +169,8 @@ def link(
         checkpoints.enter(call.turn.part)
         for name in _names(launch):
             checkpoints.depend(f"sought {name}")
+        if launch.agent_id and not launch.has_agent:
+            call.node.attributes["agentic.tool.subagent_id"] = launch.agent_id
         if (
             call.node.name in AGENT_TOOLS
             and call.node.outcome == "success"
