@@ -16,7 +16,6 @@ import msgspec
 from otel_bridge.analysis.joining import SESSION, SOURCE, joined_runs
 from otel_bridge.errors import BridgeError, DamagedHistoryError, HistoryError
 from otel_bridge.history.matches import orchestrates
-from otel_bridge.history.ownership import Ownership
 from otel_bridge.history.store import History
 from otel_bridge.history.tombstones import (
     INCOMPLETE,
@@ -115,9 +114,7 @@ def _remove(history: History, versions: set[int], test: Callable[[Packed], bool]
     if versions := versions | {version for version, *row in every if test(Packed(*row))}:
         db.put(UNSCRUBBED, True)
         history.logs.clear_notes(versions)
-        ownership = Ownership(db, history.next_seq())
-        ownership.sift(versions)
-        ownership.settle()
+        history.sift(versions)
 
 
 def recall(history: History, file: Path, waiting: Callable[[], None]) -> None:

@@ -1,15 +1,22 @@
 """The ids that an earlier release gave to work which now has others.
 
-A reader can tell them only while the log exists. They are kept so that the work is still known
-under them: in the history, in OTLP files, among what was forgotten, and in a destination's ledger.
+They are kept so that the work is still known under them: in the history, in OTLP files, among what
+was forgotten, and in a destination's ledger. A reader can tell the present ids only while the log
+exists. Until it does, an id that was a hash of text is salted, so that no guess can be checked.
 """
 
+import re
 from collections.abc import Sequence
+from hashlib import blake2b
 from typing import NamedTuple
 
 from otel_bridge.history.trees import Packed, pack, unpack
 from otel_bridge.model import ids
 from otel_bridge.system.database import Database, listed
+
+# A key in meta and in ledgers. Only a history that had such ids has one.
+SALT = "salt"
+_HASH_OF_TEXT = re.compile(r"(?<![0-9a-f])[0-9a-f]{16}(?![0-9a-f])")
 
 
 class Renamed(NamedTuple):
@@ -20,8 +27,16 @@ class Renamed(NamedTuple):
     trace_id: bytes
 
 
+def _salted(salt: bytes, former: int) -> bytes:
+    """A trace's id. A span's is its last eight bytes, by which a trace is known too."""
+    return blake2b(former.to_bytes(8, signed=True), key=salt, digest_size=16).digest()
+
+
 def add(db: Database, renamed: Sequence[Renamed]) -> list[int]:
     """Returns the versions that are stored under any of the former ids."""
+    if salt := db.get(SALT):
+        salted = [r._replace(former=ids.number(_salted(salt, r.former)[-8:])) for r in renamed]
+        renamed = [*renamed, *salted]
     db.write("REPLACE INTO former_ids VALUES (?, ?, ?)", renamed)
     db.write(
         "INSERT OR IGNORE INTO forgotten_ids SELECT ? WHERE ? IN forgotten_ids",
@@ -29,6 +44,28 @@ def add(db: Database, renamed: Sequence[Renamed]) -> list[int]:
     )
     sql = "SELECT DISTINCT version FROM json_each(?) CROSS JOIN holders ON span = value"
     return [version for (version,) in db.query(sql, listed([one.former for one in renamed]))]
+
+
+def salt_hashes_of_text(db: Database, salt: bytes) -> list[int]:
+    """For a history of release 0.2, whose stand-ins have them. Returns the versions to sift."""
+    renamed = []
+
+    def name(text: str) -> str:
+        return _HASH_OF_TEXT.sub(lambda m: _salted(salt, ids.fingerprint(m[0]))[:8].hex(), text)
+
+    sql = "SELECT id, tree FROM versions WHERE stand_in AND source IN ('cursor', 'codex')"
+    for version, tree in db.query(sql):
+        task = unpack(tree)
+        nodes, former = [*task.root.walk()], ids.number(task.trace_id[-8:])
+        renamed.append(Renamed(former, trace := _salted(salt, former), trace))
+        for former in (ids.number(node.id) for node in nodes):
+            renamed.append(Renamed(former, _salted(salt, former)[-8:], trace))
+        task.session, task.run = task.session and name(task.session), task.run and name(task.run)
+        task.root.attributes["agentic.task.id"] = name(str(task.root.attributes["agentic.task.id"]))
+        db.query("UPDATE versions SET tree = ? WHERE id = ?", pack(task, nodes).tree, version)
+    versions = add(db, renamed)
+    db.put(SALT, salt if renamed else None)
+    return versions
 
 
 def of_trace(db: Database, trace: bytes) -> list[tuple[int, bytes]]:

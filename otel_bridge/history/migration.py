@@ -12,12 +12,12 @@ from otel_bridge.history.schema import FORMAT, TABLES
 from otel_bridge.model import ids
 from otel_bridge.system import database
 
-# A key in meta, which is set until release 0.2 has been kept from sending.
+# A key in meta, with the history's id until the upgrade from release 0.2 has been finished.
 UPGRADED = "upgraded"
 # What each format needs beyond the copying of rows. The earlier tables are there as old_NAME.
 STEPS = {
     2: f"""
-    INSERT INTO meta VALUES ('{UPGRADED}', 1);
+    INSERT INTO meta SELECT '{UPGRADED}', value FROM meta WHERE key = 'id';
     UPDATE versions SET retained = 1 WHERE id IN (SELECT id FROM old_versions WHERE outlived);
     -- Imported work is sent from anywhere, and its logs are in no place that is looked at.
     UPDATE versions SET places = '[]' WHERE imported;

@@ -11,6 +11,14 @@ from otel_bridge.system.database import Database, listed
 # The place of all that release 0.2 stored.
 UNKNOWN = 0
 
+# Agents delete their oldest logs first, so one that is missing among older ones is somewhere else.
+_ELSEWHERE = f"""
+SELECT 1 FROM (
+    SELECT source, places = '[{UNKNOWN}]' AS unknown, max(last_seen) AS last FROM versions
+    WHERE places != '[]' GROUP BY log, 1, 2
+) GROUP BY source HAVING max(iif(unknown, last, NULL)) > min(iif(unknown, NULL, last))
+"""
+
 
 def within(column: str) -> str:
     """SQL for whether a column's places are all among those that one parameter lists."""
@@ -23,3 +31,8 @@ def within(column: str) -> str:
 def ever_read(db: Database, places: Collection[int]) -> set[int]:
     sql = "SELECT value FROM json_each(?) WHERE value IN read_places"
     return {place for (place,) in db.query(sql, listed([*places]))}
+
+
+def unknown_may_be_elsewhere(db: Database) -> bool:
+    """After an ingest, whether release 0.2 seems to have read a place that has not been since."""
+    return bool(db.value(_ELSEWHERE))

@@ -12,6 +12,7 @@ from otel_bridge.history.catalog import Extent
 from otel_bridge.history.former_ids import Renamed
 from otel_bridge.history.merging import adds_to, is_richer
 from otel_bridge.history.ownership import Origin, Ownership, digest
+from otel_bridge.history.places import UNKNOWN
 from otel_bridge.history.redaction import restore_text
 from otel_bridge.history.trees import Packed, pack, unpack
 from otel_bridge.model import Task, ids
@@ -80,12 +81,10 @@ class _Earlier(NamedTuple):
 def _earlier(db: Database, reading: Reading) -> list[_Earlier]:
     if not reading.earlier:
         return []
-    logs, sql = (
-        listed(reading.earlier),
-        (
-            "SELECT v.id, digest, retained, v.content, v.places, signature FROM versions AS v "
-            f"LEFT JOIN logs ON logs.id = log WHERE log IN {LISTED} AND "
-        ),
+    logs = listed(reading.earlier)
+    sql = (
+        "SELECT v.id, digest, retained, v.content, v.places, signature FROM versions AS v "
+        f"LEFT JOIN logs ON logs.id = log WHERE log IN {LISTED} AND "
     )
     if reading.withdrawn is None:
         # A file that is rotated retains ever more versions, which have nothing to do with it.
@@ -99,6 +98,25 @@ def _task(db: Database, version: _Earlier) -> Task:
     return unpack(db.value("SELECT tree FROM versions WHERE id = ?", version.id))
 
 
+def _subagents(task: Task) -> set[bytes]:
+    return {node.id for node in task.root.walk() if node.role == "dispatch" and node.children}
+
+
+def _is_corrected(version: _Earlier, old: Task, new: Packed, reading: Reading) -> bool:
+    """Whether another reader finds less in a database that has lost nothing of a task.
+
+    Agents delete the end of a task or a whole subagent, and no call in between.
+    """
+    return (
+        version.signature != reading.signature
+        and not (version.retained or reading.lost_files)
+        and any(extent.digest is None for _, extent in reading.files.values())
+        and new.start <= old.root.start
+        and new.last_seen >= old.last_seen
+        and _subagents(old) <= _subagents(unpack(new.tree))
+    )
+
+
 def _to_retain(db: Database, versions: Sequence[_Earlier], reading: Reading) -> Iterator[_Earlier]:
     """Those of some versions that tell of more than their log now does."""
     tasks = {packed.trace_id: packed for packed in reading.tasks}
@@ -107,16 +125,15 @@ def _to_retain(db: Database, versions: Sequence[_Earlier], reading: Reading) -> 
         old = _task(db, version)
         new = tasks.get(old.trace_id)
         work = {ids.number(node.id) for node in old.root.walk() if node.role in _WORK}
+        if new and _is_corrected(version, old, new, reading):
+            continue
         if not work <= held:
             yield version
         elif not new or new.session != old.session:
             # With a file gone, what is left may hold the calls and not know whose they were.
             if reading.lost_files or not work or (new and version.retained):
                 yield version
-        # Where another reader finds less in the same calls, it has corrected the first.
-        elif (version.retained or version.signature == reading.signature) and is_richer(
-            old, unpack(new.tree), reading.editable
-        ):
+        elif is_richer(old, unpack(new.tree), reading.editable):
             yield version
 
 
@@ -143,6 +160,10 @@ def _news(db: Database, packed: Packed, old: dict[bytes, Task], in_order: bool) 
 
 def replace(db: Database, reading: Reading, ownership: Ownership) -> list[tuple[Packed, bool]]:
     """Returns the tasks that are told differently from before, with False for a forgotten one."""
+    if reading.earlier and not reading.editable:
+        # What release 0.2 retained of an agent's log is from where that log is.
+        sql = f"UPDATE versions SET places = ? WHERE log IN {LISTED} AND retained AND places = ?"
+        db.query(sql, reading.origin.places, listed(reading.earlier), listed([UNKNOWN]))
     origin, earlier = reading.origin, _earlier(db, reading)
     new = {digest(origin, packed): packed for packed in reading.tasks}
     same = {

@@ -13,7 +13,6 @@ from otel_bridge.errors import DamagedHistoryError
 from otel_bridge.history import migration
 from otel_bridge.history.catalog import Extent
 from otel_bridge.history.forgetting import AGREED
-from otel_bridge.history.ownership import Ownership
 from otel_bridge.history.schema import FORMAT
 from otel_bridge.history.store import History, explained, lock
 from otel_bridge.history.tombstones import INCOMPLETE
@@ -153,10 +152,9 @@ def _mend(history: History, whole: set[str]) -> None:
     db.query("DELETE FROM meta WHERE key IN ('release', 'resource') AND NOT json_valid(value)")
     db.put(AGREED, None)
     history.renew_id()
+    history.next_seq()
     db.query("DELETE FROM tasks")
-    ownership = Ownership(db, history.next_seq())
-    ownership.sift(key for (key,) in db.query("SELECT id FROM versions"))
-    ownership.settle()
+    history.sift([key for (key,) in db.query("SELECT id FROM versions")])
     # Every log is read again, which brings back what it can. None may get a lost log's number.
     db.query(
         "INSERT OR IGNORE INTO logs (id) SELECT log FROM versions "

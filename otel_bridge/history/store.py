@@ -4,8 +4,8 @@ import json
 import os
 import re
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from otel_bridge.history import migration
 from otel_bridge.history.catalog import Catalog
 from otel_bridge.history.derived import NO_AUTOMATIC_INDEX
 from otel_bridge.history.logs import Logs
+from otel_bridge.history.ownership import Ownership
 from otel_bridge.history.places import within
 from otel_bridge.history.redaction import privacy_at, redact
 from otel_bridge.history.trees import unpack
@@ -133,6 +134,7 @@ class History:
                 connection.close()
             raise explain(error) from error
         self.db = database.Database(connection, explain)
+        self._writing = False
         self.catalog = Catalog(self.db)
         self.logs = Logs(self.db, self.catalog)
         if copy_of:
@@ -172,9 +174,23 @@ class History:
         elif (release, theirs) != (own, signature):
             self.db.put("release", json.dumps([own, signature]))
 
-    def writing(self, waiting: Callable[[], None]) -> AbstractContextManager[object]:
+    @contextmanager
+    def writing(self, waiting: Callable[[], None]) -> Iterator[None]:
         """Commands that add to a history take turns, so each log is read by one of them."""
-        return lock(self.path, waiting) if self.path else nullcontext()
+        before = self._writing
+        with lock(self.path, waiting) if self.path and not before else nullcontext():
+            self._writing = True
+            try:
+                yield
+            finally:
+                self._writing = before
+
+    def sift(self, versions: Collection[int]) -> None:
+        """Take former ids and forgotten work out of these versions, and out of their tasks."""
+        if versions:
+            ownership = Ownership(self.db, self.next_seq())
+            ownership.sift(versions)
+            ownership.settle()
 
     def count(self, after: int = 0) -> int:
         """How many tasks there are, or how many changed after a seq."""

@@ -122,9 +122,8 @@ def _packed(
 
 
 def _noting_former_ids(
-    tasks: Iterable[Task], context: Context, renamed: list[Renamed]
+    tasks: Iterable[Task], former: dict[str, tuple[str, ...]], renamed: list[Renamed]
 ) -> Iterator[Task]:
-    former = {key: (one,) for key, one in context.former_keys.items()} | context.other_keys
     for task in tasks:
         if keys := former.get(task.root.key):
             trace = ids.trace_id(task.root.key)
@@ -180,8 +179,7 @@ def _fill(
         context.share = _sharing(reading, log, options, helpers)
     try:
         tasks = sources.source(log.source).read([m.found.file for m in log.members], context)
-        if context.former_keys or context.other_keys:
-            tasks = _noting_former_ids(tasks, context, reading.renamed)
+        tasks = _noting_former_ids(tasks, context.other_keys, reading.renamed)
         for packed in _packed(tasks, log, context.diagnostics, options):
             reading.tasks.append(packed)
     except Exception as error:

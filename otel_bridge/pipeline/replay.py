@@ -1,7 +1,8 @@
 """Replay: send what waits in the fallback, ingest what has changed, and export what is new."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -10,8 +11,9 @@ from otel_bridge.export.draining import drain
 from otel_bridge.export.exporter import Exporter
 from otel_bridge.export.ledger import BOOKMARK, Ledger
 from otel_bridge.export.sending import EndpointExporter
-from otel_bridge.history.places import UNKNOWN, ever_read
-from otel_bridge.history.store import History
+from otel_bridge.history.former_ids import SALT
+from otel_bridge.history.places import UNKNOWN, ever_read, unknown_may_be_elsewhere
+from otel_bridge.history.store import History, Scope
 from otel_bridge.ingest.ingest import Ingested
 from otel_bridge.ingest.reading import CLOSING_TIME
 from otel_bridge.ingest.walk import place_of
@@ -66,6 +68,15 @@ def _note_other_places(history: History, mark: bookmarks.Bookmark, builder: Summ
         )
 
 
+def _share_salt(history: History, ledgers: Sequence[Ledger]) -> None:
+    """So that any history which reads a log knows the salted ids that another has sent for it."""
+    for ledger in ledgers:
+        if (salt := ledger.get(SALT)) and not history.db.get(SALT):
+            history.db.put(SALT, salt)
+        elif not salt and (own := history.db.get(SALT)):
+            ledger.put(SALT, own)
+
+
 class Replay:
     """`watch` runs one again and again. `due` is when a task that was held back will be ready."""
 
@@ -116,51 +127,67 @@ class Replay:
 
             check_ends(exporter.destination)
 
-    def _places(self, history: History, exporters: Sequence[Exporter]) -> frozenset[int]:
-        """The places whose work may be sent: those read now, or before for these destinations."""
+    def _scope(self, history: History, exporters: Sequence[Exporter], ingested: bool) -> Scope:
+        """Its places are those that are read now, or were read before for these destinations."""
         space, settings = self._space, self._space.settings
+        scope = scope_of(settings, settings.include_imported or space.named is not None)
+        # A repair sends only what was sent before, and must not widen the places for later runs.
+        if space.named is not None or not exporters or settings.repair:
+            return scope
         now = {*map(place_of, space.roots)} | ever_read(history.db, space.places)
         if settings.include_imported or settings.resend:
             now.add(UNKNOWN)
         allowed = []
         for ledger in (exporter.ledger for exporter in exporters):
             noted = ledger.get("places")
+            allowed.append(places := now.union(json.loads(noted or "[]")))
             # Release 0.2 promised a new destination the whole past. What one of its own
             # destinations lacks, though, was stored by a question, and may be from anywhere.
-            before = json.loads(noted) if noted else [] if ledger.get(BOOKMARK) else [UNKNOWN]
-            allowed.append(places := now.union(before))
-            if (text := json.dumps(sorted(places))) != noted:
+            is_new = ingested and not (noted or ledger.get(BOOKMARK))
+            if is_new and not unknown_may_be_elsewhere(history.db):
+                places.add(UNKNOWN)
+            if ingested and (text := json.dumps(sorted(places))) != noted:
                 ledger.put("places", text)
-        return frozenset(set.intersection(*allowed))
+        return replace(scope, places=frozenset(set.intersection(*allowed)))
 
-    def _ingest(self, history: History, mark: bookmarks.Bookmark) -> Ingested:
+    def _closing_time(self, history: History, mark: bookmarks.Bookmark) -> float:
+        """Run from a hook at the end of a turn, the task just ended is the one that is wanted."""
+        now, settle = self._space.controls.clock(), int(self._space.settings.settle * SECOND)
+        dues = (candidate.due - now for candidate in candidates(history, mark, settle))
+        return max((due for due in dues if 0 < due <= CLOSING_TIME), default=0) / SECOND
+
+    @contextmanager
+    def _ingested(
+        self, history: History, mark: bookmarks.Bookmark
+    ) -> Iterator[tuple[Ingested, set[bytes] | None]]:
+        """Also gives the traces that pass the filters. The history is then seen as it was left.
+
+        A question that came in between would have stored tasks without their text.
+        """
         space, controls = self._space, self._space.controls
-        ingested = space.ingest(history, keep_text=True)
-        if ingested.read_files and bookmarks.skip_none(history, space.wanted()):
-            rest = space.ingest(history, keep_text=True)
-            ingested.read_files = min(ingested.read_files + rest.read_files, ingested.files)
-            ingested.crashed |= rest.crashed
-        if self._repeats:
-            return ingested
-        # Run from a hook at the end of a turn, the task just ended is the very one that is wanted.
-        now, settle = controls.clock(), int(space.settings.settle * SECOND)
-        dues = (candidate.due for candidate in candidates(history, mark, settle))
-        if soon := max((due for due in dues if now < due <= now + CLOSING_TIME), default=0):
-            controls.stop.wait((soon - now) / SECOND + 0.01)
-            ingested.crashed |= space.ingest(history, keep_text=True).crashed
-        return ingested
+        with ExitStack() as snapshot, ExitStack() as turn:
+            turn.enter_context(history.writing(controls.waiting))
+            ingested = space.ingest(history, keep_text=True)
+            if ingested.read_files and bookmarks.skip_none(history, space.wanted()):
+                rest = space.ingest(history, keep_text=True)
+                ingested.read_files = min(ingested.read_files + rest.read_files, ingested.files)
+                ingested.crashed |= rest.crashed
+            if not self._repeats and (seconds := self._closing_time(history, mark)):
+                turn.close()
+                controls.stop.wait(seconds + 0.01)
+                turn.enter_context(history.writing(controls.waiting))
+                ingested.crashed |= space.ingest(history, keep_text=True).crashed
+            only = None
+            if self._filters:
+                # It brings the reports along.
+                from otel_bridge.pipeline.tasks import chosen
 
-    def _chosen(self, history: History, builder: SummaryBuilder) -> set[bytes] | None:
-        if not self._filters:
-            return None
-        # It brings the reports along.
-        from otel_bridge.pipeline.tasks import chosen
-
-        with history.writing(self._space.controls.waiting):
-            only = chosen(self._space, history, self._filters)
-        if not only:
-            builder.diagnostics.remark("No task matches the filters.")
-        return only
+                only = chosen(space, history, self._filters)
+            snapshot.enter_context(history.db.transaction("DEFERRED"))
+            # SQLite takes the snapshot at the first read.
+            history.db.get("seq")
+            turn.close()
+            yield ingested, only
 
     def _from(
         self, exporters: Sequence[Exporter], builder: SummaryBuilder, history: History
@@ -170,10 +197,8 @@ class Replay:
         for exporter in exporters:
             # Only if the history failed half way through, and this is the second try.
             exporter.flush()
-        scope = scope_of(settings, settings.include_imported or space.named is not None)
-        # A repair sends only what was sent before, and must not widen the places for later runs.
-        if space.named is None and exporters and not settings.repair:
-            scope = replace(scope, places=self._places(history, exporters))
+        _share_salt(history, [one.ledger for one in exporters])
+        scope = self._scope(history, exporters, ingested=False)
         blank = bookmarks.Bookmark(scope, settings.selection.trace_per, join=settings.join)
         # Such a run leaves work out, so it neither starts from a bookmark nor moves one.
         in_part = bool(self._filters or settings.shift or settings.repair)
@@ -181,17 +206,21 @@ class Replay:
         ledgers = [] if afresh else [one.ledger for one in exporters]
         mark = bookmarks.resume(ledgers, history, blank, settings.strict)
         mark.seq = mark.seq if exporters else history.seq
-        ingested = self._ingest(history, mark)
-        only, names = self._chosen(history, builder), space.wanted()
-        found = history.logs.diagnostics(names, mark.seq, settings.strict)
-        useless = ingested.read_files == ingested.files and NO_TASKS in "".join(found.remarks)
-        readable = history.count() > 0 or (history.logs.any_readable(names) and not useless)
-        if exporters:
-            _note_other_places(history, mark, builder)
-            later, self.due = export(space, history, mark, exporters, builder, only)
-            if not (space.controls.stop.is_set() or in_part or (useless and not readable)):
-                bookmarks.save([one.ledger for one in exporters if one.complete], history, later)
+        with self._ingested(history, mark) as (ingested, only):
+            names, stopped = space.wanted(), space.controls.stop.is_set
+            found = history.logs.diagnostics(names, mark.seq, settings.strict)
+            useless = ingested.read_files == ingested.files and NO_TASKS in "".join(found.remarks)
+            readable = history.count() > 0 or (history.logs.any_readable(names) and not useless)
+            if exporters:
+                mark.scope = self._scope(history, exporters, ingested=not stopped())
+                _note_other_places(history, mark, builder)
+                later, self.due = export(space, history, mark, exporters, builder, only)
+                if not (stopped() or in_part or (useless and not readable)):
+                    complete = [one.ledger for one in exporters if one.complete]
+                    bookmarks.save(complete, history, later)
 
+        if only == set():
+            builder.diagnostics.remark("No task matches the filters.")
         builder.diagnostics.merge(ingested.diagnostics)
         builder.diagnostics.merge(found)
         builder.summary.files = ingested.files

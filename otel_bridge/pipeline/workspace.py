@@ -13,7 +13,7 @@ import msgspec
 from otel_bridge import sources
 from otel_bridge.analysis.prices import PriceList
 from otel_bridge.errors import BridgeError, DamagedHistoryError, HistoryError, NewerHistoryError
-from otel_bridge.history import forgetting, salvage
+from otel_bridge.history import forgetting, former_ids, salvage
 from otel_bridge.history.matches import Matches
 from otel_bridge.history.migration import UPGRADED
 from otel_bridge.history.places import UNKNOWN
@@ -104,14 +104,21 @@ class Workspace:
         wanted = self.named is None or self.holds
         return [self.settings.state_dir / RECEIVED] if wanted else []
 
+    def _finish_upgrade(self, history: History) -> None:
+        from otel_bridge.export.ledger_file import shut_out_earlier_releases
+
+        for folder in own_folders(self.settings) if history.path else ():
+            shut_out_earlier_releases(folder)
+        with history.writing(self.controls.waiting), history.db.transaction():
+            # Another command may have got here first.
+            if salt := history.db.get(UPGRADED):
+                history.sift(former_ids.salt_hashes_of_text(history.db, salt))
+            history.db.put(UPGRADED, False)
+
     def _keep_forgetting(self, history: History, path: Path) -> None:
         controls = self.controls
-        if history.path and history.db.get(UPGRADED):
-            from otel_bridge.export.ledger_file import shut_out_earlier_releases
-
-            for folder in own_folders(self.settings):
-                shut_out_earlier_releases(folder)
-            history.db.put(UPGRADED, False)
+        if history.db.get(UPGRADED):
+            self._finish_upgrade(history)
         forgetting.recall(history, path.with_name(forgetting.NAME), controls.waiting)
         if keep := self.settings.history_keep:
             forgetting.expire(history, controls.clock() - keep, controls.waiting)

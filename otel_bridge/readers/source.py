@@ -64,10 +64,8 @@ class Context:
     checkpoint: bytes | None = None
     # When going on, the trace ids of tasks that it yielded before and that are no longer tasks.
     withdrawn: list[bytes] = field(default_factory=list)
-    # For a built-in reader whose keys have changed: each node's key in the release before, by its
-    # present one. It is complete when `read` returns.
-    former_keys: dict[str, str] = field(default_factory=dict)
-    # The same for work that several stores tell of: the keys that the others give it.
+    # For a built-in reader: by a node's key, those that an earlier release or another of the
+    # agent's stores gives it. A task's are here by the time that it is yielded.
     other_keys: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # For a source that `shares_work`. The function may run in other processes, and its tasks may
     # be taken there. The reader yields those that come back.

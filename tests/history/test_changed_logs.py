@@ -56,13 +56,14 @@ def test_real_logs_that_are_cut_anywhere(usual, agent):
     assert summary() == before
 
 
-def test_cursor_drops_the_end_of_a_turn(home):
-    """The turn has still failed, after each later prompt."""
+def test_cursor_drops_the_end_of_a_turn(home, correct):
+    """The turn has still failed, after each later prompt, and though the reader is a new one."""
     path = home / ".cursor" / cursor.FOLDER / "one.jsonl"
     records = [cursor.user("Go"), cursor.says()]
     write(path, [*records, cursor.ended("error")])
     answer("query")
 
+    correct("cursor")
     for prompt in ("Again", "Once more"):
         records += cursor.user(prompt), cursor.says()
         write(path, [*records, cursor.ended()])
@@ -140,14 +141,28 @@ def database(home):
         yield db
 
 
-def test_a_corrected_reader_of_a_database(database, correct):
-    """It takes back a call, as the database has not changed."""
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_corrected_reader_of_a_database(database, correct, goes_on):
+    """It takes back a call, whether or not the database has grown since."""
     opencode.store(database, opencode.prompt(1), opencode.reply(2, opencode.tool(3)))
     assert summary()["tool_calls"] == 1
 
+    if goes_on:
+        opencode.store(database, opencode.prompt(60), opencode.reply(61))
     correct("opencode")
 
-    assert summary()["tool_calls"] == 0
+    assert (summary()["tasks"], summary()["tool_calls"]) == (1 + goes_on, 0)
+
+
+def test_rows_that_go_just_as_the_reader_changes(database, correct):
+    """The end of a task that the agent deleted is no correction."""
+    opencode.store(database, opencode.prompt(1), opencode.reply(2), opencode.reply(9, id="msg_z"))
+    before = summary()
+
+    database.execute("DELETE FROM message WHERE id = 'msg_z'")
+    correct("opencode")
+
+    assert summary() == before
 
 
 def test_a_corrected_reader_of_a_moved_log(usual, correct):
@@ -229,3 +244,25 @@ def test_resumed_codex_streams_added_one_by_one(tmp_path):
         )
 
     assert (summary()["tasks"], totals(spans_in(exported("out")))[2]) == (3, 3000)
+
+
+@pytest.mark.parametrize(("agent", "seed"), [("claude-code", 3), ("codex", 1)])
+def test_sessions_whose_files_are_added_apart(tmp_path, agent, seed):
+    """Each subagent finds its call, whichever came first."""
+    chance, source = random.Random(seed), corpus(agent)
+    for path in sorted(source.rglob("*.json*")):
+        copy = tmp_path / chance.choice("ab") / path.relative_to(source)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, copy)
+
+    for part in "ab":
+        answer("history", "add", tmp_path / part, "--own")
+
+    def calls(spans):
+        parents = {span.id: span.parent for span in spans}
+        runs = {span.id for span in with_role(spans, "dispatch")}
+        below = {span.id: parents[span.parent] for span in spans if span.parent in runs}
+        models = with_role(spans, "model_call")
+        return len(with_role(spans, "task")), {s.id: (s.trace, below.get(s.id)) for s in models}
+
+    assert calls(spans_in(exported("out"))) == calls(spans_in(exported("whole", source)))

@@ -1,15 +1,17 @@
-"""Release 0.2 made Cursor's ids from prompts and replies. What it stored is still recognised."""
+"""Release 0.2 made some ids from prompts and replies. What it stored is still recognised."""
 
 import shutil
+from operator import itemgetter
 from pathlib import Path
 
 import pytest
 
 from tests.history.helpers import answer, exported, summary
 from tests.sources.reading import write
+from tests.sources.test_codex_stream import busy_run, command, stream
 from tests.sources.test_cursor_transcripts import FOLDER, busy_conversation, says, user, uses
 from tests.support.data import DATA
-from tests.support.otlp import spans_in
+from tests.support.otlp import spans_in, totals
 from tests.support.run import replayed
 
 STORED = DATA / "release-0.2/cursor"
@@ -23,14 +25,22 @@ def conversations(home, *more):
     return home / ".cursor"
 
 
-def test_no_id_depends_on_the_words():
-    """Not even where the file has lost its name."""
-    for name in (f"{FOLDER}/one.jsonl", "nameless.jsonl"):
-        one, other = (
-            replayed(write(name, busy_conversation(f"is {pin} the pin")), "--content", "none").text
-            for pin in (4711, 1234)
-        )
-        assert one == other != ""
+@pytest.mark.parametrize(
+    ("name", "make", "other"),
+    [
+        (f"{FOLDER}/one.jsonl", busy_conversation, "yes"),
+        ("nameless.jsonl", busy_conversation, "is 1234 the pin"),
+        ("exec.jsonl", busy_run, "yes"),
+        ("killed.jsonl", lambda text: busy_run(text)[:-1], "is 1234 the pin"),
+    ],
+)
+def test_no_id_depends_on_the_words(name, make, other):
+    """Nor on their length, where the log has anything else to tell its work by."""
+    one, two = (
+        {(s.trace, s.id) for s in replayed(write(name, make(text)), "--settle", 0).spans}
+        for text in ("is 4711 the pin", other)
+    )
+    assert one == two != set()
 
 
 @pytest.mark.parametrize("named", [False, True])
@@ -56,3 +66,55 @@ def test_a_history_counts_it_once_and_under_the_new_ids(home):
 
     assert summary() == summary(kept)
     assert spans_in(exported("new", "--include-imported")) == replayed(kept, "--settle", 0).spans
+
+
+def counts():
+    return itemgetter("tasks", "model_calls", "tool_calls", "tokens")(summary())
+
+
+def ids_in(folder):
+    return {own for span in spans_in(folder) for own in (span.trace, span.id)}
+
+
+def runs(home):
+    """What release 0.2 read and sent of `codex exec --json`: a run, its resumption, and a stray."""
+    resumed = stream(command(0, text="ls"), total=(2500, 0, 130))
+    for number, lines in enumerate((busy_run(), resumed, stream(command(0, text="id"))[1:])):
+        write(home / f".codex/sessions/{number}.jsonl", lines)
+    return home / ".codex"
+
+
+@pytest.fixture(params=[("cursor", conversations), ("codex-exec", runs)])
+def upgraded(request, home):
+    """Puts release 0.2's history in place, and gives what it sent and what makes its logs."""
+    name, logs = request.param
+    (state := home / ".local/state/otel-bridge").mkdir(parents=True)
+    shutil.copy(STORED.with_name(name) / "history.sqlite", state)
+    return shutil.copytree(STORED.with_name(name) / "out", Path("out")), lambda: logs(home)
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_work_whose_log_is_gone(upgraded, named):
+    """A new destination gets it under other ids, and nobody gets it twice if the log comes back."""
+    out, logs = upgraded
+    before, sent = counts(), totals(spans_in(exported("new")))
+    assert sent[0] == before[1] > 0
+    assert ids_in("new").isdisjoint(ids_in(out))
+    assert answer("replay", "--out", out, "--include-imported", "--settle", 0)["spans"] == 0
+
+    path = logs()
+    for forgotten in path.rglob("gone.jsonl"):
+        forgotten.unlink()
+
+    for folder in (out, "new"):
+        assert answer("replay", *[path] * named, "--out", folder, "--settle", 0)["spans"] == 0
+    assert counts() == before
+
+
+def test_a_codex_run_that_was_sent_before_its_end(home):
+    """It is still one task."""
+    for lines in busy_run()[:-3], busy_run():
+        exported("out", write("exec.jsonl", lines))
+
+    assert len({span.trace for span in spans_in("out")}) == 1
+    assert totals(spans_in("out")) == totals(replayed("exec.jsonl").spans)

@@ -3,12 +3,17 @@
 import json
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from otel_bridge.audit import FOLDER_VARIABLE
+from otel_bridge.pipeline import replay
+from tests.history.damage import sql
 from tests.history.helpers import all_bytes, answer, exported, store, summary
 from tests.pipeline.test_watch import watching
 from tests.sources.reading import jsonl
@@ -16,7 +21,7 @@ from tests.sources.swarm_ledgers import run
 from tests.support.data import DATA, SAMPLES
 from tests.support.otlp import spans_in
 from tests.support.run import cli, wait_until
-from tests.support.transcripts import Transcript
+from tests.support.transcripts import START, Transcript
 
 
 @pytest.fixture
@@ -163,3 +168,37 @@ def test_a_question_beside_a_running_watch(personal, usual):
         wait_until(lambda: "later" in sessions("out"))
 
     assert sessions("out") == ["later", "work"]
+
+
+def test_a_question_just_after_a_sender_s_ingest(usual, monkeypatch):
+    """The task that it stores without text is left for the next replay, which sends the text."""
+    session, export = talk(Transcript(), "first"), replay.export
+    session.save(usual)
+
+    def ask_first(*given):
+        talk(session, "hush").save(usual)
+        subprocess.run([sys.executable, "-m", "otel_bridge", "query"], check=True)
+        return export(*given)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(replay, "export", ask_first)
+        exported("out", "--content", "full")
+
+    assert "hush prompt" in str(spans_in(exported("out", "--content", "full")))
+
+
+@pytest.mark.parametrize(("missing", "sent"), [("old", ["new", "old"]), ("new", ["old"])])
+def test_a_new_destination_and_work_with_no_place(usual, missing, sent):
+    """A log that has expired is sent. One that is missing beside an older one may be another's."""
+    paths = {
+        name: Transcript(name, start=START + timedelta(days)).turn(0).save(usual)
+        for days, name in enumerate(("old", "new"))
+    }
+    summary()
+    paths[missing].unlink()
+    for table in ("logs", "versions"):
+        sql(store(), f"UPDATE {table} SET places = '[0]'")
+    sql(store(), "UPDATE files SET done = NULL")
+
+    assert sessions(exported("out")) == sent
+    assert sessions(exported("out", "--include-imported")) == ["new", "old"]

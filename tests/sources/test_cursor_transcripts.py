@@ -13,6 +13,7 @@ from tests.support.otlp import outline, spans_in, totals, with_role
 from tests.support.run import cli, replayed
 
 FOLDER = "projects/home-dev-my-shop/agent-transcripts"
+LATER = "Monday, Jun 1, 2026, 2:31 PM (UTC+5:30)"
 
 
 def user(text, when="Monday, Jun 1, 2026, 2:30 PM (UTC+5:30)"):
@@ -121,7 +122,7 @@ def test_file_written_anew():
     first = user("One"), uses("Read"), says()
     before = finished(read(cursor, save(*first, ended(), user("Two"), says(), ended()))[0])
 
-    after = finished(read(cursor, save(*first, user("Three"), says(), ended()))[0])
+    after = finished(read(cursor, save(*first, user("Three", LATER), says(), ended()))[0])
 
     (kept,) = before.keys() & after.keys()
     assert before[kept] == after[kept]

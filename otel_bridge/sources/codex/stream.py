@@ -1,6 +1,6 @@
 """The output of `codex exec --json`, which has no times, prompt, model or single responses."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
@@ -42,11 +42,21 @@ class _Run:
         return self.lines[-1].usage
 
     @property
-    def opening(self) -> str:
-        """A run has no id, and its first line is the one thing that it keeps as it grows."""
+    def _words(self) -> tuple[object, ...]:
         first = self.lines[0].item or self.lines[0]
-        words = first.id, first.text, first.command, first.message, first.tool, first.query
-        return blake2b(repr(words).encode(), digest_size=8).hexdigest()
+        return first.id, first.text, first.command, first.message, first.tool, first.query
+
+    @property
+    def names(self) -> tuple[str, str, str]:
+        """Its name, the one that it had while it ran, and the one that release 0.2 gave it.
+
+        A run has no id. Its first line is all that it keeps as it grows, but that could be guessed
+        from its hash. So the line's length stands for it until there is a total.
+        """
+        running = f"open-{len(repr(self._words))}"
+        hashed = blake2b(repr(self._words).encode(), digest_size=8).hexdigest()
+        total = self.total
+        return f"{total.input_tokens}-{total.output_tokens}" if total else running, running, hashed
 
 
 class Streams:
@@ -58,6 +68,9 @@ class Streams:
         self.runs: dict[str | None, list[_Run]] = defaultdict(list)
         self._thread: str | None = None
         self._run: _Run | None = None
+        self._names: Counter[tuple[int, str]] = Counter()
+        # By a run's key: for each of its `names`, its thread and its key under that name.
+        self._keys: dict[str, list[tuple[str, str]]] = {}
 
     def begin(self, thread: str | None) -> None:
         self._thread, self._run = thread, None
@@ -89,19 +102,39 @@ class Streams:
                     runs.append(run)
             # Runs that lost their first line may be of any thread, so they share no total.
             for group in [runs] if thread else [[run] for run in runs]:
-                self._build(thread or f"unnamed-{group[0].opening}", group)
-        return self._builder.tasks()
+                self._build(thread, group)
+        return map(self._noting_other_keys, self._builder.tasks())
 
-    def _build(self, thread: str, runs: list[_Run]) -> None:
+    def _name(self, thread: str | None, run: _Run) -> tuple[str, str]:
+        """The run's thread and key. Runs that look the same are told apart by plus signs."""
+        keys = []
+        for kind, name in enumerate(run.names):
+            own = thread or f"unnamed-{name}"
+            key = f"codex:exec:{own}:{name}"
+            keys.append((own, key + "+" * self._names[kind, key]))
+            self._names[kind, key] += 1
+        self._keys[keys[0][1]] = keys
+        return keys[0]
+
+    def _noting_other_keys(self, task: Task) -> Task:
+        (thread, key), *others = self._keys[task.root.key]
+        # Another run that never ended may still have the name.
+        others = [other for other in others if other[1] not in self._keys]
+        for node in task.root.walk():
+            self._context.other_keys[node.key] = tuple(
+                node.key.replace(key, former).replace(f":{thread}:usage", f":{was}:usage")
+                for was, former in others
+            )
+        return task
+
+    def _build(self, named: str | None, runs: list[_Run]) -> None:
         counted, calls = NOTHING, 0
         for run in sorted(
             runs, key=lambda run: (not run.total, run.total and run.total.input_tokens)
         ):
-            name = f"{thread}:{run.opening}"
-            while f"codex:exec:{name}" in self._builder.turns:
-                name += "+"
-            start = minted(thread) or UNDATED
-            turn = self._builder.turn(f"codex:exec:{name}", start, id=name, session=thread)
+            thread, key = self._name(named, run)
+            start, name = minted(thread) or UNDATED, key.removeprefix("codex:exec:")
+            turn = self._builder.turn(key, start, id=name, session=thread)
             turn.run, turn.stand_in = run_name(thread, run.total), True
             searches = _Replay(self._builder, turn, self._context).play(run.lines)
             if run.total:

@@ -1,8 +1,8 @@
 """Makes tasks of transcripts, which have no ids, results or tokens, and times only to the minute.
 
 Cursor writes a transcript anew when a prompt is edited, so a prompt's place is too poor a key.
-Its words could be guessed from their hash, so its minute and its length stand for it. Each line is
-taken to follow the one before by a millisecond.
+Its words could be guessed from their hash, so its minute stands for it. Each line is taken to
+follow the one before by a millisecond.
 """
 
 import re
@@ -58,7 +58,7 @@ class Conversations:
         self._builder = SessionBuilder(context, "cursor", clock=False)
         self._diagnostics = context.diagnostics
         self._seen: Counter[str] = Counter()
-        self._former = context.former_keys
+        self._former = context.other_keys
         self._spawns: deque[_Spawn] = deque()
         self._folders: dict[str, str] = {}
         self._todos: dict[str, dict[str | None, tuple[str | None, str | None]]] = {}
@@ -96,13 +96,13 @@ class Conversations:
     def _key(self, key: str, former: str) -> str:
         """`former` is the key that release 0.2 made, from a hash of the record's text."""
         key = self._counted(key)
-        self._former[key] = self._counted(former)
+        self._former[key] = (self._counted(former),)
         return key
 
     def _turn_key(self, name: str, exchange: Exchange) -> str:
         former = name if name in self._named else self._by_id[name].opening
         return self._key(
-            f"cursor:turn:{name}:{exchange.time}:{len(exchange.prompt)}",
+            f"cursor:turn:{name}:{exchange.time}",
             f"cursor:prompt:{former}:{digest(exchange.prompt)}",
         )
 
@@ -172,12 +172,12 @@ class Conversations:
         turn.run, turn.stand_in = f"cursor:{top}", True
         time = turn.node.start
         for response in exchange.responses:
-            former, time = self._former[turn.node.key], time + MILLISECOND
+            (former,), time = self._former[turn.node.key], time + MILLISECOND
             key = self._key(f"{turn.node.key}:{response.tool_names}", f"{former}:{response.digest}")
             turn.model_call(key, time, None, text=response.text.replace("[REDACTED]", "").strip())
             for number, block in enumerate(response.tools):
-                own, former = f"{key}:tool:{number}", f"{self._former[key]}:tool:{number}"
-                self._former |= {own: former, f"stage:{own}": f"stage:{former}"}
+                own, former = f"{key}:tool:{number}", f"{self._former[key][0]}:tool:{number}"
+                self._former |= {own: (former,), f"stage:{own}": (f"stage:{former}",)}
                 call = self._tool(turn, own, time, block, name, top)
                 time += MILLISECOND
                 call.finish(time, "unknown")
