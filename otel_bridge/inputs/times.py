@@ -15,9 +15,9 @@ _MICROSECOND = timedelta(microseconds=1)
 YEARS = range(1980, 2200)
 _EARLIEST, _LATEST = 315_532_800 * SECOND, 7_258_118_400 * SECOND
 _NUMBER = re.compile(r"\d{9,19}(\.\d+)?")
-_NUMERIC_DATE = re.compile(r"(\d{1,4})[/.-](\d{1,2})[/.-](\d{1,4})(?:[ ,T]+|$)(.*)", re.S)
-_CLOCK = re.compile(r"(\d{1,2}):(\d\d)(:\d\d(?:[.,]\d+)?)?\s*([AP]M)?\s*(Z|UTC|GMT)?\s*([+-].*)?")
-_WORDED = re.compile(r"(?:[A-Z]{3,9},? )??(\w{1,9}[ -]\w{1,9},?[ -]\d{4})(?:,? (?:AT )?(.*))?")
+_NUMERIC_DATE = r"(\d{1,4})[/.-](\d{1,2})[/.-](\d{1,4})(?:[ ,T]+|$)((?s:.*))"
+_CLOCK = r"(\d{1,2}):(\d\d)(:\d\d(?:[.,]\d+)?)?\s*([AP]M)?\s*(Z|UTC|GMT)?\s*([+-].*)?"
+_WORDED = r"(?:[A-Z]{3,9},? )??(\w{1,9}[ -]\w{1,9},?[ -]\d{4})(?:,? (?:AT )?(.*))?"
 _WORDED_DATES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
 
@@ -61,13 +61,13 @@ def _worded_date(text: str) -> date:
 
 def _spelled(text: str) -> datetime:
     text = text.upper()
-    if match := _NUMERIC_DATE.fullmatch(text):
+    if match := re.fullmatch(_NUMERIC_DATE, text):
         dated, rest = _numeric_date(match[1], match[2], match[3]), match[4]
-    elif match := _WORDED.fullmatch(text):
+    elif match := re.fullmatch(_WORDED, text):
         dated, rest = _worded_date(match[1]), match[2]
     else:
         raise ValueError
-    clock = _CLOCK.fullmatch(rest or "0:00")
+    clock = re.fullmatch(_CLOCK, rest or "0:00")
     if not clock:
         raise ValueError
     hour = int(clock[1])

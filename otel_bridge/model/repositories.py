@@ -10,12 +10,11 @@ from otel_bridge.model import Attributes
 NAME, URL = "vcs.repository.name", "vcs.repository.url.full"
 
 # A password may hold any character, so all up to the last @ before the host goes.
-_ADDRESS = re.compile(
-    r"(?:(?P<scheme>[a-z+]+)://(?:[^/?#]*@|[^/:@]*:(?!\d+/).*@)?(?P<host>[\w.-]+)(?P<port>:\d+)?/"
-    r"|(?:\S*@)?(?P<short>[\w.-]{2,}):(?!//)/?)(?P<path>[^\s?#@;]+)(?:[?#;].*)?",
-    re.I,
+_ADDRESS = (
+    r"(?i)(?:(?P<scheme>[a-z+]+)://(?:[^/?#]*@|[^/:@]*:(?!\d+/).*@)?(?P<host>[\w.-]+)(?P<port>:\d+)?/"
+    r"|(?:\S*@)?(?P<short>[\w.-]{2,}):(?!//)/?)(?P<path>[^\s?#@;]+)(?:[?#;].*)?"
 )
-_HOME = re.compile(r"(?i)(?:.*?/)?(?:home|users)/[^/]+|/?root(?![^/])|~|[a-z]:")
+_HOME = r"(?i)(?:.*?/)?(?:home|users)/[^/]+|/?root(?![^/])|~|[a-z]:"
 # Layouts that name the repository, as paths below the home folder. The first that fits stands.
 _LAYOUTS = (
     r"\.[^/]+/worktrees/(?:[0-9a-f]{4}|[0-9a-f-]{8,})/([^/]+)",
@@ -23,13 +22,13 @@ _LAYOUTS = (
     r"gt/([^/]+)/(?:crew|polecats|refinery|mayor|witness)\b",
     r"(?:.*/)?(?:github\.com|gitlab\.com|bitbucket\.org)/[^/]+/([^/]+)",
 )
-_WORKTREES = re.compile(r"(?i)(.*?)(?:^|[-._]+)(?:worktrees?|wt|trees)")
+_WORKTREES = r"(?i)(.*?)(?:^|[-._]+)(?:worktrees?|wt|trees)"
 # Folders that hold repositories, and folders that repositories hold.
-_SHELVES = re.compile(
+_SHELVES = (
     r"(?i)(?:project|workspace|repo|source|site|document|download)s?|repositories|src|code|dev"
     r"|development|developer|git|github|work|wks|desktop|tmp|var|opt|srv|usr|mnt|private"
 )
-_INSIDE = re.compile(
+_INSIDE = (
     r"src|libs?|packages|apps|crates|cmd|internal|pkg|tests?|docs|assets|scripts|services"
     r"|frontend|backend|node_modules"
 )
@@ -38,7 +37,7 @@ _INSIDE = re.compile(
 @lru_cache(maxsize=256)
 def public_url(address: str) -> str | None:
     """A remote's address as a web URL with no credentials. None for a folder on some disk."""
-    match = _ADDRESS.fullmatch(address.strip()[:2048])
+    match = re.fullmatch(_ADDRESS, address.strip()[:2048])
     if not match or (scheme := (match["scheme"] or "").lower()) == "file":
         return None
     web = scheme in ("http", "https")
@@ -50,13 +49,13 @@ def public_url(address: str) -> str | None:
 def below_home(folder: str) -> list[str]:
     """The parts of a path, without those up to the name of the person whose home it is in."""
     path = folder[:4096].replace("\\", "/")
-    home = _HOME.match(path)
+    home = re.match(_HOME, path)
     return [part for part in path[home.end() if home else 0 :].split("/") if part]
 
 
 @lru_cache(maxsize=1024)
 def holds_repositories(folder: str) -> bool:
-    return all(_SHELVES.fullmatch(part) for part in below_home(folder))
+    return all(re.fullmatch(_SHELVES, part) for part in below_home(folder))
 
 
 def _checkout(parts: list[str]) -> str:
@@ -66,14 +65,14 @@ def _checkout(parts: list[str]) -> str:
         return named[1]
     # A hidden folder in a project, such as .worktrees or .build, belongs to that project.
     hidden = (at for at in range(1, len(parts)) if parts[at][0] == "." != parts[at - 1][0])
-    parts = parts[: next((at for at in hidden if not _SHELVES.fullmatch(parts[at - 1])), None)]
+    parts = parts[: next((at for at in hidden if not re.fullmatch(_SHELVES, parts[at - 1])), None)]
     above = None
     for part, below in zip(parts, [*parts[1:], None], strict=True):
-        if below and (worktrees := _WORKTREES.fullmatch(part)):
+        if below and (worktrees := re.fullmatch(_WORKTREES, part)):
             return worktrees[1] or above or below
-        if above and _INSIDE.fullmatch(part):
+        if above and re.fullmatch(_INSIDE, part):
             return above
-        above = None if _SHELVES.fullmatch(part) or part[0] == "." else part
+        above = None if re.fullmatch(_SHELVES, part) or part[0] == "." else part
     return parts[-1]
 
 
@@ -87,7 +86,7 @@ def repository_name(folder: str | None, url: str | None, branch: str = "") -> st
         spellings = (part[: len(name)] for part in parts)
         return next((own for own in spellings if own.lower() == name.lower()), name)
     if not parts:
-        return folder and ("~" if _HOME.match(folder.replace("\\", "/")) else "/")
+        return folder and ("~" if re.match(_HOME, folder.replace("\\", "/")) else "/")
     # A worktree beside its repository is named after both, as in shop-issue-90 or shop.my-branch.
     name, ending = _checkout(parts), branch.replace("/", "-")
     if "-" in ending and name.endswith((f"-{ending}", f".{ending}")):

@@ -55,7 +55,7 @@ _LAST_WORD = r"([a-z_]+) ?[:=] ?$"
 _RANDOM = r"(?<![\w+/=-])(?=[\w+/=-]*\d)[\w+/=-]{12}"
 # Most text holds no secret. This search of it in lower case is far quicker than the patterns above,
 # and finds something wherever those would.
-_may_have_label = re.compile(
+_SIGN_OF_LABEL = (
     "|".join(
         rf"""{word}(?:\\*["']\]?|\*\*)?[ \t]{{0,40}}[:=>]"""
         for word in (
@@ -65,10 +65,10 @@ _may_have_label = re.compile(
     )
     + rf"|--[a-z-]{{0,30}}{_NAME} |_access_key |_session_token |bearer\s|--user|-u(?<=\s-u)"
     + r"|://[^\s@]{1,701}@"
-).search
+)
 _compiled = cache(re.compile)
 # Colour codes and other terminal sequences go whole; then whatever control characters are left.
-_CONTROL = re.compile(
+_CONTROL = (
     r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)"
     r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
 )
@@ -98,7 +98,7 @@ def _keep_label(match: re.Match[str]) -> str:
         return label + MASK
     before = match.string[max(match.start() - 20, 0) : match.start()] + label
     # The value may run on into another name, as in a_key=1,password=x.
-    if _is_ordinary(before, value) and not _may_have_label(value.casefold()):
+    if _is_ordinary(before, value) and not _compiled(_SIGN_OF_LABEL).search(value.casefold()):
         return match[0]
     quote = value[: len(value) - len(value.lstrip("\\")) + 1]
     closed = quote[-1] in "\"'" and len(value) > len(quote) and value.endswith(quote)
@@ -109,7 +109,7 @@ def mask(text: str) -> str:
     """Replace each known secret with MASK."""
     if may_have_shape(text):
         text = _compiled(SHAPES).sub(MASK, text)
-    if _may_have_label(text.casefold()):
+    if _compiled(_SIGN_OF_LABEL).search(text.casefold()):
         text = _compiled(_LABELLED).sub(_keep_label, text)
     return text
 
@@ -118,13 +118,15 @@ def masked_member(name: str, value: str) -> str:
     """The same for the text of a value that stands under a name in JSON."""
     line = f'{name}: "{value[:400].partition(chr(10))[0].replace(chr(34), "")}"'
     return (
-        MASK if value and _may_have_label(f"{name.casefold()}:") and mask(line) != line else value
+        MASK
+        if value and _compiled(_SIGN_OF_LABEL).search(f"{name.casefold()}:") and mask(line) != line
+        else value
     )
 
 
 def without_controls(text: str) -> str:
     """Remove what a terminal would act on, which could also hide a secret's shape."""
-    return text if text.isprintable() else _CONTROL.sub("", text)
+    return text if text.isprintable() else _compiled(_CONTROL).sub("", text)
 
 
 def mask_log_record(record: "LogRecord") -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from glob import glob
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,12 +38,12 @@ def fault(error: BaseException) -> str:
 
 def _may_be_any() -> bool:
     """A glance for the group's name, which spares most runs the import of importlib.metadata."""
-    for folder in map(Path, sys.path):
-        if folder.is_file():
+    for folder in sys.path:
+        if Path(folder).is_file():
             return True
-        for package in folder.glob("*-info"):
+        for name in glob("*-info/entry_points.txt", root_dir=folder or "."):  # noqa: PTH207
             with suppress(OSError):
-                if GROUP.encode() in (package / "entry_points.txt").read_bytes():
+                if GROUP.encode() in Path(folder, name).read_bytes():
                     return True
     return False
 

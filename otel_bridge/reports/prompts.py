@@ -3,8 +3,8 @@
 import re
 
 # Such tags have a dash or an underscore in their name, which the tags of pasted HTML lack.
-_BLOCK = re.compile(r"\s*<([a-z]+(?:[-_][a-z]+)+)(?: [^<>\n]*)?>(.*?)(?:</\1>|\Z)\s*", re.S)
-_REQUEST = re.compile(r"^#+ My request for [^\n]*:\n", re.M)
+_BLOCK = r"(?s)\s*<([a-z]+(?:[-_][a-z]+)+)(?: [^<>\n]*)?>(.*?)(?:</\1>|\Z)\s*"
+_REQUEST = r"(?m)^#+ My request for [^\n]*:\n"
 _OWN_WORDS = ("query", "request", "prompt", "name", "args", "input")
 
 
@@ -16,4 +16,4 @@ def _kept(block: re.Match[str]) -> str:
 
 
 def typed(prompt: str) -> str | None:
-    return _BLOCK.sub(_kept, _REQUEST.split(prompt)[-1]).strip() or None
+    return re.sub(_BLOCK, _kept, re.split(_REQUEST, prompt)[-1]).strip() or None

@@ -27,7 +27,7 @@ def _session_trace(source: str, session: str | None) -> str | None:
     return session and ids.trace_id(session_key(source, session)).hex()
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Work:
     db: Database
     # Gives stored tasks by their ids, prepared, and with as much text as a level allows.

@@ -20,17 +20,15 @@ from otel_bridge.sources import names
 
 Word = TypeVar("Word", bound=str)
 
-_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*(ms|s|m|h|d|w|)")
+_DURATION = r"(\d{1,9}(?:\.\d+)?)\s*(ms|s|m|h|d|w|)"
 _UNITS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?")
-_TRACEPARENT = re.compile(r"(?!ff)([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}(-.*)?")
-_LOCAL_ADDRESS = re.compile(
-    r"(?:http://)?(?:(localhost|127(?:\.\d{1,3}){3}|\[::1\])?:)?(\d{1,5})/?"
-)
-_HEADER_NAME = re.compile(r"[a-z0-9_.-]+")
-_LABEL_KEY = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,62}")
+_SIZE = r"(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?"
+_TRACEPARENT = r"(?!ff)([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}(-.*)?"
+_LOCAL_ADDRESS = r"(?:http://)?(?:(localhost|127(?:\.\d{1,3}){3}|\[::1\])?:)?(\d{1,5})/?"
+_HEADER_NAME = r"[a-z0-9_.-]+"
+_LABEL_KEY = r"[A-Za-z][A-Za-z0-9_.-]{0,62}"
 # The labels of our own metrics, and those that Prometheus adds.
-_TAKEN_LABELS = re.compile(
+_TAKEN_LABELS = (
     r"user|user_name|source|project|repo|agent|slot|model|tool|outcome|type|priced|stage|level"
     r"|kind|role|error_type|class|part|width|reason|floor|version|le|job|instance|service_name"
     r"|(gen_ai|agentic|otel)_.*"
@@ -62,7 +60,7 @@ def switch(given: object) -> bool:
 
 
 def seconds(given: object) -> float:
-    match = _DURATION.fullmatch(str(given).strip().lower())
+    match = re.fullmatch(_DURATION, str(given).strip().lower())
     if not match:
         raise ValueError(f"{given!r} is not a length of time such as 30, 90s, 15m or 2h")
     return float(match[1]) * _UNITS[match[2]]
@@ -82,7 +80,7 @@ def count(given: object) -> int:
 
 
 def size(given: object) -> int:
-    match = _SIZE.fullmatch(str(given).strip().lower())
+    match = re.fullmatch(_SIZE, str(given).strip().lower())
     if not match or not float(match[1]):
         raise ValueError(f"{given!r} is not a size such as 500MB or 2GiB")
     power = " kmgt".index(match[2] or " ")
@@ -118,7 +116,7 @@ def age_limit(given: object) -> float:
 
 
 def local_address(given: object) -> tuple[str, int]:
-    match = _LOCAL_ADDRESS.fullmatch(str(given).strip().lower())
+    match = re.fullmatch(_LOCAL_ADDRESS, str(given).strip().lower())
     if not match or int(match[2]) >= 2**16:
         raise ValueError(f"{given!r} is not a loopback address with a port, such as 127.0.0.1:4319")
     return (match[1] or "localhost").strip("[]").replace("localhost", "127.0.0.1"), int(match[2])
@@ -160,7 +158,7 @@ def moment(given: object, where: tzinfo = UTC, days_on: int = 0) -> int:
     """A date, a time, a period such as today, or an age such as 7d. `where` is its usual zone."""
     if period := _period(given, where):
         return moment(period[0].isoformat(), where)
-    match = _DURATION.fullmatch(str(given).strip().lower())
+    match = re.fullmatch(_DURATION, str(given).strip().lower())
     if match and match[2]:
         return max(time.time_ns() - int(seconds(given) * SECOND), 1)
     diagnostics = Diagnostics()
@@ -183,7 +181,7 @@ def end_moment(given: object, where: tzinfo = UTC) -> int:
 
 def traceparent(given: object) -> tuple[bytes, bytes]:
     """The trace id and span id of a W3C traceparent."""
-    match = _TRACEPARENT.fullmatch(str(given).strip().lower())
+    match = re.fullmatch(_TRACEPARENT, str(given).strip().lower())
     # Only later versions may have more fields.
     if not (match and int(match[2], 16) and int(match[3], 16)) or (match[1] == "00" and match[4]):
         raise ValueError(f"{given!r} is not a traceparent: 00-<32 hex digits>-<16 hex digits>-01")
@@ -201,7 +199,7 @@ def _entries(given: Mapping[str, object] | Iterable[str]) -> Iterator[tuple[str,
 def headers(given: Mapping[str, object] | Iterable[str]) -> dict[str, str]:
     found = {}
     for number, (name, value) in enumerate(_entries(given), 1):
-        named = _HEADER_NAME.fullmatch(name.lower())
+        named = re.fullmatch(_HEADER_NAME, name.lower())
         if value is None or not (named and value.isascii() and value.isprintable()):
             # Saying which entry is enough, and quoting it would print the secret.
             raise ValueError(f"entry {number} is not NAME=VALUE in printable ASCII")
@@ -218,11 +216,11 @@ def _name(text: str) -> str:
 def labels(given: Mapping[str, object] | Iterable[str]) -> dict[str, str]:
     found = {}
     for key, value in _entries(given):
-        if not (value and _LABEL_KEY.fullmatch(key)):
+        if not (value and re.fullmatch(_LABEL_KEY, key)):
             raise ValueError(f"{key!r} is not KEY=VALUE, with a key of letters, digits, _ . and -")
         # Prometheus reads a dot or a dash as an underscore.
         flat = re.sub(r"[.-]", "_", key.lower())
-        if _TAKEN_LABELS.fullmatch(flat):
+        if re.fullmatch(_TAKEN_LABELS, flat):
             way = "use --user" if flat in ("user", "user_name") else "choose another key"
             raise ValueError(f"{key} is a name that otel-bridge sets itself; {way}")
         found[key] = _name(value)
