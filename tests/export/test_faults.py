@@ -35,6 +35,8 @@ def run(environment, disk, timeout, options):
     exporter.MAX_BYTES, folder._SEGMENT_BYTES, client._FIRST_WAIT = 5000, 12_000, 0.005
     ingest.WORTH_WORKERS = ingest.JOB_BYTES = exporting.WORTH_WORKERS = exporting.JOB_SPANS = 1
     if disk:
+        # Python would cut its own cache files short too, and fail on them from then on.
+        sys.dont_write_bytecode = True
         resource.setrlimit(resource.RLIMIT_FSIZE, (disk, disk))
     try:
         sys.exit(otel_bridge.replay(**options).exit_code)

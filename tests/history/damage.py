@@ -3,6 +3,7 @@
 import sqlite3
 import sys
 from contextlib import closing, contextmanager
+from unittest import mock
 
 import pytest
 
@@ -42,6 +43,8 @@ def full_disk(room):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
     try:
-        yield
+        # Python would cut its own cache files short too, and fail on them from then on.
+        with mock.patch("sys.dont_write_bytecode", True):
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)

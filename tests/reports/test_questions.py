@@ -172,7 +172,9 @@ def test_a_full_disk_leaves_the_old_file(logs):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
 
-    asked = command("report", logs, "-o", "page.html")
+    # Python would cut its own cache files short too, and fail on them from then on.
+    python, *arguments = command("report", logs, "-o", "page.html")
+    asked = [python, "-B", *arguments]
     result = subprocess.run(asked, preexec_fn=limit, capture_output=True, text=True, check=False)
 
     assert (result.returncode, Path("page.html").read_text()) == (1, "old")
