@@ -197,7 +197,9 @@ class Database:
     def rows(self, sql: str, *values: object) -> Iterator[Any]:
         """Like `query`, for more rows than memory should hold."""
         try:
-            yield from self._connection.execute(sql, values)
+            # `yield from` would close the cursor, which fails once the connection is closed.
+            for row in self._connection.execute(sql, values):  # noqa: UP028
+                yield row
         except ERRORS as error:
             raise self._explain(error) from error
 
