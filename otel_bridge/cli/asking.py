@@ -41,34 +41,34 @@ def settings_of(flags: Mapping[str, Any]) -> "Settings":
 class Logs:
     """One command's reading of the logs."""
 
-    def __init__(self, work: "Workspace", filters: "Filters", read: Callable[[], None]) -> None:
+    def __init__(self, space: "Workspace", filters: "Filters", read: Callable[[], None]) -> None:
         """`read` is called when the reading is over."""
         from otel_bridge.diagnostics import Diagnostics
 
-        self._work, self._filters, self._read = work, filters, read
+        self._space, self._filters, self._read = space, filters, read
         self.diagnostics = Diagnostics()
 
     def ask(self, question: Callable[["Work"], T], by: Collection[str] = ()) -> T:
         """Bring the history up to date, and put a question to it. `by` is what that groups by."""
         from otel_bridge.pipeline.tasks import asked
 
-        return self._run(lambda history: asked(self._work, history, self._filters, question, by))
+        return self._run(lambda history: asked(self._space, history, self._filters, question, by))
 
     def find(self, wanted: str) -> "Task":
         """The trace that an id names."""
         from otel_bridge.pipeline.tasks import found
 
-        return self._run(lambda history: found(self._work, history, self._filters, wanted))
+        return self._run(lambda history: found(self._space, history, self._filters, wanted))
 
     def _run(self, action: Callable[["History"], T]) -> T:
         from otel_bridge.pipeline.tasks import update
 
         def answer(history: "History") -> T:
-            update(self._work, history, self.diagnostics)
+            update(self._space, history, self.diagnostics)
             return action(history)
 
         try:
-            return self._work.run(answer)
+            return self._space.run(answer)
         finally:
             self._read()
 
@@ -79,7 +79,7 @@ class Logs:
         from otel_bridge.reports.skill_files import read
 
         usual = (f for name in sources.names() for f in sources.source(name).skill_folders)
-        roots = [*map(resolved, named), *(self._work.named or ()), *map(resolved, usual)]
+        roots = [*map(resolved, named), *(self._space.named or ()), *map(resolved, usual)]
         # Paths that cannot be read are reported when the logs are.
         return read((found.file for found in walk(roots, Diagnostics())), self.diagnostics)
 
@@ -88,14 +88,14 @@ class Logs:
         from otel_bridge.reports.words import counted
 
         remarks = sorted(text for text in self.diagnostics.remarks if not text.endswith(NO_CLOCK))
-        remarks += self._work.lacking
+        remarks += self._space.lacking
         if unreadable := self.diagnostics.unreadable:
             remarks.append(f"Left out: {counted(unreadable, 'unreadable records')}.")
-        if self._work.settings.selection.content == "none":
+        if self._space.settings.selection.content == "none":
             remarks.append("Decisions, reasons and other text are withheld by --content none.")
-        if "grep" in self._filters and self._work.settings.selection.content != "full":
+        if "grep" in self._filters and self._space.settings.selection.content != "full":
             remarks.append("--grep searches prompts and replies only at --content full.")
-        if "user" in self._filters and not self._work.settings.user:
+        if "user" in self._filters and not self._space.settings.user:
             remarks.append(
                 "Your own work has a user only if the config file or a replay names one."
             )
@@ -112,13 +112,13 @@ def reading(
 
     with ExitStack() as bar:
         controls = Controls(bar.enter_context(progress_bar(wanted=True)))
-        with workspace(paths or None, settings, controls) as work:
-            logs = Logs(work, filters or {}, bar.close)
+        with workspace(paths or None, settings, controls) as space:
+            logs = Logs(space, filters or {}, bar.close)
             diagnostics = logs.diagnostics
             try:
                 yield logs
             finally:
-                warn(*work.warnings, *problem_lines(diagnostics.problems, diagnostics.unreadable))
+                warn(*space.warnings, *problem_lines(diagnostics.problems, diagnostics.unreadable))
     crashed = any(INTERNAL_ERROR in problem.cause for problem in diagnostics.problems)
     if crashed or (settings.strict and diagnostics.unreadable):
         raise typer.Exit(1)

@@ -57,9 +57,9 @@ def demo(
             state_dir=scratch,
             fallback_dir=scratch,
         )
-        with closing(Workspace(roots, settings, Controls(), write_cache=False)) as work:
-            summary = Replay(work).run()
-            drawn = work.run(lambda history: page(prepared_tasks(work, history)))
+        with closing(Workspace(roots, settings, Controls(), write_cache=False)) as space:
+            summary = Replay(space).run()
+            drawn = space.run(lambda history: page(prepared_tasks(space, history)))
         write_private(traces, b"".join(p.read_bytes() for p in sorted(scratch.glob("out/*.jsonl"))))
         write_private(report, drawn.encode())
     summary.deliveries[-1].destination = str(traces)

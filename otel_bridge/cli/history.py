@@ -60,11 +60,11 @@ def _opened(settings: "Settings") -> Iterator["Workspace"]:
 
     # A history that was turned off can still be looked at and cleared.
     settings = replace(settings, history=True)
-    with progress_bar(True) as bar, closing(Workspace(None, settings, Controls(bar))) as work:
+    with progress_bar(True) as bar, closing(Workspace(None, settings, Controls(bar))) as space:
         try:
-            yield work
+            yield space
         finally:
-            warn(*work.warnings)
+            warn(*space.warnings)
 
 
 def _moment(time: int, zone: tzinfo) -> str:
@@ -100,8 +100,8 @@ def describe(context: typer.Context, as_json: o.Json = False) -> None:
 
     with explained():
         settings = _settings(context)
-        with _opened(settings) as work:
-            shares, path, size = history.shares(work), history.place(work), history.size(work)
+        with _opened(settings) as space:
+            shares, path, size = history.shares(space), history.place(space), history.size(space)
     zone = settings.timezone
     first = min((share.first for share in shares), default=None)
     about: dict[str, Any] = {
@@ -111,7 +111,7 @@ def describe(context: typer.Context, as_json: o.Json = False) -> None:
         "tasks": sum(share.tasks for share in shares),
         "imported_tasks": sum(share.imported for share in shares),
         **_dates(first, max((share.last for share in shares), default=None), zone),
-        "remarks": work.lacking,
+        "remarks": space.lacking,
         "sources": {
             s.source: {"tasks": s.tasks, "imported_tasks": s.imported}
             | _dates(s.first, s.last, zone)
@@ -166,8 +166,8 @@ def add(
         if not settings.history:
             raise SettingsError("the history is turned off by the setting history = false")
         whose = values.labels(labels or []) | ({"user.name": flagged.user or ""} if user else {})
-        with _opened(settings) as work, given_files(paths) as roots:
-            added = history.add(work, roots, own, whose)
+        with _opened(settings) as space, given_files(paths) as roots:
+            added = history.add(space, roots, own, whose)
         found = added.diagnostics
         warn(*problem_lines(found.problems, found.unreadable), *sorted(found.remarks))
         if not added.readable:
@@ -272,13 +272,13 @@ def forget(
     with explained():
         settings = _settings(context)
         unwanted = _unwanted(context.params, settings.timezone)
-        with _opened(settings) as work, given_files(archive or []) as roots:
+        with _opened(settings) as space, given_files(archive or []) as roots:
             if damaged:
-                _say_given_up(*history.accept_loss(work), dry_run, as_json)
+                _say_given_up(*history.accept_loss(space), dry_run, as_json)
                 return
-            erased = history.erase(work, roots, unwanted.filters.get("user", ()))
+            erased = history.erase(space, roots, unwanted.filters.get("user", ()))
             unwanted = replace(unwanted, certain=erased.files > 0)
-            gone, left = history.forget(work, unwanted, read_first=settings.history)
+            gone, left = history.forget(space, unwanted, read_first=settings.history)
     faults = erased.diagnostics
     warn(*problem_lines(faults.problems, faults.unreadable))
     dates = _dates(gone.first, gone.last, settings.timezone)

@@ -37,13 +37,13 @@ def _passes(paths: list[str], settings: Settings, quiet: bool) -> Iterator[Summa
         signal.signal(number, end)
     try:
         with (
-            workspace(paths or None, settings, Controls(waiting=waiting, stop=stop)) as work,
+            workspace(paths or None, settings, Controls(waiting=waiting, stop=stop)) as space,
             # A sender that is refused tries again and again, and once is enough to say so.
-            listening(work, lru_cache(maxsize=100)(warn)) as address,
+            listening(space, lru_cache(maxsize=100)(warn)) as address,
         ):
             if address and not quiet:
                 say(f"Listening for the agents' exports on {address}, over HTTP and gRPC.")
-            yield from follow(work)
+            yield from follow(space)
     except BridgeError:
         # A service manager signals the workers too, whose death is then no fault.
         if not stop.wait(0.2):

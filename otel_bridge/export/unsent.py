@@ -33,7 +33,7 @@ def account_id(run: str, stand_in: bool) -> int:
     return ids.fingerprint(f"{'stand-in' if stand_in else 'run'}:{run}")
 
 
-def is_told_otherwise(task: Task, sent: Sent) -> bool:
+def sent_from_other_log(task: Task, sent: Sent) -> bool:
     return bool(task.run and account_id(task.run, not task.stand_in) in sent.owners)
 
 

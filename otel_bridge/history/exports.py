@@ -118,7 +118,7 @@ def _merged(logs: list[Resolved], exports: list[Resolved]) -> Iterator[Resolved]
     parts, alone = merge(tasks[: len(logs)], tasks[len(logs) :])
     for task in (*tasks[: len(logs)], *alone):
         row, others = rows[task], [rows[part] for part in parts.get(task, ())]
-        packed = pack(task, list(task.root.walk()))
+        packed = pack(task)
         # The export's ids stay with the task, for a ledger that has them and for forgetting.
         held = ids.numbers(b"".join([packed.ids, *(other.packed.ids for other in others)]))
         every = b"".join([key.to_bytes(8, signed=True) for key in dict.fromkeys(held)])

@@ -25,7 +25,7 @@ from otel_bridge.history.tombstones import (
     label_keys,
     name_key,
 )
-from otel_bridge.history.trees import Packed, compress, decompress, pack, unpack
+from otel_bridge.history.trees import COLUMNS, Packed, compress, decompress, pack, unpack
 from otel_bridge.model import DAY, UNDATED, Node, ids
 from otel_bridge.model.repositories import NAME as REPOSITORY
 from otel_bridge.system.files import write_private
@@ -38,7 +38,6 @@ AGREED = "tombstones agreed"
 UNSCRUBBED = "unscrubbed"
 # No label's key begins with a slash.
 _NAMES = {"project": "/project", "session": "/session", "repo": REPOSITORY, "user": "user.name"}
-_COLUMNS = ", ".join(Packed._fields)
 # A task that is just its one version has no ids and tree of its own.
 _TASKS = "SELECT {} FROM tasks AS t JOIN versions AS v ON v.id = version".format(
     ", ".join(f"coalesce(t.{name}, v.{name})" for name in Packed._fields)
@@ -110,7 +109,7 @@ def save(history: History) -> None:
 def _remove(history: History, versions: set[int], test: Callable[[Packed], bool]) -> None:
     """Take forgotten work out of some versions, and out of those that pass a test."""
     db = history.db
-    every = db.rows(f"SELECT id, {_COLUMNS} FROM versions")
+    every = db.rows(f"SELECT id, {COLUMNS} FROM versions")
     if versions := versions | {version for version, *row in every if test(Packed(*row))}:
         db.put(UNSCRUBBED, True)
         history.logs.clear_notes(versions)

@@ -1,5 +1,6 @@
 """Stores what reading a log gave, in place of what it gave before."""
 
+import json
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,12 +13,12 @@ from otel_bridge.diagnostics import Diagnostics, Problem
 from otel_bridge.history import former_ids
 from otel_bridge.history.catalog import Catalog
 from otel_bridge.history.ownership import Ownership
-from otel_bridge.history.replacing import LISTED, Reading, replace
+from otel_bridge.history.replacing import Reading, replace
 from otel_bridge.history.trees import Packed
 from otel_bridge.model.copies import COPIES
 from otel_bridge.sources.native.names import NO_TASKS
 from otel_bridge.sources.otlp.names import OTLP
-from otel_bridge.system.database import Database, listed
+from otel_bridge.system.database import LISTED, Database, listed
 
 _QUOTE = re.compile(r"""(?<!\w)['"].*['"]""", re.DOTALL)
 
@@ -189,9 +190,8 @@ class Logs:
         for (data,) in self._db.rows(
             "SELECT diagnostics FROM found CROSS JOIN files ON files.id = found.id "
             "CROSS JOIN logs ON logs.id = log WHERE (seq > ? OR (? AND NOT clean)) "
-            f"AND source IN ({', '.join('?' * len(sources))}) GROUP BY log "
-            "ORDER BY min(found.path)",
-            *(after, faults_too, *sources),
+            f"AND source IN {LISTED} GROUP BY log ORDER BY min(found.path)",
+            *(after, faults_too, json.dumps(sources)),
         ):
             stored = _decode(data)
             if stored.unreadable or stored.remarks:
@@ -207,12 +207,9 @@ class Logs:
 
     def any_readable(self, sources: Sequence[str]) -> bool:
         """Whether any log that is there now gave a task, or was sound and may yet give one."""
-        return bool(
-            self._db.value(
-                "SELECT 1 FROM found CROSS JOIN files ON files.id = found.id "
-                "LEFT JOIN logs ON logs.id = log WHERE done NOT NULL "
-                "AND (tasks IS NOT 0 OR clean AND NOT instr(diagnostics, ?)) "
-                f"AND source IN ({', '.join('?' * len(sources))}) LIMIT 1",
-                *(NO_TASKS.encode(), *sources),
-            )
+        sql = (
+            "SELECT 1 FROM found CROSS JOIN files ON files.id = found.id "
+            f"LEFT JOIN logs ON logs.id = log WHERE done NOT NULL AND source IN {LISTED} "
+            "AND (tasks IS NOT 0 OR clean AND NOT instr(diagnostics, ?)) LIMIT 1"
         )
+        return bool(self._db.value(sql, json.dumps(sources), NO_TASKS.encode()))

@@ -22,7 +22,7 @@ from otel_bridge.analysis.matching import (
 )
 from otel_bridge.errors import DamagedHistoryError
 from otel_bridge.history.store import Entry, History, Scope, Stored
-from otel_bridge.history.trees import Packed, pack, unpack
+from otel_bridge.history.trees import COLUMNS, pack, unpack
 from otel_bridge.model import ids
 from otel_bridge.system.database import listed
 
@@ -45,7 +45,7 @@ _SHARING = """
 SELECT party FROM parties WHERE span IN
 (SELECT span FROM json_each(?) CROSS JOIN party_keys ON party_keys.key = value AND is_dispatch = ?)
 """
-_KEPT = ", ".join(("version", "content", "imported", *Packed._fields))
+_KEPT = f"version, content, imported, {COLUMNS}"
 _TOUCH = f"REPLACE INTO tasks (seq, {_KEPT}) SELECT ?, {_KEPT} FROM tasks WHERE trace_id = ?"
 _decoder = msgspec.msgpack.Decoder(Party)
 
@@ -57,17 +57,16 @@ def orchestrates(source: str) -> bool:
     return source == "recorder" or bool(installed and "audit" in installed.records)
 
 
-def _party(data: bytes) -> Party:
-    try:
-        return _decoder.decode(data)
-    except (msgspec.DecodeError, TypeError) as error:
-        raise DamagedHistoryError(f"a match in it cannot be read: {error}") from error
-
-
 class Matches:
     def __init__(self, history: History) -> None:
         self._history, self._db = history, history.db
         self._kinds = int(self._db.get(_KINDS) or 0)
+
+    def _parties(self, sql: str, *values: object) -> list[Party]:
+        try:
+            return [_decoder.decode(data) for (data,) in self._db.query(sql, *values)]
+        except (msgspec.DecodeError, TypeError) as error:
+            raise DamagedHistoryError(f"a match in it cannot be read: {error}") from error
 
     def any(self) -> bool:
         return self._kinds == _BOTH and bool(self._db.value("SELECT 1 FROM matches LIMIT 1"))
@@ -84,12 +83,10 @@ class Matches:
         if self._kinds != _BOTH:
             return []
         served = {one.dispatch for one in self.of(trace)}
-        rows = self._db.query("SELECT party FROM parties WHERE trace = ?", trace)
-        parties = (party for (data,) in rows if (party := _party(data)).is_dispatch and party.agent)
         return [
             Match(party.span, trace, b"", b"", why_unmatched(party, self._candidates(party)))
-            for party in parties
-            if party.span not in served
+            for party in self._parties("SELECT party FROM parties WHERE trace = ?", trace)
+            if party.is_dispatch and party.agent and party.span not in served
         ]
 
     def entry(self, trace: bytes, scope: Scope) -> Entry | None:
@@ -101,14 +98,11 @@ class Matches:
         None if nothing is left of it. Work outside the scope's sources is not joined.
         """
         history, scope = self._history, scope or Scope()
-        ((content, held, tree, trace),) = self._db.query(
-            "SELECT t.content, coalesce(t.ids, v.ids), coalesce(t.tree, v.tree), t.trace_id "
-            "FROM tasks AS t LEFT JOIN versions AS v ON v.id = version WHERE t.id = ?",
-            task,
-        )
+        trace = self._db.value("SELECT trace_id FROM tasks WHERE id = ?", task)
+        stored = history.stored(task)
         if not (found := self._within(trace, scope)):
-            return Stored(content, held, tree)
-        own = unpack(tree)
+            return stored
+        own, content = unpack(stored.tree), stored.content
         if found[0].run_trace == trace:
             if own.root.id in cut_out(own, found):
                 return None
@@ -118,7 +112,7 @@ class Matches:
             every = [one for other in others for one in self._within(other, scope)]
             graft(own, every, {key: unpack(other.tree) for key, other in others.items()})
             content = max([content, *(other.content for other in others.values())])
-        return Stored(content, *pack(own, list(own.root.walk()))[-2:])
+        return Stored(content, *pack(own)[-2:])
 
     def _within(self, trace: bytes, scope: Scope) -> list[Match]:
         found = self.of(trace)
@@ -193,13 +187,10 @@ class Matches:
     def _index(self, trace: bytes, parties: Iterable[Party]) -> tuple[set[Party], set[Party]]:
         """Put these in place of a task's earlier parties. Returns those that went, and came."""
         db, new = self._db, set(parties)
-        old = {
-            _party(data) for (data,) in db.query("SELECT party FROM parties WHERE trace = ?", trace)
-        }
+        old = {*self._parties("SELECT party FROM parties WHERE trace = ?", trace)}
         # A run can move from one task to another, which may not have been looked at yet.
         sql = "SELECT party FROM json_each(?) CROSS JOIN parties ON span = value"
-        arriving = listed([ids.number(party.span) for party in new - old])
-        old |= {_party(data) for (data,) in db.query(sql, arriving)}
+        old.update(self._parties(sql, listed([ids.number(party.span) for party in new - old])))
         for party in old - new:
             span = ids.number(party.span)
             db.query("DELETE FROM parties WHERE span = ?", span)
@@ -215,8 +206,8 @@ class Matches:
         return old - new, new - old
 
     def _candidates(self, party: Party) -> Iterator[tuple[Party, Party, str]]:
-        for (data,) in self._db.query(_SHARING, listed([*keys_of(party)]), not party.is_dispatch):
-            dispatch, run = (party, _party(data)) if party.is_dispatch else (_party(data), party)
+        for other in self._parties(_SHARING, listed([*keys_of(party)]), not party.is_dispatch):
+            dispatch, run = (party, other) if party.is_dispatch else (other, party)
             if reason := evidence(dispatch, run):
                 yield dispatch, run, reason
 

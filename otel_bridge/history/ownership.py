@@ -13,13 +13,12 @@ from otel_bridge.history.exports import Resolved
 from otel_bridge.history.merging import catch_up, merged
 from otel_bridge.history.subagents import Subagents
 from otel_bridge.history.tombstones import Tombstones
-from otel_bridge.history.trees import Packed, pack, unpack
+from otel_bridge.history.trees import COLUMNS, Packed, pack, unpack
 from otel_bridge.model import ids
 from otel_bridge.model.copies import without
 from otel_bridge.sources.otlp.names import OTLP
-from otel_bridge.system.database import Database, listed
+from otel_bridge.system.database import LISTED, Database, listed
 
-_COLUMNS = ", ".join(Packed._fields)
 _VALUES = ", ".join("?" * len(Packed._fields))
 _HOLDERS = """
 SELECT span, versions.id, trace_id, rank FROM json_each(?)
@@ -75,7 +74,7 @@ class Ownership:
     def _versions(self, where: str, *values: object) -> list[_Version]:
         """Of equals a retained one comes first, as it was read before the log lost anything."""
         sql = (
-            f"SELECT id, {', '.join(Origin._fields)}, digest, retained, {_COLUMNS} FROM versions "
+            f"SELECT id, {', '.join(Origin._fields)}, digest, retained, {COLUMNS} FROM versions "
             f"WHERE {where} ORDER BY rank, retained DESC, digest"
         )
         rows = self._db.query(sql, *values)
@@ -98,11 +97,8 @@ class Ownership:
                 self._sessions.add((source, session))
                 self._db.query("DELETE FROM versions WHERE id = ?", version)
                 spans = ids.numbers(held)
-                self._db.query(
-                    "DELETE FROM holders WHERE version = ? AND span IN "
-                    "(SELECT value FROM json_each(?))",
-                    *(version, listed(spans)),
-                )
+                held_here = f"version = ? AND span IN {LISTED}"
+                self._db.query(f"DELETE FROM holders WHERE {held_here}", version, listed(spans))
                 self._unsettle_sharers(spans, run)
                 self._unsettled.add(trace)
 
@@ -224,7 +220,7 @@ class Ownership:
                 guests = [v for v in {v for _, v, _ in rivals} if self._home(v) == trace]
                 if not guests:
                     break
-                parts += self._versions("id IN (SELECT value FROM json_each(?))", listed(guests))
+                parts += self._versions(f"id IN {LISTED}", listed(guests))
         # An OTLP fragment may name the parent of another trace's root, so it is merged first.
         parts.sort(key=lambda v: 1 if v.packed.source == OTLP else 2 * (v.packed.trace_id != trace))
         return parts, rivals

@@ -6,7 +6,7 @@ only a question has read, and tells a log that is gone from one that is merely n
 
 from collections.abc import Collection
 
-from otel_bridge.system.database import Database, listed
+from otel_bridge.system.database import LISTED, Database, listed
 
 # The place of all that release 0.2 stored.
 UNKNOWN = 0
@@ -22,10 +22,7 @@ SELECT 1 FROM (
 
 def within(column: str) -> str:
     """SQL for whether a column's places are all among those that one parameter lists."""
-    return (
-        f"NOT EXISTS (SELECT 1 FROM json_each({column}) "
-        "WHERE value NOT IN (SELECT value FROM json_each(?)))"
-    )
+    return f"NOT EXISTS (SELECT 1 FROM json_each({column}) WHERE value NOT IN {LISTED})"
 
 
 def ever_read(db: Database, places: Collection[int]) -> set[int]:

@@ -17,9 +17,8 @@ from otel_bridge.history.redaction import restore_text
 from otel_bridge.history.trees import Packed, pack, unpack
 from otel_bridge.model import Task, ids
 from otel_bridge.model.copies import without
-from otel_bridge.system.database import Database, listed
+from otel_bridge.system.database import LISTED, Database, listed
 
-LISTED = "(SELECT value FROM json_each(?))"
 _WORK = ("model_call", "tool_call", "dispatch")
 # Whether another log says the very same, as a file does that was rotated away.
 _TWIN = """
@@ -143,9 +142,8 @@ def _news(db: Database, packed: Packed, old: dict[bytes, Task], in_order: bool) 
     periods = [(one.root.start, one.last_seen) for one in old.values()]
     # A call that has lost its first line, or a subagent that has lost its calls, gets another id.
     # It is known by its time.
-    for node in (
-        task.root.walk() if not task.root.children or (in_order and not task.stand_in) else ()
-    ):
+    by_time = not task.root.children or (in_order and not task.stand_in)
+    for node in task.root.walk() if by_time else ():
         past = any(start <= node.end <= end for start, end in periods)
         if past and not db.value("SELECT 1 FROM holders WHERE span = ?", ids.number(node.id)):
             retold.add(node.id)
@@ -196,6 +194,6 @@ def replace(db: Database, reading: Reading, ownership: Ownership) -> list[tuple[
         stored, level = packed, origin.content
         if with_text and not with_text.isdisjoint(ids.numbers(packed.ids)):
             restore_text(task := unpack(packed.tree), copies, LEVELS[level])
-            stored, level = pack(task, [*task.root.walk()]), max(one.content for one in fuller)
+            stored, level = pack(task), max(one.content for one in fuller)
         told.append((packed, ownership.add(origin._replace(content=level), key, stored)))
     return told

@@ -14,9 +14,9 @@ from otel_bridge.analysis.figures import LARGEST, Spending, text, total_of, whol
 from otel_bridge.analysis.joining import SESSION, SOURCE
 from otel_bridge.analysis.prepare import INFERRED_STAGE
 from otel_bridge.history.derived import COST_UNITS, SHIFT
-from otel_bridge.history.sessions import tasks_in
 from otel_bridge.model import Node, Task, ids
 from otel_bridge.model.failures import CLASS
+from otel_bridge.model.sessions import tasks_in
 from otel_bridge.sources import installed
 from otel_bridge.system.database import Database
 

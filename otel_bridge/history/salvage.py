@@ -16,12 +16,11 @@ from otel_bridge.history.forgetting import AGREED
 from otel_bridge.history.schema import FORMAT
 from otel_bridge.history.store import History, explained, lock
 from otel_bridge.history.tombstones import INCOMPLETE
-from otel_bridge.history.trees import Packed, decompress, pack, unpack
+from otel_bridge.history.trees import COLUMNS, Packed, decompress, pack, unpack
 from otel_bridge.inputs.times import to_datetime
 from otel_bridge.model import ids
 from otel_bridge.system import database, files
 
-_COLUMNS = ", ".join(Packed._fields)
 _DAMAGED = "INSERT INTO damaged SELECT trace_id, start, ids, tree"
 # A task that was joined from several versions has a tree of its own, which can stand for them.
 _HARMED = """
@@ -29,10 +28,10 @@ SELECT id FROM tasks WHERE tree NOT NULL AND (? OR trace_id IN
 (SELECT trace_id FROM versions WHERE id IN (SELECT value FROM json_each(?))))
 """
 _RESCUE = f"""
-INSERT INTO versions (log, rank, digest, retained, content, imported, places, {_COLUMNS})
+INSERT INTO versions (log, rank, digest, retained, content, imported, places, {COLUMNS})
 SELECT 0, x'ff', x'', 1, content, imported, coalesce(
     (SELECT places FROM versions WHERE trace_id = tasks.trace_id), iif(imported, '[]', '[0]')
-), {_COLUMNS} FROM tasks WHERE id = ?
+), {COLUMNS} FROM tasks WHERE id = ?
 """
 
 
@@ -111,8 +110,7 @@ def _copy(path: Path, new: sqlite3.Connection) -> set[str]:
 
 def _sound(tree: bytes) -> Packed | None:
     with suppress(DamagedHistoryError):
-        task = unpack(tree)
-        return pack(task, list(task.root.walk()))
+        return pack(unpack(tree))
     return None
 
 
@@ -125,7 +123,7 @@ def _refresh(db: database.Database, version: int) -> bool:
     """Only a tree has a checksum, so a version's other columns are taken from it again."""
     if packed := _sound(db.value("SELECT tree FROM versions WHERE id = ?", version)):
         values = ", ".join("?" * len(packed))
-        db.query(f"UPDATE versions SET ({_COLUMNS}) = ({values}) WHERE id = ?", *packed, version)
+        db.query(f"UPDATE versions SET ({COLUMNS}) = ({values}) WHERE id = ?", *packed, version)
         sql = "INSERT OR IGNORE INTO holders SELECT value, ? FROM json_each(?)"
         db.query(sql, version, database.listed(ids.numbers(packed.ids)))
     return packed is not None

@@ -46,6 +46,9 @@ class Packed(NamedTuple):
     tree: bytes
 
 
+COLUMNS = ", ".join(Packed._fields)
+
+
 def _copier(*kinds: Any) -> Callable[[Any, list[Any]], tuple[Any, list[Any]]]:
     """Copies a task and the nodes below its root into other classes, field by field by name."""
     task, node, usage, event, link = kinds

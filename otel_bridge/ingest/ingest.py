@@ -23,7 +23,7 @@ from otel_bridge.system.workers import Workers, chunks
 
 # Below this many bytes, starting workers costs more than it saves.
 WORTH_WORKERS = 8 * 2**20
-# The same in jobs, for a reader that shares its work.
+# Below this many jobs of a reader that shares its work, it does too.
 _WORTH_SHARING = 4
 JOB_BYTES = 2 * 2**20
 _JOB_LOGS = 100

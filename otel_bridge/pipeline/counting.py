@@ -14,7 +14,7 @@ from otel_bridge.history.matches import Matches
 from otel_bridge.history.redaction import privacy_at, redact
 from otel_bridge.history.store import History, Stored
 from otel_bridge.history.trees import unpack
-from otel_bridge.model import DAY, SECOND, Task
+from otel_bridge.model import DAY, Task
 from otel_bridge.system.workers import chunks
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Preparer(NamedTuple):
 
     @classmethod
     def of(cls, space: "Workspace") -> "Preparer":
-        return cls(space.prices, space.controls.clock(), int(space.settings.settle * SECOND))
+        return cls(space.prices, space.controls.clock(), space.settle)
 
     def prepared(self, task: Task) -> Task:
         if is_running(task, self.now, self.settle):

@@ -16,19 +16,19 @@ from otel_bridge.export.ledger import Sent
 from otel_bridge.export.unsent import (
     account_id,
     add_corrections,
-    is_told_otherwise,
     new_nodes,
+    sent_from_other_log,
     usage_of,
     with_stages,
 )
-from otel_bridge.history.sessions import as_session
 from otel_bridge.history.store import Stored
 from otel_bridge.model import SECOND, Content, Node, Task, ids
+from otel_bridge.model.sessions import as_session
+from otel_bridge.native import accounts
 from otel_bridge.otlp import spans
 from otel_bridge.otlp.batch import FIRST_SPAN, Item, Period, Work, envelope_for, json_records
 from otel_bridge.otlp.signals import Encoding, Signal
 from otel_bridge.otlp.values import key_values
-from otel_bridge.pipeline import accounts
 from otel_bridge.pipeline.joining import ABSORBED, Joined, Partners, join
 from otel_bridge.pipeline.summary import Totals
 from otel_bridge.privacy.exclusion import Places, places_of
@@ -148,7 +148,7 @@ class Encoder:
         task, joined = self._task(trace, sent)
         if task is None or not accounts.leave_out_sent(task, sent, diagnostics):
             return [], [], joined
-        if is_told_otherwise(task, sent):
+        if sent_from_other_log(task, sent):
             diagnostics.skip("tasks of a run that was sent from another of its logs")
             return [], [], joined
         nodes, late = new_nodes(task, sent, diagnostics)

@@ -16,11 +16,11 @@ from otel_bridge.export.unsent import account_id, carriers
 from otel_bridge.export.writers import metric_form
 from otel_bridge.history import former_ids
 from otel_bridge.history.matches import Matches, orchestrates
-from otel_bridge.history.sessions import session_key
 from otel_bridge.history.store import Entry, History, Scope
 from otel_bridge.ingest.reading import due
-from otel_bridge.model import SECOND, ids
-from otel_bridge.pipeline.accounts import has_no_place, with_former_ids, with_other_account
+from otel_bridge.model import ids
+from otel_bridge.model.sessions import session_key
+from otel_bridge.native.accounts import has_no_place, with_former_ids, with_other_account
 from otel_bridge.pipeline.bookmarks import Bookmark
 from otel_bridge.pipeline.encoding import Encoder, Target, Trace
 from otel_bridge.pipeline.joining import Partners, partners_of, remarks
@@ -130,9 +130,9 @@ def _trace(
     return Trace(tasks, candidate.is_session, sent, partners)
 
 
-def _encoder(work: Workspace, exporters: Sequence[Exporter], now: int, end: int | None) -> Encoder:
+def _encoder(space: Workspace, exporters: Sequence[Exporter], now: int, end: int | None) -> Encoder:
     """With `end`, work is shifted so that this time becomes now."""
-    settings = work.settings
+    settings = space.settings
     targets = tuple(
         Target(one.signal, one.encoding, metric_form(one.ledger), one.backend, one.oldest)
         for one in exporters
@@ -140,7 +140,7 @@ def _encoder(work: Workspace, exporters: Sequence[Exporter], now: int, end: int 
     return Encoder(
         targets,
         settings.selection.content,
-        work.prices,
+        space.prices,
         settings.resource,
         settings.point_labels,
         settings.parent,
@@ -151,7 +151,7 @@ def _encoder(work: Workspace, exporters: Sequence[Exporter], now: int, end: int 
 
 
 def export(
-    work: Workspace,
+    space: Workspace,
     history: History,
     mark: Bookmark,
     exporters: Sequence[Exporter],
@@ -159,17 +159,17 @@ def export(
     only: set[bytes] | None = None,
 ) -> tuple[Bookmark, int | None]:
     """Returns the new bookmark, and when the first task that was held back will be due."""
-    now, settle = work.controls.clock(), int(work.settings.settle * SECOND)
+    now, settle, stopped = space.controls.clock(), space.settle, space.controls.stop.is_set
     held: list[Candidate] = []
     matched: dict[Match, bool] = {}
 
-    settings, allowed = work.settings, _Allowed(history, work.settings.exclude, only)
+    settings, allowed = space.settings, _Allowed(history, space.settings.exclude, only)
     # Only the first pass of a --resend sends again, so it cannot leave anything for later.
-    holds = None if settings.resend else work.holds
+    holds = None if settings.resend else space.holds
 
     def finished() -> Iterator[Candidate]:
         for number, candidate in enumerate(candidates(history, mark, settle)):
-            if work.controls.stop.is_set():
+            if stopped():
                 return
             if not number:
                 for exporter in exporters:
@@ -188,7 +188,7 @@ def export(
                 yield candidate._replace(entries=entries)
 
     def ready(chosen: Iterable[Candidate]) -> Iterator[Trace]:
-        for candidate in takewhile(lambda _: not work.controls.stop.is_set(), chosen):
+        for candidate in takewhile(lambda _: not stopped(), chosen):
             partners = partners_of(history, allowed, candidate.entries, mark, settle)
             trace = _trace(history, candidate, partners, exporters, settings)
             if trace and partners and (later := partners.due(trace.sent)) > now:
@@ -200,20 +200,29 @@ def export(
     with history.db.transaction("DEFERRED"):
         seq = history.seq
         if history.count(after=mark.seq) >= WORTH_WORKERS:
-            work.workers.start()
+            space.workers.start()
         chosen: Iterable[Candidate] = finished()
         end = None
         if settings.shift:
             chosen = [*chosen]
             end = history.db.value(_LAST_END, listed([e.id for one in chosen for e in one.entries]))
         if settings.native_names:
-            from otel_bridge.pipeline import native_names
+            from otel_bridge.native import backfill
 
             chosen = [*chosen]
             entries = (entry for one in chosen for entry in one.entries)
-            native_names.send(work, history, entries, exporters, builder.diagnostics)
+            backfill.send(
+                settings,
+                space.prices,
+                now,
+                stopped,
+                history,
+                entries,
+                exporters,
+                builder.diagnostics,
+            )
         jobs = chunks(ready(chosen), lambda one: sum(len(t.ids) for t in one.tasks) / 8 / JOB_SPANS)
-        for encoded, diagnostics in work.workers.map(_encoder(work, exporters, now, end), jobs):
+        for encoded, diagnostics in space.workers.map(_encoder(space, exporters, now, end), jobs):
             builder.diagnostics.merge(diagnostics)
             for totals, items, matches, moved, too_old in encoded:
                 matched |= matches

@@ -9,7 +9,6 @@ from otel_bridge.export.client import RetryingClient
 from otel_bridge.export.segments import write_file
 from otel_bridge.export.spool import backlogs
 from otel_bridge.history.activity import Activity
-from otel_bridge.model import SECOND
 from otel_bridge.otlp.batch import Batch, Item, envelope_for, json_records
 from otel_bridge.otlp.signals import SCOPE, Encoding
 from otel_bridge.pipeline.summary import Summary
@@ -52,7 +51,7 @@ class HealthReporter:
         self._told = time.monotonic(), counts
         machine = health.machine_id(platform.node(), settings.state_dir)
         state = health.Health(self._last_success, *counts)
-        seen, settle = self._activity, int(settings.settle * SECOND)
+        seen, settle = self._activity, self._space.settle
         scope = scope_of(settings, imported=False)
         self._space.run(lambda history: seen.update(history, scope, now, settle))
         tasks = seen.running, [*seen.plans.values()]

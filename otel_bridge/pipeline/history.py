@@ -14,10 +14,9 @@ from otel_bridge.history.store import NAME, History
 from otel_bridge.history.tombstones import INCOMPLETE, Tombstones
 from otel_bridge.ingest.ingest import Ingest
 from otel_bridge.ingest.labels import label_files
-from otel_bridge.ingest.reading import Options
-from otel_bridge.ingest.walk import place_of, signature_of, walk
+from otel_bridge.ingest.walk import place_of, walk
 from otel_bridge.inputs.files import LogFile
-from otel_bridge.model import SECOND, ids
+from otel_bridge.model import ids
 from otel_bridge.otlp.erasing import Eraser
 from otel_bridge.pipeline.counting import count, distrust, sum_up
 from otel_bridge.pipeline.tasks import chosen
@@ -96,15 +95,12 @@ def add(space: Workspace, roots: Sequence[LogFile], own: bool, whose: dict[str, 
     """`whose` gives the resource attributes that the files themselves do not."""
     settings, controls = space.settings, space.controls
     # Adding a file again with other flags reads it again.
-    signature = ids.fingerprint(f"{signature_of(settings.commands)} {own} {sorted(whose.items())}")
-    options = Options(
-        settings.selection.content,
-        controls.clock(),
-        int(settings.settle * SECOND),
-        signature,
-        frozenset(_added(place_of(root)) for root in roots),
+    usual = space.options(settings.selection.content)
+    signature = ids.fingerprint(f"{usual.signature} {own} {sorted(whose.items())}")
+    options = usual._replace(
+        signature=signature,
+        places=frozenset(_added(place_of(root)) for root in roots),
         added=True,
-        commands=settings.commands,
         imported=not own,
         resource=None if own and not whose else whose,
     )

@@ -11,12 +11,12 @@ from typing import NamedTuple
 from otel_bridge.analysis.joining import COUNTED, cut_out, graft, link
 from otel_bridge.analysis.matching import Match
 from otel_bridge.export.ledger import Sent
-from otel_bridge.export.unsent import account_id, is_told_otherwise
+from otel_bridge.export.unsent import account_id, sent_from_other_log
 from otel_bridge.history.matches import Matches, orchestrates
-from otel_bridge.history.sessions import session_key
 from otel_bridge.history.store import Entry, History, Scope, Stored
 from otel_bridge.ingest.reading import due
 from otel_bridge.model import Content, Link, Node, Task, ids
+from otel_bridge.model.sessions import session_key
 from otel_bridge.pipeline.bookmarks import Bookmark
 
 # In a ledger, this stands for the trace of a run whose dispatch's span was sent in its place.
@@ -114,7 +114,7 @@ def join(tasks: list[Task], partners: Partners | None, sent: Sent, content: Cont
         for match, sendable in partners.matches.items()
         if sendable
         and match.run in nodes
-        and not is_told_otherwise(every[match.run_trace], sent)
+        and not sent_from_other_log(every[match.run_trace], sent)
         and _joins(match, nodes[match.run], sent, partners.wanted)
     }
     matches = {

@@ -152,7 +152,7 @@ class Replay:
 
     def _closing_time(self, history: History, mark: bookmarks.Bookmark) -> float:
         """Run from a hook at the end of a turn, the task just ended is the one that is wanted."""
-        now, settle = self._space.controls.clock(), int(self._space.settings.settle * SECOND)
+        now, settle = self._space.controls.clock(), self._space.settle
         dues = (candidate.due - now for candidate in candidates(history, mark, settle))
         return max((due for due in dues if 0 < due <= CLOSING_TIME), default=0) / SECOND
 

@@ -11,9 +11,9 @@ from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import BridgeError
 from otel_bridge.history.derived import ROW_TABLES, ROWS
 from otel_bridge.history.matches import Matches, orchestrates
-from otel_bridge.history.sessions import as_session, tasks_in
 from otel_bridge.history.store import History, Scope, Stored
 from otel_bridge.model import DAY, Content, Task
+from otel_bridge.model.sessions import as_session, tasks_in
 from otel_bridge.pipeline.counting import Preparer, count, sum_up
 from otel_bridge.pipeline.workspace import Workspace, scope_of
 from otel_bridge.reports.calendar import ALWAYS, Calendar, Window

@@ -12,7 +12,7 @@ from typing import Any
 from otel_bridge.ingest.listing import Listing
 from otel_bridge.ingest.walk import skipped_paths, usual_places
 from otel_bridge.model import SECOND
-from otel_bridge.pipeline.accounts import Holds
+from otel_bridge.native.accounts import Holds
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.pipeline.destinations import REST
 from otel_bridge.pipeline.health import HealthReporter

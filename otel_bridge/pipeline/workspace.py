@@ -41,7 +41,7 @@ from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system.workers import Workers
 
 if TYPE_CHECKING:
-    from otel_bridge.pipeline.accounts import Holds
+    from otel_bridge.native.accounts import Holds
 
 T = TypeVar("T")
 Paths = Sequence[str | PathLike[str]] | None
@@ -77,6 +77,7 @@ class Workspace:
         self._path = settings.state_dir / NAME if named is None and settings.history else None
         self._temporary: History | None = None
         self.prices = PriceList(settings.prices, write_cache=write_cache and not settings.dry_run)
+        self.settle = int(settings.settle * SECOND)
         self.workers = Workers(settings.jobs)
         self._texts: Texts | None = None
         self.listing: Listing | None = None
@@ -211,15 +212,15 @@ class Workspace:
         chosen = self.settings.selection
         return chosen.kept_content if self._path and chosen.content != "none" else chosen.content
 
-    def _options(self, content: Content) -> Options:
-        settle, commands = int(self.settings.settle * SECOND), self.settings.commands
-        now, places = self.controls.clock(), self.places | {UNKNOWN}
-        return Options(content, now, settle, signature_of(commands), places, commands=commands)
+    def options(self, content: Content) -> Options:
+        now, commands = self.controls.clock(), self.settings.commands
+        places = self.places | {UNKNOWN}
+        return Options(content, now, self.settle, signature_of(commands), places, commands=commands)
 
     def with_text(self, history: History, task: Task, content: Content = "full") -> Task:
         """Give a task its text from the logs that still exist, after `ingest`. None is stored."""
         if not self._texts or (self._texts.history, self._texts.options[0]) != (history, content):
-            self._texts = Texts(history, self._options(content), self._kept_by_questions)
+            self._texts = Texts(history, self.options(content), self._kept_by_questions)
         if content not in ("none", self._kept_by_questions):
             self._texts.add_to(task)
         return task
@@ -227,7 +228,7 @@ class Workspace:
     def ingest(self, history: History, otlp: bool = False, keep_text: bool = False) -> Ingested:
         settings, controls = self.settings, self.controls
         vars(self).pop("_usual", None)
-        options = self._options(
+        options = self.options(
             settings.selection.content if keep_text else self._kept_by_questions
         )._replace(sending=not (otlp and self.named is not None))
         ingest = Ingest(history, options, self.workers, controls.progress, controls.stop.is_set)

@@ -12,9 +12,9 @@ from typing import Self
 
 from otel_bridge.history.derived import NO_AUTOMATIC_INDEX, ROWS, SHIFT
 from otel_bridge.history.redaction import privacy_at
-from otel_bridge.history.sessions import session_key, tasks_in
 from otel_bridge.history.views import SPANS, dated, tasks_with
 from otel_bridge.model import Content, Task, ids
+from otel_bridge.model.sessions import session_key, tasks_in
 from otel_bridge.reports import sums
 from otel_bridge.reports.calendar import ALWAYS, Calendar, Window, of_time
 from otel_bridge.reports.document import Row

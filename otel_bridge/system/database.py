@@ -38,6 +38,10 @@ def is_damage(error: Exception) -> bool:
     return isinstance(error, sqlite3.DatabaseError | UnicodeDecodeError)
 
 
+# In SQL, the values of one parameter that `listed` made.
+LISTED = "(SELECT value FROM json_each(?))"
+
+
 def listed(values: Sequence[int]) -> str:
     """Any number of values as one parameter, for `json_each`."""
     return msgspec.json.encode(values).decode()

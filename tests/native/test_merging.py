@@ -133,7 +133,7 @@ def test_export_named_after_its_log_was_sent(logs, agent, upgraded, monkeypatch)
     log, export = pair(agent) if agent in PAIRS else invented
     with monkeypatch.context() as patch:
         if upgraded:
-            patch.setattr("otel_bridge.pipeline.accounts.marks", lambda _: ())
+            patch.setattr("otel_bridge.native.accounts.marks", lambda _: ())
         cli("replay", log, "--out", "out")
     if upgraded:
         as_release_0_2("out")

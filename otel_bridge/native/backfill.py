@@ -1,9 +1,10 @@
 """Sends Claude Code's past under its own names, up to where its own export takes over."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from otel_bridge.analysis.prepare import prepare
+from otel_bridge.analysis.prices import PriceList
 from otel_bridge.backends.table import UNKNOWN
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.errors import SettingsError
@@ -15,7 +16,6 @@ from otel_bridge.otlp import native_names
 from otel_bridge.otlp.batch import FIRST_SPAN, Item, Work, envelope_for, json_records
 from otel_bridge.otlp.native_names import SOURCE, Fact
 from otel_bridge.otlp.values import key_values
-from otel_bridge.pipeline.workspace import Workspace
 from otel_bridge.privacy.exclusion import places_of
 from otel_bridge.settings import Settings
 
@@ -65,21 +65,24 @@ def _items(
 
 
 def send(
-    work: Workspace,
+    settings: Settings,
+    prices: PriceList,
+    now: int,
+    stopped: Callable[[], bool],
     history: History,
     entries: Iterable[Entry],
     exporters: Sequence[Exporter],
     diagnostics: Diagnostics,
 ) -> None:
     """`entries` are the finished tasks that the replay chose, oldest first."""
-    settings, sessions, count = work.settings, defaultdict(list), 0
+    sessions, count = defaultdict(list), 0
     _check_end(history, settings)
-    until = min(settings.selection.until or 2**63, work.controls.clock())
+    until = min(settings.selection.until or 2**63, now)
     for entry in entries:
         if entry.source == SOURCE and entry.session:
             sessions[entry.session].append(entry)
     for session, own in sessions.items():
-        if work.controls.stop.is_set():
+        if stopped():
             break
         if has_export(history.db, SOURCE, session):
             diagnostics.skip("sessions that have their own export, from the native names")
@@ -89,7 +92,7 @@ def send(
             diagnostics.skip("sessions with no date, from the native names")
             continue
         for task in tasks:
-            prepare(task, work.prices, explained=False)
+            prepare(task, prices, explained=False)
         facts = [fact for fact in native_names.facts(tasks) if fact.time < until]
         made = [
             (to, _items(tasks, facts, to, settings)) for to in exporters if to.signal != "traces"

@@ -1,0 +1,1 @@
+"""Sending beside an agent's own export: each call once, and the past under its own names."""
