@@ -50,3 +50,11 @@ groups:
           summary: >-
             A tool call on machine {{ $labels.machine }}{{ with $labels.user }} of {{ . }}{{ end }}
             has had no result for {{ $value | humanizeDuration }}.
+
+  # Prometheus can lose samples that it has acknowledged if two requests of old data reach it
+  # while it is empty. Once it has a current sample, old data go another way, which is safe.
+  - name: clock
+    interval: 1s
+    rules:
+      - record: otel_bridge_clock
+        expr: vector(1)

@@ -10,6 +10,13 @@ from tests.backends.server import Server, free_ports, installed
 SHIPPED = CONFIGS / "backends/prometheus.yaml"
 
 
+def without_rules(folder: Path) -> Path:
+    """The shipped settings, for a test that sets the clock: a rule writes a current sample."""
+    config = folder / "prometheus.yaml"
+    config.write_text(SHIPPED.read_text().partition("rule_files")[0])
+    return config
+
+
 class Prometheus(Server):
     """Keeps its data over a restart."""
 

@@ -11,7 +11,7 @@ from tests.backends.jaeger import Jaeger
 from tests.backends.prometheus import SHIPPED, Prometheus
 from tests.backends.server import installed
 from tests.support.data import ROOT
-from tests.support.run import replayed
+from tests.support.run import replayed, wait_until
 from tests.upgrade.support import SWARM, assert_arrive, replay, write_ledger
 
 
@@ -34,7 +34,7 @@ def test_promtool_accepts_the_settings_and_rules():
     result = subprocess.run(command, capture_output=True, text=True)
 
     assert result.returncode == 0, result.stderr
-    assert "4 rules found" in result.stdout
+    assert "5 rules found" in result.stdout
 
 
 def test_alerts_pick_out_the_projects_past_their_limits(prometheus, tmp_path):
@@ -122,3 +122,9 @@ def test_compose_runs_the_releases_that_are_tested():
 
     assert f"collector/otelcol v{collector}" in modules
     assert f"prometheus/prometheus v0.{major}{minor:0>2}.{patch}" in modules
+
+
+def test_new_prometheus_is_not_empty_for_long(tmp_path):
+    """An empty one loses some of a backfill whose sums and histograms arrive side by side."""
+    with Prometheus(tmp_path) as prometheus:
+        wait_until(lambda: prometheus.sums("otel_bridge_clock"), seconds=30)

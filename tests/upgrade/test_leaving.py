@@ -5,7 +5,7 @@ import shutil
 
 from tests.backends.collector import CONFIGS
 from tests.backends.jaeger import Jaeger
-from tests.backends.prometheus import SHIPPED, Prometheus
+from tests.backends.prometheus import Prometheus, without_rules
 from tests.backends.server import eventually
 from tests.support.otlp import spans_in
 from tests.support.run import cli
@@ -33,9 +33,10 @@ def let_a_day_pass(prometheus):
 def test_a_person_leaves(start_collector, credentials, tmp_path):
     """They go from the archive, Prometheus and Jaeger, and the other's work stays in each."""
     credentials["TOKENS_FILE"].write_text("".join(f"{name}:s-{name}\n" for name in PEOPLE))
+    config = without_rules(tmp_path)
     with (
         Jaeger(tmp_path / "jaeger", CONFIGS / "backends/jaeger.yaml") as jaeger,
-        Prometheus(tmp_path / "prometheus", SHIPPED, "--web.enable-admin-api") as prometheus,
+        Prometheus(tmp_path / "prometheus", config, "--web.enable-admin-api") as prometheus,
     ):
         prometheus.add_current_sample(hours_ago=24)
         urls = {"PROMETHEUS_URL": prometheus.url, "TRACES_URL": jaeger.http_endpoint}

@@ -10,7 +10,7 @@ from otel_bridge.model import SECOND
 from otel_bridge.otlp.native_names import TOKENS
 from otel_bridge.otlp.points import CUMULATIVE_SUM, as_records, point
 from otel_bridge.otlp.values import key_values
-from tests.backends.prometheus import Prometheus
+from tests.backends.prometheus import Prometheus, without_rules
 from tests.native.support import Interactive
 from tests.support.data import corpus
 from tests.support.otlp import attributes, plain, points_in, requests_in, spans_in
@@ -110,7 +110,7 @@ def test_no_gap_or_step_at_the_switch(start_collector, logs, tmp_path):
     for number, start in enumerate(starts):
         worked(f"s{number}", start).save(logs)
     # It holds no present sample, so to it the export arrives as if live.
-    with Prometheus(tmp_path / "prometheus") as prometheus:
+    with Prometheus(tmp_path / "prometheus", without_rules(tmp_path)) as prometheus:
         collector = start_collector("local.yaml", PROMETHEUS_URL=prometheus.url)
         to = "--endpoint", collector.http_endpoint, "--signals", "metrics"
 

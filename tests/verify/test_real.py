@@ -7,7 +7,7 @@ import pytest
 
 from tests.backends.jaeger import IN_MEMORY, Jaeger
 from tests.backends.mlflow import MLflow
-from tests.backends.prometheus import SHIPPED, Prometheus
+from tests.backends.prometheus import Prometheus, without_rules
 from tests.support.data import DATA, SAMPLES, corpus
 from tests.support.otlp import totals
 from tests.support.run import cli, replayed
@@ -148,7 +148,7 @@ def test_prometheus_with_its_defaults(tmp_path, logs, in_use):
         assert "6 tasks" in first.stderr and "out_of_order_time_window" in first.stderr
         assert "left out 6 old tasks" in second.stdout
         prometheus.stop()
-        config.write_text(SHIPPED.read_text().partition("rule_files")[0])
+        without_rules(tmp_path)
         prometheus.start()
         assert (cli(*replay).exit_code, prometheus.sums("agentic_tasks")) == (0, {"": 7})
 
