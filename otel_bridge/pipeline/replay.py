@@ -11,13 +11,13 @@ from otel_bridge.export.draining import drain
 from otel_bridge.export.exporter import Exporter
 from otel_bridge.export.ledger import BOOKMARK, Ledger
 from otel_bridge.export.sending import EndpointExporter
-from otel_bridge.history.former_ids import SALT
+from otel_bridge.history.former_ids import SALT, of_trace
 from otel_bridge.history.places import UNKNOWN, ever_read, unknown_may_be_elsewhere
-from otel_bridge.history.store import History, Scope
+from otel_bridge.history.store import Entry, History, Scope
 from otel_bridge.ingest.ingest import Ingested
 from otel_bridge.ingest.reading import CLOSING_TIME
 from otel_bridge.ingest.walk import place_of
-from otel_bridge.model import SECOND
+from otel_bridge.model import SECOND, ids
 from otel_bridge.pipeline import bookmarks
 from otel_bridge.pipeline.controls import Controls
 from otel_bridge.pipeline.destinations import Destinations
@@ -53,15 +53,27 @@ def _note_flags(exporter: Exporter, builder: SummaryBuilder, settings: Settings)
             exporter.ledger.put(flag, value)
 
 
-def _note_other_places(history: History, mark: bookmarks.Bookmark, builder: SummaryBuilder) -> None:
+def _has(ledger: Ledger, history: History, entry: Entry) -> bool:
+    former = [key for key, _ in of_trace(history.db, entry.trace_id)]
+    return bool(ledger.owners([ids.number(history.stored(entry).ids[:8]), *former]))
+
+
+def _note_other_places(
+    history: History, mark: bookmarks.Bookmark, ledgers: Sequence[Ledger], builder: SummaryBuilder
+) -> None:
     if (places := mark.scope.places) is None or mark.seq == history.seq:
         return
-    own, with_unknown, every = (
-        sum(1 for _ in history.changed(replace(mark.scope, places=chosen), mark.seq))
-        for chosen in (places, places | {UNKNOWN}, None)
-    )
-    builder.diagnostics.skip("tasks from places not read for this destination", every - own)
-    if with_unknown > own:
+
+    def within(chosen: frozenset[int] | None) -> Iterator[Entry]:
+        return history.changed(replace(mark.scope, places=chosen), mark.seq)
+
+    own = {entry.id for entry in within(places)}
+    others = [entry for entry in within(None) if entry.id not in own]
+    for ledger in ledgers if others else ():
+        ledger.fold()
+    lacking = {e.id for e in others if not all(_has(ledger, history, e) for ledger in ledgers)}
+    builder.diagnostics.skip("tasks from places not read for this destination", len(lacking))
+    if lacking and any(entry.id in lacking for entry in within(places | {UNKNOWN})):
         builder.diagnostics.remark(
             "Release 0.2 did not note where it read some tasks, and their logs are not in the "
             "usual places. If they are yours, give --include-imported once to send them."
@@ -197,14 +209,14 @@ class Replay:
         for exporter in exporters:
             # Only if the history failed half way through, and this is the second try.
             exporter.flush()
-        _share_salt(history, [one.ledger for one in exporters])
+        every = [one.ledger for one in exporters]
+        _share_salt(history, every)
         scope = self._scope(history, exporters, ingested=False)
         blank = bookmarks.Bookmark(scope, settings.selection.trace_per, join=settings.join)
         # Such a run leaves work out, so it neither starts from a bookmark nor moves one.
         in_part = bool(self._filters or settings.shift or settings.repair)
         afresh = settings.resend or settings.native_names or in_part
-        ledgers = [] if afresh else [one.ledger for one in exporters]
-        mark = bookmarks.resume(ledgers, history, blank, settings.strict)
+        mark = bookmarks.resume([] if afresh else every, history, blank, settings.strict)
         mark.seq = mark.seq if exporters else history.seq
         with self._ingested(history, mark) as (ingested, only):
             names, stopped = space.wanted(), space.controls.stop.is_set
@@ -213,7 +225,7 @@ class Replay:
             readable = history.count() > 0 or (history.logs.any_readable(names) and not useless)
             if exporters:
                 mark.scope = self._scope(history, exporters, ingested=not stopped())
-                _note_other_places(history, mark, builder)
+                _note_other_places(history, mark, every, builder)
                 later, self.due = export(space, history, mark, exporters, builder, only)
                 if not (stopped() or in_part or (useless and not readable)):
                     complete = [one.ledger for one in exporters if one.complete]

@@ -100,17 +100,17 @@ class FoundConfig:
             place = _destination(endpoint)
             same = [one for one in endpoints.values() if _destination(one) == place]
             self._check_endpoint(endpoint, same, place in usual)
+        if out and self._decides("content") and _above(layers.get("content"), own.get("content")):
+            layers.remarks.append(
+                f"{layers.config} raises content to {layers.get('content')}. "
+                f"Take care not to commit or share {out}."
+            )
         if not out or layers.find("out").layer > Layer.FILE:
             return
         state = own.get("state_dir", default=places.state_dir())
         for folder in (state, own.get("fallback_dir", default=state), places.state_dir()):
             if Path(os.path.realpath(out)).is_relative_to(os.path.realpath(folder)):
                 raise self._refusal(f"write into {folder}, from where data are sent on")
-        if self._decides("content") and _above(layers.get("content"), own.get("content")):
-            layers.remarks.append(
-                f"{layers.config} raises content to {layers.get('content')}. "
-                f"Take care not to commit {out}."
-            )
 
 
 def _above(level: str, other: str) -> bool:

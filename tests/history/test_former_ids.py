@@ -100,6 +100,7 @@ def test_work_whose_log_is_gone(upgraded, named):
     before, sent = counts(), totals(spans_in(exported("new")))
     assert sent[0] == before[1] > 0
     assert ids_in("new").isdisjoint(ids_in(out))
+    assert "--include-imported" not in str(answer("replay", "--out", out, "--settle", 0))
     assert answer("replay", "--out", out, "--include-imported", "--settle", 0)["spans"] == 0
 
     path = logs()
