@@ -72,12 +72,13 @@ def _print(results: dict[str, list[Measure]]) -> None:
     medians = {label: median(m.seconds for m in measures) for label, measures in results.items()}
     yardsticks = [label for label in _YARDSTICKS if label in results]
     ratios = "".join(f"{'x ' + label[:9]:>12}" for label in yardsticks)
-    print(f"{'':30}{'seconds':>8}{'range':>14}{'peak MB':>9}{ratios}")
+    print(f"{'':30}{'seconds':>8}{'range':>14}{'CPU s':>8}{'peak MB':>9}{ratios}")
     for label, measures in results.items():
         spread = f"{min(measures).seconds:.2f}-{max(measures).seconds:.2f}"
+        cpu = median(m.processor_seconds for m in measures)
         peak = max(m.megabytes for m in measures)
         ratios = "".join(f"{medians[label] / medians[other]:12.2f}" for other in yardsticks)
-        print(f"{label:30}{medians[label]:8.2f}{spread:>14}{peak:9.0f}{ratios}")
+        print(f"{label:30}{medians[label]:8.2f}{spread:>14}{cpu:8.2f}{peak:9.0f}{ratios}")
 
 
 def _report(logs: Path, args: argparse.Namespace) -> None:
@@ -104,7 +105,7 @@ def main() -> None:
     parser.add_argument("--megabytes", type=int, default=200, help="of generated logs")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", default="", metavar="REGEX", help="the rows to measure")
-    parser.add_argument("--json", action="store_true", help="print each round's seconds and MB")
+    parser.add_argument("--json", action="store_true", help="print each round's measures")
     parser.add_argument(
         "--watch", choices=("append", "idle"), help="measure that of watch instead (Linux only)"
     )

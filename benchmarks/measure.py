@@ -31,6 +31,8 @@ class Measure(NamedTuple):
     seconds: float
     # Of the largest process: the command, or any child that it waited for.
     megabytes: float
+    # Of all its processes together. A busy machine changes this far less than `seconds`.
+    processor_seconds: float
 
 
 @contextmanager
@@ -68,7 +70,8 @@ def measure(command: Sequence[object], home: Path) -> Measure:
         if process.returncode:
             errors.seek(0)
             sys.exit(f"{command[0]} exited {process.returncode}: {errors.read()[-500:]}")
-    return Measure(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return Measure(seconds, megabytes, usage.ru_utime + usage.ru_stime)
 
 
 class _Sink(BaseHTTPRequestHandler):

@@ -89,7 +89,8 @@ def _asked_again(*homes: Path) -> Iterator[Measure]:
     """The homes take turns, so that a slow minute of the machine slows each of them alike."""
     _first, *rounds = ([measure(_QUERY, home) for home in homes] for _ in range(1 + _ROUNDS))
     for runs in zip(*rounds, strict=True):
-        yield Measure(median(run.seconds for run in runs), max(run.megabytes for run in runs))
+        seconds, megabytes, processor_seconds = zip(*runs, strict=True)
+        yield Measure(median(seconds), max(megabytes), median(processor_seconds))
 
 
 def main(corpus: str, people: str = "40") -> None:
