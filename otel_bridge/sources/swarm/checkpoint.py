@@ -1,11 +1,12 @@
 """What the reader keeps between runs. It holds no path, and no text of a ledger."""
 
 import struct
+import zlib
 from collections import Counter
 from hashlib import blake2b
 from typing import Any, Self
 
-from msgspec import Raw, Struct, field, msgpack
+from msgspec import Struct, field, msgpack
 
 from otel_bridge.diagnostics import Diagnostics
 
@@ -54,24 +55,36 @@ class TaskState(Struct, array_like=True, gc=False):
     """What is known of one task id."""
 
     places: bytearray = bytearray()
-    # What building it gave last time, and the tasks that link to it.
+    # What building it gave last time.
     trace_ids: list[bytes] = []
-    subtasks: set[int] = set()
+    # The tasks that link to it. Most have none, and an empty set for each would add up.
+    subtasks: set[int] | None = None
 
 
-class Checkpoint(Struct, array_like=True, tag=2):
+_decode_bucket = msgpack.Decoder(dict[int, TaskState]).decode
+
+
+class Checkpoint(Struct, array_like=True, tag=3):
     """Files are under their hashed path, and tasks under their hashed id. The tag is a version."""
 
     files: dict[int, FileState] = {}
-    # Tasks are dealt into buckets that stay encoded until needed, so loading costs next to nothing.
-    buckets: dict[int, Raw] = {}
+    # Tasks are dealt into buckets that stay packed until needed, so loading costs next to nothing.
+    buckets: dict[int, bytes] = {}
     # Only for the few tasks that had anything skipped or assumed.
     counts: dict[int, Counts] = {}
 
     def task(self, number: int) -> TaskState:
         buckets: dict[int, Any] = self.buckets
         bucket = buckets.setdefault(number % _BUCKETS, {})
-        if isinstance(bucket, Raw):
-            bucket = buckets[number % _BUCKETS] = msgpack.decode(bucket, type=dict[int, TaskState])
+        if isinstance(bucket, bytes):
+            bucket = buckets[number % _BUCKETS] = _decode_bucket(zlib.decompress(bucket))
         state: TaskState = bucket.setdefault(number, TaskState())
         return state
+
+    def packed(self) -> bytes:
+        """Compressed, as it grows with the ledgers and is copied several times on being stored."""
+        buckets: dict[int, Any] = self.buckets
+        for number, bucket in buckets.items():
+            if not isinstance(bucket, bytes):
+                buckets[number] = zlib.compress(msgpack.encode(bucket), 1)
+        return msgpack.encode(self)

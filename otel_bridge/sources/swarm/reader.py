@@ -80,7 +80,7 @@ def _build(job: tuple[list[Rows], dict[int, Rows]]) -> tuple[list[Task], list[_B
 def _tasks(ledgers: Ledgers, saved: Checkpoint, context: Context) -> Iterator[Task]:
     changed = ledgers.changed()
     # A subtask's link names an episode of its parent, so it may change with the parent.
-    linked = {subtask for parent in changed for subtask in saved.task(parent).subtasks}
+    linked = {subtask for parent in changed for subtask in saved.task(parent).subtasks or ()}
     wanted = map(ledgers.rows, changed + sorted(linked.difference(changed)))
     jobs = (
         (job, {parent: ledgers.rows(parent) for parent in {p for r in job for p in r.parents}})
@@ -89,8 +89,9 @@ def _tasks(ledgers: Ledgers, saved: Checkpoint, context: Context) -> Iterator[Ta
     for tasks, built in context.share(_build, jobs):
         yield from tasks
         for number, trace_ids, parents, counts in built:
-            for parent in parents:
-                saved.task(parent).subtasks.add(number)
+            for parent in map(saved.task, parents):
+                parent.subtasks = parent.subtasks or set()
+                parent.subtasks.add(number)
             state = saved.task(number)
             context.withdrawn += set(state.trace_ids).difference(trace_ids)
             state.trace_ids = trace_ids
@@ -115,4 +116,4 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
         return
     for counts in saved.counts.values():
         context.diagnostics.merge(counts.diagnostics())
-    context.checkpoint = msgpack.encode(saved)
+    context.checkpoint = saved.packed()
