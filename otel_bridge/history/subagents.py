@@ -10,6 +10,7 @@ from functools import cache
 from otel_bridge.history.exports import Resolved
 from otel_bridge.history.trees import pack, unpack
 from otel_bridge.model import SECOND, Node, Task, actions
+from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system.database import Database
 
 _AGENT, _STARTED = "gen_ai.agent.id", "agentic.tool.subagent_id"
@@ -70,7 +71,7 @@ class Subagents:
 
     def traces(self, source: str, session: str | None) -> set[bytes]:
         """The traces of a session, if it is or was added in parts."""
-        rows = self._db.query(_ADDED, session, source)
+        rows = [] if source == OTLP else self._db.query(_ADDED, session, source)
         in_parts = any(log != rows[0][1] or not is_task for _, log, is_task in rows)
         return {trace for trace, _, _ in rows} if in_parts else set()
 

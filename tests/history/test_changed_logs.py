@@ -266,3 +266,21 @@ def test_sessions_whose_files_are_added_apart(tmp_path, agent, seed):
         return len(with_role(spans, "task")), {s.id: (s.trace, below.get(s.id)) for s in models}
 
     assert calls(spans_in(exported("out"))) == calls(spans_in(exported("whole", source)))
+
+
+def test_a_session_added_in_parts_and_then_whole(tmp_path):
+    """It is one task throughout, its calls are sent once, and all of it can be forgotten."""
+    main = Transcript().user().call("Agent", "toolu_1", {"prompt": "Look"})
+    main.subagent("a1").user("Look").answer().save(tmp_path / "in/child")
+    main.result("toolu_1", detail={"agentId": "a1"}, after=9).answer().close()
+    main.save(tmp_path / "in/parent")
+    answer("history", "add", tmp_path / "in/child", "--own")
+    exported("out")
+
+    for part in ("in/parent", "in", "in/child"):
+        answer("history", "add", tmp_path / part, "--own")
+        assert summary() == summary(tmp_path / "in")
+        assert totals(spans_in(exported("out"))) == (3, 1, 9, 0, 300, 30)
+
+    answer("history", "forget", "--project", "shop")
+    assert answer("history")["tasks"] == 0

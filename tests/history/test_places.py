@@ -202,3 +202,11 @@ def test_a_new_destination_and_work_with_no_place(usual, missing, sent):
 
     assert sessions(exported("out")) == sent
     assert sessions(exported("out", "--include-imported")) == ["new", "old"]
+
+
+def test_a_found_config_file_that_raises_a_folder_s_content(usual):
+    """The replay says so, though it was a flag that named the folder."""
+    Transcript().turn(0).save(usual)
+    Path("otel-bridge.toml").write_text('content = "full"')
+
+    assert "raises content to full" in cli("replay", "--out", "out").output
