@@ -54,8 +54,7 @@ def _note_shipped(made: list[tuple[Node, Node]]) -> None:
         own |= {name: theirs[name] for name in _SHIPPED if name in theirs}
         # A command may have pushed some other repository.
         name = str(theirs.get(URL, "")).rpartition("/")[2].lower()
-        opened = name and NAME in own and "vcs.change.id" in theirs
-        if opened or name == str(own.get(NAME, "/")).lower():
+        if name and NAME in own and ("vcs.change.id" in theirs or name == str(own[NAME]).lower()):
             own.setdefault(URL, theirs[URL])
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, Self
 
+from msgspec.structs import replace
 from opentelemetry import context, trace
 
 from otel_bridge.audit.attributes import attributes_of, error_class
@@ -17,7 +18,7 @@ from otel_bridge.audit.sessions import session_attributes
 from otel_bridge.audit.validation import MISSING, schema
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import MILLISECOND, Attributes, Node, Role, repositories
-from otel_bridge.otlp.conventions import role_attributes, span_name, state_attributes
+from otel_bridge.otlp.conventions import full_name, role_attributes, state_attributes
 from otel_bridge.privacy.content import Privacy, project_name
 
 CURRENT = context.create_key("otel_bridge.step")
@@ -118,10 +119,11 @@ class Step:
         node.name, node.start = self._privacy.name(node.name), time.time_ns()
         workflow = "pipeline" in self._values
         attributes = self._attributes() | role_attributes(node.role, node.name, workflow)
+        attributes = self._privacy.attributes(attributes)
         self.span = tracer.start_span(
-            span_name(node.role, node.name, workflow),
+            full_name(replace(node, attributes=attributes), workflow),
             parent,
-            attributes=self._privacy.attributes(attributes),
+            attributes=attributes,
             links=links,
             start_time=node.start,
         )

@@ -135,14 +135,12 @@ def test_wrong_settings(logs, flags, config, words):
 
 
 def test_every_flag_is_an_argument_in_python():
-    """Apart from the one that only changes what is printed."""
+    """Apart from those of watch and of what is printed. The filters are no settings."""
     flags = {name for name, setting in SETTINGS.items() if setting.option}
+    arguments = set(inspect.signature(otel_bridge.replay).parameters)
 
-    assert flags ^ set(inspect.signature(otel_bridge.replay).parameters) == {
-        "paths",
-        "ui_url",
-        "listen",
-    }
+    assert flags - arguments == {"ui_url", "listen"}
+    assert arguments - flags == {"paths", "session", "project", "repo", "trace"}
 
 
 def test_timezone_moves_the_dates():

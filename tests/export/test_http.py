@@ -75,7 +75,8 @@ def test_requests_are_bounded_by_bytes(logs, replay, receiver):
 
     replay(receiver.url, "--protocol", "http/json", "--out", "out")
 
-    assert len(receiver.spans) == len(spans_in("out")) == expected
+    logged = [span for span in receiver.spans if span.attributes["agentic.span.role"] != "stage"]
+    assert (len(logged), len(receiver.spans)) == (expected, len(spans_in("out")))
     assert len(receiver.requests) > 1
     assert max(request.size for request in receiver.requests) < 2**20
 

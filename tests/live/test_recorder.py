@@ -153,7 +153,7 @@ def audit_facts(spans):
     """All but how long things took, and what describes the files and not the work."""
     ignored = ("agentic.record.", "agentic.task.folder_count", "otel_bridge.source")
     # These need the finished tree, so a replay has them and live spans do not.
-    ignored += ("agentic.time.", "agentic.findings")
+    ignored += ("agentic.time.", "agentic.findings", "agentic.task.finding.")
 
     def kept(attributes):
         return {
@@ -341,5 +341,5 @@ def test_the_snippets_in_the_docs_run(home, caplog):
             subprocess.run(["bash", "-ec", command + code], check=True)
 
     assert caplog.text == ""
-    assert otlp.outline(replayed().spans) == ["invoke_workflow full-feature", "  stage plan"]
+    assert otlp.outline(replayed().spans) == ["invoke_workflow full-feature shop", "  stage plan"]
     assert (home / "ai-brain/session.current/metrics-fix-cart.md").exists()
