@@ -101,7 +101,7 @@ class _Task(Attribution):
             if node.outcome == "failed":
                 error, kind = node.error_type or "_OTHER", given.get(CLASS)
             if node.children:
-                joined = role == "dispatch" and SOURCE in given
+                joined = node in self.turns and text(given, SOURCE)
                 above.update(dict.fromkeys(node.children, (own, key if joined else place)))
             took, estimated = _timing(node)
             yield (

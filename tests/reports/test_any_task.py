@@ -1,6 +1,7 @@
 import json
+from random import Random
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from otel_bridge.attributes import SECTIONS, TABLE
@@ -48,6 +49,7 @@ def _tree(random, role, depth):
 
 @settings(max_examples=40)
 @given(st.randoms(use_true_random=True))
+@example(Random(136))
 def test_any_task_can_be_shown(random):
     """Whatever values and times a source gives, every format comes out, and the JSON is valid."""
     tasks = [prepared(_tree(random, "task", 3), random.choice(names()), "full") for _ in range(2)]
