@@ -22,6 +22,8 @@ from tests.support.run import cli, replayed
 
 RELEASE = DATA / "release-0.1"
 RELEASE_2 = DATA / "release-0.2"
+RELEASE_3 = DATA / "release-0.3"
+STATE = ".local/state/otel-bridge"
 LOGS = (RELEASE / "logs", SAMPLES)
 # The stored ledger and fallback are for this address. No test connects to it.
 STORED_FOR = "http://127.0.0.1:1"
@@ -69,7 +71,7 @@ def stored(name, release=RELEASE):
     return set((release / name).read_text().splitlines())
 
 
-@pytest.mark.parametrize("release", [RELEASE, RELEASE_2], ids=lambda path: path.name)
+@pytest.mark.parametrize("release", [RELEASE, RELEASE_2, RELEASE_3], ids=lambda path: path.name)
 def test_public_names_remain(release):
     """Names may be added, and one may go only with an upgrade step in the changelog."""
     gone = stored("names.txt", release) - set(public_names())
@@ -94,13 +96,14 @@ def test_folder_ledger_opens():
     assert (summary["exit_code"], summary["spans"], summary["already_sent"] > 20) == (0, 0, True)
 
 
-def test_fallback_and_its_ledger_open(receiver):
+@pytest.mark.parametrize("release", [RELEASE, RELEASE_3], ids=lambda path: path.name)
+def test_fallback_and_its_ledger_open(release, receiver):
     """They are found under the same names, and what was kept is delivered once."""
     old, new = (
         resolve({"endpoint": url}).endpoints["traces"].name for url in (STORED_FOR, receiver.url)
     )
-    shutil.copytree(RELEASE / "state/fallback" / old, f"state/fallback/{new}")
-    shutil.copy(RELEASE / f"state/ledger-{old}.sqlite", f"state/ledger-{new}.sqlite")
+    shutil.copytree(release / "state/fallback" / old, f"state/fallback/{new}")
+    shutil.copy(release / f"state/ledger-{old}.sqlite", f"state/ledger-{new}.sqlite")
     kept = spans_in("state")
 
     result = cli(
@@ -112,39 +115,40 @@ def test_fallback_and_its_ledger_open(receiver):
     assert not list(Path("state").rglob("*.jsonl"))
 
 
-@pytest.fixture
-def history_of_0_2(home):
-    """The only copy of its tasks: none of its logs is in the home folder."""
-    folder = home / ".local/state/otel-bridge"
-    folder.mkdir(parents=True)
-    return shutil.copy(RELEASE_2 / "history.sqlite", folder)
+@pytest.fixture(params=[RELEASE_2, RELEASE_3], ids=lambda path: path.name)
+def release(request, home):
+    """Its history is the only copy of its tasks: none of its logs is in the home folder."""
+    (home / STATE).mkdir(parents=True)
+    for path in (request.param / "history.sqlite", *request.param.glob("forgotten.bin")):
+        shutil.copy(path, home / STATE)
+    return request.param
 
 
-def test_history_opens(history_of_0_2):
+def test_history_opens(release, home):
     """It gives the spans and the figures that it gave then, and its views answer."""
     everything = replayed("--include-imported", "--settle", 0)
     answer = json.loads(cli("query", "--by", "source,user", "--json").stdout)
 
-    assert set(ids(everything.spans)) == stored("history-ids.txt", RELEASE_2)
-    assert set(figures(answer["groups"])) == stored("history-figures.txt", RELEASE_2)
-    with closing(sqlite3.connect(history_of_0_2)) as db:
-        for line in stored("history-views.txt", RELEASE_2):
+    assert set(ids(everything.spans)) == stored("history-ids.txt", release)
+    assert set(figures(answer["groups"])) == stored("history-figures.txt", release)
+    with closing(sqlite3.connect(home / STATE / "history.sqlite")) as db:
+        for line in stored("history-views.txt", release):
             view, count, columns = line.split()
             assert len(db.execute(f"SELECT {columns} FROM {view}").fetchall()) == int(count)
 
 
-def test_history_remembers_what_was_forgotten_and_what_it_has(history_of_0_2):
+def test_history_remembers_what_was_forgotten_and_what_it_has(release):
     """The same logs add nothing to it, not even the project that it was told to forget."""
     cli("history", "add", *LOGS, DATA / "agents", "--own")
 
     everything = replayed("--include-imported", "--settle", 0)
 
-    assert set(ids(everything.spans)) == stored("history-ids.txt", RELEASE_2)
+    assert set(ids(everything.spans)) == stored("history-ids.txt", release)
 
 
-def test_ledger_of_0_2_opens(history_of_0_2):
+def test_ledger_of_a_history_opens(release):
     """The folder that it belongs to gets nothing again."""
-    shutil.copytree(RELEASE_2 / "folder-ledger", "out/.otel-bridge")
+    shutil.copytree(release / "folder-ledger", "out/.otel-bridge")
 
     summary = json.loads(cli("replay", "--out", "out", "--settle", 0, "--json").stdout)
 

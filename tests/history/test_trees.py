@@ -13,24 +13,24 @@ from otel_bridge.history.store import History
 from otel_bridge.history.trees import unpack
 from tests.support.data import DATA
 
-RELEASE = DATA / "release-0.2"
-
 
 def as_frozen(value, frozen):
     """A part of a task as JSON, without the fields that were added since."""
     if isinstance(value, msgspec.Struct):
         return {name: as_frozen(getattr(value, name), part) for name, part in frozen.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [as_frozen(*pair) for pair in zip(value, frozen, strict=True)]
     return value.hex() if isinstance(value, bytes) else value
 
 
-@pytest.mark.parametrize("name", ["history", "history-of-cases"])
-def test_trees_of_0_2_mean_what_they_meant(name, tmp_path):
-    """After the migration, every field of every span, event and link is as 0.2 decoded it."""
-    frozen = list(map(json.loads, (RELEASE / f"{name}-trees.jsonl").read_text().splitlines()))
+@pytest.mark.parametrize(
+    "name", ["release-0.2/history", "release-0.2/history-of-cases", "release-0.3/history"]
+)
+def test_stored_trees_mean_what_they_meant(name, tmp_path):
+    """Every field of every span, event and link is as its release decoded it."""
+    frozen = list(map(json.loads, (DATA / f"{name}-trees.jsonl").read_text().splitlines()))
     path = tmp_path / "history.sqlite"
-    shutil.copy(RELEASE / f"{name}.sqlite", path)
+    shutil.copy(DATA / f"{name}.sqlite", path)
 
     with closing(History(path)) as history:
         trees = history.db.query(
