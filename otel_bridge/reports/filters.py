@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from typing import TypeAlias
 
 from otel_bridge.analysis.prepare import INFERRED_STAGE
+from otel_bridge.history.derived import COST_UNITS
 from otel_bridge.history.views import IN_COLUMNS, SPANS, tasks_with
 from otel_bridge.reports.pull_requests import shares
 from otel_bridge.system.database import Database, decoded
@@ -35,6 +36,13 @@ _SPELLINGS = {"mcp": "mcp_server", "version": "agent_version", "error": "error_c
 # Before a name, this says that it is a label's, whatever else it could be.
 LABEL = "resource."
 _END = 2**63
+_COLUMNS = IN_COLUMNS | {
+    "gen_ai.usage.input_tokens": "uncached + cache_write + cache_read",
+    "gen_ai.usage.output_tokens": "output",
+    "gen_ai.usage.cache_read.input_tokens": "cache_read",
+    "gen_ai.usage.cache_creation.input_tokens": "cache_write",
+    "agentic.cost.usd": f"s.cost / {COST_UNITS}",
+}
 # Where the other filters look: a table, and the values in each of a task's rows there.
 _LOOKS = {
     "outcome": ("task_rows", "x.outcome", "x.ending"),
@@ -152,7 +160,7 @@ class Dimensions:
     def _carriers(self, name: str, where: str) -> Iterator[tuple[int, int, int, list[str]]]:
         """Each span that has an attribute, or has an event with it: its task, range and values."""
         keys = OF_SPAN.get(name) or _attributes_called(name)
-        column = next((IN_COLUMNS[key] for key in keys if key in IN_COLUMNS), "NULL")
+        column = next((_COLUMNS[key] for key in keys if key in _COLUMNS), "NULL")
         # Looking for the keys in the JSON spares the decoding of most rows.
         quoted = [json.dumps(k, ensure_ascii=False).encode(errors="replace").decode() for k in keys]
         may_have = " OR ".join(f"instr(held, ?{at + 1})" for at in range(len(keys)))
@@ -164,7 +172,8 @@ class Dimensions:
             *quoted,
         ):
             given = decoded(held)
-            value = value or next((given[key] for key in keys if key in given), None)
+            if value is None:
+                value = next((given[key] for key in keys if key in given), None)
             if name == "stage" and INFERRED_STAGE in given:
                 # Kept apart from a logged stage of the same name.
                 value = f"{value} (inferred)"

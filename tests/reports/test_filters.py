@@ -51,6 +51,8 @@ def usual(home):
         (("--where", "gen_ai.agent.version=2.1.0"), "a"),
         (("--where", "gen_ai.tool.name=Bash"), "b"),
         (("--where", "error.type"), "a"),
+        (("--where", "gen_ai.usage.output_tokens"), "ba"),
+        (("--where", "gen_ai.usage.output_tokens=0"), ""),
         (("--where", "input.value=Fix the feed"), ""),
         (("--where", "input.value=Fix the feed", "--content", "full"), "b"),
         (("--since", "2026-05", "--until", "2026-05"), "a"),
