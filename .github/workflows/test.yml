@@ -47,5 +47,5 @@ jobs:
         if: runner.os == 'Windows'
         run: >-
           CI='' python -m pytest -q -n 2
-          tests/cli/test_checkout.py tests/cli/test_credentials.py tests/cli/test_settings.py
+          tests/cli/test_found_config.py tests/cli/test_credentials.py tests/cli/test_settings.py
           tests/cli/test_systems.py tests/export/test_tls.py tests/test_release.py

@@ -97,9 +97,8 @@ def test_listed_file_that_is_out_of_reach(logs, monkeypatch):
 def test_windows_paths_are_extended(monkeypatch, path, extended):
     """That form has no limit of 260 characters, and messages keep the user's own."""
     monkeypatch.setattr(walk, "sys", SimpleNamespace(platform="win32"))
-    monkeypatch.setattr(os.path, "realpath", str)
 
-    found = walk.resolved(path)
+    found = walk.resolved(path, real=str)
     monkeypatch.undo()
 
     assert found == (extended, path)
