@@ -80,7 +80,9 @@ class _Sessions:
         return {*found, task.session}
 
     def _is_stray(self, export: _Span) -> bool:
-        return not any(not t.exported and _overlap(t, export) for t in self.tasks(export.session))
+        """Whether no task of its own session's log lasted all the while."""
+        own = (task for task in self.tasks(export.session) if not task.exported)
+        return not any(t.start - _NEAR <= export.start and export.end <= t.end + _NEAR for t in own)
 
     def _linked(self, session: str) -> Iterator[str]:
         """A subagent's thread, or a resumed session, may be exported under an id of its own."""
@@ -104,10 +106,6 @@ class _Sessions:
         for one in found:
             found += {*self._linked(one)}.difference(found)
         return sorted(found)
-
-
-def _overlap(one: _Span, other: _Span) -> bool:
-    return one.start <= other.end + _NEAR and other.start <= one.end + _NEAR
 
 
 def _merged(logs: list[Resolved], exports: list[Resolved]) -> Iterator[Resolved]:

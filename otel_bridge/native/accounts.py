@@ -1,6 +1,6 @@
 """Keeps a destination from getting a call twice, once from a log and once from an export."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from otel_bridge.diagnostics import Diagnostics
@@ -41,13 +41,18 @@ def has_no_place(task: Task) -> bool:
     return _is_export(task) and "agentic.project" not in task.root.attributes
 
 
-def _mark(task: Task | Entry, export: bool) -> int:
-    return ids.fingerprint(f"sent:{'export' if export else 'log'}:{task.source}:{task.session}")
+def _marks(task: Task | Entry, trees: Iterable[Task], export: bool) -> list[int]:
+    """Codex exports each subagent as a session of its own."""
+    nodes = (node for tree in trees for node in tree.root.walk()) if task.source == "codex" else ()
+    agents = (node.attributes.get("gen_ai.agent.id") for node in nodes)
+    sessions = filter(None, dict.fromkeys((task.session, *agents)))
+    account = f"sent:{'export' if export else 'log'}:{task.source}"
+    return [ids.fingerprint(f"{account}:{session}") for session in sessions]
 
 
 def marks(task: Task) -> tuple[int, ...]:
-    """The id by which a ledger knows the traces that it has from this account of the session."""
-    return (_mark(task, _is_export(task)),) if task.source in EXPORTING and task.session else ()
+    """The ids by which a ledger knows the traces that it has from this account of a session."""
+    return (*_marks(task, [task], _is_export(task)),) if task.source in EXPORTING else ()
 
 
 def with_other_account(
@@ -65,7 +70,8 @@ def with_other_account(
     if (has_log if export else has_export)(db, entry.source, entry.session):
         # The two are joined. What the backend has lost goes again under the ids that it had.
         return sent._replace(earlier=sent.earlier or ledger.owners(held, State.MISSING))
-    traces = ledger.tokens_with([_mark(entry, not export)])
+    trees = (stored.task("none") for stored in tasks)
+    traces = ledger.tokens_with(_marks(entry, trees, not export))
     if export and not traces and (unmarked := ledger.unmarked(entry.start)):
         nodes = (node for stored in tasks for node in stored.task("none").root.walk())
         traces = unmarked.like([counts_of(node.usage) for node in nodes if node.usage])

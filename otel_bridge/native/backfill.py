@@ -18,6 +18,7 @@ from otel_bridge.otlp.native_names import SOURCE, Fact
 from otel_bridge.otlp.values import key_values
 from otel_bridge.privacy.exclusion import places_of
 from otel_bridge.settings import Settings
+from otel_bridge.sources.native.names import ACCOUNT
 
 _PLACE = ("agentic.project", "vcs.repository.name")
 
@@ -84,10 +85,12 @@ def send(
     for session, own in sessions.items():
         if stopped():
             break
-        if has_export(history.db, SOURCE, session):
+        tasks = [history.stored(entry).task(settings.selection.content) for entry in own]
+        # A session that was resumed may have been exported under another id.
+        tasks = [task for task in tasks if ACCOUNT not in task.root.attributes]
+        if not tasks or has_export(history.db, SOURCE, session):
             diagnostics.skip("sessions that have their own export, from the native names")
             continue
-        tasks = [history.stored(entry).task(settings.selection.content) for entry in own]
         if not (tasks := [task for task in tasks if not task.undated]):
             diagnostics.skip("sessions with no date, from the native names")
             continue

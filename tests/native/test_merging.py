@@ -15,6 +15,7 @@ from tests.native.test_reading import TREE, tree
 from tests.sources.rollouts import Rollout, stamp
 from tests.support.otlp import assert_sound, spans_in, totals, with_role
 from tests.support.run import cli, replayed
+from tests.support.transcripts import Transcript
 
 ACCOUNT = "otel_bridge.account"
 
@@ -222,6 +223,19 @@ def test_export_under_another_session_id(logs):
     assert (totals(both), len(with_role(both, "task"))) == (Interactive.ALL, 2)
 
 
+def test_task_that_began_in_the_session_before(logs):
+    """Clearing the context for a plan logs its prompt under the old session, and calls follow."""
+    old = Interactive("old")
+    old.save_log(logs)
+    Transcript("new").user("Go on", after=112).answer().close().save(logs)
+    old.export.records = [one for one in old.export.records if "oldp2" in json.dumps(one)]
+    text = json.dumps(old.export.requests()).replace('"old"', '"new"')
+
+    both = replayed(logs, save("export.jsonl", json.loads(text))).spans
+
+    assert totals(both)[:2] == (7, 4)
+
+
 def test_no_request_ids(logs):
     """Where a provider gives no ids, calls are matched by their tokens and times."""
     session = Interactive(spans=True)
@@ -264,6 +278,22 @@ def test_codex_retry_and_subagent(logs):
     assert totals(both) == (4, 1, 3000, 0, 0, 300)
     assert [span.error for span in calls(both) if span.attributes[ACCOUNT] != "both"] == [True]
     assert task.attributes["agentic.time.retry_ms"] == 400
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["log first", "export first"])
+def test_codex_subagent_named_apart(logs, order):
+    """A subagent's calls are sent once, though its export has an id that no task of the log has."""
+    main = Rollout().prompt()
+    child = main.spawn("helper").prompt().answer(usage=(700, 0, 70))
+    main.answer().write(logs)
+    child.write(logs)
+    export = codex_export(child).event("user_prompt", 3.5)
+    export.event("sse_event", 4.5, input_token_count="700", output_token_count="70")
+
+    for account in (logs, export.save("export.jsonl"))[::order]:
+        cli("replay", account, "--out", "out")
+
+    assert totals(spans_in("out")) == totals(replayed(logs).spans)
 
 
 @pytest.mark.parametrize("exported", [1, 2])

@@ -100,7 +100,16 @@ def test_real_permission_wait():
     )
 
 
-def test_gemini_subagent_router_and_retry():
+@pytest.mark.parametrize(
+    ("agent", "announced"),
+    [
+        ("x1y2z3", True),
+        ("g1########0-investigator-x1y2z3", True),
+        ("g1#investigator-x1y2z3", False),
+    ],
+    ids=["Gemini CLI", "older Gemini CLI", "Qwen Code"],
+)
+def test_gemini_subagent_router_and_retry(agent, announced):
     """A router's call is marked, a subagent stands under its tool, and a retry is timed."""
     export = Export("gemini-cli", "gemini_cli.", **{"session.id": "g1", "model": "gemini-2.5-pro"})
     main, used = {"prompt_id": "g1########0"}, {"input_token_count": 90, "output_token_count": 9}
@@ -108,7 +117,9 @@ def test_gemini_subagent_router_and_retry():
     export.event("api_response", 1, duration_ms=900, role="utility_router", **main, **used)
     export.event("api_error", 2, duration_ms=1000, status_code=429, role="main", **main)
     export.event("api_response", 6, duration_ms=1000, role="main", **main, **used)
-    inner = {"prompt_id": "g1########0#investigator-x1y2z3#0"}
+    if announced:
+        export.event("agent.start", 6.5, agent_id=agent, agent_name="investigator")
+    inner = {"prompt_id": f"{agent}#0"}
     export.event("api_response", 8, duration_ms=1000, role="subagent", **inner, **used)
     export.event("tool_call", 9, duration_ms=500, function_name="glob", **inner)
     export.event("tool_call", 10, duration_ms=4000, function_name="invoke_agent", **main)
@@ -127,6 +138,17 @@ def test_gemini_subagent_router_and_retry():
     assert with_role(spans, "model_call")[0].attributes["agentic.call.purpose"] == "router"
     root = with_role(spans, "task")[0].attributes
     assert (root["agentic.time.retry_ms"], root["agentic.outcome"]) == (4000, "success")
+
+
+def test_work_before_the_first_prompt():
+    """Calls whose prompt was not exported are a task, and do not stretch a later one."""
+    export = Export("claude-code", "claude_code.", **{"session.id": "s1"})
+    export.event("api_request", 1, request_id="req_1", output_tokens=5)
+    export.event("user_prompt", 3600).event("api_request", 3602, request_id="req_2")
+
+    tasks = with_role(replayed(export.save("export.jsonl")).spans, "task")
+
+    assert [(task.end - task.start) // 10**9 for task in tasks] == [0, 2]
 
 
 def test_copilot_subagent():

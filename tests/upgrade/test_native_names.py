@@ -150,11 +150,13 @@ def test_watch_refuses(logs):
     assert result.exit_code == 2 and "--native-names" in result.stderr
 
 
-def test_session_with_an_export_is_left_out(logs):
-    """The export alone is enough to go by."""
+@pytest.mark.parametrize("exported_as", ["both", "resumed"])
+def test_session_with_an_export_is_left_out(logs, exported_as):
+    """The export alone is enough to go by, also where it gives the session another id."""
     both = Interactive("both")
     both.save_log(logs)
-    both.export.save(logs / "export.jsonl")
+    export = both.export.save(logs / "export.jsonl")
+    export.write_text(export.read_text().replace('"both"', f'"{exported_as}"'))
     Transcript("earlier").turn().save(logs)
 
     result = replay(logs, "--native-names", "--out", "out")

@@ -122,7 +122,8 @@ class _Reader:
         for record in records:
             if (prompt := record.fields.get("prompt.id")) and record.name == "user_prompt":
                 firsts[prompt] = record
-            elif prompt or record.name == "user_prompt":
+            # Work whose prompt was not exported is a turn too.
+            elif prompt or record.name == "user_prompt" or (not firsts and _is_step(record)):
                 firsts.setdefault(prompt or str(record.end), record)
         starts = {name: first.before() for name, first in firsts.items()}
         interactions = []
@@ -255,6 +256,11 @@ class _Reader:
             turn.event("agentic.compaction", record.end, {k: v for k, v in about.items() if v})
         elif self._makers.get(get("request_id", "")) is turn:
             put(turn.node, {"output.value": get("response")})
+
+
+def _is_step(record: Record) -> bool:
+    asked = record.name in _REQUESTS and record.fields.get("query_source", "main").startswith(_MAIN)
+    return record.signal == "logs" and (asked or record.name in _TOOLS)
 
 
 def _agent_name(fields: dict[str, Any]) -> str | None:

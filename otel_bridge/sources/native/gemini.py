@@ -11,8 +11,8 @@ from otel_bridge.sources.native.records import Export, Record, Text
 from otel_bridge.sources.native.session import FIRST_TOKEN, Session, put, seconds
 
 _COUNTS = ("input", "cached_content", "output", "thoughts", "tool", "total")
-# What started it, the subagent with a random ending, and the number of its request.
-_SUBAGENT = re.compile(r"(?:.*[^#]#)?(([^#]+?)(?:-[^#-]+)?)#\d+")
+# The id of a subagent, and the number of its request. A prompt's number has eight signs before it.
+_SUBAGENT = re.compile(r"(.*[^#])#\d+")
 # Words, and not a UUID that happens to begin with letters.
 _WORD = re.compile(r"compress|(?![a-f]{8}-)[a-z_:-]{8,40}[a-z]")
 
@@ -32,6 +32,7 @@ class _Reader:
     def __init__(self, session: Session, google: bool) -> None:
         self._session, self._google = session, google
         self._turns: dict[str, Turn] = {}
+        self._names: dict[str, str | None] = {}
 
     def take(self, record: Record) -> None:
         get, session = record.fields.get, self._session
@@ -40,6 +41,8 @@ class _Reader:
         elif record.name == "user_prompt":
             # A resumed session numbers its prompts from 0 again, so the time is the key.
             self._turns[get("prompt_id", "")] = session.turn(record.end, record.end, get("prompt"))
+        elif record.name == "agent.start":
+            self._names[get("agent_id", "")] = get("agent_name")
         elif record.name == "chat_compression":
             about = {"agentic.compaction.pre_tokens": get("tokens_before", 0)}
             session.working(record.end).event("agentic.compaction", record.end, about)
@@ -54,7 +57,9 @@ class _Reader:
             return turn
         turn = self._session.working(start)
         if agent := _SUBAGENT.fullmatch(prompt):
-            name = record.fields.get("subagent_name") or agent[2]
+            # An id ends in random letters. Qwen Code puts the subagent's name before them.
+            named = agent[1].rpartition("#")[2].rpartition("-")[0]
+            name = record.fields.get("subagent_name") or self._names.get(agent[1]) or named
             return self._session.subagent(agent[1], start, name, turn)
         return turn
 
@@ -108,14 +113,15 @@ def _export(source: str, service: str, prefix: str, google: bool) -> Export:
         service,
         prefix,
         names=frozenset(("user_prompt", "api_response", "api_error", "tool_call"))
-        | {"config", "chat_compression"},
+        | {"config", "chat_compression", "agent.start"},
         sessions=("session.id",),
         fields={
             **dict.fromkeys((*(f"{name}_token_count" for name in _COUNTS), "tokens_before"), int),
             **dict.fromkeys(("duration_ms", "ttft_ms"), float),
             "success": bool,
             **dict.fromkeys(("prompt_id", "response_id", "call_id", "model", "role"), str),
-            **dict.fromkeys(("subagent_name", "function_name", "mcp_server_name"), str),
+            **dict.fromkeys(("subagent_name", "agent_id", "agent_name"), str),
+            **dict.fromkeys(("function_name", "mcp_server_name"), str),
             **dict.fromkeys(("status", "status_code", "decision", "approval_mode"), str),
             **dict.fromkeys(("prompt", "function_args", "response_text"), Text),
             **dict.fromkeys(("error", "error_message", "error.message"), Text),
