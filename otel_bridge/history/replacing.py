@@ -158,10 +158,6 @@ def _news(db: Database, packed: Packed, old: dict[bytes, Task], in_order: bool) 
 
 def replace(db: Database, reading: Reading, ownership: Ownership) -> list[tuple[Packed, bool]]:
     """Returns the tasks that are told differently from before, with False for a forgotten one."""
-    if reading.earlier and not reading.editable:
-        # What release 0.2 retained of an agent's log is from where that log is.
-        sql = f"UPDATE versions SET places = ? WHERE log IN {LISTED} AND retained AND places = ?"
-        db.query(sql, reading.origin.places, listed(reading.earlier), listed([UNKNOWN]))
     origin, earlier = reading.origin, _earlier(db, reading)
     new = {digest(origin, packed): packed for packed in reading.tasks}
     same = {
@@ -176,6 +172,14 @@ def replace(db: Database, reading: Reading, ownership: Ownership) -> list[tuple[
         "UPDATE versions SET retained = NOT retained WHERE id = ?",
         [(one.id,) for one in earlier if one.retained != (one.id in retained_ids)],
     )
+    if reading.earlier and not reading.editable:
+        # What is retained of release 0.2's reading of an agent's log is from where that log is.
+        unknown = listed([UNKNOWN])
+        sql = f"UPDATE versions SET places = ? WHERE log IN {LISTED} AND retained AND places = ?"
+        db.query(sql, origin.places, listed(reading.earlier), unknown)
+        retained = [
+            v._replace(places=origin.places) if v.places == unknown else v for v in retained
+        ]
     for version in same:
         new.pop(version.digest, None)
 

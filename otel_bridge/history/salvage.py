@@ -33,6 +33,14 @@ SELECT 0, x'ff', x'', 1, content, imported, coalesce(
     (SELECT places FROM versions WHERE trace_id = tasks.trace_id), iif(imported, '[]', '[0]')
 ), {COLUMNS} FROM tasks WHERE id = ?
 """
+_REPEATED = [name for name in Packed._fields if name not in ("ids", "tree")]
+# Only trees have checksums, but a task's other columns repeat those of its version.
+_AT_ODDS = f"""
+SELECT 1 FROM tasks AS t LEFT JOIN versions AS v ON v.id = version
+WHERE v.id IS NULL OR t.seq NOT BETWEEN 1 AND (SELECT value FROM meta WHERE key = 'seq')
+OR t.imported NOT BETWEEN 0 AND v.imported OR v.imported AND v.places != '[]'
+OR t.tree IS NULL AND ({" OR ".join(f"t.{name} IS NOT v.{name}" for name in _REPEATED)})
+"""
 
 
 def kept_files(path: Path) -> list[Path]:
@@ -44,6 +52,8 @@ def check(history: History) -> None:
     """Look for damage that no command has met yet, while logs may still make up for it."""
     if (verdict := history.db.value("PRAGMA main.integrity_check(1)")) != "ok":
         raise DamagedHistoryError(f"the history is damaged: {verdict.splitlines()[-1]}")
+    if history.db.value(_AT_ODDS):
+        raise DamagedHistoryError("the history is damaged: two records of a task disagree")
     for table in ("versions", "tasks"):
         for (tree,) in history.db.rows(f"SELECT tree FROM {table} WHERE tree NOT NULL"):
             decompress(tree, len)
@@ -132,6 +142,8 @@ def _refresh(db: database.Database, version: int) -> bool:
 def _mend(history: History, whole: set[str]) -> None:
     db = history.db
     db.query("DELETE FROM holders")
+    db.query("UPDATE versions SET places = '[]' WHERE imported AND NOT json_valid(places)")
+    db.query("UPDATE versions SET imported = imported AND places = '[]'")
     for table in ("versions", "logs"):
         db.query(f"UPDATE {table} SET places = '[0]' WHERE NOT json_valid(places)")
     db.query(f"{_DAMAGED} FROM tasks WHERE version NOT IN (SELECT id FROM versions)")

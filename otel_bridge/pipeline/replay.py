@@ -11,6 +11,7 @@ from otel_bridge.export.draining import drain
 from otel_bridge.export.exporter import Exporter
 from otel_bridge.export.ledger import BOOKMARK, Ledger
 from otel_bridge.export.sending import EndpointExporter
+from otel_bridge.history import salvage
 from otel_bridge.history.former_ids import SALT, of_trace
 from otel_bridge.history.places import UNKNOWN, ever_read, unknown_may_be_elsewhere
 from otel_bridge.history.store import Entry, History, Scope
@@ -218,6 +219,9 @@ class Replay:
         afresh = settings.resend or settings.native_names or in_part
         mark = bookmarks.resume([] if afresh else every, history, blank, settings.strict)
         mark.seq = mark.seq if exporters else history.seq
+        if history.path and not (mark.seq or in_part):
+            # The whole past is to go, and a task that damage hides would be passed over for good.
+            salvage.check(history)
         with self._ingested(history, mark) as (ingested, only):
             names, stopped = space.wanted(), space.controls.stop.is_set
             found = history.logs.diagnostics(names, mark.seq, settings.strict)

@@ -100,11 +100,16 @@ class FoundConfig:
             place = _destination(endpoint)
             same = [one for one in endpoints.values() if _destination(one) == place]
             self._check_endpoint(endpoint, same, place in usual)
-        if out and self._decides("content") and _above(layers.get("content"), own.get("content")):
-            layers.remarks.append(
-                f"{layers.config} raises content to {layers.get('content')}. "
-                f"Take care not to commit or share {out}."
-            )
+        content = layers.read("content", layers.find("content"))
+        if self._decides("content") and _above(content, own.get("content")):
+            if endpoints and out:
+                raise self._refusal(f"raise content to {content} for {out}")
+            if not endpoints:
+                layers.kept["content"] = own.find("content")
+                layers.remarks.append(
+                    f"content in {layers.config} is ignored, as it would keep or show more of your "
+                    "text. Give --content, or name the file with --config."
+                )
         if not out or layers.find("out").layer > Layer.FILE:
             return
         state = own.get("state_dir", default=places.state_dir())

@@ -269,3 +269,20 @@ def test_the_definition_of_a_table_is_damaged(only_copy, spoiled):
     only_copy.write_bytes(only_copy.read_bytes().replace(b"stand_in INT", spoiled + b" INT"))
 
     assert len(roots(exported("out"))) == 120
+
+
+@pytest.mark.parametrize(
+    "spoiled",
+    [
+        "tasks SET seq = 0",
+        "tasks SET imported = 1",
+        "tasks SET last_seen = last_seen + (1 << 62), finished = 0",
+        "versions SET imported = 1",
+        "versions SET trace_id = randomblob(16)",
+    ],
+)
+def test_a_column_that_has_no_checksum(only_copy, spoiled):
+    """A new destination still gets the task."""
+    sql(only_copy, f"UPDATE {spoiled} WHERE id = 7")
+
+    assert len(roots(exported("out"))) == 120

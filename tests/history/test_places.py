@@ -204,9 +204,44 @@ def test_a_new_destination_and_work_with_no_place(usual, missing, sent):
     assert sessions(exported("out", "--include-imported")) == ["new", "old"]
 
 
-def test_a_found_config_file_that_raises_a_folder_s_content(usual):
-    """The replay says so, though it was a flag that named the folder."""
-    Transcript().turn(0).save(usual)
+@pytest.mark.parametrize(
+    "command",
+    [("replay", "--out", "out"), ("report", "-o", "out/page.html"), ("history", "add", "logs")],
+)
+def test_a_found_config_file_that_raises_content(usual, command):
+    """No text is written or stored until the user names the file."""
+    for folder in (usual, "logs"):
+        talk(Transcript(), "hush").save(folder)
+    Path("out").mkdir()
     Path("otel-bridge.toml").write_text('content = "full"')
 
-    assert "raises content to full" in cli("replay", "--out", "out").output
+    def written():
+        files = (path for path in Path("out").rglob("*") if path.is_file())
+        return all_bytes() + b"".join(map(Path.read_bytes, files))
+
+    assert "content in otel-bridge.toml is ignored" in cli(*command).output
+    assert b"hush prompt" not in written()
+    cli(*command, "--config", "otel-bridge.toml")
+    assert b"hush prompt" in written()
+
+
+def test_a_found_config_file_that_adds_a_folder_to_an_endpoint(usual, receiver):
+    """That the endpoint has had the text gives the file no right to it."""
+    talk(Transcript(), "hush").save(usual)
+    cli("replay", "--endpoint", receiver.url, "--content", "full")
+    Path("otel-bridge.toml").write_text(f'endpoint = "{receiver.url}"\ncontent = "full"\nout = "x"')
+
+    assert (cli("replay").exit_code, Path("x").exists()) == (2, False)
+
+
+def test_a_log_that_lost_its_end_since_release_0_2_read_it(usual):
+    """All that it said is from its place, so a destination gets all of it."""
+    session = Transcript().turn(1).turn(1)
+    session.save(usual)
+    before = summary()
+    for table in ("logs", "versions"):
+        sql(store(), f"UPDATE {table} SET places = '[0]'")
+    del session.records[2:]
+    session.save(usual)
+
+    assert (summary(), len(spans_in(exported("out")))) == (before, 8)
