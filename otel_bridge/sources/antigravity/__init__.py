@@ -29,6 +29,8 @@ SOURCE = Source(
     recognise=recognise,
     read=deferred(__name__, "reader.read"),
     records=("tools", "subagents"),
-    # The rest of a conversation's folder is what the agent wrote.
-    skipped_paths=r"/antigravity[\w-]*/brain/[^/]+/(?!\.system_generated(?:$|/logs(?:$|/)))",
+    # The rest of a conversation's folder is what the agent wrote. Its chunks are the transcripts
+    # once more, cut in the middle of lines.
+    skipped_paths=r"/antigravity[\w-]*/brain/[^/]+/(?!\.system_generated(?:$|/logs(?:$|/)))"
+    r"|/\.system_generated/logs/chunks(?:$|/)",
 )

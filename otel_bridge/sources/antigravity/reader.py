@@ -36,7 +36,10 @@ _REQUEST = re.compile(r"(?s)<USER_REQUEST>\s*(.*)\n</USER_REQUEST>")
 _SELECTED = re.compile(r"`Model Selection` from .{1,80}? to (.{1,80}?)\.(?:\s|$)")
 _COMPLETED = re.compile(r"Completed At: (\S+)")
 _EXIT = re.compile(r"(?i)command (?:failed with exit code:|exited with code) (-?\d{1,10})")
+_TASK = re.compile(r"task id: (\S+)")
+_MESSAGE = re.compile(r"(?s)sender=(\S+).*?content=(.*)")
 _DECLINED = re.compile(r"(?i)user (?:denied|rejected|cancell?ed)")
+_MARK = "otel_bridge.usage.inferred"
 _INFERRED = (
     "Antigravity does not publish the format of its stores, so the fields that hold tokens were "
     "inferred. Those calls are marked otel_bridge.usage.inferred."
@@ -54,7 +57,9 @@ class _Conversation:
         self._response: Node | None = None
         # Results have no ids, and follow their calls in order.
         self._waiting: list[ToolCall] = []
-        self._background: list[ToolCall] = []
+        self._index = 0
+        # The calls whose work goes on, by the name under which it will report.
+        self._background: dict[str, ToolCall] = {}
         self._kinds: dict[ToolCall, list[str]] = {}
         # The call that started each subagent's conversation, and the subagent's kind.
         self.children: dict[str, tuple[ToolCall, str]] = {}
@@ -69,6 +74,12 @@ class _Conversation:
 
     def _take(self, step: Step, key: str) -> None:
         turn = self.session.latest
+        # A transcript has no step for some calls that failed.
+        missing, self._index = step.index - self._index - 1, step.index
+        if step.type == RESPONSE:
+            self._give_up(len(self._waiting), step.start)
+        elif step.is_result:
+            self._give_up(min(missing, len(self._waiting) - 1), step.start)
         if step.type == PROMPT:
             if selected := _SELECTED.search(step.text.rpartition("</USER_REQUEST>")[2]):
                 self._model = selected[1]
@@ -84,10 +95,17 @@ class _Conversation:
             self._result(step)
         elif step.type == "ERROR_MESSAGE":
             turn.fail(step.start, step.error or step.text, may_go_on=True)
-        elif step.type == "SYSTEM_MESSAGE" and (call := self._reporting(step.text)):
-            call.background_done(step.start)
+        elif step.type == "SYSTEM_MESSAGE" and (message := _MESSAGE.search(step.text[:800])):
+            self._hear(step.start, *message.groups())
         elif not step.usage:
             self._diagnostics.skip("records that describe no work")
+
+    def _give_up(self, count: int, time: int) -> None:
+        """The first of the waiting calls had ended by now, though no result is logged."""
+        for _ in range(count):
+            call = self._waiting.pop(0)
+            call.finish(time, "unknown")
+            call.node.estimated = True
 
     def _call(self, turn: Turn, step: Step, key: str) -> None:
         end, name = max(step.end, step.start), step.model
@@ -99,12 +117,17 @@ class _Conversation:
         else:
             node = turn.side_call(key, step.start, end, name and model_named(name), step.usage)
         node.estimated = not step.end
+        for number, usage in enumerate(step.attempts):
+            failed = turn.side_call(
+                f"{key}:attempt:{number}", step.start, step.start, node.name, usage
+            )
+            failed.outcome, failed.error_type = "failed", "api_error"
+            failed.attributes[_MARK] = True
         if step.inferred:
-            node.attributes["otel_bridge.usage.inferred"] = True
+            node.attributes[_MARK] = True
             self._diagnostics.remark(_INFERRED)
         if step.type != RESPONSE:
             return
-        self._waiting = []
         for number, tool in enumerate(step.tools):
             call = _TOOLS.call(turn, f"{key}:{number}", end, tool.name, tool.args)
             self._waiting.append(call)
@@ -135,18 +158,24 @@ class _Conversation:
         children = CHILD.findall(step.text) if call in self._kinds else []
         for number, child in enumerate(children):
             self.children[child] = call, self._kinds[call][min(number, len(self._kinds[call]) - 1)]
-        background = bool(children) or step.status == "RUNNING"
-        self._background += [call] if background else []
+        senders = children or (_TASK.findall(opening) if step.status == "RUNNING" else [])
+        self._background |= dict.fromkeys(senders, call)
         text, exit_code = step.text or step.error, int(code[1]) if code else None
-        call.finish(end, outcome, result=text, exit_code=exit_code, background=background)
+        call.finish(end, outcome, result=text, exit_code=exit_code, background=bool(senders))
 
-    def _reporting(self, message: str) -> ToolCall | None:
-        """The call whose work in the background a message tells the end of."""
-        sender = re.search(r"sender=(\S+)", message[:600])
-        if sender and sender[1] in self.children:
-            return self.children[sender[1]][0]
-        commands = (call for call in self._background if not (call.ending or call in self._kinds))
-        return next(commands, None) if sender else None
+    def _hear(self, time: int, sender: str, text: str) -> None:
+        """A message tells the end of some work in the background, or a restart that of all."""
+        if sender == "system" and "have been stopped" in text:
+            for call in self._background.values():
+                call.background_done(call.turn.last_seen, "stopped")
+        elif sender in self._background:
+            call = self._background[sender]
+            code = _EXIT.search(text.partition("Output:")[0]) if call not in self._kinds else None
+            failed = code and int(code[1])
+            if call.background_done(time, "failed" if failed else "completed") and code:
+                call.judge(exit_code=int(code[1]))
+        else:
+            self._diagnostics.skip("records that describe no work")
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:

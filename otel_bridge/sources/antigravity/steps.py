@@ -20,6 +20,7 @@ from otel_bridge.inputs.times import YEARS
 from otel_bridge.model import SECOND, Usage
 from otel_bridge.readers import database
 from otel_bridge.readers.decoding import Count, Decoder, Timestamp, nanoseconds, part
+from otel_bridge.readers.documents import beside
 from otel_bridge.readers.source import Label
 from otel_bridge.sources.editors import folder_at
 
@@ -71,8 +72,14 @@ class Step(Struct):
     # The store's.
     end: int = 0
     inferred: bool = False
+    # The tokens of requests that failed and were made again.
+    attempts: list[Usage] = []
     # The conversation that it was made in, which a fork's copy still names.
     origin: str = ""
+
+
+class _Meta(Struct):
+    cwd: str | None = None
 
 
 def _uncounted(record: Record) -> str | None:
@@ -136,12 +143,23 @@ def _time(metadata: bytes, number: int) -> int:
     return seconds and seconds * SECOND + _number(metadata, number, 2, most=SECOND)
 
 
+def _usage(used: object) -> Usage | None:
+    given, made, written, read = (_number(used, n) for n in (2, 3, 4, 5))
+    usage = Usage(given, read, written, made, reasoning=min(_number(used, 9), made))
+    return usage if usage.total else None
+
+
+def _attempts(used: object, requests: list[object]) -> list[Usage]:
+    """The requests for a response include the one that worked."""
+    others = (_usage(_field(request, 2)) for request in requests)
+    return [usage for usage in others if usage and usage != _usage(used)]
+
+
 def _stored_step(index: int, kind: int, state: int, about: bytes, payload: bytes) -> Step:
     step = Step(index, _STORED_TYPES.get(kind, ""), _time(about, 1), end=_time(about, 8))
     step.second, step.origin, used = step.start // SECOND, _text(about, 20, 4), _field(about, 9)
-    given, made, written, read = (_number(used, n) for n in (2, 3, 4, 5))
-    usage = Usage(given, read, written, made, reasoning=min(_number(used, 9), made))
-    step.usage, step.inferred = (usage, True) if usage.total else (None, False)
+    step.usage = _usage(used)
+    step.inferred = step.usage is not None
     if state not in _STORED_STATES and step.type != PROMPT:
         # It is still being written, so its text is no reply or result yet.
         return step
@@ -153,18 +171,24 @@ def _stored_step(index: int, kind: int, state: int, about: bytes, payload: bytes
 
 
 def _stored(db: sqlite3.Connection, diagnostics: Diagnostics, file: str) -> list[Step]:
-    models, found = {}, []
+    models, requests, found = {}, {}, []
     has_models = "gen_metadata" in database.tables(db)
     for (data,) in db.execute("SELECT data FROM gen_metadata") if has_models else ():
         with suppress(ValueError):
             # The name can be an alias such as gemini-pro-default, which the label is not.
             call = _field(data, 1)
             models[_number(call, 4, 1)] = _text(call, 21) or _text(call, 19)
+            requests[_text(call, 4, 11) or None] = _each(call, 17)
     sql = "SELECT idx, step_type, status, metadata, step_payload FROM steps"
     for index, kind, state, about, payload in db.execute(f"{sql} WHERE typeof(idx) = 'integer'"):
         try:
             step = _stored_step(index, kind, state, about, payload)
-            step.model = models.get(_number(about, 9, 1)) if step.usage else None
+            if step.usage:
+                used = _field(about, 9)
+                step.model = models.get(_number(used, 1)) or _text(about, 24, 8) or None
+                step.attempts = _attempts(
+                    used, _each(about, 28) or requests.get(_text(used, 11), [])
+                )
         except ValueError as error:
             diagnostics.bad(f"{file}[steps]", index + 1, f"the step {error}")
             continue
@@ -183,8 +207,12 @@ def _workspace(db: sqlite3.Connection, _: Diagnostics) -> str | None:
 
 
 def workspace_of(files: Sequence[LogFile]) -> str | None:
-    stores = filter(database.is_database, files)
-    return next(filter(None, (database.load(s, Diagnostics(), _workspace) for s in stores)), None)
+    for store in filter(database.is_database, files):
+        # The server for editors names it in a file beside the store.
+        meta = beside(store.path.removesuffix(".db") + ".meta", _Meta) or _Meta()
+        if folder := database.load(store, Diagnostics(), _workspace) or meta.cwd:
+            return folder
+    return None
 
 
 def _logged(file: LogFile, diagnostics: Diagnostics) -> dict[tuple[int, int], Step]:
@@ -234,7 +262,7 @@ def steps_of(files: Sequence[LogFile], diagnostics: Diagnostics) -> list[Step]:
         for step in database.load(store, diagnostics, partial(_stored, file=store.name)) or ():
             if known := latest.get(step.index):
                 known.start, known.end, known.origin = step.start, step.end, step.origin
-                known.model = known.model or step.model
+                known.model, known.attempts = known.model or step.model, step.attempts
                 if step.usage and not known.usage:
                     known.usage, known.inferred = step.usage, True
             else:

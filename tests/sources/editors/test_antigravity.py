@@ -145,3 +145,69 @@ def test_store_with_no_transcript(home):
         ["success"],
         ["nonzero_exit"],
     )
+
+
+def test_chunks():
+    """They repeat the transcript in pieces that end anywhere, and are no damage."""
+    save("c1", step(0, "USER_INPUT"), *map(response, range(1, 9)))
+    logs = Path("brain/c1/.system_generated/logs")
+    whole = (logs / "transcript.jsonl").read_bytes()
+    (logs / "chunks/transcript").mkdir(parents=True)
+    for n in range(0, len(whole), 700):
+        (logs / f"chunks/transcript/{n:08}.jsonl").write_bytes(whole[n : n + 700])
+
+    run = replayed("brain", "--settle", 0)
+
+    assert (totals(run.spans)[0], run.summary["unreadable"]) == (8, 0)
+
+
+def test_result_that_is_not_logged():
+    """The next result stays with its own call, and the task does not wait for the lost one."""
+    both = response(1)
+    both["tool_calls"] = [
+        {"name": "view_file"},
+        {"name": "run_command", "args": {"CommandLine": "make"}},
+    ]
+    failed = step(3, "GENERIC", "The command exited with code 1.")
+    save("c1", step(0, "USER_INPUT"), both, failed, response(4, "view_file"), response(6))
+
+    spans = replayed("brain", "--settle", PATIENT).spans
+
+    assert outcomes(spans, "tool_call") == ["unknown", "nonzero_exit", "unknown"]
+
+
+def test_commands_in_the_background():
+    """Each ends with the exit code of its own message, or when a restart stops it."""
+    steps = [step(0, "USER_INPUT")]
+    for n in (2, 4, 6):
+        told = f"Tool is running as a background task with task id: c1/task-{n}\nTask Description:"
+        steps += [response(n - 1, "run_command", CommandLine="make")]
+        steps += [step(n, "GENERIC", told, status="RUNNING")]
+    ended = "[Message] sender=c1/task-4 content=Task finished:\n\nThe command exited with code 2."
+    stopped = "[Message] sender=system content=All your background tasks have been stopped"
+    steps += [step(7, "SYSTEM_MESSAGE", ended), response(8), step(9, "USER_INPUT", at=900)]
+    save("c1", *steps, step(10, "SYSTEM_MESSAGE", stopped, at=900))
+
+    spans = replayed("brain", "--settle", PATIENT).spans
+
+    (task,) = with_role(spans, "task")
+    assert outcomes(spans, "tool_call") == ["success", "nonzero_exit", "success"]
+    assert (task.end - task.start) // 10**9 == 8
+
+
+def test_store_of_the_server_for_editors():
+    """The model is on the step and the folder beside the store, and a failed attempt counts."""
+    used, lost = message((2, 100), (3, 10)), message((2, 100), (3, 4))
+    about = [(1, message((1, 1_780_300_800))), (9, used), (24, message((8, b"gemini-3.5-flash")))]
+    about += [(28, message((2, lost))), (28, message((2, used)))]
+    Path("c1.meta").write_text('{"cwd": "/src/shop"}')
+    with closing(sqlite3.connect("c1.db")) as db, db:
+        db.execute("CREATE TABLE steps (idx, step_type, status, metadata, step_payload)")
+        db.execute("CREATE TABLE trajectory_metadata_blob (data)")
+        db.execute("INSERT INTO steps VALUES (0, 15, 3, ?, '')", [message(*about)])
+
+    spans = replayed("c1.db", "--settle", 0).spans
+
+    assert totals(spans) == (2, 0, 200, 0, 0, 14)
+    assert {call.name for call in with_role(spans, "model_call")} == {"chat gemini-3.5-flash"}
+    assert with_role(spans, "task")[0].attributes["agentic.project"] == "shop"
