@@ -7,9 +7,9 @@ from otel_bridge.model import MILLISECOND, Usage
 from otel_bridge.readers.builder import ToolCall, Turn
 from otel_bridge.readers.session import Session
 from otel_bridge.readers.toolbox import argument
-from otel_bridge.readers.usage import cache_included
 from otel_bridge.sources.cline.records import (
     COMPLETION,
+    INCLUDING,
     TOOLS,
     Block,
     Message,
@@ -19,6 +19,7 @@ from otel_bridge.sources.cline.records import (
     environment,
     finish,
     text_of,
+    usage_of,
 )
 
 _TAGGED = re.compile(r"(?s)(?:\A|\n)<(task|feedback|user_message)>\n(.*)\n</\1>")
@@ -28,15 +29,12 @@ _HANDED_OVER = "Warning: this is a legacy conversation"
 _DELEGATING = ("spawn_agent", "team_run_task", "team_spawn_teammate")
 
 
-def _usage(metrics: Metrics) -> Usage | None:
+def _usage(metrics: Metrics, provider: str | None) -> Usage | None:
     if old := metrics.tokens:
         # Its cached tokens are the sum of reads and writes.
-        usage = Usage(old.prompt, old.cached, 0, old.completion)
-    else:
-        cache = metrics.cache_read_tokens, metrics.cache_write_tokens
-        make = Usage if metrics.input_tokens < sum(cache) else cache_included
-        usage = make(metrics.input_tokens, *cache, metrics.output_tokens)
-    return usage if usage.total else None
+        return usage_of(old.prompt, old.cached, 0, old.completion, provider in INCLUDING)
+    cache = metrics.cache_read_tokens, metrics.cache_write_tokens
+    return usage_of(metrics.input_tokens, *cache, metrics.output_tokens, included=True)
 
 
 def own_messages(messages: list[Message], began_as_task: bool) -> list[Message]:
@@ -128,7 +126,8 @@ class Conversation:
         text = "\n".join(block.text for block in message.blocks if block.type == "text")
         before = next((n for n in reversed(turn.node.children) if n.role == "model_call"), None)
         model, provider = info.id or info.model_id or self._model, info.provider or info.provider_id
-        node = turn.model_call(key, time, model, _usage(metrics), text=text, provider=provider)
+        usage = _usage(metrics, provider)
+        node = turn.model_call(key, time, model, usage, text=text, provider=provider)
         if metrics.cost:
             node.attributes["agentic.cost.vendor_usd"] = metrics.cost
         if node.usage and before and not before.usage and not self._task:

@@ -1,5 +1,6 @@
 """Tells the session builder what a task's panel showed. Its entries have no ids or durations."""
 
+import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable
@@ -14,11 +15,12 @@ from otel_bridge.readers.builder import ToolCall, Turn
 from otel_bridge.readers.decoding import Decoder, holds_usage, part, uncounted
 from otel_bridge.readers.session import Session
 from otel_bridge.readers.toolbox import argument
-from otel_bridge.readers.usage import cache_included
 from otel_bridge.sources.cline.records import (
     COMPLETION,
+    INCLUDING,
     QUESTION,
     TOOLS,
+    Block,
     Change,
     Entry,
     Message,
@@ -26,6 +28,7 @@ from otel_bridge.sources.cline.records import (
     environment,
     finish,
     text_of,
+    usage_of,
 )
 
 # Cline logs a tool as said, and not asked, if it needed no approval.
@@ -38,6 +41,7 @@ _OUTPUT = ("command_output", "mcp_server_response", "subtask_result")
 # Roo's input has included the cache with every provider since this day, 29 October 2025.
 _INCLUDED_SINCE = 1_761_696_000_000
 _REQUEST = Decoder(Request)
+_RESULT = re.compile(r"(?ms)^\[[a-z_]+\b.{0,2000}?\] Result:")
 
 
 def json_of(entry: Entry) -> dict[str, Any]:
@@ -66,7 +70,9 @@ class Panel:
         self._provider: str | None = None
         self._protocol = ""
         self._request: Node | None = None
-        self._responding = self._cache_apart = False
+        self._responding = False
+        # The providers whose input has been seen to leave out the cache.
+        self._apart: set[str | None] = set()
         self._open: list[ToolCall] = []
         self._failed: set[ToolCall] = set()
         self._output: dict[ToolCall, str] = {}
@@ -178,32 +184,40 @@ class Panel:
 
     def _usage(self, entry: Entry, about: Request) -> Usage | None:
         """Whether the input includes the cache depends on the program, its version and provider."""
-        counts = about.tokens_in, about.cache_reads, about.cache_writes, about.tokens_out
-        self._cache_apart |= about.tokens_in < about.cache_reads + about.cache_writes
+        cache = about.cache_reads, about.cache_writes
+        if about.tokens_in < sum(cache):
+            self._apart.add(self._provider)
         # A sum of requests does not repeat their protocol.
         self._protocol = about.api_protocol or self._protocol
         if self._protocol:
-            old = self._protocol == "anthropic" and entry.ts < _INCLUDED_SINCE
-            apart = old or about.tokens_in < about.cache_reads + about.cache_writes
+            included = self._protocol != "anthropic" or entry.ts >= _INCLUDED_SINCE
         else:
-            apart = self._cache_apart or self._provider not in (None, "openai")
-        return (Usage if apart else cache_included)(*counts) if any(counts) else None
+            included = self._provider in {None, *INCLUDING} - self._apart
+        return usage_of(about.tokens_in, *cache, about.tokens_out, included)
 
-    def _prose(self, entry: Entry) -> str:
+    def _told(self, entry: Entry) -> list[Block]:
         """What a request told the model, for versions of Roo that leave it out of the entry."""
         sent = self._sent()
         at = bisect_left(sent, entry.ts - 1000, key=lambda message: message.ts)
         near = [one for one in sent[at : at + 3] if one.ts < entry.ts + 60_000]
         best = min(near, key=lambda one: abs(one.ts - entry.ts), default=None)
-        return "\n\n".join(map(text_of, best.blocks)) if best else ""
+        return best.blocks if best else []
+
+    def _finish_calls(self, time: int, prose: str, told: list[Block]) -> None:
+        """A request opens with the results, in the order of their calls."""
+        results = [prose.partition("<environment_details>")[0]]
+        if len(self._open) > 1:
+            results = [text_of(block) for block in told if block.type == "tool_result"]
+            results = results or _RESULT.split(prose.partition("<environment_details>")[0])[1:]
+        for number, call in enumerate(self._open):
+            text = results[number] if len(results) == len(self._open) else None
+            finish(call, time, text or self._output.get(call), call in self._failed)
 
     def _begin_request(self, turn: Turn, entry: Entry, key: str, time: int) -> None:
         about = self._about(entry)
-        prose = about.request if "<environment_details>" in about.request else self._prose(entry)
-        result = (prose or about.request).partition("<environment_details>")[0]
-        for call in self._open:
-            text = result if len(self._open) == 1 and result else self._output.get(call)
-            finish(call, time, text, call in self._failed)
+        told = [] if "<environment_details>" in about.request else self._told(entry)
+        prose = "\n\n".join(map(text_of, told)) or about.request
+        self._finish_calls(time, prose, told)
         folder, model = environment(prose)
         self.session.folder = turn.folder = folder or self.session.folder
         if info := entry.model_info:

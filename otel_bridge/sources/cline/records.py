@@ -5,10 +5,11 @@ from typing import Any
 
 from msgspec import Raw, Struct, field
 
-from otel_bridge.model import Outcome
+from otel_bridge.model import Outcome, Usage
 from otel_bridge.readers.builder import ToolCall
 from otel_bridge.readers.decoding import ABSENT, Count, Dollars, Milliseconds
 from otel_bridge.readers.toolbox import Toolbox
+from otel_bridge.readers.usage import cache_included
 
 TOOLS = Toolbox(
     commands={"execute_command": "command", "run_commands": "commands"},
@@ -16,6 +17,11 @@ TOOLS = Toolbox(
     skills={"use_skill": "skill_name", "useSkill": "path", "skill": "skill", "skills": "skill"},
 )
 COMPLETION, QUESTION = "attempt_completion", "ask_followup_question"
+# With these providers Cline passes on an input that includes the cache.
+INCLUDING = (
+    *("openai", "openai-codex", "litellm", "requesty", "xai", "zai"),
+    *("qwen", "doubao", "fireworks", "lmstudio"),
+)
 _EXIT = re.compile(r"(?i)exit(?:ed with)? code:? (-?\d{1,10})")
 _FOLDER = re.compile(r"# Current Work(?:space|ing) Directory \((.+)\) Files")
 _MODEL = re.compile(r"<model>([^<\s]{1,200})</model>")
@@ -139,6 +145,12 @@ class TaskMetadata(Struct):
 class HistoryItem(Struct, rename="camel"):
     parent_task_id: str | None = None
     workspace: str | None = None
+
+
+def usage_of(given: int, read: int, written: int, made: int, included: bool) -> Usage | None:
+    """An input that is smaller than the cache cannot include it, whoever logged it."""
+    make = cache_included if included and given >= read + written else Usage
+    return make(given, read, written, made) if given or read or written or made else None
 
 
 def text_of(block: Block) -> str:

@@ -48,13 +48,46 @@ def test_subtasks():
     [
         ({}, 100),
         ({"provider": "openai"}, 35),
+        ({"provider": "openai-codex"}, 35),
+        ({"provider": "litellm"}, 35),
         ({"apiProtocol": "anthropic"}, 35),
         ({"apiProtocol": "anthropic", "tokensIn": 4}, 4),
     ],
 )
 def test_input_and_cache(about, uncached):
-    """The input includes the cache in today's Roo, and in Cline only for plain OpenAI."""
+    """The input includes the cache in today's Roo, and in Cline only with some providers."""
     assert totals(spans_of(request(1, **about)))[2:] == (uncached, 5, 60, 10)
+
+
+def test_change_of_provider():
+    """What one provider's input leaves out says nothing of the next one's."""
+    assert totals(spans_of(request(1, tokensIn=4), request(2, provider="openai")))[2] == 4 + 35
+
+
+def test_input_and_cache_in_the_api_history():
+    """The provider decides there too."""
+    used = {"tokens": {"prompt": 100, "cached": 60, "completion": 10}}
+    asked = {"role": "user", "content": [{"type": "text", "text": "<task>\nRun\n</task>"}]}
+    answer = {"role": "assistant", "metrics": used, "modelInfo": {"providerId": "xai"}}
+    save([asked, answer], "api_conversation_history.json")
+
+    assert totals(replayed("logs", "--settle", "0").spans)[2:] == (40, 0, 60, 10)
+
+
+@pytest.mark.parametrize("in_history", [False, True])
+def test_several_calls_in_a_response(in_history):
+    """Each has its own result, whether the panel has the request or only the API history does."""
+    results = ["Exit code: 0\nOutput:\n[vite] ready", "Exit code: 2", "The user denied this."]
+    told = "".join(f"[execute_command for 'a\nb'] Result:\n{text}\n\n" for text in results)
+    if in_history:
+        blocks = [{"type": "tool_result", "content": text} for text in results]
+        opening = {"role": "user", "content": "<environment_details>"}
+        told, sent = "", [opening, {"role": "user", "content": blocks, "ts": ms(9)}]
+        save(sent, "api_conversation_history.json")
+
+    spans = spans_of(request(1), *(say(n, "command", "make") for n in (2, 3, 4)), request(9, told))
+
+    assert outcomes(spans, "tool_call") == ["success", "nonzero_exit", "cancelled"]
 
 
 @pytest.mark.parametrize(
