@@ -287,7 +287,16 @@ def _work(request: _Request, chat: _Chat, place: int) -> Work:
     # A credit costs a cent.
     work.cost = request.copilot_credits / 100
     work.outcome = _STATES.get(state.value) if state else None
-    if result := request.result:
+    result = request.result
+    # Closing the editor leaves a request with the tokens that it had used, and no result.
+    if (
+        not result
+        and request.completion_tokens
+        and (work.outcome or place + 1 < len(chat.requests))
+    ):
+        _add_rounds(work, request, _Result())
+        _add_tokens(work, request, _Result())
+    elif result:
         work.end += lasting(result.timings.total_elapsed)
         _add_rounds(work, request, result)
         _add_tokens(work, request, result)

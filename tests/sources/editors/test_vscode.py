@@ -234,3 +234,11 @@ def test_other_agents(agent, calls):
     chat(request(id="", agent={"id": agent}))
 
     assert totals(replayed().spans)[0] == calls
+
+
+@pytest.mark.parametrize(("state", "counts"), [(2, (1, 1, 530)), (0, (1, None, None))])
+def test_tokens_with_no_result(state, counts):
+    """Those of a request that was cut off count. One that runs will yet get its rounds."""
+    chat(request(result=None, promptTokens=500, completionTokens=30, modelState={"value": state}))
+
+    assert counted() == counts
