@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
 
+from otel_bridge.cli.filters import GREP_NEEDS_FULL
 from otel_bridge.cli.terminal import problem_lines, progress_bar, warn
 from otel_bridge.errors import INTERNAL_ERROR, SettingsError
 
@@ -94,7 +95,7 @@ class Logs:
         if self._space.settings.selection.content == "none":
             remarks.append("Decisions, reasons and other text are withheld by --content none.")
         if "grep" in self._filters and self._space.settings.selection.content != "full":
-            remarks.append("--grep searches prompts and replies only at --content full.")
+            remarks.append(GREP_NEEDS_FULL)
         if "user" in self._filters and not self._space.settings.user:
             remarks.append(
                 "Your own work has a user only if the config file or a replay names one."

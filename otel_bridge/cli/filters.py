@@ -33,6 +33,7 @@ _FILTERS = {
     "grep": ("TEXT", "tasks that mention this. Prompts and replies need --content full"),
     "where": ("KEY=VALUE", "tasks with this value of any attribute, or of any word of --by"),
 }
+GREP_NEEDS_FULL = "--grep searches prompts and replies only at --content full."
 # Free text may have commas of its own.
 _WHOLE = ("pattern", "grep", "where")
 

@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 from otel_bridge.cli import options as o
-from otel_bridge.cli.filters import filtered, filters_of
+from otel_bridge.cli.filters import GREP_NEEDS_FULL, filtered, filters_of
 from otel_bridge.cli.terminal import explained, problem_lines, progress_bar, say, say_json, warn
 from otel_bridge.errors import BridgeError, SettingsError
 from otel_bridge.reports.words import counted
@@ -276,6 +276,8 @@ def forget(
             if damaged:
                 _say_given_up(*history.accept_loss(space), dry_run, as_json)
                 return
+            if "grep" in unwanted.filters and settings.selection.content != "full":
+                space.warn(GREP_NEEDS_FULL)
             erased = history.erase(space, roots, unwanted.filters.get("user", ()))
             unwanted = replace(unwanted, certain=erased.files > 0)
             gone, left = history.forget(space, unwanted, read_first=settings.history)

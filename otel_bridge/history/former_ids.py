@@ -36,6 +36,9 @@ def add(db: Database, renamed: Sequence[Renamed]) -> list[int]:
     """Returns the versions that are stored under any of the former ids."""
     if salt := db.get(SALT):
         salted = [r._replace(former=ids.number(_salted(salt, r.former)[-8:])) for r in renamed]
+        # Spans that the log has since lost keep their salted ids, and go along with their trace.
+        moves = [(r.id, _salted(salt, r.former)) for r in renamed if r.id == r.trace_id]
+        db.write("UPDATE former_ids SET trace_id = ? WHERE trace_id = ?", moves)
         renamed = [*renamed, *salted]
     db.write("REPLACE INTO former_ids VALUES (?, ?, ?)", renamed)
     db.write(

@@ -220,3 +220,12 @@ def test_what_waits_in_the_fallback(secret):
     with Receiver(port=int(gone.url.rpartition(":")[2])) as back:
         assert cli(*sending).exit_code == 0
     assert [span.attributes["session.id"] for span in back.spans] == ["kept"] * 4
+
+
+def test_a_word_of_a_stored_prompt(usual):
+    """That no task fits must not be taken to mean that the word is not stored."""
+    Transcript().user("my key is hunter2").answer().close().save(usual)
+    exported("out", "--content", "full")
+
+    assert "only at --content full" in cli("history", "forget", "--grep", "hunter2").stderr
+    assert answer("history", "forget", "--grep", "hunter2", "--content", "full")["tasks"] == 1

@@ -112,6 +112,16 @@ def test_work_whose_log_is_gone(upgraded, named):
     assert counts() == before
 
 
+def test_a_conversation_that_was_rewound_before_the_upgrade(home):
+    """The calls that only the history still has are not sent again."""
+    (state := home / ".local/state/otel-bridge").mkdir(parents=True)
+    shutil.copy(STORED / "history.sqlite", state)
+    out = shutil.copytree(STORED / "out", Path("out"))
+    write(home / ".cursor" / FOLDER / "kept.jsonl", busy_conversation()[:2])
+
+    assert answer("replay", "--out", out, "--settle", 0)["spans"] == 0
+
+
 def test_a_codex_run_that_was_sent_before_its_end(home):
     """It is still one task."""
     for lines in busy_run()[:-3], busy_run():
