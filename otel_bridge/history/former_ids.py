@@ -6,17 +6,21 @@ exists. Until it does, an id that was a hash of text is salted, so that no guess
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
 from otel_bridge.history.trees import Packed, pack, unpack
-from otel_bridge.model import ids
+from otel_bridge.model import SECOND, ids
 from otel_bridge.system.database import Database, listed
 
 # A key in meta and in ledgers. Only a history that had such ids has one.
 SALT = "salt"
 _HASH_OF_TEXT = re.compile(r"(?<![0-9a-f])[0-9a-f]{16}(?![0-9a-f])")
+_TRANSCRIPT = """
+SELECT tree FROM versions WHERE source = 'copilot' AND start BETWEEN ? AND ? AND session = ?
+AND trace_id != ? ORDER BY start LIMIT 1
+"""
 
 
 class Renamed(NamedTuple):
@@ -47,6 +51,22 @@ def add(db: Database, renamed: Sequence[Renamed]) -> list[int]:
     )
     sql = "SELECT DISTINCT version FROM json_each(?) CROSS JOIN holders ON span = value"
     return [version for (version,) in db.query(sql, listed([one.former for one in renamed]))]
+
+
+def of_transcripts(db: Database, tasks: Iterable[Packed]) -> Iterator[Renamed]:
+    """Release 0.2 took VS Code's transcripts for Copilot CLI's, and VS Code deletes them early.
+
+    Then no reader can tell their ids, so the work is known by its session, time and order.
+    """
+    for new in (task for task in tasks if task.source == "vscode"):
+        if tree := db.value(_TRANSCRIPT, new.start - SECOND, new.end, new.session, new.trace_id):
+            old, trace = unpack(tree), new.trace_id
+            yield Renamed(ids.number(old.trace_id[-8:]), trace, trace)
+            for role in ("task", "model_call", "tool_call"):
+                both = (
+                    [n.id for n in t.root.walk() if n.role == role] for t in (old, unpack(new.tree))
+                )
+                yield from (Renamed(ids.number(a), b, trace) for a, b in zip(*both, strict=False))
 
 
 def salt_hashes_of_text(db: Database, salt: bytes) -> list[int]:

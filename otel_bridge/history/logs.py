@@ -109,8 +109,8 @@ class Logs:
         db, log = self._db, self._number(reading)
         batched = self._batched if any(p.source == OTLP for p in reading.tasks) else None
         ownership = batched or Ownership(db, seq)
-        if reading.renamed:
-            ownership.sift(former_ids.add(db, reading.renamed))
+        if renamed := [*former_ids.of_transcripts(db, reading.tasks), *reading.renamed]:
+            ownership.sift(former_ids.add(db, renamed))
         told = replace(db, reading, ownership)
         if not all(kept := reading.kept + [kept for _, kept in told]):
             _leave_unsaid(reading, kept)

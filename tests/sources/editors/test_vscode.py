@@ -129,6 +129,23 @@ def test_stores_that_come_and_go(stores):
     assert counted() == (1, 2, 220)
 
 
+def test_transcript_that_was_taken_for_copilot_clis(home):
+    """Release 0.2 stored and sent it so. Once it has expired, its work still counts once."""
+    own = transcript()
+    (taken := home / f".copilot/session-state/{SESSION}/events.jsonl").parent.mkdir(parents=True)
+    taken.write_text(own.read_text().replace("vscodeVersion", "copilotVersion"))
+    own.unlink()
+    cli("replay", "--out", "out", "--settle", "0")
+    sent = spans_in("out")
+    taken.unlink()
+
+    chat(request(), request(60, "r2"))
+    cli("replay", "--out", "out", "--settle", "0")
+
+    assert with_role(sent, "task")[0].attributes["otel_bridge.source"] == "copilot"
+    assert (counted()[:2], totals(spans_in("out"))[:2]) == ((2, 4), (4, 2))
+
+
 def test_subagent_in_the_span_store():
     """It is a dispatch under its call, and its span's totals are not counted again."""
     span_store(("b", "c0", 3, 5, "invoke_agent"), ("m3", "b", 3, 5, "chat"))
