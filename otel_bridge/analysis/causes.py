@@ -9,6 +9,7 @@ from otel_bridge.analysis.runs import Run, runs_in
 from otel_bridge.analysis.time_split import tool_time
 from otel_bridge.model import MILLISECOND, Node
 from otel_bridge.model.actions import label
+from otel_bridge.model.sessions import task_roots
 
 # Less than this is a trifle: a share of the whole, and milliseconds or dollars.
 _SHARE, _LEAST = 0.03, {"time": 500, "cost": 0.005, "context": 0.005}
@@ -97,6 +98,4 @@ def _of_cost(root: Node, runs: list[Run]) -> list[Cause]:
 def causes(root: Node) -> list[Cause]:
     """Of a prepared task or session: those of time, then of cost, then of context."""
     runs = runs_in(root)
-    return _of_time(root.children if root.role == "session" else [root], runs) + _of_cost(
-        root, runs
-    )
+    return _of_time(task_roots(root), runs) + _of_cost(root, runs)

@@ -1,4 +1,4 @@
-"""Stages for a long task or dispatch, guessed from what its calls did.
+"""Stages for a long session, task or dispatch, guessed from what its calls did.
 
 They only arrange a trace for its reader, so they are added last and enter no figure. Each boundary
 follows from the steps before it and the step at it, so a task that grows keeps its stages.
@@ -20,6 +20,8 @@ _MOST = 40
 # From this many children on, a logged stage goes inside an inferred one like any other step.
 _CROWDED = 30
 _FEWEST_STEPS = 3
+_STAGED = ("session", "task", "dispatch")
+_SOURCE = "otel_bridge.source"
 _STAGES = ("explore", "edit", "verify", "ship")
 _OF_ACTION = {"edit": "edit"} | dict.fromkeys(("read", "search", "web"), "explore")
 # A stage's id is that of its first span with some bits flipped, so a ledger can be asked for it.
@@ -103,6 +105,9 @@ def _stage(members: list[Node]) -> Node:
     stage.attributes[INFERRED_STAGE] = True
     if any(node.outcome == "running" for node in members):
         stage.outcome = "running"
+    if members[0].role == "task" and _SOURCE in members[0].attributes:
+        # By this a reader of OTLP knows that it is above tasks, and no part of one.
+        stage.attributes[_SOURCE] = members[0].attributes[_SOURCE]
     total_up(stage)
     note_calls(stage)
     return stage
@@ -115,7 +120,7 @@ def infer_stages(nodes: Iterable[Node], sent: Container[int] = ()) -> list[Node]
     was short or from an earlier release, keeps its place, and no stage is made around it.
     """
     made = []
-    for run in [n for n in nodes if len(n.children) > LONG and n.role in ("task", "dispatch")]:
+    for run in [n for n in nodes if len(n.children) > LONG and n.role in _STAGED]:
         children = sorted(run.children, key=lambda node: node.start)
         if len(children) <= _MOST and not any(n.role.endswith("_call") for n in children):
             # Named agents, stages and checks say more than a guess would, while they fit.

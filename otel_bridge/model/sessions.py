@@ -18,12 +18,21 @@ def session_key(source: str, session: str | None) -> str:
     return f"session:{source}:{session}"
 
 
+def task_roots(root: Node) -> list[Node]:
+    """A task's own root, or those under a session's, which inferred stages may stand between."""
+    if root.role != "session":
+        return [root]
+    return [
+        top for one in root.children for top in (one.children if one.role == "stage" else [one])
+    ]
+
+
 def tasks_in(task: Task) -> list[Task]:
     """The task itself, or the tasks of a trace that holds a whole session."""
     root = task.root
     if root.role != "session":
         return [task]
-    return [replace(task, root=child, parent_id=root.id) for child in root.children]
+    return [replace(task, root=child, parent_id=root.id) for child in task_roots(root)]
 
 
 def as_session(tasks: Sequence[Task]) -> Task:

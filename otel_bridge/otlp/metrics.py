@@ -14,6 +14,7 @@ from otel_bridge.analysis.joining import COUNTED
 from otel_bridge.analysis.time_split import PARTS
 from otel_bridge.model import SECOND, Node, Task
 from otel_bridge.model.failures import class_of
+from otel_bridge.model.sessions import task_roots
 from otel_bridge.otlp.points import Metric
 
 COMMON_LABELS: Final = ("source", "project", "repo", "agent")
@@ -88,7 +89,7 @@ def amounts(task: Task, nodes: Sequence[Node]) -> Iterator[Added]:
     """For every node of a prepared task, parents first. Only those in `nodes` add anything."""
     wanted = set(nodes)
     shared: defaultdict[Node, list[_Amount]] = defaultdict(list)
-    for root in task.root.children if task.root.role == "session" else [task.root]:
+    for root in task_roots(task.root):
         for node, own in _of_task(list(root.walk())):
             shared[node].append(own)
     for node, owner in _owned(task.root):

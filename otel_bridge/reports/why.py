@@ -9,6 +9,7 @@ from otel_bridge.analysis.figures import or_zero
 from otel_bridge.analysis.findings import DOLLARS, DURATION, FINDING, KIND, RISKS, at_stake
 from otel_bridge.model import MILLISECOND, Attributes, Node
 from otel_bridge.model.failures import CLASS
+from otel_bridge.model.sessions import task_roots
 from otel_bridge.reports.advice import in_words, is_known
 from otel_bridge.reports.words import compact, counted, duration, plain, shown
 
@@ -75,7 +76,7 @@ def _findings(nodes: list[Node], cost: float, took: float) -> Iterator[str]:
 def why(root: Node) -> list[str]:
     """A few sentences on a prepared task, or on all tasks of a session."""
     nodes = list(root.walk())
-    tasks = root.children if root.role == "session" else [root]
+    tasks = task_roots(root)
     took, cost = sum(task.duration for task in tasks) / MILLISECOND, or_zero(root.attributes, TOTAL)
     lines = (*_causes(root, tasks, took), *_failures(root, nodes), *_findings(nodes, cost, took))
     return [plain(line) for line in lines]

@@ -110,6 +110,24 @@ def test_a_root_with_no_calls_of_its_own(logs):
     assert "delegate" not in {group["stage"] for group in groups}
 
 
+def test_a_session_of_many_tasks(logs):
+    """They are grouped too, and are still the same tasks in metrics, in `show` and read back."""
+    session = Transcript()
+    for steps in ["r", "e", "tc"] * 20:
+        working(steps, session.user()).answer()
+    session.save(logs)
+
+    per_session = "--trace-per", "session", "--settle", "0"
+    cli("replay", logs, "--out", "out", "--signals", "traces,metrics", *per_session)
+
+    assert_sound(spans := spans_in("out"))
+    assert (len(with_role(spans, "task")), widest_root(spans) <= 40) == (60, True)
+    assert not [point for point in points_in("out") if "stage" in point.labels]
+    own, read = (json.loads(cli("query", at, "--json").stdout)["summary"] for at in (logs, "out"))
+    assert (own["tasks"], own["tokens"]) == (read["tasks"], read["tokens"])
+    assert "stage " in cli("show", spans[0].trace, logs).stdout
+
+
 def test_real_roots_fit():
     """The costliest task has few enough children for one screen."""
     spans = replayed(corpus("")).spans

@@ -10,6 +10,7 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 from otel_bridge.analysis.causes import causes
 from otel_bridge.analysis.figures import text
 from otel_bridge.model import MILLISECOND, Node, Task
+from otel_bridge.model.sessions import task_roots
 from otel_bridge.otlp.conventions import span_attributes
 from otel_bridge.reports.amounts import milliseconds, stamp
 from otel_bridge.reports.document import Row
@@ -75,7 +76,7 @@ def heading(task: Task, top: Line, zone: tzinfo) -> Iterator[str]:
     )
     yield plain(", ".join(filter(None, facts)))
     if task.session:
-        titles = (text(node.attributes, "agentic.session.title") for node in (*root.children, root))
+        titles = (text(node.attributes, "agentic.session.title") for node in task_roots(root))
         yield plain(": ".join([f"Session {task.session}", *list(filter(None, titles))[-1:]]))
 
 

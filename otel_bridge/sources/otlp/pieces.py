@@ -60,8 +60,9 @@ def _traces(spans: Iterable[Placed], diagnostics: Diagnostics) -> list[dict[byte
     """Spans by trace. Copies that differ are kept apart, for the history to choose between."""
     traces: defaultdict[bytes, list[dict[bytes, Placed]]] = defaultdict(list)
     for span in spans:
-        # A session's span only holds its tasks together, and is made again when it is asked for.
-        if span.node.role == "session":
+        # A session and its stages only hold tasks together, and are made again when asked for.
+        role = span.node.role
+        if role == "session" or (role == "stage" and _SOURCE in span.node.attributes):
             continue
         for held in traces[span.trace_id]:
             known = held.setdefault(span.node.id, span)
