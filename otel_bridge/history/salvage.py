@@ -41,6 +41,12 @@ WHERE v.id IS NULL OR t.seq NOT BETWEEN 1 AND (SELECT value FROM meta WHERE key 
 OR t.imported NOT BETWEEN 0 AND v.imported OR v.imported AND v.places != '[]'
 OR t.tree IS NULL AND ({" OR ".join(f"t.{name} IS NOT v.{name}" for name in _REPEATED)})
 """
+_NEVER_READ = "EXISTS (SELECT 1 FROM json_each({}.places) WHERE value AND value NOT IN read_places)"
+# A version from a place that was never read, of a log whose own places are sound.
+_MISPLACED = f"""
+FROM logs WHERE logs.id = log AND {_NEVER_READ.format("versions")}
+AND NOT {_NEVER_READ.format("logs")}
+"""
 
 
 def kept_files(path: Path) -> list[Path]:
@@ -52,7 +58,8 @@ def check(history: History) -> None:
     """Look for damage that no command has met yet, while logs may still make up for it."""
     if (verdict := history.db.value("PRAGMA main.integrity_check(1)")) != "ok":
         raise DamagedHistoryError(f"the history is damaged: {verdict.splitlines()[-1]}")
-    if history.db.value(_AT_ODDS):
+    misplaced = f"SELECT 1 FROM versions WHERE EXISTS (SELECT 1 {_MISPLACED})"
+    if history.db.value(_AT_ODDS) or history.db.value(misplaced):
         raise DamagedHistoryError("the history is damaged: two records of a task disagree")
     for table in ("versions", "tasks"):
         for (tree,) in history.db.rows(f"SELECT tree FROM {table} WHERE tree NOT NULL"):
@@ -146,6 +153,7 @@ def _mend(history: History, whole: set[str]) -> None:
     db.query("UPDATE versions SET imported = imported AND places = '[]'")
     for table in ("versions", "logs"):
         db.query(f"UPDATE {table} SET places = '[0]' WHERE NOT json_valid(places)")
+    db.query(f"UPDATE versions SET places = logs.places {_MISPLACED}")
     db.query(f"{_DAMAGED} FROM tasks WHERE version NOT IN (SELECT id FROM versions)")
     bad = [key for (key,) in db.query("SELECT id FROM versions") if not _refresh(db, key)]
     for (task,) in db.query(_HARMED, "versions" not in whole, database.listed(bad)):

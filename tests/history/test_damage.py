@@ -276,7 +276,7 @@ def test_the_definition_of_a_table_is_damaged(only_copy, spoiled):
     [
         "tasks SET seq = 0",
         "tasks SET imported = 1",
-        "tasks SET last_seen = last_seen + (1 << 62), finished = 0",
+        "versions SET places = '[1234]'",
         "versions SET imported = 1",
         "versions SET trace_id = randomblob(16)",
     ],
