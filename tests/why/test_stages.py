@@ -125,7 +125,7 @@ def test_a_session_of_many_tasks(logs):
     assert not [point for point in points_in("out") if "stage" in point.labels]
     own, read = (json.loads(cli("query", at, "--json").stdout)["summary"] for at in (logs, "out"))
     assert (own["tasks"], own["tokens"]) == (read["tasks"], read["tokens"])
-    assert "stage " in cli("show", spans[0].trace, logs).stdout
+    assert "stage " in cli("show", "s1", logs).stdout
 
 
 def test_real_roots_fit():
