@@ -25,21 +25,23 @@ def _repair(check: "Verification", paths: list[str] | None, flags: Mapping[str, 
     from otel_bridge.pipeline.controls import Controls
     from otel_bridge.pipeline.replay import replay
     from otel_bridge.settings import resolve
-    from otel_bridge.verify.replays import recall
+    from otel_bridge.verify.replays import inputs_of, recall
 
     with check.ledger() as ledger:
-        inputs, flags = recall(ledger, flags, resolve(flags, files_too=False))
-    settings = resolve(flags, files_too=False)
-    endpoint = replace(check.endpoint, read_back=None)
-    settings = replace(
-        settings,
-        selection=replace(settings.selection, since=None, until=None),
-        signals=(endpoint.signal,),
-        endpoints={endpoint.signal: endpoint},
-        include_imported=True,
-        repair=True,
-    )
-    summaries = [replay(one, settings, Controls()) for one in ([paths] if paths else inputs)]
+        inputs = [paths] if paths else inputs_of(ledger)
+        earlier = recall(ledger, flags, resolve(flags, files_too=False))
+    endpoint, summaries = replace(check.endpoint, read_back=None), []
+    for own, runs in earlier:
+        settings = resolve(own, files_too=False)
+        settings = replace(
+            settings,
+            selection=replace(settings.selection, since=None, until=None),
+            signals=(endpoint.signal,),
+            endpoints={endpoint.signal: endpoint},
+            include_imported=True,
+            repair=frozenset(runs),
+        )
+        summaries += [replay(one, settings, Controls()) for one in inputs]
     warn(*dict.fromkeys(line for summary in summaries for line in troubles(summary)))
     return sum(summary.traces for summary in summaries)
 

@@ -5,7 +5,7 @@ The open database is also the lock between runs.
 
 import json
 import sqlite3
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import IntEnum
 from functools import cached_property, partial
@@ -35,6 +35,7 @@ SELECT sent.id, max(state) FROM json_each(?) CROSS JOIN sent ON sent.id = value 
 """
 _HELD = "SELECT value FROM spool, json_each(ids) WHERE name = ?1"
 _FOLD_AT = 50_000
+_LOST = "has lost spans"
 # Meta keys that start so say how much of a history the destination has.
 BOOKMARK = "bookmark"
 
@@ -136,6 +137,7 @@ class Ledger:
                 self.fold()
                 ledger_file.carry_over(old, self._db, resend, waiting, None if scratch else then)
             self._run = int(self.get("run") or 0) + 1
+            self._has_lost = bool(self.get(_LOST))
             self._first_row = self._db.value("SELECT max(rowid) FROM usage") or 0
         except BaseException:
             self.close()
@@ -185,7 +187,9 @@ class Ledger:
     def sent(self, ids: Sequence[int]) -> Sent:
         """The same, with the tokens of those traces' calls. --resend keeps only the tokens."""
         owners = {} if self.is_new else dict(self._db.query(_OWNERS, listed(ids), 0, 0))
-        usage = self._usage(set(owners.values()))
+        # A call that the backend has lost goes again with the tokens that it had.
+        lost = self.owners(ids, State.MISSING) if self._has_lost else {}
+        usage = self._usage({*owners.values(), *lost.values()})
         if self._first_run:
             return Sent({}, usage, earlier=owners)
         if others := usage.keys() - ids:
@@ -304,14 +308,16 @@ class Ledger:
         sql += f" WHERE owner = ? AND {_ACKNOWLEDGED}"
         return {key: usage.get(key) for (key,) in self._db.query(sql, listed([*known]), trace)}
 
-    def misses(self, ids: Sequence[int]) -> bool:
-        """Whether anything is missing of the traces that these ids went in."""
-        return not self._missing.isdisjoint(self.owners(ids, State.MISSING).values())
+    def misses(self, ids: Sequence[int], runs: Container[int]) -> bool:
+        """Whether a trace that these ids went in lacks anything that one of these runs sent."""
+        traces = {*self.owners(ids, State.MISSING).values()}
+        return any(self.missing.get(trace) in runs for trace in traces)
 
     @cached_property
-    def _missing(self) -> set[bytes]:
-        sql = f"SELECT DISTINCT owner FROM sent WHERE state = {State.MISSING}"
-        return {owner for (owner,) in self._db.query(sql)}
+    def missing(self) -> dict[bytes, int]:
+        """The traces that lack something, each with the first run that had sent any of that."""
+        sql = f"SELECT owner, min(run) FROM sent WHERE state = {State.MISSING} GROUP BY owner"
+        return dict(self._db.query(sql))
 
     def note_missing(self, traces: Collection[bytes], spans: Sequence[int]) -> None:
         """The backend lacks these whole traces, and these spans of others."""
@@ -321,6 +327,7 @@ class Ledger:
             self.fold()
             self._db.query(update + "hex(owner) IN (SELECT value FROM json_each(?))", hexes)
             self._db.query(update + "id IN (SELECT value FROM json_each(?))", listed(spans))
+            self.put(_LOST, "yes")
             self.forget_bookmarks()
 
     def note_tried(self, file: Spooled) -> None:

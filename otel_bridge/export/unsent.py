@@ -100,8 +100,6 @@ def _sent_amounts(call: bytes, sent: Sent) -> list[Counts]:
     """A call's tokens as they were first sent, and then each correction."""
     amounts = [sent.usage[ids.number(call)]]
     while (key := ids.number(_correction_id(call, len(amounts)))) in sent.usage:
-        if sent.owners and key not in sent.owners:
-            break
         amounts.append(sent.usage[key])
     return amounts
 
@@ -146,8 +144,11 @@ def add_corrections(nodes: list[Node], sent: Sent, prices: PriceList) -> dict[by
     corrections = defaultdict(list)
     for call in nodes:
         key = ids.number(call.id)
-        known = key in sent.usage and (key in sent.owners or not sent.owners)
-        if known and call.usage and len(amounts := _amounts(call, call.usage, sent)) > 1:
+        if (
+            key in sent.usage
+            and call.usage
+            and len(amounts := _amounts(call, call.usage, sent)) > 1
+        ):
             for node in _split(call, call.usage, amounts, prices):
                 if ids.number(node.id) not in sent.owners:
                     corrections[sent.owners.get(key, b"")].append(node)

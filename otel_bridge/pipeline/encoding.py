@@ -138,7 +138,8 @@ class Encoder:
     def _corrections(self, trace: Trace, sent: Sent) -> Iterator[_Part]:
         task, joined = self._task(trace, sent)
         assert task
-        for owner, nodes in add_corrections(prepare(task, self.prices), sent, self.prices).items():
+        had = [node for node in prepare(task, self.prices) if ids.number(node.id) in sent.owners]
+        for owner, nodes in add_corrections(had, sent, self.prices).items():
             yield _Part(msgspec.structs.replace(task, trace_id=owner), nodes, joined.origins)
 
     def _unsent(
@@ -155,10 +156,9 @@ class Encoder:
         if nodes or sent.owed:
             nodes = with_stages(prepare(task, self.prices), nodes, sent)
         parts = [_Part(task, nodes, joined.origins)] if nodes else []
-        if sent.usage and sent.owners:
-            parts += self._corrections(trace, sent)
-        elif sent.usage:
+        if sent.usage:
             nodes += add_corrections(nodes, sent, self.prices).get(b"", [])
+            parts += self._corrections(trace, sent) if sent.owners else ()
         if self.shift:
             if self.shift.apply(task):
                 diagnostics.remark(

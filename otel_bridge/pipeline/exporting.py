@@ -110,7 +110,7 @@ def _trace(
     held += tuple(key for key, _ in former)
     if settings.shift:
         return Trace(tasks, candidate.is_session, [Sent({}, {})] * len(exporters), partners)
-    if settings.repair and not any(one.ledger.misses(held) for one in exporters):
+    if settings.repair and not any(one.ledger.misses(held, settings.repair) for one in exporters):
         return None
     sent = [one.ledger.sent(held) for one in exporters]
     seen = tasks if any(one.usage for one in sent) else []

@@ -27,7 +27,7 @@ from otel_bridge.pipeline.summary import Summary, SummaryBuilder
 from otel_bridge.pipeline.workspace import Paths, Workspace, scope_of, workspace
 from otel_bridge.settings import Settings
 from otel_bridge.sources.native.names import NO_TASKS
-from otel_bridge.verify.replays import remember
+from otel_bridge.verify.replays import remember_flags, remember_paths
 
 # Values by dimension, as the reports take them.
 Filters = Mapping[str, Sequence[str]]
@@ -50,7 +50,7 @@ def _note_flags(exporter: Exporter, builder: SummaryBuilder, settings: Settings)
                 f"Earlier runs used --{flag} {before}. {value} applies only to what has not "
                 "been sent or kept in the fallback; --resend sends everything again."
             )
-        if before != value and builder.summary.traces:
+        if before != value and builder.summary.traces and not settings.repair:
             exporter.ledger.put(flag, value)
 
 
@@ -110,6 +110,7 @@ class Replay:
             for exporter in exporters:
                 _note_resend(exporter.ledger, builder, settings.resend, under_way=True)
                 if isinstance(exporter, EndpointExporter):
+                    remember_flags(exporter.ledger, settings)
                     drain(exporter.destination, builder.diagnostics, patient=self._repeats)
             space.sends = bool(exporters) and not settings.dry_run
             readable, crashed = space.run(partial(self._from, exporters, builder))
@@ -134,7 +135,7 @@ class Replay:
         if not isinstance(exporter, EndpointExporter) or space.settings.shift:
             return
         if builder.summary.traces:
-            remember(exporter.ledger, space.settings, space.named)
+            remember_paths(exporter.ledger, space.named)
         if delivery.delivered and exporter.destination.endpoint.read_back and not self._repeats:
             from otel_bridge.verify.checks import check_ends
 

@@ -90,8 +90,8 @@ class Settings:
     exclude: Exclusion = field(default_factory=Exclusion)
     shift: bool = False
     native_names: bool = False
-    # Send only what `verify` has found missing.
-    repair: bool = False
+    # Send only what `verify` has found missing of these runs, by their numbers in the ledger.
+    repair: frozenset[int] = frozenset()
 
     @property
     def point_labels(self) -> dict[str, str]:

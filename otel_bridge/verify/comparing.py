@@ -14,7 +14,7 @@ from otel_bridge.export.writers import metric_form
 from otel_bridge.model import SECOND
 from otel_bridge.verify import prometheus
 from otel_bridge.verify.client import Client, OtherServerError
-from otel_bridge.verify.replays import flags_of
+from otel_bridge.verify.replays import user_of
 from otel_bridge.verify.traces import READERS
 
 # A path that only this API serves, and words in its answer. Jaeger answers any path with its page.
@@ -127,7 +127,7 @@ def compare(
 ) -> list[Result]:
     """What is not there is asked for again for `wait` seconds, and while more keeps turning up."""
     with closing(Client(address)) as client, ThreadPoolExecutor(_AT_ONCE) as threads:
-        totals = prometheus.Totals(client, flags_of(ledger).get("user") or "")
+        totals = prometheus.Totals(client, user_of(ledger))
 
         def check(group: Sequence[Receipt]) -> Result:
             if api == "prometheus":

@@ -18,7 +18,7 @@ from otel_bridge.settings import resolve
 from tests.support.data import DATA
 from tests.support.receiver import Answer, free_port
 from tests.support.run import cli
-from tests.support.transcripts import Transcript, history
+from tests.support.transcripts import Transcript, history, usage
 
 
 def as_tempo_gives(span):
@@ -81,6 +81,44 @@ def test_repair_sends_just_what_is_missing(tempo, receiver, sent, logs):
     assert (repaired["exit_code"], receiver.spans[len(sent) - 5 :]) == (0, lost)
     cli("replay", logs, "--endpoint", receiver.url)
     assert len(receiver.spans) == len(sent) + 4
+
+
+@pytest.mark.parametrize(
+    "flags", [("--content", "full"), ("--trace-per", "session"), ("--user", "ann")], ids=str
+)
+@pytest.mark.parametrize("last", [False, True])
+def test_repair_of_runs_with_other_flags(tempo, receiver, logs, flags, last):
+    """Each trace goes again as it went, so one run's --content full gives away no other's text."""
+    history(logs)
+    once = ("--session", "s1", *flags)
+    runs = [("--session", "s0"), ("--session", "s2"), once] if last else [once, ()]
+    for own in runs:
+        cli("replay", logs, "--endpoint", receiver.url, *own)
+    sent = {span.id: span for span in receiver.spans}
+
+    for _ in range(2):
+        receiver.spans.clear()
+
+        assert verify(tempo, "--repair")["exit_code"] == 0
+        assert ({span.id: span for span in receiver.spans}, len(receiver.spans)) == (
+            sent,
+            len(sent),
+        )
+
+
+@pytest.mark.parametrize("lost", [slice(None), slice(1, 2), slice(2, 3)], ids=str)
+def test_repair_of_a_corrected_call(tempo, receiver, logs, lost):
+    """The call and its correction each go again with the tokens that they had."""
+    session = Transcript().user()
+    for output in (5, 70):
+        session.answer(id="msg_01Ab", after=0, tokens=usage(output)).save(logs)
+        cli("replay", logs, "--endpoint", receiver.url)
+    del receiver.spans[lost]
+
+    assert verify(tempo, "--repair")["exit_code"] == 0
+    assert sorted(s.attributes.get("gen_ai.usage.output_tokens", 0) for s in receiver.spans) == [
+        *(0, 5, 65)
+    ]
 
 
 def test_oldest_are_gone(tempo, receiver, sent):
