@@ -13,7 +13,7 @@ from otel_bridge.analysis.providers import BEDROCK_ID, provider_name
 
 # Raise this with any change here or in prices.py that can change a cost. Stored costs are then
 # worked out again.
-RULES = 2
+RULES = 3
 
 _CATALOG_IDS = {
     "aws.bedrock": "aws",
@@ -30,8 +30,8 @@ _BEFORE_US_ONLY = re.compile(r"claude-(?:[23]|[a-z]+-4(?:-[015])?$)")
 _WEB_SEARCH = 0.01
 # Servers that run a model on the user's own machine.
 _LOCAL = re.compile(r"ollama.*|lm.?studio|llama.?cpp|llamafile|vllm|local(?:.?ai)?|mlx")
-# Ollama names a model by its size, as in deepseek-r1:14b.
-_SIZE_TAG = re.compile(r":(?:latest|e?\d[\d.x]*[bm])(?:-[\w.-]+)?$")
+# Ollama names a model by its size, as in deepseek-r1:14b. Cline's :1m is the size of a context.
+_SIZE_TAG = re.compile(r":(?!1m)(?:latest|e?\d[\d.x]*[bm])(?:-[\w.-]+)?$")
 _FREE: Entry = {"id": "free", "prices": {}}
 
 
@@ -48,7 +48,7 @@ class Rates(NamedTuple):
 
 def spellings(model: str) -> Iterator[str]:
     """A logged name, then the same with less and less of what clouds and gateways add."""
-    name = re.sub(r"\[\w+\]$", "", model[:512].lower())
+    name = re.sub(r"\[\w+\]$|:1m\b", "", model[:512].lower())
     yield name
     while "/" in name:
         yield (name := name.partition("/")[2])
@@ -57,7 +57,8 @@ def spellings(model: str) -> Iterator[str]:
     yield (name := re.sub(r"(?:-v\d+)?@(?=\d)", "-", name).partition("@")[0])
     if name.startswith("claude"):
         name = re.sub(r"^claude-([4-9][\d.-]*)-([a-z]+)", r"claude-\2-\1", name)
-        yield name.replace(".", "-")
+        # GitHub calls Opus 4.1 claude-opus-41.
+        yield name.replace(".", "-").replace("opus-41", "opus-4-1")
     if re.fullmatch(r"gemini-[\d.]+-(?:pro|flash)", name):
         # Editors leave this out of the name of a model that Google sells only as a preview.
         yield f"{name}-preview"

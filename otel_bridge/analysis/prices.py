@@ -114,7 +114,7 @@ class PriceList:
         if entry := listing(name, provider):
             when = to_datetime(period * _PERIOD)
             # Gateways sell fast mode as a model of its own, which matches the usual one's rule.
-            if name.endswith("-fast") and "fast" not in entry["id"]:
+            if name.endswith(("-fast", ":fast")) and "fast" not in entry["id"]:
                 tier = tier or "fast"
             steps = listed_rates(entry, when, tier.lower(), region.lower())
             if own:

@@ -27,7 +27,7 @@ TIMED: Final = "otel_bridge.wait.ruled_out"
 _TOOLS = {
     "read": """read readfile readmanyfiles readfiles view viewfile viewimage viewcodeitem
         viewfileoutline notebookread readnotebookcelloutput readlints geterrors getchangedfiles
-        readmcpresourcetool readmcpresource""",
+        readmcpresourcetool readmcpresource clientviewfile viewcontentchunk""",
     "edit": """edit multiedit write notebookedit applypatch patch create createfile writefile
         replace strreplace strreplaceeditor strreplacebasededittool searchreplace searchandreplace
         delete deletefile editfile editfiles editor editnotebook editnotebookfile writetofile
@@ -37,12 +37,13 @@ _TOOLS = {
     "search": """grep glob ls rg find list search listdir listdirectory listfiles grepsearch
         filesearch findfiles findtextinfiles searchfiles searchfilecontent searchcodebase findbyname
         codebasesearch semanticsearch codesearch lsp listcodeusages listcodedefinitionnames
-        listfilestoplevel listfilesrecursive astgrep testsearch toolsearch""",
+        listfilestoplevel listfilesrecursive astgrep testsearch toolsearch vscodelistcodeusages""",
     "command": """bash shell powershell shellcommand localshell containerexec execcommand exec
         jsrepl command runshellcommand runcommand runcommands runterminalcmd runinterminal runtests
         runtask executecommand commandexecution writestdin bashoutput killbash killshell readbash
         writebash stopbash readpowershell writepowershell getterminaloutput commandstatus
-        sendcommandinput monitor createandruntask killterminal sendtoterminal""",
+        sendcommandinput monitor createandruntask killterminal sendtoterminal awaitterminal
+        gettaskoutput readcommandoutput readterminal managetask runnotebookcell""",
     "web": """webfetch websearch fetch fetchwebpage fetchwebcontent googlewebsearch searchweb
         readurlcontent browseraction browsersubagent""",
     "delegate": """task agent subagent workflow newtask spawnagent waitagent closeagent readagent
@@ -54,9 +55,10 @@ _TOOLS = {
         vscodeaskquestions askpermission""",
     "plan": """todowrite todoread writetodos updatetodolist managetodolist updateplan enterplanmode
         planenter createplan switchmode taskcreate taskupdate tasklist taskget taskboundary
-        reportintent updatetopic think updatesteps todo attemptcompletion taskcomplete""",
+        reportintent updatetopic think updatesteps todo attemptcompletion taskcomplete
+        submitandexit""",
     "wait": "wait taskoutput taskstop schedulewakeup",
-    "skill": "skill skills useskill activateskill slashcommand",
+    "skill": "skill skills useskill activateskill slashcommand runslashcommand",
     "mcp": "usemcptool usemcpserver callmcptool accessmcpresource",
 }
 ACTIONS: Final = (*_TOOLS, OTHER)

@@ -45,4 +45,4 @@ def folder_at(uri: str) -> str:
 def model_named(label: str) -> str:
     """A model's id from the name in a menu, such as "Gemini 3.1 Pro (High)"."""
     name = "-".join(re.split(r"[(•]", label)[0].lower().split())
-    return re.sub(r"-(?:low|medium|high|thinking)$", "", name) or "unknown"
+    return re.sub(r"-(?:(?:extra-)?low|medium|high|thinking)$", "", name) or "unknown"

@@ -298,6 +298,24 @@ def test_cache_cannot_be_written(cache_home):
 
 
 @pytest.mark.parametrize(
+    ("logged", "listed"),
+    [
+        ("claude-sonnet-4-5-20250929:1m", "claude-sonnet-4-5"),
+        ("anthropic/claude-sonnet-4.5:1m", "claude-sonnet-4-5"),
+        ("claude-opus-4-6:1m:fast", "claude-opus-4-6-fast"),
+        ("claude-opus-41", "claude-opus-4-1"),
+    ],
+)
+def test_names_that_editors_give(logged, listed):
+    """Cline's mark for a long context is not the size of a local model."""
+    usage = Usage(uncached=1000, output=1000)
+
+    assert (
+        PriceList().cost(logged, usage, SEPTEMBER) == PriceList().cost(listed, usage, SEPTEMBER) > 0
+    )
+
+
+@pytest.mark.parametrize(
     ("model", "provider", "charged"),
     [
         ("qwen3-coder-plus", None, True),
@@ -305,6 +323,7 @@ def test_cache_cannot_be_written(cache_home):
         ("qwen3.6-plus", None, True),
         ("deepseek-r1:14b", "ollama", False),
         ("deepseek-r1:14b", None, False),
+        ("gemma3:270m", None, False),
         ("openai/gpt-oss-20b", "lmstudio", False),
         ("openai/gpt-oss-20b", "openrouter", True),
         ("deepseek-v4-flash-free", "opencode", False),

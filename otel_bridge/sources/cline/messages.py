@@ -141,9 +141,11 @@ class Conversation:
 
     def _tool(self, turn: Turn, block: Block, key: str, time: int) -> None:
         call = TOOLS.call(turn, key, time, block.name, block.input, block.id)
-        if block.name == COMPLETION:
+        if block.name in (COMPLETION, "submit_and_exit"):
             call.finish(time)
-            turn.end(time, reply=argument(block.input, "result"))
+            turn.end(
+                time, reply=argument(block.input, "result") or argument(block.input, "summary")
+            )
             return
         self._open[block.id or key] = call
         self.delegations += [call] if block.name in _DELEGATING else []

@@ -241,6 +241,32 @@ def test_messages_that_cline_writes():
     assert (totals(spans)[0], outcomes(spans, "task")) == (1, ["api_error"])
 
 
+def test_run_that_ends_with_a_tool():
+    """A run with no person at hand submits its answer, and no response follows."""
+    asked = {"type": "tool_use", "id": "t1", "name": "submit_and_exit", "input": {"summary": "Ok"}}
+    result = {"type": "tool_result", "tool_use_id": "t1", "content": "Submitted"}
+
+    spans = session(
+        told("user", "Run", 1), told("assistant", [asked], 2), told("user", [result], 3)
+    )
+
+    assert outcomes(spans, "task") == outcomes(spans, "tool_call") == ["success"]
+
+
+def test_teammate_that_is_given_a_second_task():
+    """Its next file opens with a copy of the first, which counts once."""
+    first = [told("user", "Look", 2), told("assistant", "Seen", 3, metrics={"outputTokens": 7})]
+    more = [told("user", "Again", 5), told("assistant", "Seen", 6, metrics={"outputTokens": 2})]
+    for name, messages in (("a__1", first), ("a__2", first + more)):
+        log = {"version": 1, "updated_at": "", "agent": "teammate", "sessionId": "s1"}
+        save(log | {"messages": messages}, f"{name}.messages.json", "sessions/s1")
+    asked = [{"type": "tool_use", "id": "t1", "name": "team_run_task"}]
+
+    spans = session(told("user", "Run", 1), told("assistant", asked, 1.5), id="s1")
+
+    assert (totals(spans)[::5], len(with_role(spans, "dispatch"))) == ((3, 9), 2)
+
+
 def test_folder_from_the_editors_settings(home):
     """Roo's tasks are found where its setting moves them, in a file that has comments."""
     shutil.copytree(real(ROO), home / "kept/tasks", copy_function=shutil.copyfile)
