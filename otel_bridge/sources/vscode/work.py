@@ -145,7 +145,7 @@ def joined(accounts: list[list[Work]]) -> list[Work]:
             at = bisect(known, other.start + SECOND, key=_start)
             latest = known[at - 1] if at else None
             if not own and latest and other.kind == "prompt" and latest.kind == "prompt":
-                own = latest if other.start - latest.start <= _DELAY else None
+                own = latest if other.start <= max(latest.start + _DELAY, latest.end) else None
             if own not in free:
                 same = (work for work in free if work.prompt and work.prompt == other.prompt)
                 # A transcript that is begun late retells the prompts before, not at their times.

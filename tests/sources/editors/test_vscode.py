@@ -146,6 +146,16 @@ def test_transcript_that_was_taken_for_copilot_clis(home):
     assert (counted()[:2], totals(spans_in("out"))[:2]) == ((2, 4), (4, 2))
 
 
+def test_transcript_that_begins_with_a_slow_answer():
+    """With no prompt and no tool in it, only its time says which request it tells of."""
+    chat(request(result={"timings": {"totalElapsed": 95_000}}))
+    opening = transcript().read_text().splitlines()[0]
+    answer = {"type": "assistant.message", "id": "e1", "timestamp": iso(94)}
+    write(transcript(), [json.loads(opening), answer])
+
+    assert counted()[:2] == (1, 1)
+
+
 def test_subagent_in_the_span_store():
     """It is a dispatch under its call, and its span's totals are not counted again."""
     span_store(("b", "c0", 3, 5, "invoke_agent"), ("m3", "b", 3, 5, "chat"))
