@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from otel_bridge import sources
@@ -15,6 +16,7 @@ from otel_bridge.history.redaction import privacy_at, redact
 from otel_bridge.history.store import History, Stored
 from otel_bridge.history.trees import unpack
 from otel_bridge.model import DAY, Task
+from otel_bridge.settings.places import CONFIG_NAME
 from otel_bridge.system.workers import chunks
 
 if TYPE_CHECKING:
@@ -76,7 +78,9 @@ def count(space: "Workspace", history: History) -> None:
     db, matches = history.db, Matches(history)
     matches.update()
     resource = json.dumps(dict(space.settings.resource), sort_keys=True)
-    if space.settings.resource and db.get("resource") != resource:
+    # A question in somebody's folder must not leave all the user's work under that person's name.
+    lasting = space.sends or space.settings.config_path != Path(CONFIG_NAME)
+    if lasting and space.settings.resource and db.get("resource") != resource:
         db.put("resource", resource)
     rules = f"{RULES} {space.prices.fingerprint} {sources.signature()}"
     if db.get("rows rules") != rules:

@@ -231,7 +231,9 @@ class Dimensions:
             return {share["id"] for share in shares(db, "1") if matches(share["number"])}
         looks = ("task_rows", self.trace) if name == "trace" else _LOOKS.get(name)
         if not looks:
-            return {t for t, _, _, words in self._carriers(name, where) if any(map(matches, words))}
+            # A list's group is named by all its items, and that name must find it too.
+            found = ((t, [*own, ", ".join(own)]) for t, _, _, own in self._carriers(name, where))
+            return {task for task, words in found if any(map(matches, words))}
         table, *columns = looks
         passes = " OR ".join(f"{db.function(matches)}({column})" for column in columns)
         rows = db.rows(f"SELECT t.id FROM {tasks_with(table)} WHERE {where} AND ({passes})")

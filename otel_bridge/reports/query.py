@@ -51,7 +51,7 @@ def _sorted(table: Table, order: str) -> Table:
     keys = [k for k in table.rows[0] if not any(isinstance(r[k], list) for r in table.rows)]
     key = next((key for key in (word, *_SORTS.get(word.lower(), ())) if key in keys), None)
     if key is None or way not in ("", "asc", "desc"):
-        choices = ", ".join([*(short for short in _SORTS if set(_SORTS[short]) & {*keys}), *keys])
+        choices = ", ".join(dict.fromkeys([*(s for s in _SORTS if {*_SORTS[s]} & {*keys}), *keys]))
         raise SettingsError(f"--sort: {order!r} is not one of {choices}, with :asc or :desc")
     known = [row for row in table.rows if row[key] is not None]
     is_name = key not in _SORTS["time"] and any(isinstance(row[key], str) for row in known)

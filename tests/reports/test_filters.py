@@ -126,6 +126,17 @@ def test_a_group_has_what_is_below_its_spans(by, rows):
     assert sum(row[keys[0]] or 0 for row in found["groups"]) == pytest.approx(0.15)
 
 
+@pytest.mark.parametrize("wanted", ["plan", "plan, tdd"])
+def test_a_list_is_found_by_an_item_or_by_its_group_s_name(wanted):
+    """So each row of --by leads to its tasks."""
+    work = Work.of([audit(0, 9, agent("dev", 0, 9, skills__loaded=["plan", "tdd"])), task(0, 9)])
+
+    found = query(replace(work, filters={"skill": [wanted]}), ["skill"], None, None).report
+
+    assert columns(found.to_dict()["groups"][:1], "skill", "tasks") == [("plan, tdd", 1)]
+    assert found.to_dict()["summary"]["tasks"] == 1
+
+
 def test_patterns_have_the_class_the_command_and_the_repeated_summary():
     """Only a summary that came twice is shown, and none at --content none."""
 
