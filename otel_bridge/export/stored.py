@@ -8,11 +8,16 @@ from otel_bridge.export.exporter import Exporter
 from otel_bridge.export.ledger import State
 from otel_bridge.export.records import Group, Record, is_delta
 from otel_bridge.export.sifting import Sieve
-from otel_bridge.export.writers import metric_form
+from otel_bridge.export.writers import metric_form, note_gauges
 from otel_bridge.otlp.batch import Item
 from otel_bridge.otlp.files import Fields
 
 _MOST_UNRECORDED = 100_000
+
+
+def _is_amount_as_gauge(record: Record) -> bool:
+    name = str(record.fields.get("name"))
+    return record.ours and "gauge" in record.fields and name.startswith("agentic.")
 
 
 class Forwarder:
@@ -74,6 +79,10 @@ class Forwarder:
             faults.append(str(error)[:120])
         for fault in faults:
             self._diagnostics.bad(name, line, fault)
+        if exporter.ledger.is_new and not self._added and any(map(_is_amount_as_gauge, records)):
+            # A replay of the same work then lands on these points, where deltas would add to them.
+            note_gauges(exporter.ledger)
+            self._as_gauges = True
         if self._as_gauges:
             kept = [one for one in records if not (one.span and is_delta(one.fields, "histogram"))]
             skip("gen_ai histograms, as this endpoint gets no deltas", len(records) - len(kept))

@@ -25,6 +25,10 @@ def metric_form(ledger: Ledger) -> MetricForm:
     return ledger.get(_FORM) or "gauge"
 
 
+def note_gauges(ledger: Ledger) -> None:
+    ledger.put(_FORM, "gauge")
+
+
 def choose_form(ledger: Ledger, backend: Backend, resend: bool, where: object) -> Iterator[str]:
     """Note the form in the ledger, and yield warnings. Work in both forms would count twice."""
     before = metric_form(ledger)

@@ -13,7 +13,7 @@ from otel_bridge.analysis import figures
 from otel_bridge.analysis.providers import provider_name
 from otel_bridge.model import MILLISECOND, SECOND, Node, Task
 from otel_bridge.otlp.batch import NO_WRITER, Period
-from otel_bridge.otlp.metrics import COMMON_LABELS, METRICS, amounts, label
+from otel_bridge.otlp.metrics import BUCKETS, COMMON_LABELS, METRICS, amounts, label
 from otel_bridge.otlp.points import DELTA_HISTOGRAM, DELTA_SUM, Metric, as_records, point
 from otel_bridge.otlp.values import key_values
 
@@ -43,7 +43,8 @@ def measure(
     for node, common, added in amounts(task, nodes):
         second = node.start // SECOND
         for (metric, own), amount in added.items():
-            if amount > 0:
+            # Without the empty buckets, a quantile would be spread down to zero.
+            if amount > 0 or metric is BUCKETS:
                 series[metric][common + own].append((second, amount))
         if added and node.role == "model_call":
             for metric, own, amount in _of_call(node):

@@ -187,6 +187,19 @@ def test_replay_repeats_nothing_that_send_delivered(logs, receiver):
     assert delivered[:3] == delivered[3:] and delivered[0] == 1
 
 
+def test_gauges_from_files_set_the_form(logs, receiver):
+    """A replay cannot tell that files without their ledger had its work, so it adds no deltas."""
+    to = ("--endpoint", receiver.url, "--protocol", "http/json")
+    history(logs)
+    cli("replay", logs, "--out", "out", "--signals", "metrics", "--backend", "prometheus")
+    shutil.rmtree("out/.otel-bridge")
+    cli("send", "out", *to)
+
+    cli("replay", logs, *to, "--signals", "metrics")
+
+    assert b'"gauge"' in receiver.requests[-1].body and b'"sum"' not in receiver.requests[-1].body
+
+
 def test_send_keeps_the_form_of_the_destination(logs, receiver):
     """One that has had gauges gets no deltas, though its backend is not named again."""
     to = ("--endpoint", receiver.url, "--protocol", "http/json")

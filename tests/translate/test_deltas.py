@@ -43,8 +43,8 @@ def writers(folder="out"):
     return {point.labels["otel_bridge.writer"] for point in points_in(folder)}
 
 
-def test_points_are_positive_monotonic_deltas():
-    """None has a slot, and each ends after it starts."""
+def test_points_are_monotonic_deltas():
+    """None has a slot, each ends after it starts, and only an empty bucket is zero."""
     replay(SWARM, *METRICS, "--out", "out")
 
     for request in requests_in("out", "metrics"):
@@ -55,7 +55,18 @@ def test_points_are_positive_monotonic_deltas():
             for point in data["dataPoints"]:
                 assert int(point["startTimeUnixNano"]) < int(point["timeUnixNano"])
     sums = [point for point in points_in("out") if point.kind == "sum"]
-    assert sums and all(point.value > 0 and "slot" not in point.labels for point in sums)
+    assert sums and all(point.value >= 0 and "slot" not in point.labels for point in sums)
+    assert {point.name for point in sums if not point.value} == {"agentic.duration.bucket"}
+
+
+def test_buckets_below_a_run_are_sent_empty(logs):
+    """So the quantiles of a run of 40 seconds lie between 30 and 60, and not from 0 to 60."""
+    Transcript().user().answer(after=40).close().save(logs)
+
+    replay(logs, *METRICS, "--out", "out")
+
+    buckets = {p.labels["le"]: p.value for p in points_in("out") if "le" in p.labels}
+    assert (buckets["30"], buckets["60"]) == (0, 1)
 
 
 def test_corpus_from_two_machines_newest_first():
