@@ -226,6 +226,16 @@ def test_no_work(command, service, said):
     assert said in " ".join(first.output.split())
 
 
+@pytest.mark.parametrize(("folder", "said"), [("archive", True), ("state/received", False)])
+def test_prompt_with_no_calls_yet(folder, said):
+    """It is no other program's, and in the receiver's folder it is nothing to remark on."""
+    export = Export("claude-code", "claude_code.", **{"session.id": "s1"}).event("user_prompt", 0)
+
+    output = " ".join(cli("query", export.save(f"{folder}/s1.jsonl")).output.split())
+
+    assert ("another program" in output, "export with no calls" in output) == (False, said)
+
+
 @pytest.mark.parametrize("command", ["query", "replay --out out", "history add"])
 def test_other_program_beside_work(logs, command):
     """It is named, and fails no run, also none that finds nothing new."""

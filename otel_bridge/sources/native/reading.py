@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
+from pathlib import Path
 
 from otel_bridge.diagnostics import COPIES
 from otel_bridge.errors import internal_error
@@ -14,7 +15,7 @@ from otel_bridge.otlp.signals import SCOPE
 from otel_bridge.readers.source import Context
 from otel_bridge.sources.native.agents import NO_WORK, Told, told
 from otel_bridge.sources.native.archive import Archive
-from otel_bridge.sources.native.names import NO_TASKS, NOT_REPLAYED
+from otel_bridge.sources.native.names import NO_TASKS, NOT_REPLAYED, RECEIVED
 from otel_bridge.sources.native.session import Session
 from otel_bridge.sources.otlp import spans
 from otel_bridge.sources.otlp.pieces import pieces
@@ -88,6 +89,7 @@ class _Sessions:
                 # A fault in one session must not cost a team all the others.
                 diagnostics.bad(self._file, 0, f"{internal_error(error)}; a session was not read")
                 continue
+            diagnostics.skip(NO_WORK, 0 if tasks else len(once))
             for task in tasks:
                 root, task.resource = task.root, {"user.name": person} if person else None
                 self.any_work |= not task.stand_in
@@ -100,11 +102,12 @@ class _Sessions:
                     yield task
             self._archive.gave(key[1], traces)
 
-    def why_no_work(self) -> str | None:
+    def why_no_work(self, received: bool) -> str | None:
         if self._any_metrics:
             return _ONLY_METRICS
         if self._context.diagnostics.skipped[NO_WORK]:
-            return _NO_WORK
+            # The receiver has a file for each session, from its first prompt on.
+            return None if received else _NO_WORK
         if not self._programs:
             return None
         return (
@@ -127,6 +130,7 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
             elif archive.wants(task.trace_id.hex()):
                 yield task
     yield from sessions.tasks(at_end=True)
-    if not (sessions.any_work or context.resume) and (cause := sessions.why_no_work()):
+    received = Path(files[0].path).parent.name == RECEIVED
+    if not (sessions.any_work or context.resume) and (cause := sessions.why_no_work(received)):
         context.diagnostics.remark(cause)
     archive.save()
