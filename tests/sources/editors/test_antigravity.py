@@ -54,13 +54,17 @@ def test_damaged_step():
 def test_newer_transcript():
     """It has tokens of its own, and one type for the results of all tools."""
     work = [response(1, "run_command", CommandLine='"make"')]
-    work += [step(2, "GENERIC", "Command exited with code 1."), response(3, "read_file")]
+    work += [
+        step(2, "GENERIC", "Command exited with code 1."),
+        response(3, "read_file", Path=".env"),
+    ]
     save("c1", step(0, "USER_INPUT"), *work, step(4, "GENERIC", status="ERROR"), response(5))
 
     spans = replayed("brain").spans
 
     assert totals(spans) == (3, 2, 15, 0, 180, 6)
     assert outcomes(spans, "tool_call") == ["nonzero_exit", "tool_error"]
+    assert with_role(spans, "task")[0].attributes["agentic.findings"] == ["sensitive_file"]
 
 
 def test_subagent():
