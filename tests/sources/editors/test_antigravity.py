@@ -64,7 +64,7 @@ def test_newer_transcript():
 
     assert totals(spans) == (3, 2, 15, 0, 180, 6)
     assert outcomes(spans, "tool_call") == ["nonzero_exit", "tool_error"]
-    assert with_role(spans, "task")[0].attributes["agentic.findings"] == ["sensitive_file"]
+    assert with_role(spans, "tool_call")[1].attributes["agentic.tool.sensitive_file"] == "env_file"
 
 
 def test_subagent():
