@@ -47,8 +47,10 @@ class Rule(NamedTuple):
         if not self.labels:
             return True
         task = unpack(packed.tree)
-        labels = [*((own or {}) if task.resource is None else task.resource).items()]
-        labels.append((repositories.NAME, str(task.root.attributes.get(repositories.NAME))))
+        resource = (own or {}) if task.resource is None else task.resource
+        labels = [*{"service.name": task.service, **resource}.items()]
+        if repository := task.root.attributes.get(repositories.NAME):
+            labels.append((repositories.NAME, str(repository)))
         return {*ids.numbers(self.labels)} <= {*ids.numbers(label_keys(labels))}
 
 

@@ -229,3 +229,15 @@ def test_a_word_of_a_stored_prompt(usual):
 
     assert "only at --content full" in cli("history", "forget", "--grep", "hunter2").stderr
     assert answer("history", "forget", "--grep", "hunter2", "--content", "full")["tasks"] == 1
+
+
+@pytest.mark.parametrize(
+    ("chosen", "tasks"), [(("--repo", "none"), 0), (("--label", "service.name=claude-code"), 1)]
+)
+def test_it_takes_what_a_question_lists(usual, chosen, tasks):
+    """Work with no repository is not in one called none, and a service's name is a label."""
+    Transcript(cwd=None).turn(0).save(usual)
+
+    assert (summary(*chosen)["tasks"], answer("history", "forget", *chosen)["tasks"]) == (
+        tasks,
+    ) * 2
