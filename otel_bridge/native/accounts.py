@@ -7,10 +7,10 @@ from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export.ledger import Ledger, Sent, State
 from otel_bridge.export.unsent import counts_of
 from otel_bridge.history.exports import has_export, has_log
-from otel_bridge.history.store import Entry, Stored
+from otel_bridge.history.store import Entry, History, Stored
 from otel_bridge.model import SECOND, Task, ids
 from otel_bridge.model.copies import without
-from otel_bridge.sources.native.names import ACCOUNT, EXPORT_ID, EXPORTING, run_of
+from otel_bridge.sources.native.names import ACCOUNT, BOTH, EXPORT_ID, EXPORTING, run_of
 from otel_bridge.sources.native.sent import fit_late_calls, sent_calls
 from otel_bridge.system.database import Database
 
@@ -39,6 +39,13 @@ def _is_export(task: Task | Entry) -> bool:
 def has_no_place(task: Task) -> bool:
     """An export does not say where its work was done, so with no log it may be from anywhere."""
     return _is_export(task) and "agentic.project" not in task.root.attributes
+
+
+def was_bridged(history: History, entry: Entry) -> bool:
+    """Whether it is an export whose archive shows that a bridge has sent the log's account."""
+    if not _is_export(entry):
+        return False
+    return history.stored(entry).task("none").root.attributes.get(ACCOUNT) == BOTH
 
 
 def _marks(task: Task | Entry, trees: Iterable[Task], export: bool) -> list[int]:

@@ -20,7 +20,12 @@ from otel_bridge.history.store import Entry, History, Scope
 from otel_bridge.ingest.reading import due
 from otel_bridge.model import ids
 from otel_bridge.model.sessions import session_key
-from otel_bridge.native.accounts import has_no_place, with_former_ids, with_other_account
+from otel_bridge.native.accounts import (
+    has_no_place,
+    was_bridged,
+    with_former_ids,
+    with_other_account,
+)
 from otel_bridge.pipeline.bookmarks import Bookmark
 from otel_bridge.pipeline.encoding import Encoder, Target, Trace
 from otel_bridge.pipeline.joining import Partners, partners_of, remarks
@@ -76,6 +81,9 @@ class _Allowed(Matches):
         return self._only is None or entry.trace_id in self._only
 
     def allows(self, entry: Entry, diagnostics: Diagnostics | None = None) -> bool:
+        if diagnostics and was_bridged(self._history, entry):
+            diagnostics.skip("tasks that the files also hold as otel-bridge's own spans")
+            return False
         if not self._exclude:
             return True
         task = self._history.stored(entry).task("full")

@@ -331,6 +331,20 @@ def test_archive_with_our_own_spans(logs, tmp_path):
     assert replayed(archive).spans == []
 
 
+@pytest.mark.parametrize("exported_as", ["s1", "resumed"])
+def test_archive_with_our_own_spans_in_another_file(logs, exported_as):
+    """So it is where an agent exports only events. Beside the log, the export still adds to it."""
+    session = Interactive()
+    cli("replay", session.save_log(logs), "--out", "out")
+    export = session.export.save("archive/logs.jsonl")
+    export.write_text(export.read_text().replace('"s1"', f'"{exported_as}"'))
+    shutil.copy(next(Path("out").glob("traces*.jsonl")), "archive/traces.jsonl")
+
+    assert replayed("archive").spans == []
+    cli("replay", "archive", logs, "--out", "out")
+    assert totals(spans_in("out")) == Interactive.ALL
+
+
 def test_export_that_comes_after_forgetting(logs):
     """The export names no project, and still does not bring a forgotten one back."""
     session, other = Interactive(), Interactive("s2")

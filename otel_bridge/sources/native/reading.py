@@ -9,13 +9,14 @@ from otel_bridge.diagnostics import COPIES
 from otel_bridge.errors import internal_error
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.inputs.limits import quoted
-from otel_bridge.model import SECOND, Task, ids
+from otel_bridge.model import Task, ids
 from otel_bridge.otlp.files import batches, requests
 from otel_bridge.otlp.signals import SCOPE
 from otel_bridge.readers.source import Context
 from otel_bridge.sources.native.agents import NO_WORK, Told, told
 from otel_bridge.sources.native.archive import Archive
-from otel_bridge.sources.native.names import NO_TASKS, NOT_REPLAYED, RECEIVED
+from otel_bridge.sources.native.bridged import Bridged
+from otel_bridge.sources.native.names import ACCOUNT, BOTH, NO_TASKS, NOT_REPLAYED, RECEIVED
 from otel_bridge.sources.native.session import Session
 from otel_bridge.sources.otlp import spans
 from otel_bridge.sources.otlp.pieces import pieces
@@ -29,18 +30,15 @@ _NO_WORK = (
     "Claude Code, Codex, Gemini CLI and Qwen Code, and from the spans of Claude Code and "
     "Copilot CLI."
 )
-_NEAR = 5 * SECOND
 
 
 class _Sessions:
-    def __init__(self, archive: Archive, context: Context) -> None:
-        self._archive, self._context = archive, context
+    def __init__(self, archive: Archive, bridged: Bridged, context: Context) -> None:
+        self._archive, self._bridged, self._context = archive, bridged, context
         self._records: defaultdict[tuple[str, str], list[Told]] = defaultdict(list)
         self._programs: set[str] = set()
         self.any_work = self._any_metrics = False
         self._file = ""
-        # When each session has a task that otel-bridge itself has sent to this archive.
-        self.sent: defaultdict[tuple[str, str | None], list[tuple[int, int]]] = defaultdict(list)
 
     def take(self, file: LogFile) -> Iterator[spans.Placed]:
         """Keep a file's records of exports, and yield the spans of otel-bridge among them."""
@@ -95,11 +93,11 @@ class _Sessions:
                 self.any_work |= not task.stand_in
                 self._any_metrics |= task.stand_in
                 diagnostics.skip("exported sessions that have only metrics", task.stand_in)
-                if any(a - _NEAR <= root.start < b for a, b in self.sent[key]):
-                    diagnostics.skip("tasks that the files also hold as otel-bridge's own spans")
-                else:
-                    traces.append(ids.trace_id(root.key))
-                    yield task
+                if self._bridged.has(task):
+                    # It can still add to its log, but is not sent by itself.
+                    root.attributes[ACCOUNT] = BOTH
+                traces.append(ids.trace_id(root.key))
+                yield task
             self._archive.gave(key[1], traces)
 
     def why_no_work(self, received: bool) -> str | None:
@@ -117,8 +115,8 @@ class _Sessions:
 
 
 def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
-    archive = Archive(files, context)
-    sessions = _Sessions(archive, context)
+    archive, bridged = Archive(files, context), Bridged(files if context.sending else ())
+    sessions = _Sessions(archive, bridged, context)
     for file in archive.files():
         yield from sessions.tasks()
         for task in pieces(sessions.take(file), file.name, context.diagnostics):
@@ -126,7 +124,7 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
             if context.sending:
                 context.diagnostics.remark(NOT_REPLAYED)
                 archive.wants(task.session or "")
-                sessions.sent[task.source, task.session].append((task.root.start, task.root.end))
+                bridged.add(task)
             elif archive.wants(task.trace_id.hex()):
                 yield task
     yield from sessions.tasks(at_end=True)
