@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 _OTHERS = Path(__file__).with_name("others")
 _TYPES = {"string": str, "int": int, "double": float, "boolean": bool, "string[]": list}
-_CALLS = ("model_call", "tool_call")
+_CALLS, _CALL_ID = ("model_call", "tool_call"), "gen_ai.tool.call.id"
 _WRONG_VALUES: tuple[Any, ...] = (None, "?", -1.5, [None], {"?": []})
 # No name of a tool, model or branch is this many words in a row.
 _PROSE = re.compile(r"(?:[^\W\d_]+,? ){4}[^\W\d_]+")
@@ -185,6 +185,17 @@ def privacy(trial: Trial) -> None:
         require(text not in log, f"{text!r} left at --content none")
 
 
+def _sent_early(trial: Trial, call: Span, count: int) -> Span | None:
+    """The span for a call when only so many lines are written, if no second one follows it."""
+    machine = trial.machine().append(joined(trial.lines[:count]))
+    spans = machine.replay().spans
+    # A run with no id of its own is named at its end, and a destination keeps what it was sent.
+    if call.id in spans or call.id in machine.append(joined(trial.lines[count:])).replay().spans:
+        return spans.get(call.id)
+    alike = (s for s in spans.values() if s.attributes.get(_CALL_ID) == call.attributes[_CALL_ID])
+    return next(alike, None)
+
+
 def unfinished(trial: Trial) -> bool:
     """A tool call whose result is not logged yet is marked incomplete, and has not succeeded."""
     lines, tried = trial.lines, False
@@ -195,13 +206,12 @@ def unfinished(trial: Trial) -> bool:
         if not {"agentic.tool.background", "otel_bridge.incomplete"} & span.attributes.keys()
     ]
     for call in _spread(calls, 3):
-        call_id = json.dumps(call.attributes.get("gen_ai.tool.call.id")).encode()
+        call_id = json.dumps(call.attributes.get(_CALL_ID)).encode()
         mentions = [at for at, line in enumerate(lines) if call_id in line.data]
         if call_id == b"null" or len(mentions) < 2:
             continue
         # Some logs announce a call before it starts.
-        early = (trial.replay(joined(lines[: at + 1])).spans.get(call.id) for at in mentions[:-1])
-        span = next(filter(None, early), None)
+        span = next(filter(None, (_sent_early(trial, call, at + 1) for at in mentions[:-1])), None)
         require(span, f"{call.name!r} has no span until its result comes")
         if span and (span.end, span.outcome) != (call.end, call.outcome):
             tried = True

@@ -65,6 +65,7 @@ MISTAKES = {
     "prompt in a name": ("privacy", "left", '["acme.mode"] = mode', '["acme.mode"] = prompt'),
     "prompt as audit text": ("privacy", "below", '["acme.mode"] = mode', '["acme.note.text"] = prompt'),
     "call ends at once": ("unfinished", "not marked", "arguments=arguments)", "arguments=arguments).node.incomplete = False"),
+    "id changes with the result": ("unfinished", "no span until", "                call.finish(", "                call.node.key += ':done'\n                call.finish("),
     "greedy": ("others", "claims", '"acme" in record and ', ""),
 }  # fmt: skip
 
