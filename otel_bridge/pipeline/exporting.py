@@ -238,8 +238,11 @@ def export(
                     builder.add(totals)
                 for exporter, own, old in zip(exporters, items, too_old, strict=True):
                     exporter.add(own)
-                    if old.ids:
+                    if old.ids and not settings.shift:
                         exporter.pass_over(old)
+                    elif old.ids and exporter.signal == "traces":
+                        builder.diagnostics.skip("spans from the start of long tasks", len(old.ids))
+                        exporter.delivery.failed = True
     for exporter in exporters:
         exporter.flush()
     for remark in remarks(matched, mark.join):

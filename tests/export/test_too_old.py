@@ -152,6 +152,8 @@ def test_shift_of_a_task_longer_than_the_limit(logs, replay, receiver):
     assert totals(receiver.spans)[:2] == (2, 1)
     assert min(span.start for span in receiver.spans) > time.time_ns() - 3590 * SECOND
     assert (run.exit_code, "only the end is sent" in run.stderr) == (1, True)
+    assert "were not sent" not in run.stderr
+    assert run.summary["skipped"]["spans from the start of long tasks"] == 2
 
 
 def test_signal_that_the_backend_discards(mixed, replay, receiver):

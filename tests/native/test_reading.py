@@ -143,12 +143,13 @@ def test_gemini_subagent_router_and_retry(agent, announced):
 def test_work_before_the_first_prompt():
     """Calls whose prompt was not exported are a task, and do not stretch a later one."""
     export = Export("claude-code", "claude_code.", **{"session.id": "s1"})
-    export.event("api_request", 1, request_id="req_1", output_tokens=5)
+    export.event("tool_decision", 4, tool_use_id="toolu_1", decision="reject")
+    export.event("api_request", 5, request_id="req_1", output_tokens=5, duration_ms=3000)
     export.event("user_prompt", 3600).event("api_request", 3602, request_id="req_2")
 
     tasks = with_role(replayed(export.save("export.jsonl")).spans, "task")
 
-    assert [(task.end - task.start) // 10**9 for task in tasks] == [0, 2]
+    assert [(task.end - task.start) // 10**9 for task in tasks] == [3, 2]
 
 
 def test_copilot_subagent():

@@ -68,6 +68,7 @@ class Bridged:
         self._add(_runs(task))
 
     def has(self, export: Task) -> bool:
-        names = export.session, *_requests(export)
-        times = (one for name in names for one in self._times.get((export.source, name), ()))
+        if any((export.source, request) in self._times for request in _requests(export)):
+            return True
+        times = self._times.get((export.source, export.session), ())
         return any(start - _NEAR <= export.root.start < end for start, end in times)

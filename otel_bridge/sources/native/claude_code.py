@@ -122,9 +122,12 @@ class _Reader:
         for record in records:
             if (prompt := record.fields.get("prompt.id")) and record.name == "user_prompt":
                 firsts[prompt] = record
-            # Work whose prompt was not exported is a turn too.
-            elif prompt or record.name == "user_prompt" or (not firsts and _is_step(record)):
+            elif prompt or record.name == "user_prompt":
                 firsts.setdefault(prompt or str(record.end), record)
+        # Work whose prompt was not exported is a turn too.
+        step = min(filter(_is_step, records), key=Record.before, default=None)
+        if step and all(step.end < first.end for first in firsts.values()):
+            firsts[str(step.end)] = step
         starts = {name: first.before() for name, first in firsts.items()}
         interactions = []
         for span in (record for record in records if record.name == "interaction"):
