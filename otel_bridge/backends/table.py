@@ -102,7 +102,8 @@ _ROWS = (
         project_header="x-scope-orgid",
         query_api="prometheus",
         otlp_path="/api/v1/otlp/v1/metrics",
-        refusing="out of bounds|out of order sample|too old sample",
+        # A Collector gives only the address and the status.
+        refusing="out of bounds|out of order sample|too old sample|api/v1/otlp/.* Code 400",
         losing="Prometheus refuses samples that are old or out of order unless "
         "storage.tsdb.out_of_order_time_window covers them, and deletes those beyond "
         "storage.tsdb.retention.time, 15 days by default.",
@@ -199,7 +200,7 @@ def recognise(url: str, headers: Mapping[str, str]) -> Backend:
 
 
 def refusal_advice(words: str) -> list[str]:
-    """What to change, if a refusal is about the data's age. A Collector passes the words on."""
+    """What to change, if a refusal is about the data's age."""
     return [one.losing for one in _ROWS if one.refusing and re.search(one.refusing, words)]
 
 

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from otel_bridge.backends.table import BACKENDS, UNKNOWN
 from otel_bridge.export.ledger import Ledger
 from otel_bridge.export.sending import Destination
 from otel_bridge.privacy.exclusion import Exclusion
@@ -54,5 +55,7 @@ def account_for_age(destination: Destination) -> Iterator[None]:
             f"more than {age(endpoint.max_age)} ago. replay --shift now sends the traces of old "
             "work as if it had just ended, and --max-age sets another limit."
         )
+        if backend is UNKNOWN and endpoint.signal == "metrics" and endpoint.read_back:
+            backend = BACKENDS["prometheus"]
         if backend.refusing:
             delivery.say(f"{backend.losing} Raise both, and the next replay sends the rest.")

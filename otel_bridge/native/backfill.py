@@ -38,9 +38,19 @@ def _items(
     tasks: Sequence[Task], facts: Sequence[Fact], to: Exporter, settings: Settings
 ) -> list[Item]:
     task = tasks[0]
-    keys = {ids.fingerprint(f"native:{fact.key}"): fact for fact in facts if fact.time >= to.oldest}
+    keys = {ids.fingerprint(f"native:{fact.key}"): fact for fact in facts}
     sent = to.ledger.owners([*keys])
-    if not (new := {key: fact for key, fact in keys.items() if key not in sent}):
+    new = {key: fact for key, fact in keys.items() if key not in sent and fact.time >= to.oldest}
+    # In the ledger, the session stands in for a trace.
+    owner, work = ids.span_id(f"native:{task.session}"), Work(0, 0, places_of(*tasks))
+    old = [key for key in keys if key not in sent and key not in new]
+    if old and to.pass_over(Item.of_ids(old, owner), counts=False):
+        to.delivery.failed = True
+        to.delivery.say(
+            f"Some work is too old for the {to.signal} of {to.backend.title}, and was not sent "
+            "under Claude Code's own names. Raise its limit, and run this again."
+        )
+    if not new:
         return []
     resource = settings.resource if task.resource is None else task.resource
     labels = settings.point_labels if task.resource is None else {}
@@ -60,8 +70,6 @@ def _items(
         records = [{**record, "metadata": key_values(first)} for record in records]
     envelope = envelope_for((("service.name", task.service), *resource.items()))
     encoded = json_records(to.signal, to.encoding, records)
-    # In the ledger, the session stands in for a trace.
-    owner, work = ids.span_id(f"native:{task.session}"), Work(0, 0, places_of(*tasks))
     return [Item(envelope, encoded, [*new], owner, paired=False, work=work)]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from otel_bridge.backends.table import UNKNOWN
 from otel_bridge.errors import QueryError
 from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.model import SECOND
@@ -50,7 +51,9 @@ def ask_max_age(endpoint: Endpoint) -> float | None:
     An empty Prometheus accepts any sample and deletes it later, so its reply proves nothing.
     """
     address = endpoint.own_api or endpoint.read_back
-    if not address or (endpoint.backend.query_api, endpoint.signal) != ("prometheus", "metrics"):
+    # Behind a Collector, the query address may be all that tells of it.
+    may_be = endpoint.backend is UNKNOWN or endpoint.backend.query_api == "prometheus"
+    if not (address and may_be and endpoint.signal == "metrics"):
         return None
     with closing(Client(address)) as client, suppress(QueryError):
         config = client.json(_Status, "/api/v1/status/config")
@@ -65,7 +68,7 @@ def ask_max_age(endpoint: Endpoint) -> float | None:
 class Totals:
     """Counts only the sender's series, unless a gateway has put them under another name."""
 
-    def __init__(self, client: Client, user: str) -> None:
+    def __init__(self, client: Client, user: str | None) -> None:
         self._client, self._user = client, user
 
     def _has(self, selector: str) -> bool:
@@ -76,7 +79,7 @@ class Totals:
     @cached_property
     def _whose(self) -> str:
         own = f"user={json.dumps(self._user, ensure_ascii=False)}"
-        return own if self._has(f"agentic_tokens{{{own}}}") else ""
+        return own if self._user is not None and self._has(f"agentic_tokens{{{own}}}") else ""
 
     def _total(self, function: str, names: str, start: int, end: int) -> int:
         last = end // SECOND + 1

@@ -41,10 +41,10 @@ def remember_paths(ledger: Ledger, roots: Sequence[LogFile] | None) -> None:
     ledger.put("paths", json.dumps([*dict.fromkeys([*known, *paths])][-_MOST_PATHS:]))
 
 
-def user_of(ledger: Ledger) -> str:
-    """The name that all was sent under, if there is one."""
+def user_of(ledger: Ledger) -> str | None:
+    """The name that all was sent under, which may be empty. None if there were several."""
     first, *others = {flags.get("user") or "" for _, flags in _periods(ledger)}
-    return "" if others else first
+    return None if others else first
 
 
 def inputs_of(ledger: Ledger) -> list[list[str] | None]:

@@ -166,6 +166,18 @@ def test_session_with_an_export_is_left_out(logs, exported_as):
     assert "have their own export" in result.stdout
 
 
+def test_work_that_is_too_old(logs, receiver):
+    """The run that first leaves it out fails, though a plain one met its task before."""
+    Transcript().turn().save(logs)
+    flags = ("replay", logs, "--endpoint", receiver.url, "--signals", "metrics", "--max-age")
+    cli(*flags, "1h")
+
+    first, second, raised = (cli(*flags, age, *PAST) for age in ("1h", "1h", "none"))
+
+    assert (first.exit_code, second.exit_code, raised.exit_code) == (1, 0, 0)
+    assert "too old" in first.stderr and "cover 1 more session" in raised.stdout
+
+
 def test_export_that_was_added_to_the_history(home):
     """A team's archive tells which sessions to leave out, and other people's work is not sent."""
     usual, both = home / ".claude/projects/shop", Interactive("both")

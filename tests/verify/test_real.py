@@ -153,6 +153,32 @@ def test_prometheus_with_its_defaults(tmp_path, logs, in_use):
         assert (cli(*replay).exit_code, prometheus.sums("agentic_tasks")) == (0, {"": 7})
 
 
+@pytest.mark.parametrize("asked", [False, True])
+def test_prometheus_with_its_defaults_behind_a_collector(tmp_path, logs, start_collector, asked):
+    """Its setting is named after its refusal, and before an empty one would take old samples."""
+    (config := tmp_path / "prometheus.yaml").write_text("{}")
+    history(logs)
+    with Prometheus(tmp_path, config) as prometheus:
+        if not asked:
+            prometheus.add_current_sample()
+        endpoint = start_collector("local.yaml", PROMETHEUS_URL=prometheus.url).http_endpoint
+        query = ("--query-url", prometheus.url) if asked else ()
+
+        run = cli("replay", logs, "--endpoint", endpoint, "--signals", "metrics", *query)
+
+    assert (run.exit_code, "out_of_order_time_window" in run.stderr) == (1, True)
+
+
+def test_metrics_of_two_names(prometheus, logs):
+    """Nothing seems missing because some of it was sent before --user was set."""
+    history(logs)
+    to = ("--endpoint", prometheus.otlp_endpoint, "--signals", "metrics")
+    cli("replay", logs, *to, "--session", "s0", "--user", "ada")
+    cli("replay", logs, *to)
+
+    assert verify(prometheus.otlp_endpoint, prometheus.url, "--wait", 0)["exit_code"] == 0
+
+
 def test_mlflow(tmp_path, home):
     """It passes `setup`, and shows our cost, which has the price of one-hour cache writes."""
     writes = {"cache_creation_input_tokens": 90_000}
