@@ -107,6 +107,7 @@ def verify(
         report = check.run(None if every or repair else _SAMPLE, wait)
         if repair and report.missing_traces and check.note_missing():
             repaired = _repair(check, paths, context.params)
+            check.note_repaired()
             report = replace(check.run(None, wait), repaired_traces=repaired)
         if as_json:
             say_json(asdict(report))

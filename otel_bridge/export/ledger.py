@@ -34,6 +34,7 @@ _STATES = """
 SELECT sent.id, max(state) FROM json_each(?) CROSS JOIN sent ON sent.id = value GROUP BY sent.id
 """
 _HELD = "SELECT value FROM spool, json_each(ids) WHERE name = ?1"
+_OF = "hex(owner) IN (SELECT value FROM json_each(?))"
 _FOLD_AT = 50_000
 _LOST = "has lost spans"
 # Meta keys that start so say how much of a history the destination has.
@@ -195,7 +196,8 @@ class Ledger:
         if others := usage.keys() - ids:
             owners |= self.owners([*others])
         in_part = owners and not all(map(owners.__contains__, ids))
-        return Sent(owners, usage, self.states(ids).keys() - owners if in_part else ())
+        owed = self.states(ids).keys() - owners if in_part else ()
+        return Sent(owners, usage, owed, earlier=lost)
 
     def tokens_with(self, ids: Sequence[int]) -> list[list[Counts]]:
         """The calls' tokens in each of the traces that any of these ids went with."""
@@ -325,10 +327,16 @@ class Ledger:
         hexes = json.dumps([trace.hex().upper() for trace in traces])
         with self._db.transaction():
             self.fold()
-            self._db.query(update + "hex(owner) IN (SELECT value FROM json_each(?))", hexes)
+            self._db.query(update + _OF, hexes)
             self._db.query(update + "id IN (SELECT value FROM json_each(?))", listed(spans))
             self.put(_LOST, "yes")
             self.forget_bookmarks()
+
+    def note_replaced(self, traces: Iterable[bytes]) -> None:
+        """What these traces still lack is no longer expected in them."""
+        with self._db.transaction():
+            hexes = json.dumps([trace.hex().upper() for trace in traces])
+            self._db.query(f"DELETE FROM sent WHERE state = {State.MISSING} AND {_OF}", hexes)
 
     def note_tried(self, file: Spooled) -> None:
         """A file is set aside."""

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from typing import TypeVar
 
 from otel_bridge.errors import BridgeError, HistoryError, QueryError, SettingsError
-from otel_bridge.export.ledger import Ledger, Receipt
+from otel_bridge.export.ledger import Ledger, Receipt, State
 from otel_bridge.export.ledger_file import delivery_mark
 from otel_bridge.export.sending import Destination
 from otel_bridge.export.spool import Spool
@@ -112,6 +112,22 @@ class Verification:
             spans = [key for one in self._results for key in one.missing_spans]
             ledger.note_missing(traces, spans)
         return bool(traces or spans)
+
+    def note_repaired(self) -> None:
+        """A task goes again as it is now, so one that has since met its log has other spans.
+
+        A trace is repaired once all its model calls are back, in whichever trace.
+        """
+        with self.ledger(scratch=False) as ledger:
+            ledger.fold()
+            replaced = []
+            for one in (one for one in self._results if one.missing_spans):
+                trace, states = one.receipts[0].trace, ledger.states(one.missing_spans)
+                lost = {key for key in one.missing_spans if states[key] == State.MISSING}
+                calls = {key for key, counts in ledger.contents(trace).items() if counts}
+                if len(lost) < len(one.missing_spans) and lost.isdisjoint(calls):
+                    replaced.append(trace)
+            ledger.note_replaced(replaced)
 
 
 def check_ends(destination: Destination) -> None:

@@ -15,7 +15,9 @@ from msgspec.structs import replace
 from otel_bridge.backends.table import BACKENDS
 from otel_bridge.cli import verify as command
 from otel_bridge.settings import resolve
+from tests.native.support import Export
 from tests.support.data import DATA
+from tests.support.otlp import totals
 from tests.support.receiver import Answer, free_port
 from tests.support.run import cli
 from tests.support.transcripts import Transcript, history, usage
@@ -119,6 +121,25 @@ def test_repair_of_a_corrected_call(tempo, receiver, logs, lost):
     assert sorted(s.attributes.get("gen_ai.usage.output_tokens", 0) for s in receiver.spans) == [
         *(0, 5, 65)
     ]
+
+
+@pytest.mark.parametrize("exported_as", ["s1", "resumed"])
+def test_repair_of_an_export_that_has_since_met_its_log(tempo, receiver, logs, exported_as):
+    """Its two prompts are one task in the log, and the trace that is no more is not missed."""
+    session = Transcript().user().call("Read", "t1", requestId="r1").result("t1")
+    session.answer(requestId="r2").close().save(logs)
+    export = Export("claude-code", "claude_code.", **{"session.id": exported_as})
+    for second, request in ((2, "r1"), (4, "r2")):
+        export.event("user_prompt", second - 1)
+        export.event("api_request", second, request_id=request, input_tokens=3, output_tokens=10)
+    for paths in ([export.save("export.jsonl")], ["export.jsonl", logs]):
+        cli("replay", *paths, "--endpoint", receiver.url)
+    sent = totals(receiver.spans)
+    receiver.spans.clear()
+
+    codes = [verify(tempo, *flags)["exit_code"] for flags in (["--repair"], [])]
+
+    assert (codes, totals(receiver.spans)) == ([0, 0], sent)
 
 
 def test_oldest_are_gone(tempo, receiver, sent):
