@@ -121,6 +121,8 @@ class _Request(_Tokens, rename="camel", kw_only=True):
     model_id: str = ""
     model_state: _Small | None = None
     is_canceled: bool = False
+    # Such as the notice that a command in the background has ended.
+    is_system_initiated: bool = False
     response: list[_Part | str] | None = None
     result: _Result | None = None
     model_totals: list[_Total] = []
@@ -282,6 +284,7 @@ def _work(request: _Request, chat: _Chat, place: int) -> Work:
     work = Work(keys=[f"vscode:{id}"], start=start * MILLISECOND, end=start * MILLISECOND)
     work.run, work.copied = about.response_id and f"vscode:{about.response_id}", copied
     work.prompt = request.message if isinstance(request.message, str) else request.message.text
+    work.kind = "background" if request.is_system_initiated else "prompt"
     work.session, work.title = chat.session_id or about.session_id, chat.custom_title
     work.version = request.agent.extension_version if request.agent else None
     # A credit costs a cent.

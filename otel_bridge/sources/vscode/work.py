@@ -144,7 +144,8 @@ def joined(accounts: list[list[Work]]) -> list[Work]:
             own = next((by_id[id] for id in sorted(other.ids()) if id in by_id), None)
             at = bisect(known, other.start + SECOND, key=_start)
             latest = known[at - 1] if at else None
-            if not own and latest and other.kind == "prompt" and latest.kind == "prompt":
+            asked = latest and (latest.kind == "prompt" or latest.prompt)
+            if not own and latest and asked and other.kind == "prompt":
                 own = latest if other.start <= max(latest.start + _DELAY, latest.end) else None
             if own not in free:
                 same = (work for work in free if work.prompt and work.prompt == other.prompt)

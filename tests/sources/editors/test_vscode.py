@@ -269,3 +269,28 @@ def test_tokens_with_no_result(state, counts):
     chat(request(result=None, promptTokens=500, completionTokens=30, modelState={"value": state}))
 
     assert counted() == counts
+
+
+def test_request_that_the_editor_makes():
+    """The notice that a terminal has finished is no person's prompt, and still counts once."""
+    chat(request(isSystemInitiated=True))
+    debug_log()
+
+    (task,) = with_role(replayed("--settle", 0).spans, "task")
+
+    assert task.attributes["agentic.task.type"] == "background"
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        {"result": {"errorDetails": {"code": "canceled", "message": "Stopped"}}},
+        {"result": {"errorDetails": {"message": "Stopped"}}, "modelState": {"value": 2}},
+        {"result": None, "isCanceled": True},
+    ],
+)
+def test_cancelled(ending):
+    """A code or a state tells, whatever the message says."""
+    chat(request(**ending))
+
+    assert outcomes(replayed("--settle", 0).spans, "task") == ["cancelled"]
