@@ -28,6 +28,7 @@ _FILE_TYPES = frozenset(
 _PATH_KEYS = (
     *("file_path", "path", "filePath", "absolute_path", "notebook_path", "target_file"),
     *("TargetFile", "AbsolutePath", "Path", "input", "patchText", "files", "paths", "file_paths"),
+    *("batchFiles", "batchDiffs"),
 )
 _decode_paths = msgspec.json.Decoder(
     msgspec.defstruct("Paths", [(key, Any, None) for key in _PATH_KEYS]) | str

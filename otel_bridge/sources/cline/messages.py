@@ -5,17 +5,20 @@ import re
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.model import MILLISECOND, Usage
 from otel_bridge.readers.builder import ToolCall, Turn
+from otel_bridge.readers.decoding import part
 from otel_bridge.readers.session import Session
 from otel_bridge.readers.toolbox import argument
 from otel_bridge.sources.cline.records import (
     COMPLETION,
     INCLUDING,
+    RUN,
     TOOLS,
     Block,
     Message,
     Metrics,
     ModelInfo,
     Origin,
+    command_line,
     environment,
     finish,
     text_of,
@@ -141,6 +144,8 @@ class Conversation:
 
     def _tool(self, turn: Turn, block: Block, key: str, time: int) -> None:
         call = TOOLS.call(turn, key, time, block.name, block.input, block.id)
+        if block.name == RUN and call.open:
+            call.command = command_line(part(block.input, object))
         if block.name in (COMPLETION, "submit_and_exit"):
             call.finish(time)
             turn.end(

@@ -73,7 +73,8 @@ class Panel:
         self._responding = False
         # The providers whose input has been seen to leave out the cache.
         self._apart: set[str | None] = set()
-        self._open: list[ToolCall] = []
+        # The calls of the last response, also those whose result the panel has shown.
+        self._calls: list[ToolCall] = []
         self._failed: set[ToolCall] = set()
         self._output: dict[ToolCall, str] = {}
         self._deleted: list[tuple[str, int, Usage, str | None]] = []
@@ -128,21 +129,26 @@ class Panel:
             turn.end(time)
         elif kind == "user_feedback":
             self._feedback(turn, key, time, text)
-        elif kind in _OUTPUT and entry.say and self._open:
-            self._output[self._open[-1]] = text
-            if kind != "command_output":
-                finish(self._open.pop(), time, text)
-        elif kind in _FAILURES and self._open:
-            self._failed.add(self._open[-1])
+        elif kind in _OUTPUT and entry.say and self._calls:
+            self._output[self._calls[-1]] = text
+            if kind != "command_output" and self._calls[-1].open:
+                finish(self._calls[-1], time, text)
+        elif kind in _FAILURES and self._calls:
+            self._failed.add(self._calls[-1])
         elif kind == "api_req_failed":
             turn.fail(time, text, call=self._request, may_go_on=True)
-        elif kind in _RETRIES:
+        elif kind in _RETRIES or (kind == "api_req_retry_delayed" and self._is_repeated(text)):
             turn.event("agentic.api_retry", time)
         elif kind == "resume_task":
             # The task was closed meanwhile, perhaps for days.
-            self._open, self._responding = [], False
+            self._calls, self._responding = [], False
         else:
             self._aside(turn, entry, kind, key, time)
+
+    def _is_repeated(self, text: str) -> bool:
+        """A request that is marked as failed is followed by another, which counts as the retry."""
+        waiting = self._request and self._request.outcome != "failed"
+        return bool(waiting) and not text.startswith("Rate limiting")
 
     def _aside(self, turn: Turn, entry: Entry, kind: str, key: str, time: int) -> None:
         if kind == "condense_context":
@@ -206,12 +212,13 @@ class Panel:
     def _finish_calls(self, time: int, prose: str, told: list[Block]) -> None:
         """A request opens with the results, in the order of their calls."""
         results = [prose.partition("<environment_details>")[0]]
-        if len(self._open) > 1:
+        if len(self._calls) > 1:
             results = [text_of(block) for block in told if block.type == "tool_result"]
             results = results or _RESULT.split(prose.partition("<environment_details>")[0])[1:]
-        for number, call in enumerate(self._open):
-            text = results[number] if len(results) == len(self._open) else None
-            finish(call, time, text or self._output.get(call), call in self._failed)
+        for number, call in enumerate(self._calls):
+            text = results[number] if len(results) == len(self._calls) else None
+            if call.open:
+                finish(call, time, text or self._output.get(call), call in self._failed)
 
     def _begin_request(self, turn: Turn, entry: Entry, key: str, time: int) -> None:
         about = self._about(entry)
@@ -226,7 +233,7 @@ class Panel:
             chosen := [one for one in self._models if one.ts <= entry.ts + 1000] or self._models[:1]
         ):
             model, self._provider = chosen[-1].model_id, chosen[-1].model_provider_id
-        self._model, self._open, self._responding = model or self._model, [], True
+        self._model, self._calls, self._responding = model or self._model, [], True
         turn.note_retry(time)
         node = self._request = turn.model_call(
             key, time, self._model, self._usage(entry, about), start=time, provider=self._provider
@@ -258,7 +265,7 @@ class Panel:
         server, tool = argument(given, "serverName"), argument(given, "toolName")
         name = (server and tool) or _NAMES[kind] or str(given.get("tool") or "unknown")
         call = TOOLS.call(turn, key, time, name, given)
-        self._open.append(call)
+        self._calls.append(call)
         if server:
             call.mcp(server, tool)
         if brief := brief_of(entry):
@@ -268,8 +275,8 @@ class Panel:
             call.node.attributes["agentic.tool.subagent_type"] = mode or "subtask"
 
     def _feedback(self, turn: Turn, key: str, time: int, text: str) -> None:
-        if self._open and self._open[-1].node.name == QUESTION:
-            self._open.pop().finish(time, result=text)
+        if self._calls and self._calls[-1].node.name == QUESTION and self._calls[-1].open:
+            self._calls[-1].finish(time, result=text)
             turn.end(time)
         # The next request tells how a call went that the message was typed at.
         self.session.begin(key, time, prompt=text)

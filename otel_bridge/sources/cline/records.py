@@ -1,6 +1,7 @@
 """The fields that are used of Cline's and Roo's files, and what their prose tells."""
 
 import re
+import shlex
 from typing import Any
 
 from msgspec import Raw, Struct, field
@@ -12,17 +13,28 @@ from otel_bridge.readers.toolbox import Toolbox
 from otel_bridge.readers.usage import cache_included
 
 TOOLS = Toolbox(
-    commands={"execute_command": "command", "run_commands": "commands"},
-    edits={"write_to_file": "content", "newFileCreated": "content", "editor": "new_text"},
+    commands={"execute_command": "command"},
+    edits={"write_to_file": "content", "editor": "new_text"},
+    patches=(
+        *("newFileCreated", "editedExistingFile", "appliedDiff"),
+        *("replace_in_file", "apply_diff", "apply_patch"),
+    ),
     skills={"use_skill": "skill_name", "useSkill": "path", "skill": "skill", "skills": "skill"},
 )
-COMPLETION, QUESTION = "attempt_completion", "ask_followup_question"
+COMPLETION, QUESTION, RUN = "attempt_completion", "ask_followup_question", "run_commands"
 # With these providers Cline passes on an input that includes the cache.
 INCLUDING = (
     *("openai", "openai-codex", "litellm", "requesty", "xai", "zai"),
     *("qwen", "doubao", "fireworks", "lmstudio"),
 )
 _EXIT = re.compile(r"(?i)exit(?:ed with)? code:? (-?\d{1,10})")
+_DENIED = re.compile(
+    r'The user denied this|(?:denied|rejected) by (?:the )?user|^{"status":"denied"'
+)
+_FAILED = re.compile(
+    r'(?s:.{0,55})The tool execution failed|{"status":"error"|Error:\n|Unable to apply diff'
+    r"|Working directory '.*' does not exist|Command executed in .*Process terminated by signal"
+)
 _FOLDER = re.compile(r"# Current Work(?:space|ing) Directory \((.+)\) Files")
 _MODEL = re.compile(r"<model>([^<\s]{1,200})</model>")
 
@@ -162,6 +174,19 @@ def text_of(block: Block) -> str:
     return "\n".join(text for text in texts if text and isinstance(text, str))
 
 
+def command_line(given: object, depth: int = 3) -> str:
+    """What run_commands ran. It takes lines and programs with arguments, alone or in a list."""
+    if isinstance(given, list) and depth:
+        return "\n".join(command_line(one, depth - 1) for one in given)
+    if isinstance(given, dict) and depth:
+        inner = given.get("commands") or given.get("command") or given.get("cmd")
+        words = given.get("args")
+        if isinstance(words, list) and words:
+            return shlex.join(map(str, [inner, *words]))
+        return command_line(inner, depth - 1)
+    return given if isinstance(given, str) else ""
+
+
 def environment(prose: str) -> tuple[str | None, str | None]:
     """The working folder and the model, which are told to the model at the end of a request."""
     _, found, details = prose.rpartition("<environment_details>")
@@ -171,11 +196,11 @@ def environment(prose: str) -> tuple[str | None, str | None]:
 
 def finish(call: ToolCall, time: int, text: str | None, failed: bool = False) -> None:
     """Only the opening of what the model is told says how a call went."""
-    opening = re.sub(r"(?s)\A\[.*?\] Result:", "", text or "")[:400]
-    code = _EXIT.search(opening.partition("Output:")[0]) if call.command else None
-    outcome: Outcome = (
-        "failed" if failed or "The tool execution failed" in opening[:80] else "success"
-    )
-    if re.search(r"The user denied this|(?:denied|rejected) by (?:the )?user", opening[:120]):
+    opening = re.sub(r"(?s)\A\[.*?\] Result:", "", text or "")[:400].lstrip()
+    # That of a session's command is its output, unless it has failed.
+    output = call.node.name == RUN and not failed
+    code = _EXIT.search(opening.partition("Output:")[0]) if call.command and not output else None
+    outcome: Outcome = "failed" if failed or (not output and _FAILED.match(opening)) else "success"
+    if _DENIED.search(opening[:120]):
         outcome = "cancelled"
     call.finish(time, outcome, result=text, exit_code=int(code[1]) if code else None)

@@ -29,6 +29,7 @@ _TOOLS = Toolbox(
     edits={"create_file": "content", "insert_edit_into_file": "code"}
     | dict.fromkeys(("replace_string_in_file", "multi_replace_string_in_file"), "newString"),
     subagents={"runSubagent": "agentName"},
+    patches=("apply_patch",),
 )
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _CHATS = ("document", "changes")

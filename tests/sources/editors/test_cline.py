@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.sources.agents.logs import ms, outcomes
+from tests.sources.agents.logs import events, ms, outcomes
 from tests.sources.editors.test_all import ROO, real
 from tests.support.otlp import spans_in, totals, with_role
 from tests.support.run import cli, replayed
@@ -298,3 +298,121 @@ def test_restored_checkpoint(home, first, cut, named):
     assert totals(spans_in("out"))[-1] == 40
     if not named:
         assert totals(replayed("--settle", "0", "--resend").spans)[-1] == 40
+
+
+def sent(at, *results):
+    blocks = [{"type": "tool_result", "content": text} for text in results]
+    opening = {"role": "user", "content": "<environment_details>"}
+    messages = [opening, {"role": "user", "content": blocks, "ts": ms(at)}]
+    save(messages, "api_conversation_history.json")
+
+
+@pytest.mark.parametrize(
+    ("result", "outcome"),
+    [
+        ('{"status":"denied","feedback":"Not that file"}', "cancelled"),
+        ('{"status":"error","type":"access_denied"}', "tool_error"),
+        ('{"status":"approved","feedback":"Go on"}', "success"),
+        ("Unable to apply diff to file: /w/a.py", "tool_error"),
+        ("Command executed in '/w'. Process terminated by signal SIGKILL\nOutput:\n", "tool_error"),
+        ("Command executed in '/w'.\nOutput:\nProcess terminated by signal SIGKILL", "success"),
+        ("Working directory '/w/b' does not exist.", "tool_error"),
+    ],
+)
+def test_results_that_the_panel_does_not_show(result, outcome):
+    """Only the model is told of these."""
+    sent(5, result)
+
+    spans = spans_of(request(1), say(2, "command", "make", asked=True), request(5))
+
+    assert outcomes(spans, "tool_call") == [outcome]
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"), [("Found", "success"), ("Error:\nNo", "tool_error")]
+)
+def test_server_and_command_in_one_response(answer, outcome):
+    """The server's answer is in the panel, and the command still gets its own result."""
+    sent(9, f"{answer}\nOutput:", "Exit code: 2")
+    asked = say(2, "use_mcp_server", {"serverName": "docs", "toolName": "find"}, asked=True)
+    calls = [asked, say(3, "mcp_server_response", answer), say(4, "command", "make", asked=True)]
+
+    assert outcomes(spans_of(request(1), *calls, request(9)), "tool_call") == [
+        outcome,
+        "nonzero_exit",
+    ]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"tool": "newFileCreated", "content": "a\nb\n"},
+        {
+            "tool": "newFileCreated",
+            "content": "====\n--- /dev/null\n+++ a\n@@ -0,0 +1,2 @@\n+a\n+b",
+        },
+        {"tool": "editedExistingFile", "diff": "@@ -1,2 +1,3 @@\n a\n-b\n+c\n+++d"},
+        {
+            "tool": "editedExistingFile",
+            "content": "------- SEARCH\na\n=======\nb\nc\n+++++++ REPLACE",
+        },
+        {
+            "tool": "appliedDiff",
+            "diff": "<<<<<<< SEARCH\n---\na\n=======\nb\n>>>>>>> REPLACE\n" * 2,
+        },
+    ],
+)
+def test_lines_added(edit):
+    """They are the same whether the panel shows the text, a diff or blocks to replace."""
+    (call,) = with_role(spans_of(request(1), say(2, "tool", edit), request(5)), "tool_call")
+
+    assert call.attributes["agentic.tool.lines_added"] == 2
+
+
+def test_several_files_read_at_once():
+    """A sensitive one among them is seen."""
+    read = {"tool": "readFile", "batchFiles": [{"path": "a.py"}, {"path": ".env"}]}
+
+    (call,) = with_role(spans_of(request(1), say(2, "tool", read), request(5)), "tool_call")
+
+    assert "agentic.tool.sensitive_file" in call.attributes
+
+
+@pytest.mark.parametrize(
+    ("about", "text", "retries"),
+    [
+        ({}, "429 Too many requests", 1),
+        ({"cancelReason": "streaming_failed"}, "Terminated", 1),
+        ({}, "Rate limiting for 1 seconds...", 0),
+    ],
+)
+def test_retry_without_asking(about, text, retries):
+    """It counts once, and the pause that a person has set between requests is none."""
+    spans = spans_of(request(1, **about), say(2, "api_req_retry_delayed", text), request(5))
+
+    assert events(spans).count("agentic.api_retry") == retries
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"commands": ["ls", {"command": "git", "args": ["push", "a; pytest"]}]},
+        {"commands": {"command": "git", "args": ["push"]}},
+        {"commands": "git push"},
+        {"command": "git push"},
+        {"cmd": "git push"},
+        ["git push"],
+    ],
+)
+def test_commands_of_a_session(given):
+    """Each form that Cline takes is read, and what a command prints is not its exit code."""
+    asked = {"type": "tool_use", "id": "t1", "name": "run_commands", "input": given}
+    printed = [{"result": "The hook ended with exit code 1", "success": True}]
+    result = {"type": "tool_result", "tool_use_id": "t1", "content": printed}
+
+    spans = session(
+        told("user", "Run", 1), told("assistant", [asked], 2), told("user", [result], 3)
+    )
+
+    assert with_role(spans, "tool_call")[0].attributes["agentic.tool.command"] == "git push"
+    assert outcomes(spans, "tool_call") == ["success"]
