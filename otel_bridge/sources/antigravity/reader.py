@@ -100,11 +100,11 @@ class _Conversation:
         elif not step.usage:
             self._diagnostics.skip("records that describe no work")
 
-    def _give_up(self, count: int, time: int) -> None:
+    def _give_up(self, count: int, time: int, outcome: Outcome = "unknown") -> None:
         """The first of the waiting calls had ended by now, though no result is logged."""
         for _ in range(count):
             call = self._waiting.pop(0)
-            call.finish(time, "unknown")
+            call.finish(time, outcome)
             call.node.estimated = True
 
     def _call(self, turn: Turn, step: Step, key: str) -> None:
@@ -136,7 +136,13 @@ class _Conversation:
                 call.node.attributes["agentic.tool.subagent_type"] = self._kinds[call][0]
             if server := argument(tool.args, "ServerName"):
                 call.mcp(server, argument(tool.args, "ToolName"))
-        if step.text and not self._waiting:
+        if step.status in _OUTCOMES:
+            self._give_up(len(self._waiting), end, "cancelled")
+        if step.status == "CANCELED":
+            turn.interrupt(end, node)
+        elif step.status == "ERROR":
+            turn.fail(end, step.error, call=node, may_go_on=True)
+        elif step.text and not self._waiting:
             turn.end(end)
 
     def _result(self, step: Step) -> None:
@@ -172,7 +178,10 @@ class _Conversation:
             call = self._background[sender]
             code = _EXIT.search(text.partition("Output:")[0]) if call not in self._kinds else None
             failed = code and int(code[1])
-            if call.background_done(time, "failed" if failed else "completed") and code:
+            if "was canceled with result" in text.partition("\n")[0]:
+                if call.background_done(time, "killed"):
+                    call.judge("cancelled")
+            elif call.background_done(time, "failed" if failed else "completed") and code:
                 call.judge(exit_code=int(code[1]))
         else:
             self._diagnostics.skip("records that describe no work")

@@ -3,6 +3,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from otel_bridge.conformance.trial import PATIENT
 from tests.sources.agents.logs import iso, outcomes
 from tests.sources.editors.test_all import real
@@ -215,3 +217,25 @@ def test_store_of_the_server_for_editors():
     assert totals(spans) == (2, 0, 200, 0, 0, 14)
     assert {call.name for call in with_role(spans, "model_call")} == {"chat gemini-3.5-flash"}
     assert with_role(spans, "task")[0].attributes["agentic.project"] == "shop"
+
+
+@pytest.mark.parametrize("tool", [None, "view_file"])
+@pytest.mark.parametrize(("status", "outcome"), [("CANCELED", "cancelled"), ("ERROR", "api_error")])
+def test_response_that_broke_off(status, outcome, tool):
+    """Its status says how the call and the task ended, whatever text it had written."""
+    save("c1", step(0, "USER_INPUT"), response(1, tool) | {"status": status})
+
+    spans = replayed("brain", "--settle", 0).spans
+
+    assert outcomes(spans, "task") == outcomes(spans, "model_call") == [outcome]
+    assert outcomes(spans, "tool_call") == ["cancelled"] * bool(tool)
+
+
+def test_cancelled_in_the_background():
+    """A command that was stopped did not succeed."""
+    began = step(2, "GENERIC", "Running with task id: c1/task-2", status="RUNNING")
+    told = '[Message] sender=c1/task-2 content=Task id "c1/task-2" was canceled with result:\n'
+    work = [response(1, "run_command", CommandLine="make"), began, step(3, "SYSTEM_MESSAGE", told)]
+    save("c1", step(0, "USER_INPUT"), *work, response(4))
+
+    assert outcomes(replayed("brain").spans, "tool_call") == ["cancelled"]
