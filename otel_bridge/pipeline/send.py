@@ -26,6 +26,7 @@ from otel_bridge.pipeline.destinations import Destinations
 from otel_bridge.pipeline.summary import Summary, SummaryBuilder
 from otel_bridge.privacy.exclusion import places_of
 from otel_bridge.settings import Settings
+from otel_bridge.verify.replays import remember_flags
 
 
 def _is_otlp(found: Found) -> bool:
@@ -120,6 +121,8 @@ def send(roots: Sequence[LogFile], settings: Settings, controls: Controls) -> Su
             piped = any(map(is_piped, roots))
             exporters = [EndpointExporter(one, stores=piped) for one in opened]
             for exporter in exporters:
+                # Or a repair would give these spans the --content of whichever replay came last.
+                remember_flags(exporter.ledger, settings)
                 stack.enter_context(closing(exporter))
             # Senders that are waiting to retry would keep an interrupted run from ending.
             stack.callback(controls.stop.set)

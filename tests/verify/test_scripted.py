@@ -142,6 +142,19 @@ def test_repair_of_an_export_that_has_since_met_its_log(tempo, receiver, logs, e
     assert (codes, totals(receiver.spans)) == ([0, 0], sent)
 
 
+def test_repair_of_what_went_by_send(tempo, receiver, logs):
+    """It does not get the --content full of the replay before it."""
+    history(logs)
+    cli("replay", logs, "--endpoint", receiver.url, "--session", "s0", "--content", "full")
+    cli("replay", logs, "--out", "out")
+    cli("send", "out", "--endpoint", receiver.url)
+    receiver.spans.clear()
+
+    assert verify(tempo, "--repair")["exit_code"] == 0
+    told = {s.attributes["session.id"] for s in receiver.spans if "input.value" in s.attributes}
+    assert told == {"s0"}
+
+
 def test_oldest_are_gone(tempo, receiver, sent):
     """That points to the retention, and --since looks past it."""
     del receiver.spans[:8]
