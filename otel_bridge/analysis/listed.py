@@ -13,7 +13,7 @@ from otel_bridge.analysis.providers import BEDROCK_ID, provider_name
 
 # Raise this with any change here or in prices.py that can change a cost. Stored costs are then
 # worked out again.
-RULES = 3
+RULES = 4
 
 _CATALOG_IDS = {
     "aws.bedrock": "aws",
@@ -32,6 +32,10 @@ _WEB_SEARCH = 0.01
 _LOCAL = re.compile(r"ollama.*|lm.?studio|llama.?cpp|llamafile|vllm|local(?:.?ai)?|mlx")
 # Ollama names a model by its size, as in deepseek-r1:14b. Cline's :1m is the size of a context.
 _SIZE_TAG = re.compile(r":(?!1m)(?:latest|e?\d[\d.x]*[bm])(?:-[\w.-]+)?$")
+# These cannot run there, so a provider called "local" that serves them is a proxy.
+_CLOSED = re.compile(r"(?:.*/)?(?:claude-|gemini-|gpt-\d)")
+# Makers of whom the catalog has no list, and their names on OpenRouter.
+_RESOLD = {"qw": "qwen", "mimo-": "xiaomi"}
 _FREE: Entry = {"id": "free", "prices": {}}
 
 
@@ -62,11 +66,14 @@ def spellings(model: str) -> Iterator[str]:
     if re.fullmatch(r"gemini-[\d.]+-(?:pro|flash)", name):
         # Editors leave this out of the name of a model that Google sells only as a preview.
         yield f"{name}-preview"
+    if name.startswith("gpt-"):
+        # OpenCode names the faster tier as a model of its own.
+        yield name.removesuffix("-fast")
     yield re.sub(r"-(20\d\d)(\d\d)(\d\d)$", r"-\1-\2-\3", name)
 
 
 def _seller(name: str) -> str:
-    name = _CATALOG_IDS.get(name, name.lower())
+    name = _CATALOG_IDS.get(name, name.lower().removesuffix("-coding-plan"))
     known = catalog.providers()
     similar = (each.id for each in known.values() if catalog.matches(each.provider_match, name))
     return name if name in known else next(similar, "")
@@ -87,15 +94,24 @@ def _places(model: str, provider: str | None) -> Iterator[tuple[str, str]]:
         )
         yield next(makers, "openai"), name
     yield from (("openrouter", name) for name in names if "/" in name)
-    # The catalog has no list of Alibaba's own.
-    yield from (("openrouter", f"qwen/{name}") for name in names if name.startswith("qw"))
+    for name in names:
+        for maker in (maker for start, maker in _RESOLD.items() if name.startswith(start)):
+            # Either side may name a dated release where the other does not.
+            plain = re.sub(r"-20\d\d-\d\d-\d\d$", "", f"{maker}/{name}")
+            listed = (entry["id"] for entry in catalog.offered_by("openrouter"))
+            dated = [id for id in listed if re.fullmatch(rf"{re.escape(plain)}-\d[\d-]+", id)]
+            yield from (("openrouter", id) for id in (f"{maker}/{name}", plain, *dated))
+    # Only GitHub sells Microsoft's own models.
+    yield from (("github-copilot", name) for name in names if name.startswith("mai-"))
 
 
 def _is_free(model: str, provider: str | None) -> bool:
     """Whether a call ran on the user's machine or on a gateway's free tier."""
     name = model[:512].lower()
     sellers = (provider or "").lower(), name.partition("/")[0]
-    local = any(map(_LOCAL.fullmatch, sellers)) or _SIZE_TAG.search(name)
+    local = _SIZE_TAG.search(name) or (
+        any(map(_LOCAL.fullmatch, sellers)) and not _CLOSED.match(name)
+    )
     hosted = name.endswith("cloud") or "cloud" in sellers[0]
     return name.endswith((":free", "-free", "/free")) or bool(local and not hosted)
 

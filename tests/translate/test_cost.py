@@ -321,6 +321,11 @@ def test_names_that_editors_give(logged, listed):
         ("qwen3-coder-plus", None, True),
         ("qwen3-coder-flash", "openai", True),
         ("qwen3.6-plus", None, True),
+        ("qwen3.5-plus", None, True),
+        ("qwen3-max-2026-01-23", None, True),
+        ("mimo-v2.5-pro", "xiaomi", True),
+        ("mai-code-1.1-flash", None, True),
+        ("gpt-5.4", "local", True),
         ("deepseek-r1:14b", "ollama", False),
         ("deepseek-r1:14b", None, False),
         ("gemma3:270m", None, False),
@@ -335,3 +340,14 @@ def test_who_served_the_call(model, provider, charged):
     cost = PriceList().cost(model, Usage(uncached=1000, output=1000), SEPTEMBER, provider)
 
     assert cost > 0 if charged else cost == 0
+
+
+def test_names_that_change_the_price():
+    """A name may ask for the faster tier, and a plan has its seller's prices."""
+    usage, cost = Usage(uncached=1000, output=1000), PriceList().cost
+    fast = Usage(uncached=1000, output=1000, tier="priority")
+
+    assert cost("gpt-5.4-fast", usage, SEPTEMBER) == cost("gpt-5.4", fast, SEPTEMBER)
+    assert cost("glm-5", usage, SEPTEMBER, "zai-coding-plan") == cost(
+        "glm-5", usage, SEPTEMBER, "zai"
+    )
