@@ -70,7 +70,9 @@ class Toolbox(NamedTuple):
         lines = None if written is None else count_lines(written)
         if name in self.patches:
             texts = (argument(arguments, key) for key in _PATCH_NAMES)
-            lines = next((_lines_put_in(text) for text in texts if text), None)
+            # A patch may also be the only argument, with no name.
+            bare = part(arguments, str) if isinstance(arguments, Raw) else None
+            lines = next((_lines_put_in(text) for text in (bare, *texts) if text), None)
         call = turn.tool_call(
             key, time, name, id=id, arguments=arguments, command=command, lines_added=lines
         )

@@ -60,6 +60,10 @@ class Result(Struct):
     kind: str = ""
 
 
+class Shell(Struct, rename="camel"):
+    exit_code: int | None = None
+
+
 class ModelCall(Struct):
     model: str | None = None
     api_id: str | None = None
@@ -103,6 +107,7 @@ class Data(Request, rename="camel", kw_only=True):
     success: bool = True
     cancelled: bool = False
     result: Result | None = None
+    shell_execution: Shell | None = None
     error: Any = None
     error_type: str | None = None
     message: str | None = None

@@ -16,7 +16,7 @@ from otel_bridge.readers.changes import ChangedSessions, state_of
 from otel_bridge.readers.decoding import ABSENT, Decoder, lasting, nanoseconds, part
 from otel_bridge.readers.session import Session
 from otel_bridge.readers.source import Context, Label
-from otel_bridge.readers.toolbox import Toolbox
+from otel_bridge.readers.toolbox import Toolbox, argument
 from otel_bridge.readers.usage import beyond
 from otel_bridge.readers.waits import Waits
 from otel_bridge.sources.copilot import recognise, requests
@@ -37,6 +37,7 @@ _SHELLS = ("bash", "powershell", "read_bash", "write_bash", "read_powershell", "
 _TOOLS = Toolbox(
     commands=dict.fromkeys(_SHELLS, "command"),
     edits={"create": "file_text", "edit": "new_str", "str_replace": "new_str"},
+    patches=("apply_patch",),
     skills={"skill": "skill"},
     subagents={"task": "agent_type"},
 )
@@ -73,8 +74,12 @@ class _Session:
         self._calls: dict[str, ToolCall] = {}
         self._asked: dict[str | None, int] = {}
         self._declined: set[str] = set()
+        # The last message to each subagent, and the subagents that one has set to work again.
+        self._written: dict[str | None, ToolCall] = {}
+        self._resumed: set[str | None] = set()
         # The model calls since the program last started, and the totals that it last gave.
         self._run: list[Node] = []
+        self._compactions: list[Node] = []
         self._totals: dict[str, Metrics] = {}
         self._run_start = 0
         self._closed: list[_Total] = []
@@ -139,9 +144,13 @@ class _Session:
 
     def _prompt(self, data: Data) -> None:
         turn, text = self._running(), data.content or ""
-        automatic = data.source not in (None, "user") or data.is_autopilot_continuation
+        automatic = data.source not in (None, "", "user") or data.is_autopilot_continuation
+        automatic |= text.startswith("<system_notification>")
         same = data.interaction_id and data.interaction_id == self._interaction
         if self._agent:
+            if turn and turn.sealed:
+                self._resumed.add(self._agent)
+                self._run_of(self._agent, turn.node.name, self._written.pop(self._agent, None))
             turn = self._working()
             turn.node.attributes.setdefault("input.value", text)
         elif turn and not automatic and (same or data.delivery == "steering"):
@@ -159,8 +168,13 @@ class _Session:
 
     def _step_end(self, data: Data) -> None:
         turn, self._stepped[self._agent] = self._running(), self._time
+        if not (turn and turn.answered) or turn.open_calls:
+            return
+        if self._agent in self._resumed:
+            # Only a subagent's first run has an event for its end.
+            self._subagent_end(data)
         # On autopilot the agent is prompted again until it says that the task is complete.
-        if turn and turn.answered and not (turn.open_calls or self._autopilot or self._agent):
+        elif not (self._autopilot or self._agent):
             turn.end(self._time)
 
     def _response(self, data: Data) -> None:
@@ -190,6 +204,8 @@ class _Session:
         call = self._calls[id] = _TOOLS.call(
             turn, key, self._time, name or "", request.arguments, id
         )
+        if name == "write_agent":
+            self._written[argument(request.arguments, "agent_id")] = call
         if request.mcp_server_name:
             call.mcp(request.mcp_server_name, request.mcp_tool_name)
 
@@ -226,20 +242,25 @@ class _Session:
             node.name = self._models[self._agent] = data.model
         error = data.error if isinstance(data.error, dict) else {"message": data.error}
         text = (data.result and data.result.content) or str(error.get("message") or "")
-        code = _EXIT.search(text[-200:]) if call.node.name in _SHELLS else None
+        code = data.shell_execution.exit_code if data.shell_execution else None
+        if call.node.name in _SHELLS and (printed := _EXIT.search(text[-200:])):
+            code = int(printed[1])
         outcome: Outcome = "success" if data.success else "failed"
         if data.tool_call_id in self._declined or error.get("code") == "rejected":
             outcome = "cancelled"
-        call.finish(self._time, outcome, result=text, exit_code=int(code[1]) if code else None)
+        call.finish(self._time, outcome, result=text, exit_code=code)
 
     def _subagent(self, data: Data) -> Turn:
         agent = self._agent or data.tool_call_id
+        self._models[agent] = data.model or ""
+        self._history[agent] = self._history[data.tool_call_id or agent] = []
         call = self._calls.get(data.tool_call_id or agent)
-        name = data.agent_name or "subagent"
+        return self._run_of(agent, data.agent_name or "subagent", call)
+
+    def _run_of(self, agent: str, name: str, call: ToolCall | None) -> Turn:
         inner = self._session.subagent(name, agent)
         run = self._turns[agent] = inner.begin(f"copilot:agent:{self._id}", self._time)
-        self._models[agent] = data.model or ""
-        self._history[agent] = self._history[data.tool_call_id or agent] = [run]
+        self._history[agent].append(run)
         # One that runs in the background outlives its call, and keeps the task open.
         run.finished = False
         if parent := call or self._turns.get(None):
@@ -279,7 +300,7 @@ class _Session:
             self._diagnostics.skip("errors outside any task")
 
     def _compaction(self, data: Data) -> None:
-        """A request of its own, which the closing totals leave out."""
+        """A request of its own, which the closing totals of earlier versions leave out."""
         running, used, end = self._running(), data.compaction_tokens_used, self._time
         if not (used or data.success):
             self._diagnostics.skip("compactions that failed")
@@ -293,6 +314,7 @@ class _Session:
             f"copilot:response:{self._id}", start, end, model, used.usage() if used else None
         )
         node.estimated = start == end
+        self._compactions.append(node)
         if not running:
             turn.end(end)
 
@@ -337,9 +359,12 @@ class _Session:
     def count(self, stores: Sequence[list[requests.Request]]) -> None:
         """When all events are read: give the calls their tokens, and then what the totals add."""
         calls = [node for node, _ in self._builder.calls.models.values()]
-        left = requests.give(requests.once(self._requests, [*stores, self._side_requests]), calls)
+        given, left = requests.give(
+            requests.once(self._requests, [*stores, self._side_requests]), calls
+        )
         alike = Counter[str]()
         others = [node for request in left if (node := self._other_call(request, alike))]
+        others += [node for node in self._compactions if node in given]
         for turn, key, start, end, model, total, own in self._closed:
             # The last of the responses carries the rest, whatever else is known of the run.
             more = [node for node in others if node.name == model and start <= node.end <= end]

@@ -91,8 +91,8 @@ def _fits(request: Request, call: Node) -> bool:
     return same and request.is_answered and abs(request.end - call.end) <= _REACH
 
 
-def give(requests: list[Request], calls: list[Node]) -> list[Request]:
-    """Give each request's tokens to its call, and return the requests that have none."""
+def give(requests: list[Request], calls: list[Node]) -> tuple[set[Node], list[Request]]:
+    """Give each request's tokens to its call. Return those calls, and the other requests."""
     by_id = {str(call.attributes.get("gen_ai.response.id")): call for call in calls}
     calls = sorted(calls, key=lambda call: call.end)
     ends, given, left = [call.end for call in calls], set[Node](), []
@@ -111,4 +111,4 @@ def give(requests: list[Request], calls: list[Node]) -> list[Request]:
                 call.name = request.used.model
         else:
             left.append(request)
-    return left
+    return given, left

@@ -25,21 +25,27 @@ from otel_bridge.sources.opencode.records import (
 
 _WAITS = Waits(
     asking=("question", "plan_exit"),
-    limits=dict.fromkeys(("read", "write", "edit", "apply_patch"), FILE_TOOL)
+    limits=dict.fromkeys(("read", "write", "edit", "apply_patch", "patch"), FILE_TOOL)
     | dict.fromkeys(("webfetch", "websearch"), WEB_TOOL),
 )
 _TOOLS = Toolbox(
     commands=dict.fromkeys(("bash", "shell"), "command"),
     edits={"write": "content", "edit": "newString"},
+    patches=("apply_patch", "patch"),
     skills={"skill": "name"},
-    subagents=dict.fromkeys(("task", "subagent"), "subagent_type"),
+    subagents={"task": "subagent_type", "subagent": "agent"},
 )
 _UNDONE = (
     "The totals of some OpenCode sessions include calls that an undo deleted; they are left out."
 )
-_DECLINED = re.compile(r"(Error: )?(The user (rejected|dismissed)|Tool execution (aborted|interr))")
+_DECLINED = re.compile(
+    r"(Error: )?(The user (rejected|dismissed|declined)|Tool execution (aborted|interr))"
+    r"|(Subagent|Command|Web search) cancelled"
+)
 _TIMED_OUT = re.compile(r"tool terminated command after exceeding timeout")
 _IDLE: dict[str, Outcome] = {"succeeded": "success", "failed": "failed", "interrupted": "cancelled"}
+# The call has returned, and its subagent has not.
+_RUNS_ON = "completed", "running"
 _REASONING_APART_SINCE = [1, 3, 16]
 
 
@@ -77,7 +83,15 @@ def _is_refusal(state: State) -> bool:
 
 
 def _began(part: Part) -> int:
-    return (part.state and part.state.time.start) or part.time.created
+    return (part.state and part.state.time.start) or part.time.ran or part.time.created
+
+
+def _failure(error: object) -> tuple[Outcome, str]:
+    """A rule that denies a call says so, and other refusals have the person's own words."""
+    about = error if isinstance(error, dict) else {"message": error}
+    kind, text = about.get("type"), str(about.get("message") or "")
+    refused = kind == "permission.rejected" and not text.startswith("Permission denied")
+    return "cancelled" if refused or kind == "aborted" or _DECLINED.match(text) else "failed", text
 
 
 class _Reader:
@@ -182,12 +196,15 @@ class _Reader:
         turn = self._note_compaction(message, time, message.reason == "auto")
         if message.tokens:
             key, usage = f"opencode:response:{message.id}", _usage(message.tokens, None)
-            turn.side_call(key, time, time, message.model_id, usage)
+            turn.side_call(key, time, time, message.model_id, usage, message.provider)
             if not running:
                 turn.end(time)
 
     def _response(self, message: Message, time: int) -> None:
-        turn, self._last = self._session.running or self._begin(message, time), message
+        last, self._last = self._last, message
+        # Version 2 goes on by itself after a response that broke off, unless it has gone idle.
+        goes_on = last and last.type and not self._idle and (last.error or last.finish == "length")
+        turn = self.turns[-1] if goes_on else self._session.running or self._begin(message, time)
         tools = [part for part in message.parts if part.state]
         node = self._model_call(turn, message, tools)
         for part in message.parts:
@@ -203,7 +220,7 @@ class _Reader:
         if not node or not end:
             turn.heard(time)
         elif message.error:
-            self._error(turn, node, message.error, end)
+            self._error(turn, node, message.error, end, bool(message.retry))
         elif any(part.state and _is_refusal(part.state) for part in tools):
             turn.end(end, "cancelled")
         elif (
@@ -239,7 +256,9 @@ class _Reader:
         node.estimated = bool(tools) and not time.streamed
         return node
 
-    def _error(self, turn: Turn, node: Node, error: dict[str, object], time: int) -> None:
+    def _error(
+        self, turn: Turn, node: Node, error: dict[str, object], time: int, retried: bool
+    ) -> None:
         name = str(error.get("name") or error.get("type"))
         if "abort" in name.lower():
             turn.interrupt(time, node)
@@ -247,7 +266,8 @@ class _Reader:
         details = data if isinstance(data := error.get("data"), dict) else error
         cause, status = str(details.get("message") or name), details.get("statusCode")
         # After an overflow it compacts the context and goes on.
-        turn.fail(time, cause, status, call=node, may_go_on=name == "ContextOverflowError")
+        goes_on = retried or name == "ContextOverflowError"
+        turn.fail(time, cause, status or details.get("status"), call=node, may_go_on=goes_on)
 
     def _tool(self, turn: Turn, message: Message, part: Part, state: State) -> None:
         name, id = part.tool or part.name, part.call_id or part.id
@@ -255,22 +275,24 @@ class _Reader:
         key = f"opencode:tool:{message.id}:{part.id or id}"
         start = (_began(part) or message.time.created) * MILLISECOND
         call = _TOOLS.call(turn, key, start, name, state.input, id)
+        if name == "skill" and (skill := argument(state.input, "id")):
+            call.node.attributes["agentic.skill.name"] = skill
         if name in _TOOLS.subagents:
             asked, child = message.time.created * MILLISECOND, about.session or about.session_2
             description = argument(state.input, "description")
-            self.delegations.append(_Delegation(call, asked, child, description, about.background))
+            background = about.background or (state.status, about.status) == _RUNS_ON
+            self.delegations.append(_Delegation(call, asked, child, description, background))
         end = (state.time.end or part.time.completed) * MILLISECOND or call.node.start
         if state.status == "error":
-            error = state.error.get("message") if isinstance(state.error, dict) else state.error
-            text = str(error or "")
-            call.finish(end, "cancelled" if _DECLINED.match(text) else "failed", result=text)
+            outcome, text = _failure(state.error)
+            call.finish(end, outcome, result=text)
         elif state.status == "completed":
             text = state.output or "\n".join(one.text for one in state.content)
             tail = text[-400:] if shell and not about.exit else ""
-            if name == "invalid":
-                # It stands for a call that could not be run, such as one of an unknown tool.
+            if name == "invalid" or (name == "execute" and about.error):
+                # A call that could not be run, such as one of an unknown tool, or a failed script.
                 call.finish(end, "failed", result=text)
-            elif about.exit is None and _TIMED_OUT.search(tail):
+            elif about.timeout is True or (about.exit is None and _TIMED_OUT.search(tail)):
                 call.finish(end, "failed", result=text, error_type="timeout")
             elif about.exit is None and "User aborted the command" in tail:
                 call.finish(end, "cancelled", result=text)

@@ -10,6 +10,7 @@ from otel_bridge.readers.decoding import ABSENT, Count, Milliseconds, respell
 class Time(Struct):
     created: Milliseconds = 0
     streamed: Milliseconds = 0
+    ran: Milliseconds = 0
     completed: Milliseconds = 0
     start: Milliseconds = 0
     end: Milliseconds = 0
@@ -120,9 +121,14 @@ class Session(Struct):
     title: str | None = None
     version: str | None = None
     time: Time = field(default_factory=Time)
+    # An export of version 2 has this for the directory.
+    location: Location = field(default_factory=Location)
     # Only a database has these: the folder of its repository, and version 2's account of it.
     checkout: str | None = None
     totals: Tokens | None = None
+
+    def __post_init__(self) -> None:
+        self.directory = self.directory or self.location.directory
 
 
 class Export(Struct):
@@ -133,5 +139,9 @@ class Export(Struct):
 class Metadata(Struct):
     exit: int | None = None
     background: bool = False
+    # These three are version 2's.
+    status: Any = None
+    timeout: Any = None
+    error: Any = None
     session: str | None = field(default=None, name="sessionId")
     session_2: str | None = field(default=None, name="sessionID")

@@ -80,7 +80,7 @@ SOURCE = Source(
     usual_places=usual_places,
     recognise=recognise,
     read=deferred(__name__, "reader.read"),
-    records=("tools", "subagents", "api_retries"),
+    records=("tools", "subagents", "mcp_servers", "api_retries"),
 )
 OMP = replace(
     SOURCE,

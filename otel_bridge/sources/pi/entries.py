@@ -6,6 +6,10 @@ from otel_bridge.model import Usage
 from otel_bridge.readers.decoding import ABSENT, Count, Timestamp, in_milliseconds, respell
 
 
+class Lifetimes(Struct):
+    ephemeral1h: Count = 0
+
+
 class Tokens(Struct, rename="camel"):
     input: Count = 0
     cache_read: Count = 0
@@ -13,8 +17,9 @@ class Tokens(Struct, rename="camel"):
     cache_write1h: Count = 0
     output: Count = 0
     reasoning: Count = 0
-    # Oh My Pi's name for it.
+    # Oh My Pi has these for the reasoning and for the one-hour cache.
     reasoning_tokens: Count = 0
+    cttl: Lifetimes | None = None
 
 
 class Block(Struct):
@@ -65,10 +70,15 @@ class Runs(Struct):
     results: list[Run] = []
 
 
-class Delegated(Struct):
-    """What Oh My Pi keeps in the result of a `task` call."""
+class Details(Struct, rename="camel"):
+    """What Oh My Pi keeps beside a tool's result, or beside the text of a skill."""
 
     usage: Tokens | None = None
+    exit_code: int | None = None
+    timed_out: bool = False
+    server_name: str | None = None
+    mcp_tool_name: str | None = None
+    prompt: str | None = None
 
 
 class Entry(Struct, rename="camel"):
@@ -86,7 +96,10 @@ class Entry(Struct, rename="camel"):
     usage: Tokens | None = None
     tokens_before: Count = 0
     data: Raw = ABSENT
-    # These two are Oh My Pi's.
+    custom_type: str = ""
+    details: Raw = ABSENT
+    # These three are Oh My Pi's.
+    attribution: str = ""
     title: str | None = None
     agent: str | None = None
 
@@ -99,7 +112,8 @@ def usage_of(used: Tokens | None) -> Usage | None:
     if not used or used == Tokens():
         return None
     counts = used.input, used.cache_read, used.cache_write, used.output
-    return Usage(*counts, used.cache_write1h, used.reasoning or used.reasoning_tokens)
+    longer = min(used.cttl.ephemeral1h, used.cache_write) if used.cttl else used.cache_write1h
+    return Usage(*counts, longer, used.reasoning or used.reasoning_tokens)
 
 
 def text_of(message: Message) -> str:

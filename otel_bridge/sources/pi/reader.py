@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.inputs.files import LogFile
@@ -17,11 +18,12 @@ from otel_bridge.readers.toolbox import Toolbox
 from otel_bridge.readers.usage import beyond, plus
 from otel_bridge.readers.waits import Waits
 from otel_bridge.sources.pi import parent_folder, session_of
-from otel_bridge.sources.pi.entries import Delegated, Entry, Message, Run, Runs, text_of, usage_of
+from otel_bridge.sources.pi.entries import Details, Entry, Message, Run, Runs, text_of, usage_of
 
 _EXIT = re.compile(r"Command exited with code (-?\d{1,10})\s*\Z")
 _TIMED_OUT = re.compile(r"Command timed out after \S+ seconds\s*\Z")
 _STOPPED = ("Command aborted", "Operation aborted", "Skipped due to queued user message.")
+_DECLINED = "Tool call denied by user"
 # After such an error pi tries again by itself, if need be with a compacted context.
 _PASSING = re.compile(
     r"overloaded|rate.?limit|too (many|long)|\b(429|5\d\d)\b|unavailable|(server|internal).?error"
@@ -51,6 +53,8 @@ class _Session:
         self.session = Session(builder, header.id, header.cwd, header.title)
         self._calls: dict[str, ToolCall] = {}
         self.delegations: list[ToolCall] = []
+        # A skill that the person has called for, and when, until a response follows.
+        self._skill: tuple[int, str | None] | None = None
         # What tools say that they asked of a model, with the keys for it.
         self._reported: list[tuple[ToolCall, str, Usage]] = []
 
@@ -63,6 +67,8 @@ class _Session:
             self._response(message, key, time)
         elif message and kind == "toolResult":
             self._result(message, key, time)
+        elif (entry.custom_type, entry.attribution) == ("skill-prompt", "user"):
+            self._skill = time, (part(entry.details, Details) or Details()).prompt
         elif kind == "model_change":
             self._model, self._provider = entry.model_id, entry.provider
         elif kind == "session_info":
@@ -81,7 +87,7 @@ class _Session:
             self._diagnostics.skip("records of unknown types")
 
     def _prompt(self, message: Message, key: str, time: int) -> None:
-        turn = self.session.latest
+        turn, self._skill = self.session.latest, None
         if turn and not turn.answered and 0 < message.timestamp * MILLISECOND < turn.cursor:
             turn.steer(time, text_of(message))
             turn.heard(time)
@@ -94,6 +100,9 @@ class _Session:
 
     def _response(self, message: Message, key: str, time: int) -> None:
         start = int(message.timestamp * MILLISECOND) if 0 < message.timestamp < time else None
+        if self._skill and not self.session.running:
+            self.session.begin(f"pi:turn:{key}", self._skill[0], "prompt", self._skill[1])
+        self._skill = None
         turn, stop = self._working(key, min(start or time, time)), message.stop_reason
         self._model, self._provider = message.response_model or message.model, message.provider
         turn.note_retry(start or time)
@@ -135,24 +144,31 @@ class _Session:
             self._diagnostics.skip("tool results whose call is not in the log")
             return
         # The earliest versions report a command's failure only in its text.
-        code = _EXIT.search(text[-60:]) if call.command else None
-        if message.is_error and text.endswith(_STOPPED):
+        printed = _EXIT.search(text[-60:]) if call.command else None
+        about = part(message.details, Details) or Details()
+        code = int(printed[1]) if printed else about.exit_code if call.command else None
+        if about.mcp_tool_name:
+            call.mcp(about.server_name, about.mcp_tool_name)
+        if message.is_error and (text.endswith(_STOPPED) or text.startswith(_DECLINED)):
             call.finish(time, "cancelled", result=text)
         else:
             call.finish(
                 time,
                 "failed" if message.is_error else "success",
                 result=text,
-                exit_code=int(code[1]) if code else None,
-                error_type="timeout" if _TIMED_OUT.search(text[-60:]) else None,
+                exit_code=code,
+                error_type="timeout" if about.timed_out or _TIMED_OUT.search(text[-60:]) else None,
             )
+        if call.node.name == "yield" and not message.is_error:
+            # With this tool a subagent of Oh My Pi hands in its result.
+            call.turn.answered = call.turn.ended = True
         details = part(message.details, Runs) if message.tool_name == "subagent" else None
         runs = details.results if details else []
         for index, run in enumerate(runs):
             if run.messages and not run.session_file:
                 self._subagent(run, f"{key}:{index}", call)
-        task = part(message.details, Delegated) if call.node.name == "task" else None
-        if not runs and (usage := usage_of(message.usage or (task.usage if task else None))):
+        used = message.usage or (about.usage if call.node.name == "task" else None)
+        if not runs and (usage := usage_of(used)):
             self._reported.append((call, f"pi:response:{key}", usage))
 
     def add_reported(self, children: list[Turn]) -> None:
@@ -205,12 +221,17 @@ class _Session:
 
 def _started_by(parent: _Session, time: int, certain: bool) -> ToolCall | None:
     """A session names its parent if it is a subagent's, but also if it is a fork or a sequel."""
+    working = _working_at(parent, time) if certain else None
     for call in reversed(parent.delegations):
         node = call.node
         at_once = call.open or node.duration < 2 * SECOND
-        if node.start <= time and (certain or time <= node.end + _QUEUED * at_once):
+        if node.start <= time and (call.turn is working or time <= node.end + _QUEUED * at_once):
             return call
     return None
+
+
+def _working_at(parent: _Session, time: int) -> Turn | None:
+    return next((turn for turn in parent.session.turns[::-1] if turn.node.start <= time), None)
 
 
 def _skips(entry: Entry) -> str | None:
@@ -231,14 +252,14 @@ _DECODER = Decoder(Entry, lenient=_lenient, skips=_skips)
 
 def read(files: Sequence[LogFile], context: Context, source: str = "pi") -> Iterator[Task]:
     """Oh My Pi has the same keys, as its sessions were once read as pi's."""
-    builder = SessionBuilder(context, source, waits=Waits(hidden=False))
+    builder = SessionBuilder(context, source, waits=Waits(asking=("ask",), hidden=False))
     logs = [(list(_DECODER.records(file, context.diagnostics)), file) for file in files]
     headed = [(_header(entries, file), entries, file) for entries, file in logs if entries]
     # Oldest first, so that an original comes before its forks.
     headed.sort(key=lambda log: (log[0].timestamp, bool(log[0].parent_session)))
     sessions: dict[str | None, _Session] = {}
     seen: dict[str, str | None] = {}
-    children: dict[_Session, list[tuple[_Session, ToolCall]]] = {}
+    children: dict[_Session, list[tuple[_Session, ToolCall | None]]] = {}
     for header, entries, file in headed:
         original = header.parent_session or header.branched_from
         if not (session := sessions.get(header.id)):
@@ -246,8 +267,11 @@ def read(files: Sequence[LogFile], context: Context, source: str = "pi") -> Iter
             parent = sessions.get(above or session_of(original or ""))
             session = sessions[header.id] = _Session(builder, context, header)
             born = nanoseconds(header.timestamp) or 0
-            if parent and (call := _started_by(parent, born, bool(above))):
-                name = call.node.attributes.get("agentic.tool.subagent_type", "subagent")
+            advises = Path(file.path).name.startswith("__advisor.")
+            call = _started_by(parent, born, bool(above)) if parent and not advises else None
+            if parent and (call or above):
+                asked = call.node.attributes.get("agentic.tool.subagent_type") if call else None
+                name = asked or ("advisor" if advises else "subagent")
                 session.session.agent, session.session.agent_id = str(name), header.id
                 session.session.id = parent.session.id
                 children.setdefault(parent, []).append((session, call))
@@ -272,12 +296,12 @@ def read(files: Sequence[LogFile], context: Context, source: str = "pi") -> Iter
     for session in reversed(sessions.values()):
         runs = [(run, call) for one, call in children.get(session, ()) for run in one.session.turns]
         for run, call in runs:
-            run.attach(call)
+            if caller := call or _working_at(session, run.node.start):
+                run.attach(caller)
             # One that outlives its call keeps the task open.
-            run.finished = (
-                None if run.node.end <= call.node.end > call.node.start + 2 * SECOND else run.sealed
-            )
-        session.add_reported([run for run, _ in runs])
+            if not (call and run.node.end <= call.node.end > call.node.start + 2 * SECOND):
+                run.finished = run.ended
+        session.add_reported([run for run, call in runs if call])
     return builder.tasks()
 
 

@@ -19,7 +19,7 @@ from otel_bridge.readers.source import Context
 from otel_bridge.readers.tool_call import as_text
 from otel_bridge.readers.toolbox import Toolbox, argument
 from otel_bridge.readers.waits import FILE_TOOL, WEB_TOOL, Waits
-from otel_bridge.sources.qwen.records import Payload, Record, Telemetry
+from otel_bridge.sources.qwen.records import Background, Payload, Record, Telemetry
 
 _WAITS = Waits(
     asking=("ask_user_question", "exit_plan_mode"),
@@ -34,9 +34,22 @@ _TOOLS = Toolbox(
 )
 _HOOK_CONTEXT = re.compile(r"(?s)\s*<qwen:user-prompt-submit-context>.*")
 _OUTCOMES: dict[str, Outcome] = {"success": "success", "error": "failed", "cancelled": "cancelled"}
+_ENDINGS: dict[str, Outcome] = {
+    "completed": "success",
+    "failed": "failed",
+    "cancelled": "cancelled",
+}
 _EXIT = re.compile(r"^Exit Code: (-?\d{1,10})\nSignal: ", re.M)
+# In the id of a request of the main agent.
+_OWN = "########"
 # The session, the subagent with a random ending, and the number of its request.
 _SUBAGENT = re.compile(r"[^#]+#(([^#]+?)(?:-[^#-]+)?)#\d+")
+
+
+def _stopped(turn: Turn, time: int) -> None:
+    """Declining or interrupting ends the work, unless a response follows."""
+    turn.end(time, "cancelled")
+    turn.ended = turn.sealed = False
 
 
 class _Session:
@@ -54,6 +67,8 @@ class _Session:
         session = self._session
         session.id, session.folder = record.session_id, record.cwd
         session.branch, session.version = record.git_branch, record.version
+        if payload.background_task:
+            self._reported(payload.background_task)
         if record.is_sidechain:
             self._diagnostics.skip("records of subagents whose calls are in their session's log")
         elif record.type == "user":
@@ -84,6 +99,15 @@ class _Session:
             turn.steer(time, text)
         else:
             self._diagnostics.skip("messages that are not prompts")
+
+    def _reported(self, work: Background) -> None:
+        outcome = _ENDINGS.get(work.status)
+        for run in self._subagents.values():
+            id = run.parent and run.parent.node.attributes.get("gen_ai.tool.call.id")
+            if outcome and id and id == work.tool_use_id and not run.finished:
+                # The notice may wait for the main agent, so its time is not the run's end.
+                run.end(run.node.end, outcome, error_type="agent_error")
+                run.finished = True
 
     def _message(self, record: Record, time: int) -> None:
         usage = record.usage_metadata.usage() if record.usage_metadata else None
@@ -133,10 +157,8 @@ class _Session:
                 result=text,
                 exit_code=int(codes[-1]) if codes else None,
             )
-            # Declining or interrupting a tool ends the work, unless a response follows.
             if outcome == "cancelled" and not call.turn.open_calls:
-                call.turn.end(time, "cancelled")
-                call.turn.ended = call.turn.sealed = False
+                _stopped(call.turn, time)
 
     def _telemetry(self, record: Record, event: Telemetry, time: int) -> None:
         start, kind = time - int(event.duration_ms * MILLISECOND), event.name.rpartition(".")[2]
@@ -148,6 +170,9 @@ class _Session:
         )
         if kind in ("api_response", "api_error"):
             self._request(record, event, run, start, time)
+        elif (kind, event.outcome) == ("request_lifecycle", "cancelled") and _OWN in event.prompt:
+            if turn := self._session.running:
+                _stopped(turn, time)
         elif kind == "tool_call" and run:
             key, name = f"qwen:tool:{record.uuid}", event.function_name or ""
             outcome = "cancelled" if event.decision == "reject" else _OUTCOMES.get(event.status)
@@ -201,7 +226,7 @@ class _Session:
                     argument(given, "description") or ""
                 )
                 if not call.open:
-                    # It runs in the background, and its end is not logged.
+                    # It runs in the background, and earlier versions do not log its end.
                     run.node.attributes["agentic.dispatch.background"] = True
                     run.finished = False
                 break

@@ -71,6 +71,9 @@ class Telemetry(Struct):
     function_args: Raw = ABSENT
     status: str = ""
     decision: str | None = None
+    # Newer versions also log how each request ended, in another spelling.
+    outcome: str = ""
+    prompt: str = field(default="", name="promptId")
 
     def usage(self) -> Usage | None:
         given = self.input_token_count, self.cached_content_token_count
@@ -85,7 +88,13 @@ class Compression(Struct, rename="camel"):
     original_token_count: Count = 0
 
 
+class Background(Struct, rename="camel"):
+    status: str = ""
+    tool_use_id: str | None = None
+
+
 class Payload(Struct, rename="camel"):
+    background_task: Background | None = None
     ui_event: Telemetry | None = None
     info: Compression | None = None
     custom_title: str | None = None

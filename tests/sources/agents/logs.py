@@ -48,3 +48,9 @@ def events(spans):
 
 def ids(spans):
     return {(span.trace, span.id) for span in spans}
+
+
+def values(spans, attribute):
+    """In order of start, for the spans that have it."""
+    found = sorted(spans, key=lambda span: span.start)
+    return [span.attributes[attribute] for span in found if attribute in span.attributes]

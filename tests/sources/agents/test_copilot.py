@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from otel_bridge.sources.copilot import SOURCE
-from tests.sources.agents.logs import AGENTS, events, finished, ids, iso, outcomes, spans_of
+from tests.sources.agents.logs import AGENTS, events, finished, ids, iso, outcomes, spans_of, values
 from tests.sources.reading import write
 from tests.support.data import DATA
 from tests.support.otlp import outline, spans_in, totals, with_role
@@ -283,3 +283,61 @@ def test_fork_that_grows_beside_a_store():
 
     summary = json.loads(cli("query", "--json").stdout)["summary"]
     assert summary["tokens"] == 700 + 30
+
+
+@pytest.mark.parametrize("reported", [2, 1], ids=["included", "left out"])
+def test_compaction_with_a_record(reported):
+    """It counts once, whether or not the closing totals have it."""
+    own = record(6, interactionType="conversation-compaction")
+    done = event(6.1, "session.compaction_complete", compactionTokensUsed=own["data"]["usage"])
+    opening, *rest = step(2, outputTokens=None)
+    log = [start(), prompt(1), opening, record(2.9), *rest, own, done, shutdown(9, reported)]
+
+    assert totals(spans_of(log)) == (2, 0, 70, 10, 120, 20)
+
+
+def test_subagent_that_is_written_to():
+    """Its second run belongs to the task that asked for it, and ends with its reply."""
+    asked = step(2, ("task", {}))
+    began = event(3.1, "subagent.started", "a1", toolCallId="t2", agentName="explore")
+    first = [*asked[:2], began, *asked[2:], *step(5), *step(8, agent="a1")]
+    first.append(event(11, "subagent.completed", "a1", toolCallId="t2"))
+    again = step(101, ("write_agent", {}))
+    again[1]["data"]["toolRequests"][0]["arguments"] = {"agent_id": "a1"}
+    log = [start(), prompt(1), *first, prompt(100), *again, prompt(104, "a1"), *step(105)]
+    reply = step(110, agent="a1")
+
+    assert finished(SOURCE, log) == [True, False]
+    assert finished(SOURCE, log + reply) == [True, True]
+    assert outline(spans_of(log + reply))[-4:-1] == [
+        "  execute_tool write_agent",
+        "    invoke_agent explore",
+        "      chat gpt-5-mini",
+    ]
+
+
+def test_notice_that_comes_as_a_message():
+    """The work that it wakes was not prompted by a person."""
+    notice = event(9, "user.message", content="<system_notification>Done</system_notification>")
+
+    spans = spans_of([*FIRST, notice, *step(10)])
+
+    assert values(spans, "agentic.task.type") == ["prompt", "background"]
+
+
+def test_exit_code_beside_the_output():
+    """It counts where the output does not end with it."""
+    result = {"result": {"content": "Saved to a file"}, "shellExecution": {"exitCode": 2}}
+
+    spans = spans_of([start(), prompt(1), *step(2, ("bash", result))])
+
+    assert values(spans, "process.exit.code") == [2]
+
+
+def test_patch():
+    """The lines that it adds are counted, as those of an edit are."""
+    work = step(2, ("apply_patch", {}))
+    patch = "*** Begin Patch\n*** Update File: a.py\n@@\n-one\n+two\n+three\n*** End Patch"
+    work[1]["data"]["toolRequests"][0]["arguments"] = patch
+
+    assert values(spans_of([start(), prompt(1), *work]), "agentic.tool.lines_added") == [2]

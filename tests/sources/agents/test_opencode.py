@@ -9,7 +9,7 @@ from msgspec import to_builtins
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.readers.source import Context
 from otel_bridge.sources.opencode import SOURCE
-from tests.sources.agents.logs import AGENTS, events, finished, ids, ms, outcomes, spans_of
+from tests.sources.agents.logs import AGENTS, events, finished, ids, ms, outcomes, spans_of, values
 from tests.sources.reading import label
 from tests.support.otlp import outline, totals, with_role
 from tests.support.run import replayed
@@ -251,3 +251,97 @@ def test_task_that_kilo_copied():
     spans = spans_of([export(*copies, prompt(10), reply(11), version="7.3.40")])
 
     assert (totals(spans)[0], len(with_role(spans, "task"))) == (1, 1)
+
+
+def row(at, type, **more):
+    """A message of version 2."""
+    return {"id": f"msg_{at}", "type": type, "time": {"created": ms(at)}} | more
+
+
+def step(at, *parts, **more):
+    about = {"model": {"id": "gpt-5", "providerID": "openai"}, "tokens": USED, "content": parts}
+    about["time"] = {"created": ms(at), "streamed": ms(at + 40), "completed": ms(at + 42)}
+    return row(at, "assistant", **about | {"finish": "tool-calls" if parts else "stop"} | more)
+
+
+def part(name, **state):
+    time = {"created": ms(3), "ran": ms(42), "completed": ms(43)}
+    state = {"status": "error" if "error" in state else "completed"} | state
+    return {"type": "tool", "id": "c1", "name": name, "state": state, "time": time}
+
+
+def session(*messages, at=1, **more):
+    about = {"version": None, "directory": None, "location": {"directory": "/w/cellar"}} | more
+    return [export(row(at, "user", text="Run the tests"), *messages, **about)]
+
+
+@pytest.mark.parametrize(
+    ("name", "state", "outcome"),
+    [
+        ("shell", {"metadata": {"timeout": True}}, "timeout"),
+        ("execute", {"metadata": {"error": True}}, "tool_error"),
+        ("edit", {"error": {"message": "The user declined this tool call"}}, "cancelled"),
+        ("edit", {"error": {"type": "aborted", "message": "Step interrupted"}}, "cancelled"),
+        ("edit", {"error": {"type": "permission.rejected", "message": "Not now"}}, "cancelled"),
+        (
+            "edit",
+            {"error": {"type": "permission.rejected", "message": "Permission denied: edit"}},
+            "tool_error",
+        ),
+        ("subagent", {"error": {"message": "Subagent cancelled (sessionID: s)"}}, "cancelled"),
+    ],
+)
+def test_tools_of_version_2(name, state, outcome):
+    """A call that is marked completed may have failed, and one that a person stopped has not."""
+    assert outcomes(spans_of(session(step(2, part(name, **state)))), "tool_call") == [outcome]
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "attribute", "value"),
+    [
+        ("skill", {"id": "review"}, "agentic.skill.name", "review"),
+        ("subagent", {"agent": "explore"}, "agentic.tool.subagent_type", "explore"),
+        ("patch", {"patchText": "*** Begin Patch\n+a\n+b\n-c"}, "agentic.tool.lines_added", 2),
+    ],
+)
+def test_arguments_of_version_2(name, given, attribute, value):
+    """They have other names than in version 1."""
+    assert values(spans_of(session(step(2, part(name, input=given)))), attribute) == [value]
+
+
+def test_export_of_version_2():
+    """It names its folder, and a tool begins when it runs and not while the model writes it."""
+    spans = spans_of(session(step(2, part("write"))))
+
+    (call,) = with_role(spans, "tool_call")
+    assert (call.start, outline(spans)[0]) == (ms(42) * 10**6, "invoke_agent opencode cellar")
+
+
+def test_background_subagent_of_version_2():
+    """Its task is not finished until it is."""
+    asked = part("subagent", metadata={"sessionID": "ses_2", "status": "running"})
+    parent = session(step(2, asked), step(45), row(90, "idle", outcome="succeeded"))
+    about = {"at": 42, "id": "ses_2", "parentID": "ses_1"}
+
+    assert finished(SOURCE, parent + session(**about)) == [False]
+    assert finished(SOURCE, parent + session(step(99), **about)) == [True]
+
+
+def test_retry_of_version_2():
+    """The response that follows a failed one belongs to the same task."""
+    error = {"type": "provider.internal", "message": "Try again", "status": 503}
+    failed = step(2, finish="error", error=error, retry={"attempt": 1, "at": ms(44)})
+
+    spans = spans_of(session(failed, step(45)))
+
+    assert outcomes(spans, "task") == ["success"]
+    assert values(spans, "http.response.status_code") == [503]
+
+
+def test_compaction_of_version_2():
+    """It has its provider, which decides the price."""
+    model = {"id": "gpt-oss-120b", "providerID": "lmstudio"}
+
+    spans = spans_of(session(row(2, "compaction", model=model, tokens=USED)))
+
+    assert values(with_role(spans, "model_call"), "gen_ai.provider.name") == ["lmstudio"]

@@ -1,8 +1,18 @@
 import pytest
 
-from otel_bridge.sources.pi import SOURCE
-from tests.sources.agents.logs import AGENTS, events, finished, ids, iso, ms, outcomes, spans_of
-from tests.sources.reading import write
+from otel_bridge.sources.pi import OMP, SOURCE
+from tests.sources.agents.logs import (
+    AGENTS,
+    events,
+    finished,
+    ids,
+    iso,
+    ms,
+    outcomes,
+    spans_of,
+    values,
+)
+from tests.sources.reading import read, write
 from tests.support.otlp import outline, totals, with_role
 from tests.support.run import replayed
 
@@ -221,3 +231,78 @@ def test_oh_my_pi_counts_each_request_once(home, logged):
         write(folder / name / "Scout.jsonl", [header("s2", 4), prompt(5), reply(7)])
 
     assert totals(replayed().spans)[::5] == (5, 20)
+
+
+def test_cache_of_an_hour():
+    """Oh My Pi has its own name for these writes, which cost more."""
+    longer = USED | {"cttl": {"ephemeral1h": 30}}
+
+    spans = spans_of([header(), prompt(1), reply(3), prompt(5), reply(7, usage=longer)])
+
+    usual, dearer = values(with_role(spans, "model_call"), "agentic.cost.usd")
+    assert dearer - usual == pytest.approx(30 * (6 - 3.75) / 1e6)
+
+
+@pytest.mark.parametrize(
+    ("text", "details", "outcome"),
+    [
+        ("Tool call denied by user: bash", {}, "cancelled"),
+        ("Still waiting", {"timedOut": True}, "timeout"),
+        ("Command exited with code 2\n\nThe rest is in a file", {"exitCode": 2}, "nonzero_exit"),
+    ],
+)
+def test_commands_of_oh_my_pi(text, details, outcome):
+    """It says beside the output how a command ended."""
+    ended = result(4, "t1", text, error=True)
+    ended["message"]["details"] = details
+
+    spans = spans_of([header(), prompt(1), reply(3, "toolUse", "t1"), ended])
+
+    assert outcomes(spans, "tool_call") == [outcome]
+
+
+def test_mcp_server_of_oh_my_pi():
+    """The tool's name does not show where the server's ends."""
+    work = delegation(3, "mcp__wiki_get_page", details={"serverName": "wiki", "mcpToolName": "get"})
+
+    assert values(spans_of([header(), prompt(1), *work]), "agentic.mcp.server") == ["wiki"]
+
+
+def test_skill_as_a_prompt():
+    """Oh My Pi logs it as an extension's message. Its task keeps the id that it had without."""
+    about = {"customType": "skill-prompt", "attribution": "user", "content": "Do as follows"}
+    typed = entry(5, "custom_message", details={"prompt": "/skill:review"}, **about)
+    before = spans_of([header(), *FIRST, reply(7)])
+
+    after = spans_of([header(), *FIRST, typed, reply(7)])
+
+    assert values(after, "agentic.task.type") == ["prompt", "prompt"]
+    assert ids(after) == ids(before)
+
+
+def test_subagents_that_no_call_began(home):
+    """An advisor's run, or a script's, belongs to the task that ran, and not to an earlier call."""
+    folder, name = home / ".omp/agent/sessions/-shop", "2026-06-01T08-00-00-000Z_s1"
+    work = [prompt(1), *delegation(3, "task"), reply(11), prompt(20), *delegation(22, "eval")]
+    write(folder / f"{name}.jsonl", [header(), *work, reply(30)])
+    write(folder / name / "__advisor.jsonl", [header("s2", 4), prompt(5), reply(7)])
+    write(folder / name / "Scout.jsonl", [header("s3", 23), prompt(24), reply(26)])
+
+    spans = replayed().spans
+
+    runs = {span.name: span.parent for span in with_role(spans, "dispatch")}
+    first, second = (span.id for span in sorted(with_role(spans, "task"), key=lambda s: s.start))
+    assert runs == {"invoke_agent advisor": first, "invoke_agent subagent": second}
+
+
+def test_subagent_that_yields(home):
+    """In Oh My Pi that tool ends a run, so the task does not wait any longer for it."""
+    folder, name = home / ".omp/agent/sessions/-shop", "2026-06-01T08-00-00-000Z_s1"
+    parent = write(
+        folder / f"{name}.jsonl", [header(), prompt(1), *delegation(3, "task"), reply(11)]
+    )
+    run = [header("s2", 4), prompt(5), *delegation(20, "yield")]
+
+    tasks, _ = read(OMP, parent, write(folder / name / "Scout.jsonl", run))
+
+    assert [task.finished for task in tasks] == [True]

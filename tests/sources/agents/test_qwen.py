@@ -99,3 +99,26 @@ def test_branch_and_subagent_files():
     branch = [one | {"sessionId": "s2"} for one in (*first, prompt(5), reply(6))]
 
     assert totals(spans_of(first, branch, [reply(2) | {"isSidechain": True}]))[0] == 3
+
+
+@pytest.mark.parametrize(
+    ("status", "outcome"),
+    [("completed", "success"), ("failed", "agent_error"), ("cancelled", "cancelled")],
+)
+def test_background_subagent(status, outcome):
+    """A notice tells of its end."""
+    log = [prompt(1), reply(2, "agent"), result(3, "t2", "Started"), reply(4)]
+    log.append(request(6, "Explore-a1"))
+    about = {"backgroundTask": {"kind": "agent", "status": status, "toolUseId": "t2"}}
+    notice = prompt(8, subtype="notification", systemPayload=about)
+
+    assert (finished(SOURCE, log), finished(SOURCE, [*log, notice])) == ([False], [True])
+    assert outcomes(spans_of([*log, notice]), "dispatch") == [outcome]
+
+
+def test_interrupted_request():
+    """Newer versions log how each request ended."""
+    about = {"event.name": "request_lifecycle", "promptId": "s1########0", "outcome": "cancelled"}
+    stopped = record(3, "system", subtype="ui_telemetry", systemPayload={"uiEvent": about})
+
+    assert outcomes(spans_of([prompt(1), stopped]), "task") == ["cancelled"]
