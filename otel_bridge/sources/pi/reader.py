@@ -258,6 +258,8 @@ def read(files: Sequence[LogFile], context: Context, source: str = "pi") -> Iter
     # Oldest first, so that an original comes before its forks.
     headed.sort(key=lambda log: (log[0].timestamp, bool(log[0].parent_session)))
     sessions: dict[str | None, _Session] = {}
+    # A subagent's own subagents lie in a folder that is named like its file.
+    owners: dict[Path, _Session] = {}
     seen: dict[str, str | None] = {}
     children: dict[_Session, list[tuple[_Session, ToolCall | None]]] = {}
     for header, entries, file in headed:
@@ -265,9 +267,12 @@ def read(files: Sequence[LogFile], context: Context, source: str = "pi") -> Iter
         if not (session := sessions.get(header.id)):
             above = parent_folder(file.path) if source == "omp" else None
             parent = sessions.get(above or session_of(original or ""))
+            path = Path(file.path)
+            parent = owners.get(path.parent, parent) if above else parent
             session = sessions[header.id] = _Session(builder, context, header)
+            owners[path.with_name(path.name.partition(".jsonl")[0])] = session
             born = nanoseconds(header.timestamp) or 0
-            advises = Path(file.path).name.startswith("__advisor.")
+            advises = path.name.startswith("__advisor.")
             call = _started_by(parent, born, bool(above)) if parent and not advises else None
             if parent and (call or above):
                 asked = call.node.attributes.get("agentic.tool.subagent_type") if call else None

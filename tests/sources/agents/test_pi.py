@@ -306,3 +306,17 @@ def test_subagent_that_yields(home):
     tasks, _ = read(OMP, parent, write(folder / name / "Scout.jsonl", run))
 
     assert [task.finished for task in tasks] == [True]
+
+
+def test_subagent_of_a_subagent(home):
+    """It stands under its own caller, whose result repeats its tokens."""
+    folder, name = home / ".omp/agent/sessions/-shop", "2026-06-01T08-00-00-000Z_s1"
+    write(folder / f"{name}.jsonl", [header(), prompt(1), *delegation(3, "task"), reply(30)])
+    inner = delegation(7, "task", details={"usage": USED})
+    write(folder / name / "Scout.jsonl", [header("s2", 4), prompt(5), *inner, reply(15)])
+    write(folder / name / "Scout/Helper.jsonl", [header("s3", 8), prompt(9), reply(11)])
+
+    spans = replayed().spans
+
+    assert totals(spans)[::5] == (5, 20)
+    assert "        invoke_agent subagent" in outline(spans)
