@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from otel_bridge.attributes.declare import LEVELS
 from otel_bridge.errors import DamagedHistoryError
 from otel_bridge.history import migration
 from otel_bridge.history.catalog import Extent
@@ -33,14 +34,18 @@ SELECT 0, x'ff', x'', 1, content, imported, coalesce(
     (SELECT places FROM versions WHERE trace_id = tasks.trace_id), iif(imported, '[]', '[0]')
 ), {COLUMNS} FROM tasks WHERE id = ?
 """
+_FULL = LEVELS.index("full")
 _REPEATED = [name for name in Packed._fields if name not in ("ids", "tree")]
 # Only trees have checksums, but a task's other columns repeat those of its version.
 _AT_ODDS = f"""
 SELECT 1 FROM tasks AS t LEFT JOIN versions AS v ON v.id = version
 WHERE v.id IS NULL OR t.seq NOT BETWEEN 1 AND (SELECT value FROM meta WHERE key = 'seq')
 OR t.imported NOT BETWEEN 0 AND v.imported OR v.imported AND v.places != '[]'
+OR t.content NOT BETWEEN v.content AND {_FULL}
 OR t.tree IS NULL AND ({" OR ".join(f"t.{name} IS NOT v.{name}" for name in _REPEATED)})
 """
+# A definition that differs from ours at the same length is damaged.
+_GARBLED = "name = ?2 AND sql != ?1 AND length(CAST(sql AS BLOB)) = length(?1)"
 _NEVER_READ = "EXISTS (SELECT 1 FROM json_each({}.places) WHERE value AND value NOT IN read_places)"
 # A version from a place that was never read, of a log whose own places are sound.
 _MISPLACED = f"""
@@ -52,6 +57,13 @@ AND NOT {_NEVER_READ.format("logs")}
 def kept_files(path: Path) -> list[Path]:
     """The damaged files that were kept, as an expert might get more out of them."""
     return sorted(path.parent.glob(f"{path.stem}-damaged-*.sqlite"))
+
+
+def check_definitions(history: History) -> None:
+    """One wrong letter in a table's definition can hide all its rows, and SQLite may accept it."""
+    for table, (definition, _) in migration.stored_tables().items():
+        if history.db.value(f"SELECT 1 FROM sqlite_master WHERE {_GARBLED}", definition, table):
+            raise DamagedHistoryError(f"the history is damaged: the table {table} is garbled")
 
 
 def check(history: History) -> None:
@@ -82,11 +94,8 @@ def _sought(old: sqlite3.Connection, table: str) -> Iterator[tuple[object, ...]]
 
 
 def _put_definitions_right(old: sqlite3.Connection) -> None:
-    """One that differs from ours at the same length is damaged. The change is never committed."""
-    sql = (
-        "UPDATE sqlite_master SET sql = ?1 WHERE name = ?2 AND sql != ?1 "
-        "AND length(CAST(sql AS BLOB)) = length(?1)"
-    )
+    """The change is never committed."""
+    sql = f"UPDATE sqlite_master SET sql = ?1 WHERE {_GARBLED}"
     old.execute("BEGIN")
     rows = [(definition, table) for table, (definition, _) in migration.stored_tables().items()]
     if old.executemany(sql, rows).rowcount:
@@ -149,10 +158,13 @@ def _refresh(db: database.Database, version: int) -> bool:
 def _mend(history: History, whole: set[str]) -> None:
     db = history.db
     db.query("DELETE FROM holders")
-    db.query("UPDATE versions SET places = '[]' WHERE imported AND NOT json_valid(places)")
+    db.query("UPDATE logs SET places = '[0]' WHERE NOT json_valid(places)")
+    db.query(
+        "UPDATE versions SET places = iif(length(places) = 2, '[]', "
+        "coalesce((SELECT places FROM logs WHERE id = log), '[0]')) WHERE NOT json_valid(places)"
+    )
+    db.query("UPDATE versions SET content = ?1 WHERE content NOT BETWEEN 0 AND ?1", _FULL)
     db.query("UPDATE versions SET imported = imported AND places = '[]'")
-    for table in ("versions", "logs"):
-        db.query(f"UPDATE {table} SET places = '[0]' WHERE NOT json_valid(places)")
     db.query(f"UPDATE versions SET places = logs.places {_MISPLACED}")
     db.query(f"{_DAMAGED} FROM tasks WHERE version NOT IN (SELECT id FROM versions)")
     bad = [key for (key,) in db.query("SELECT id FROM versions") if not _refresh(db, key)]

@@ -152,6 +152,7 @@ class Workspace:
 
     def _on_file(self, path: Path, action: Callable[[History], T]) -> T:
         with closing(History(path, waiting=self.controls.waiting)) as history:
+            salvage.check_definitions(history)
             return self._using(history, action)
 
     def run_lasting(self, action: Callable[[History], T]) -> T:

@@ -263,10 +263,16 @@ def test_the_history_command_looks_for_damage(usual):
     assert len(roots(exported("out"))) == 6
 
 
-@pytest.mark.parametrize("spoiled", [b"stand_im", b"stand_\xe9n", b"stand(in"])
-def test_the_definition_of_a_table_is_damaged(only_copy, spoiled):
+@pytest.mark.parametrize(
+    ("sound", "spoiled"),
+    [
+        *((b"stand_in INT", one + b" INT") for one in (b"stand_im", b"stand_\xe9n", b"stand(in")),
+        (b" PRIMARY KEY, seq INTEGER NOT", b"$PRIMARY KEY, seq INTEGER NOT"),
+    ],
+)
+def test_the_definition_of_a_table_is_damaged(only_copy, sound, spoiled):
     """The rows are as they were."""
-    only_copy.write_bytes(only_copy.read_bytes().replace(b"stand_in INT", spoiled + b" INT"))
+    only_copy.write_bytes(only_copy.read_bytes().replace(sound, spoiled))
 
     assert len(roots(exported("out"))) == 120
 
@@ -277,6 +283,9 @@ def test_the_definition_of_a_table_is_damaged(only_copy, spoiled):
         "tasks SET seq = 0",
         "tasks SET imported = 1",
         "versions SET places = '[1234]'",
+        "versions SET places = '[12x4]'",
+        "tasks SET content = ''",
+        "versions SET content = ''",
         "versions SET imported = 1",
         "versions SET trace_id = randomblob(16)",
     ],
