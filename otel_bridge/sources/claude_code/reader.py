@@ -181,6 +181,9 @@ class Reader:
             self.responses.add(identity, record, message, time, node, turn)
             return
         turn = self._answering(record, side, time)
+        if not (side or turn.node.children):
+            # A plan that is accepted with a clear context is still logged under the old session.
+            turn.session = record.session_id or turn.session
         node = self.responses.add(identity, record, message, time, None, turn)
         self._asides.stopped.discard(turn)
         if turn.run is None:

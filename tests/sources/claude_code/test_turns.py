@@ -247,3 +247,12 @@ def test_unknown_records_are_counted(logs):
 
     assert run.summary["skipped"] == {"records of unknown type hologram": 1}
     assert (run.exit_code, len(run.spans)) == (0, 2)
+
+
+def test_a_plan_accepted_with_a_clear_context(logs):
+    """Its prompt is logged under the old session, and its task belongs to the new one."""
+    Transcript("new").user("Implement the plan", sessionId="old").answer().turn().save(logs)
+
+    spans = replayed(logs).spans
+
+    assert {span.attributes["session.id"] for span in spans} == {"new"}
