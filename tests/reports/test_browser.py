@@ -11,6 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from otel_bridge import reports
+from otel_bridge.reports.formats import page_data
 from tests.backends.server import installed
 from tests.reports.test_formats import everywhere
 from tests.reports.work import DAY, chat, task, tool
@@ -259,3 +260,18 @@ def test_show_draws_a_session(opened):
     headings = opened(cli("show", *flags).stdout).locator("article h2").all_inner_texts()
 
     assert [one[:16] for one in headings] == [r["started"][:16].replace("T", " ") for r in tasks]
+
+
+def test_compressed_traces(opened, monkeypatch):
+    """A link opens its trace, and search looks in the traces, as on a small page."""
+    monkeypatch.setattr(page_data, "PLAIN_BYTES", 0)
+    tasks = [task(0, 9, tool(name, 0, 1)) for name in ("Zäge", "Hammer")]
+    source = reports.page(tasks)
+
+    page = opened(source, f"#{tasks[0].trace_id.hex()}")
+
+    assert "execute_tool Zäge" not in source
+    expect(page.locator("dialog .span").last).to_contain_text("execute_tool Zäge")
+    page.click("dialog > button")
+    page.fill("[name=search]", "execute_tool zäge")
+    expect(page.locator(f"{ROWS} a")).to_have_attribute("href", f"#{tasks[0].trace_id.hex()}")

@@ -1,6 +1,9 @@
+import gzip
 import json
 import re
+from base64 import b64decode
 from html.parser import HTMLParser
+from random import Random
 
 import pytest
 from markdown_it import MarkdownIt
@@ -170,6 +173,8 @@ def test_charts_hold_every_task(days):
 def _held(output):
     """The ids of the tasks that a page lists, and of those whose traces it has."""
     rows, traces = re.findall(r'id="t\w+-data">(.*?)</script>', output, re.DOTALL)
+    if '"application/gzip" id=' in output:
+        traces = gzip.decompress(b64decode(traces)).decode()
     listed = [row[0] for row in json.loads(rows)[1]]
     return listed, [
         one for one, trace in zip(listed, traces.split("\n")[::2], strict=True) if trace
@@ -195,7 +200,19 @@ def test_a_page_that_is_full(monkeypatch):
 
 
 def test_the_page_is_bounded_whatever_the_text():
-    """Long text that grows sixfold when escaped still leaves the page under 25 MB."""
+    """Long text that does not compress still leaves the page under 25 MB."""
+    texts = (Random(seed).randbytes(4000).hex() for seed in range(4500))
+    calls = [tool("A", 0, 1, error="x", error__summary=text) for text in texts]
+
+    output = page(task(0, 9 + n, *calls[n::45]) for n in range(45))
+
+    listed, drawn = _held(output)
+    assert 20_000_000 < len(output.encode()) < 25_000_000
+    assert 30 < len(drawn) < len(listed) == 45
+
+
+def test_traces_that_fit_only_when_compressed():
+    """Text that grows sixfold when escaped would fill the page, and no trace is left out."""
 
     def heavy(n):
         calls = [tool("A", 0, 1, error="x", error__summary=f"{k}" + "<" * 8000) for k in range(100)]
@@ -203,5 +220,5 @@ def test_the_page_is_bounded_whatever_the_text():
 
     output = page(map(heavy, range(6)))
 
-    assert len(output.encode()) < 25_000_000
-    assert [len(ids) for ids in _held(output)] == [6, 4]
+    assert len(output.encode()) < 5_000_000
+    assert [len(ids) for ids in _held(output)] == [6, 6]

@@ -1,5 +1,7 @@
 """The tasks and traces that a page's script filters and draws. page.js describes their form."""
 
+import gzip
+from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -20,6 +22,10 @@ from otel_bridge.reports.work import Work
 
 # With the report's own tables, this keeps a page under 25 MB.
 MOST_BYTES = 22_000_000
+# Up to this size traces stay plain text, so that a page can be searched before it is shared.
+PLAIN_BYTES = 5_000_000
+# A browser holds all traces unpacked, so they get no more than this many times their room.
+_UNPACKED = 4
 _BATCH = 2000
 _TITLE_CHARS = 100
 _COLUMNS = (
@@ -111,8 +117,13 @@ class PageData:
                 break
             self.rows[key] = self._row(key, found[key])
             room -= len(_json(self._entry(key))) + 2
-        self._traces = dict(self._fitting([*self.rows], room))
+        traces = [*self._fitting([*self.rows], room * _UNPACKED)]
         self.rows = dict(sorted(self.rows.items()))
+        room -= sum(len(_json(self.rows[key]["name"])) for key, _ in traces)
+        self._pack(dict(traces))
+        while traces and len(self.traces) > room:
+            del traces[len(traces) * max(room, 0) // len(self.traces) :]
+            self._pack(dict(traces))
         empty = [
             c.title.lower()
             for c in self.columns
@@ -123,9 +134,9 @@ class PageData:
             self.notes.append(
                 f"Left out: {more:,} of {len(found):,} tasks, which filters and search do not see."
             )
-        if more := len(self.rows) - len(self._traces):
+        if more := len(self.rows) - len(traces):
             self.notes.append(f"Left out: the traces of {more:,} of the tasks that are listed.")
-        if len(found) > len(self._traces):
+        if len(found) > len(traces):
             self.notes.append("The costliest and the failed are kept. --since narrows a page.")
 
     def _row(self, key: int, row: Row) -> Row:
@@ -159,16 +170,18 @@ class PageData:
             made = {k: (_title(t), _trace(t, self._work)) for k, t in self._work.trees(in_order)}
             for key in filter(made.__contains__, batch):
                 title, trace = made[key]
-                if (size := len(trace) + len(_json(title))) <= room:
-                    room -= size
+                if len(trace) <= room:
+                    room -= len(trace)
                     self.rows[key]["name"] = title or self.rows[key]["name"]
                     yield key, trace
+
+    def _pack(self, traces: dict[int, bytes]) -> None:
+        data = b"\n".join(traces.get(key, b"\n") for key in self.rows)
+        self.gzipped = len(data) > PLAIN_BYTES
+        self.traces = b64encode(gzip.compress(data, 6, mtime=0)) if self.gzipped else data
 
     def choices(self, column: Column) -> list[str]:
         return sorted({row[column.key] or "" for row in self.rows.values()})
 
     def tasks(self) -> str:
         return _json([KEYS, [*map(self._entry, self.rows)]]).decode()
-
-    def traces(self) -> str:
-        return b"\n".join(self._traces.get(key, b"\n") for key in self.rows).decode()

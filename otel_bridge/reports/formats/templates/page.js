@@ -284,19 +284,31 @@ const followAddress = (tasks) => {
   show();
 };
 
+/** @type {(element: HTMLScriptElement) => Promise<string>} */
+const unpacked = async ({ type, text }) => {
+  if (type !== "application/gzip") return text;
+  // The table is drawn first.
+  await new Promise((resolve) => setTimeout(resolve));
+  const letters = atob(text);
+  const bytes = new Uint8Array(letters.length).map((_, at) => letters.charCodeAt(at));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
+};
+
 if (one("#task-data")) {
-  const [keys, rows] = JSON.parse(one("#task-data").textContent);
-  const traces = one("#trace-data").textContent.split("\n");
+  const [form, [keys, rows]] = [one("#filters"), JSON.parse(one("#task-data").textContent)];
   /** @type {Task[]} */
-  const tasks = rows.map((/** @type {any} */ [id, cells, hours], /** @type {number} */ at) => {
-    return { id, cells, hours, texts: traces[2 * at], spans: traces[2 * at + 1], amounts: {} };
-  });
-  if (one("#filters")) {
-    explore(tasks, keys);
-    followAddress(tasks);
-  } else {
+  const tasks = rows.map((/** @type {any} */ [id, cells, hours]) => ({ id, cells, hours, texts: "", amounts: {} }));
+  if (form) explore(tasks, keys);
+  unpacked(one("#trace-data")).then((text) => {
+    const lines = text.split("\n");
+    for (const [at, task] of tasks.entries())
+      Object.assign(task, { texts: lines[2 * at], spans: lines[2 * at + 1], words: undefined });
+    if (form) {
+      if (form.elements.search.value) form.oninput();
+      return followAddress(tasks);
+    }
     one("#traces").append(...tasks.map(trace));
     // The causes of a lone task stand at the top of its page already.
     if (tasks.length === 1) one("#traces ul")?.remove();
-  }
+  });
 }
