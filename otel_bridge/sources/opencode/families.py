@@ -9,13 +9,25 @@ from otel_bridge.model import Task
 from otel_bridge.readers.changes import ChangedSessions
 from otel_bridge.readers.source import Context, StaleCheckpointError
 from otel_bridge.sources.opencode.reader import tasks_of
-from otel_bridge.sources.opencode.records import Export
+from otel_bridge.sources.opencode.records import Export, Message, Tokens
 from otel_bridge.sources.opencode.store import Outline, Store
 from otel_bridge.system.workers import chunks
 
 _LOAD_BYTES = 2**22
 # Each load may have to copy the database, so a large one is loaded in larger pieces.
 _MOST_LOADS = 64
+
+
+def _imported(messages: list[Message]) -> int:
+    """How many Kilo took from another agent's log. Their responses took no time and no tokens."""
+    count = 0
+    for number, one in enumerate(messages, 1):
+        if one.role == "assistant":
+            instant = one.time.created == one.time.completed and one.finish == "stop"
+            if not instant or one.tokens != Tokens() or any(part.tokens for part in one.parts):
+                break
+            count = number
+    return count
 
 
 class _Forks:
@@ -29,7 +41,9 @@ class _Forks:
     def without_copies(self, export: Export, diagnostics: Diagnostics) -> Export:
         session, own = export.info, []
         forked = "(fork #" in (session.title or "")
-        for message in export.messages:
+        imported = _imported(export.messages)
+        diagnostics.skip("messages that Kilo copied from another agent", imported)
+        for message in export.messages[imported:]:
             if message.id.startswith("msg_migrated_"):
                 # They have no tokens, and are read from that extension's own folder.
                 diagnostics.skip("messages that Kilo copied from its older extension")

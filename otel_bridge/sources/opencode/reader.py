@@ -24,12 +24,12 @@ from otel_bridge.sources.opencode.records import (
 )
 
 _WAITS = Waits(
-    asking=("question", "plan_exit"),
+    asking=("question", "plan_exit", "suggest"),
     limits=dict.fromkeys(("read", "write", "edit", "apply_patch", "patch"), FILE_TOOL)
     | dict.fromkeys(("webfetch", "websearch"), WEB_TOOL),
 )
 _TOOLS = Toolbox(
-    commands=dict.fromkeys(("bash", "shell"), "command"),
+    commands=dict.fromkeys(("bash", "shell", "background_process"), "command"),
     edits={"write": "content", "edit": "newString"},
     patches=("apply_patch", "patch"),
     skills={"skill": "name"},
@@ -74,6 +74,13 @@ def _usage(tokens: Tokens, version: str | None) -> Usage:
 
 def _text(message: Message) -> str:
     return "\n".join(one.text for one in message.parts if one.type == "text" and not one.synthetic)
+
+
+def _model(message: Message) -> str | None:
+    """Kilo notes which model its router chose. The free router does not charge that one's price."""
+    routed = next((p.model.routed for p in message.parts[::-1] if p.tokens and p.model), None)
+    free = (message.model_id or "").endswith("/free")
+    return routed if routed and (not free or routed.endswith(":free")) else message.model_id
 
 
 def _is_refusal(state: State) -> bool:
@@ -246,7 +253,7 @@ class _Reader:
         node = turn.model_call(
             f"opencode:response:{message.id}",
             max(end, time.created) * MILLISECOND,
-            message.model_id,
+            _model(message),
             usage if usage.total else None,
             start=time.created * MILLISECOND,
             stop=message.finish,

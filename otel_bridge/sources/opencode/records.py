@@ -46,6 +46,13 @@ class State(Struct):
         respell(self, "status")
 
 
+class Model(Struct):
+    id: str | None = None
+    provider: str | None = field(default=None, name="providerID")
+    # A step has this for the id.
+    routed: str | None = field(default=None, name="modelID")
+
+
 class Part(Struct):
     type: str
     id: str = ""
@@ -56,6 +63,7 @@ class Part(Struct):
     attempt: Count = 0
     time: Time = field(default_factory=Time)
     state: State | None = None
+    model: Model | None = None
     # Version 2 has `id` and `name` for these.
     call_id: str = field(default="", name="callID")
     tool: str = ""
@@ -63,11 +71,6 @@ class Part(Struct):
 
     def __post_init__(self) -> None:
         respell(self, "type")
-
-
-class Model(Struct):
-    id: str | None = None
-    provider: str | None = field(default=None, name="providerID")
 
 
 class Location(Struct):
