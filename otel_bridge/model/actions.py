@@ -49,15 +49,16 @@ _TOOLS = {
     "delegate": """task agent subagent workflow newtask spawnagent waitagent closeagent readagent
         resumeagent sendinput sendmessage followuptask assigntask runsubagent invokesubagent
         invokeagent delegatetoagent usesubagents teamcreate teamdelete
-        searchsubagent executionsubagent teamruntask teamspawnteammate definesubagent""",
+        searchsubagent executionsubagent teamruntask teamspawnteammate definesubagent
+        subagenthandback listagents interruptagent""",
     "ask": """askuserquestion askuser askquestion askquestions askfollowupquestion followup question
         requestuserinput requestpermissions notifyuser exitplanmode planexit planmoderespond
         vscodeaskquestions askpermission""",
     "plan": """todowrite todoread writetodos updatetodolist managetodolist updateplan enterplanmode
         planenter createplan switchmode taskcreate taskupdate tasklist taskget taskboundary
         reportintent updatetopic think updatesteps todo attemptcompletion taskcomplete
-        submitandexit""",
-    "wait": "wait taskoutput taskstop schedulewakeup",
+        submitandexit completetask structuredoutput""",
+    "wait": "wait taskoutput taskstop schedulewakeup sleep",
     "skill": "skill skills useskill activateskill slashcommand runslashcommand",
     "mcp": "usemcptool usemcpserver callmcptool accessmcpresource",
 }

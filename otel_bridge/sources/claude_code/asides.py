@@ -8,7 +8,7 @@ from otel_bridge.sources.claude_code import events
 from otel_bridge.sources.claude_code.offers import OFFERS, note_offer
 from otel_bridge.sources.claude_code.speakers import tagged
 from otel_bridge.sources.claude_code.turns import Turns
-from otel_bridge.sources.claude_format.records import Detail, Record, text_of
+from otel_bridge.sources.claude_format.records import Detail, Record, dig, text_of
 from otel_bridge.sources.claude_format.tools import Tools
 
 _HOOKS = frozenset(
@@ -18,6 +18,7 @@ _HOOKS = frozenset(
 # The attributes of these events that are content.
 TEXTS = ("agentic.hook.command", "input.value")
 _MESSAGE = "agentic.user_message"
+_NOT_YET = "is waiting on its own background work</summary>"
 
 
 def _system(record: Record, hooks_due: bool, time: int) -> list[Event]:
@@ -90,18 +91,28 @@ class Asides:
             self._place(event, record, turn)
         return bool(found) or detail is not None
 
-    def notified(self, text: str, time: int) -> Turn | None:
+    def notified(self, text: str, origin: object, time: int) -> Turn | None:
         """Close the background work that a notification names, and return its turn."""
-        find = self._tools.find
-        call = find(tagged(text, "tool-use-id")) or find(f"task:{tagged(text, 'task-id')}")
+        find, sender = self._tools.find, dig(origin, "senderTaskId")
+        call = None if sender else find(tagged(text, "tool-use-id"))
+        call = call or find(f"task:{sender or tagged(text, 'task-id')}")
+        if call is None:
+            return None
+        if sender or _NOT_YET in text.partition("<result>")[0]:
+            # A subagent's report comes before the notification of its end.
+            return None if call.ending else call.turn
         status = (tagged(text, "status") or "completed").lower()
-        return call.turn if call and call.background_done(time, status) else None
+        news = call.background_done(time, status) or call in self._tools.stopped
+        self._tools.stopped.discard(call)
+        return call.turn if news else None
 
     def _command(self, detail: Detail, time: int) -> list[Event]:
         text = text_of(part(detail.prompt, object))
         if detail.command_mode == "task-notification" or text.startswith("<task-notification>"):
-            self.notified(text, time)
+            self.notified(text, detail.origin, time)
             return []
+        if dig(detail.origin, "kind") in ("peer", "coordinator"):
+            return [Event("agentic.agent_message", time)]
         delivered = self._delivered.get(self._turns.current, [])
         for event in delivered:
             if event.attributes["input.value"] == text:

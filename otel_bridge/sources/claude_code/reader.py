@@ -197,8 +197,12 @@ class Reader:
             for block in message.content:
                 if block.type == "tool_result":
                     has_result = True
-                    if self._tools.finish(block, record.tool_use_result, time) and not side:
-                        self._turns.cue = None
+                    if self._tools.finish(block, record.tool_use_result, time):
+                        if not side:
+                            self._turns.cue = None
+                        if record.tool_ends_turn and (call := self._tools.find(block.tool_use_id)):
+                            # The answer was given to a tool, so no response follows.
+                            call.turn.answered = call.turn.ended = True
             if has_result and (
                 len(message.content) == 1 or not is_interrupt(message.content[-1].text)
             ):
@@ -218,7 +222,8 @@ class Reader:
             else:
                 self._turns.cue = Cue(record, time, text)
         elif self._is_new(record):
-            owner = self._asides.notified(text, time) if kind == "notification" else None
+            notifies = kind == "notification"
+            owner = self._asides.notified(text, record.origin, time) if notifies else None
             if owner and not side and owner.node.role == "task" and self._turns.idle:
                 # The answer to this belongs to the task that started the background work.
                 self._turns.wake(owner, time)

@@ -26,6 +26,8 @@ def speaker(record: Record, text: str) -> Speaker:
     origin = dig(record.origin, "kind")
     if origin == "coordinator":
         return "teammate"
+    if origin == "peer" and dig(record.origin, "senderTaskId"):
+        return "notification"
     if record.is_compact_summary or record.is_meta:
         return "feedback" if text.startswith("Stop hook feedback") else "client"
     opening = text[:200].lstrip()

@@ -17,6 +17,10 @@ class ServerTools(Struct, gc=False):
     web_search_requests: Count | None = None
 
 
+class OutputParts(Struct, gc=False):
+    thinking_tokens: Count | None = None
+
+
 class Tokens(Struct, gc=False):
     output_tokens: Count | None
     input_tokens: Count | None = None
@@ -24,6 +28,7 @@ class Tokens(Struct, gc=False):
     cache_creation_input_tokens: Count | None = None
     cache_creation: CacheWrites | None = None
     server_tool_use: ServerTools | None = None
+    output_tokens_details: OutputParts | None = None
     speed: str | None = None
     service_tier: str | None = None
     inference_geo: str | None = None
@@ -66,6 +71,7 @@ class Detail(Struct, gc=False, rename="camel"):
     duration_ms: Any = None
     command: Any = None
     elapsed_time_seconds: Any = None
+    origin: Any = None
     prompt: Raw = ABSENT
     message: Raw = ABSENT
     content: Raw = ABSENT
@@ -92,6 +98,7 @@ class Record(Struct, gc=False, rename="camel"):
     is_api_error_message: bool | None = None
     message: Message | None = None
     tool_use_result: Raw = ABSENT
+    tool_ends_turn: bool | None = None
     subtype: str | None = None
     operation: str | None = None
     data: Detail | None = None
@@ -147,6 +154,13 @@ class Input(Struct, gc=False):
 
 class Shell(Struct, gc=False):
     command: str | None = None
+
+
+class Stopped(Struct, gc=False):
+    """The `toolUseResult` of TaskStop."""
+
+    task_id: str | None = None
+    task_type: str | None = None
 
 
 class Result(Struct, gc=False, rename="camel"):

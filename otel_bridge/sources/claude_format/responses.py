@@ -41,6 +41,8 @@ def usage_of(tokens: Tokens) -> Usage:
         usage.tier = tokens.service_tier
     if tokens.inference_geo and tokens.inference_geo not in ("not_available", "global"):
         usage.region = tokens.inference_geo
+    if tokens.output_tokens_details:
+        usage.reasoning = min(tokens.output_tokens_details.thinking_tokens or 0, usage.output)
     if tokens.server_tool_use:
         usage.web_searches = tokens.server_tool_use.web_search_requests or 0
     return usage

@@ -10,7 +10,7 @@ from otel_bridge.readers.source import Context
 from otel_bridge.readers.tool_call import count_lines
 from otel_bridge.readers.waits import FILE_TOOL, WEB_TOOL, Waits
 from otel_bridge.sources.claude_format.diffs import diff_of
-from otel_bridge.sources.claude_format.records import Block, Input, Result, Shell, text_of
+from otel_bridge.sources.claude_format.records import Block, Input, Result, Shell, Stopped, text_of
 
 AGENT_TOOLS = frozenset(("Task", "Agent"))
 _SHELLS = frozenset(("Bash", "PowerShell"))
@@ -90,6 +90,8 @@ class Tools:
         self.launches: dict[ToolCall, Launch] = {}
         # By the id that results, hooks and notifications give, which a gateway may use many times.
         self._by_id: dict[str, ToolCall] = {}
+        # Background commands that were stopped. Only some versions go on to notify of that.
+        self.stopped: set[ToolCall] = set()
         self.planning = False
         self._titles: dict[str, str | None] = {}
         self._in_progress: dict[Turn, list[str]] = {}
@@ -137,6 +139,10 @@ class Tools:
         name, background = call.node.name, False
         if name in _LAUNCHERS:
             background = self._launched(call, part(detail, Result) or Result())
+        elif name == "TaskStop" and (ended := part(detail, Stopped)):
+            shell = ended.task_type == "local_bash" and self.find(f"task:{ended.task_id}")
+            if shell and shell.background_done(time, "killed"):
+                self.stopped.add(shell)
         elif name in _EDITS:
             call.node.attributes |= diff_of(call.arguments, detail)
         elif name in _STAGE_TOOLS and isinstance(call.arguments, Raw):

@@ -1,9 +1,11 @@
 import pytest
 
+from otel_bridge.sources import claude_code
+from tests.sources.reading import read
 from tests.support.data import SAMPLES, assert_golden, corpus
 from tests.support.otlp import outline, totals, with_role
 from tests.support.run import replayed
-from tests.support.transcripts import Transcript, text
+from tests.support.transcripts import Transcript, text, usage
 
 CHAT = "chat claude-sonnet-4-6"
 
@@ -256,3 +258,69 @@ def test_a_plan_accepted_with_a_clear_context(logs):
     spans = replayed(logs).spans
 
     assert {span.attributes["session.id"] for span in spans} == {"new"}
+
+
+def reporting(logs, *, interim=False):
+    """A background subagent hands its report back, and its caller goes on from there."""
+    session = Transcript().user().call("Agent", "toolu_a", {"prompt": "Look"})
+    agent = session.subagent("a1").user("Look").call("SubagentHandback", "toolu_h")
+    agent.result("toolu_h", toolEndsTurn=True).save(logs)
+    session.result("toolu_a", detail={"status": "async_launched", "agentId": "a1"}).answer().close()
+    if interim:
+        waiting = '<summary>Agent "Look" is waiting on its own background work</summary>'
+        session.user(notification("toolu_a") + waiting, after=30).answer().close()
+    origin = {"kind": "peer", "from": "a1", "senderTaskId": "a1", "handback": True}
+    session.user("<agent-message>Found", after=60, isMeta=True, origin=origin)
+    return session.tool("Edit", "toolu_e").answer().close()
+
+
+@pytest.mark.parametrize("interim", [False, True])
+def test_work_after_a_subagents_report(logs, interim):
+    """It belongs to the task that started the subagent, and is no task without a prompt."""
+    reporting(logs, interim=interim).user(notification("toolu_a")).answer().close().save(logs)
+
+    spans = replayed(logs).spans
+
+    assert (len(with_role(spans, "task")), totals(spans)[:2]) == (1, (6 + interim, 3))
+
+
+def test_a_tool_that_ends_the_turn(logs):
+    """A run that gives its answer to a tool has succeeded, though no response follows."""
+    session = Transcript().user().tool("StructuredOutput", "toolu_1", toolEndsTurn=True)
+    session.save(logs)
+
+    (task,) = with_role(replayed(logs).spans, "task")
+
+    assert task.attributes["agentic.task.outcome"] == "success"
+
+
+def test_a_report_that_arrives_in_mid_turn(logs):
+    """It is another agent's message, and not a person's."""
+    queued = {"type": "queued_command", "prompt": "<agent-message>", "origin": {"kind": "peer"}}
+    session = Transcript().user().tool("Read", "toolu_1").add("attachment", attachment=queued)
+    session.answer().save(logs)
+
+    (task,) = read(claude_code, logs / "s1.jsonl")[0]
+
+    assert [event.name for event in task.root.events] == ["agentic.agent_message"]
+
+
+@pytest.mark.parametrize("notifies", [False, True])
+def test_a_background_command_that_is_stopped(logs, notifies):
+    """Its task no longer waits for it, whether or not a notification follows."""
+    session = Transcript().user().tool("Bash", "toolu_1", detail={"backgroundTaskId": "b1"})
+    session.tool("TaskStop", "toolu_2", detail={"task_id": "b1", "task_type": "local_bash"})
+    session.answer().close()
+    if notifies:
+        session.user(notification("toolu_1", "killed")).answer().close()
+
+    assert [task.finished for task in read(claude_code, session.save(logs))[0]] == [True]
+
+
+def test_thinking_tokens(logs):
+    """They are the part of the output that was reasoning."""
+    tokens = usage(50, output_tokens_details={"thinking_tokens": 30})
+
+    (task,) = read(claude_code, Transcript().user().answer(tokens=tokens).save(logs))[0]
+
+    assert [(n.usage.output, n.usage.reasoning) for n in task.root.children] == [(50, 30)]
