@@ -73,7 +73,9 @@ def _grouped(children: list[Node]) -> list[list[Node]]:
     done = dict.fromkeys(_STAGES, 0)
     begun, alone = 0, True
     for at, step in enumerate(_steps(children)):
-        kinds = [kind for node in step if (kind := _stage_of(node))]
+        # A script's work is in the calls under it.
+        made = (n for call in step if call.role == "tool_call" for n in call.children)
+        kinds = [kind for node in (*step, *made) if (kind := _stage_of(node))]
         doing, room, kind = _name(done.__getitem__), _MOST - len(groups), _name(kinds.count)
         least = max(_FEWEST_STEPS, 2 * at // room) if room else at + 1
         if not kinds or kind == doing:

@@ -212,6 +212,89 @@ def test_calls_made_by_a_script():
     ]
 
 
+def scripted(code, *reports, printed="", **header):
+    log = Rollout(**header).prompt().item("custom_tool_call", name="exec", call_id="a", input=code)
+    for report in reports:
+        log.done(**report)
+    output = [{"text": "Script completed\nOutput:\n"}, {"text": printed}]
+    return log.item("custom_tool_call_output", call_id="a", output=output).end().write()
+
+
+def test_a_script_whose_commands_have_no_records():
+    """It is named, judged and searched for risks by the commands that it spells out."""
+    code = 'await tools.exec_command({cmd:"cd \\"a b\\"\\ngit push -f"})'
+    printed = '{"chunk_id":"a1","wall_time_seconds":0.1,"exit_code":1,"output":"rejected"}'
+
+    run = replayed(scripted(code, printed=printed))
+
+    assert outline(run.spans)[1:] == ["  execute_tool exec git push ERROR"]
+    assert "force_push" in run.text
+
+
+def test_a_command_that_a_script_only_mentions():
+    """Neither a string nor a comment was run."""
+    code = """// {cmd: "git push -f"}
+    text('{cmd: "git push -f"}'); await tools.exec_command({"cmd": `ls`})"""
+
+    assert outline(replayed(scripted(code)).spans)[1:] == ["  execute_tool exec ls"]
+
+
+@pytest.mark.parametrize("paginated", [False, True])
+def test_a_scripts_command_counts_once(paginated):
+    """Where it has a record of its own, or will have, the script is not named after it."""
+    report = {"type": "CommandExecution", "id": "exec-1", "command": ["zsh", "-lc", "make"]}
+    code = 'await tools.exec_command({cmd:"make"})'
+    path = scripted(code, history_mode="paginated") if paginated else scripted(code, report)
+
+    assert outline(replayed(path).spans)[1] == "  execute_tool exec"
+
+
+def test_a_scripts_patch_and_search():
+    """The patch has its files and added lines, and the search is a call."""
+    changes = {
+        "/src/a.py": {"type": "update", "unified_diff": "@@ -1 +1,2 @@\n a\n+b\n"},
+        "/src/.env": {"type": "add", "content": "A=1\nB=2\n"},
+    }
+    patch = {"type": "FileChange", "id": "exec-1", "status": "completed", "changes": changes}
+    search = {"type": "Extension", "id": "exec-2", "kind": "web.search", "query": "coupons"}
+
+    _, edit, web = nodes(read(codex, scripted("run()", patch, search))[0], "tool_call")
+
+    noted = ("file_type", "lines_added", "sensitive_file")
+    assert [edit.attributes[f"agentic.tool.{name}"] for name in noted] == ["py", 3, "env_file"]
+    assert (web.name, web.outcome) == ("web_search", "success")
+
+
+def test_stages_follow_what_scripts_did():
+    """A long task whose every call is a script is parted where its commands change."""
+    log = Rollout().prompt()
+    for n, line in enumerate(["ls"] * 12 + ["pytest"] * 12):
+        log.item("custom_tool_call", name="exec", call_id=f"c{n}", input="run()")
+        log.done("CommandExecution", id=f"exec-{n}", command=["zsh", "-lc", line], exit_code=0)
+        log.item("custom_tool_call_output", call_id=f"c{n}", output="Script completed").count()
+
+    stages = with_role(replayed(log.answer().write()).spans, "stage")
+
+    assert sorted(stage.name.split()[-1] for stage in stages) == ["explore", "verify"]
+
+
+@pytest.mark.parametrize(
+    ("words", "command"),
+    [
+        (["C:\\Program Files\\PowerShell\\7\\pwsh.exe", "-NoProfile", "-Command", "make"], "make"),
+        (["python3", "-c", "import os; make"], "python"),
+        (["grep", "a; git push", "notes.md"], "grep"),
+    ],
+)
+def test_a_command_given_as_words(words, command):
+    """Only a shell takes its last word as a line of commands."""
+    log = Rollout().prompt().tool("shell", "a", "ok", {"command": words}).answer()
+
+    (tool,) = nodes(read(codex, log.write())[0], "tool_call")
+
+    assert tool.attributes["agentic.tool.command"] == command
+
+
 def test_reused_ids_stay_apart():
     """Turn numbers and call ids that recur, within a thread or across threads, lose nothing."""
     for name in ("one", "two"):

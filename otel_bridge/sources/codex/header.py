@@ -26,6 +26,8 @@ class Header(NamedTuple):
     repository: str | None = None
     version: str | None = None
     provider: str | None = None
+    # Its rollout has a record for each command that a script runs.
+    paginated: bool = False
 
 
 def time_or_none(value: Any, diagnostics: Diagnostics) -> int | None:
@@ -65,4 +67,5 @@ def header_of(payload: Payload, time: int, diagnostics: Diagnostics) -> Header:
         pick_text(payload.git, "repository_url"),
         payload.cli_version,
         payload.model_provider,
+        payload.history_mode == "paginated",
     )

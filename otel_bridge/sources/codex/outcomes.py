@@ -26,10 +26,14 @@ _REPORTED = {
     "commandexecution": "exec_command",
     "patchapplyend": "apply_patch",
     "filechange": "apply_patch",
+    "websearchend": "web_search",
+    "web.search": "web_search",
 }
 
 _PREAMBLE_CHARS = 20_000
 _EXIT = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,10})\s*$", re.M | re.I)
+# What a script prints when it passes a command's result on whole.
+_PASSED_ON = re.compile(r'^\{"chunk_id":"\w*",[^{\n]{0,200}?"exit_code":(-?\d{1,10})', re.M)
 _RUNNING = re.compile(r"^(?:Process|Script) running with (?:session|cell) ID ?(\w*)", re.M)
 _DECLINED = re.compile(
     r"(?:Wall time.*\n)?(?:aborted(?: by user|$)|user (?:cancelled|rejected) "
@@ -76,6 +80,9 @@ class Result:
     def finish(self, tool: ToolCall, time: int, has_agent: bool) -> None:
         node, name, preamble = tool.node, tool.node.name, self._preamble
         code = self._exit_code() if self._runs else None
+        if name in SCRIPTS and tool.command and (codes := _PASSED_ON.findall(self._text)):
+            # As in a line of several commands, the last one decides.
+            code = int(codes[-1])
         may_run_on = (self._runs or name in SCRIPTS) and not self._wrapped
         running = may_run_on and self.process is not None
         outcome, error_type = node.outcome, node.error_type
@@ -106,7 +113,8 @@ def _mcp(end: Payload) -> tuple[str | None, str | None]:
 def reported_name(end: Payload) -> str | None:
     """The tool's name, for a call of which there is only a report."""
     server, short = _mcp(end)
-    return f"mcp__{server}__{short}" if server else _REPORTED.get(fold(end.type or ""))
+    kind = pick_text(end.kind) or fold(end.type or "")
+    return f"mcp__{server}__{short}" if server else _REPORTED.get(kind)
 
 
 def receivers(end: Payload) -> list[str]:
@@ -127,7 +135,7 @@ def report(tool: ToolCall, end: Payload) -> None:
         _exited(tool, end.exit_code)
     elif status == "failed" or end.success is False or error or pick(result, "isError") is True:
         tool.judge("failed")
-    elif status == "completed" or end.success or result is not None:
+    elif status == "completed" or end.success or result is not None or end.query is not None:
         tool.judge("success")
     else:
         return

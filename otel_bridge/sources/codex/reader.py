@@ -48,6 +48,7 @@ _HANDLERS: dict[str, Callable[[Thread, Payload], None]] = {
     "event/execcommandend": tools.report,
     "event/patchapplyend": tools.report,
     "event/mcptoolcallend": tools.report,
+    "event/websearchend": tools.report,
     "event/collabagentspawnend": tools.report,
     "event/collabagentinteractionend": tools.report,
     "item/message": Thread.message,
@@ -71,6 +72,7 @@ _HANDLERS: dict[str, Callable[[Thread, Payload], None]] = {
     "done/mcptoolcall": tools.report,
     "done/collabagenttoolcall": tools.report,
     "done/subagentactivity": tools.report,
+    "done/extension": tools.report,
 }
 # Known kinds that hold no work, or repeat another record.
 _PASSED_OVER = frozenset(
@@ -81,7 +83,6 @@ _PASSED_OVER = frozenset(
         "event/contextcompacted",
         "event/collabwaitingend",
         "event/collabcloseend",
-        "event/websearchend",
         "event/agentreasoningrawcontent",
         "item/ghostsnapshot",
         "done/contextcompaction",

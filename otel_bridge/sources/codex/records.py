@@ -51,6 +51,7 @@ class Payload(Struct, gc=False):
     forked_from_id: str | None = None
     parent_thread_id: str | None = None
     history_base: Any = None
+    history_mode: Any = None
     subagent_history_start_ordinal: Count | None = None
     source: Any = None
     agent_role: str | None = None

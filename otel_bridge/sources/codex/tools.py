@@ -1,10 +1,13 @@
 """Joins the records of a tool call: the call, a report of its end, and its output."""
 
+import re
+import shlex
 from typing import Any
 
 from otel_bridge.inputs.fields import fold
 from otel_bridge.model import SECOND
 from otel_bridge.readers.builder import ToolCall
+from otel_bridge.readers.tool_call import count_lines
 from otel_bridge.sources.codex import outcomes
 from otel_bridge.sources.codex.header import time_or_none
 from otel_bridge.sources.codex.records import (
@@ -24,6 +27,13 @@ _NO_CALL = "Codex tool results with no open call"
 # Calls that carry no name. The provider runs the hosted ones, so no output follows them.
 _HOSTED = {"websearchcall": "web_search", "imagegenerationcall": "image_generation"}
 _UNNAMED = {"localshellcall": "local_shell", "toolsearchcall": "tool_search", **_HOSTED}
+_GIVES_LINE = re.compile(r"(?i)(?:sh|powershell)(?:\.exe)?(?: -\w+)* -(?:l?c|command)$").search
+# Strings and comments are matched too, so that a command which they only mention is passed over.
+_STRING = r"""(?:"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|`(?:[^`\\]|\\.)*+`?)"""
+_IN_SCRIPT = re.compile(
+    rf"""(?s)[{{,]\s*+["']?(?:cmd|command)["']?\s*+:\s*+({_STRING})|{_STRING}|//[^\n]*"""
+).findall
+_ESCAPE = re.compile(r"(?s)\\(.)").sub
 
 
 def _in_progress(plan: list[Any]) -> tuple[int | None, str | None]:
@@ -38,10 +48,24 @@ def _command(given: Any) -> str | None:
     arguments = embedded(given)
     words = pick(arguments, "cmd") or pick(arguments, "command") or given
     if isinstance(words, list):
-        words = (
-            words[2] if words[1:2] in (["-lc"], ["-c"]) and words[2:] else " ".join(map(str, words))
-        )
+        start = " ".join(map(str, words[:-1]))
+        last = start == "apply_patch" or _GIVES_LINE(start[:1000])
+        words = words[-1] if last else shlex.join(map(str, words))
     return None if isinstance(arguments, dict) and words is given else pick_text(words)
+
+
+def _commands_of(script: str) -> str | None:
+    """The command lines that a script spells out, one to a line."""
+    if "tools.exec_command(" not in script and "tools.shell_command(" not in script:
+        return None
+    lines = "\n".join(line[1:-1] for line in _IN_SCRIPT(script) if line)
+    return _ESCAPE(lambda found: {"n": "\n", "t": "\t"}.get(found[1], found[1]), lines) or None
+
+
+def _lines_added(change: Any) -> int:
+    if pick_word(change, "type") == "add":
+        return count_lines(pick_text(change, "content"))
+    return (pick_text(change, "unified_diff") or "").partition("@@")[2].count("\n+")
 
 
 def _note_agents(turn: RolloutTurn, tool: ToolCall, *named: Any) -> None:
@@ -71,6 +95,11 @@ def _begin(
         tool.command = turn.running.get(str(pick(embedded(given), "session_id")))
     elif name == "apply_patch" and given:
         tool.lines_added = (pick_text(embedded(given), "input") or text_of(given)).count("\n+")
+    elif name == "apply_patch" and isinstance(changes := payload.changes, dict):
+        tool.arguments = {"files": list(changes)}
+        tool.lines_added = sum(map(_lines_added, changes.values()))
+    elif name == "exec":
+        tool.command = _commands_of(text_of(given))
     elif name == "update_plan" and isinstance(plan := pick(embedded(given), "plan"), list):
         turn.todos[tool] = _in_progress(plan)
     elif name in outcomes.WAKERS:
@@ -118,6 +147,8 @@ def output(thread: Thread, payload: Payload) -> None:
         thread.diagnostics.skip(_NO_CALL)
         return
     turn, tool = found
+    if tool.node.name == "exec" and thread.header.paginated:
+        tool.command = None  # Each of its commands has a record of its own, if only later.
     result = outcomes.Result(tool.node.name, payload.output)
     if thread.record.bare:
         thread.time += round(result.seconds * SECOND)
@@ -128,7 +159,8 @@ def output(thread: Thread, payload: Payload) -> None:
 
 
 def report(thread: Thread, payload: Payload) -> None:
-    call_id = payload.call_id or payload.id
+    call_id, running = payload.call_id or payload.id, thread.current
+    script = running.script if running and running.script and running.script.open else None
     if found := _find(thread, call_id):
         turn, tool = found
         if tool.open:
@@ -139,13 +171,14 @@ def report(thread: Thread, payload: Payload) -> None:
         turn.work.reach(thread.time)
     elif pick_word(payload.source) == "usershell":
         thread.diagnostics.skip("commands that the person ran in Codex")
-    elif not (name := outcomes.reported_name(payload)):
+    elif not (name := outcomes.reported_name(payload)) or (name == "web_search" and not script):
         thread.diagnostics.skip(NO_WORK)
-    elif not (running := thread.current) or call_id in thread.call_ids:
+    elif not running or call_id in thread.call_ids:
         thread.diagnostics.skip(_NO_CALL)
     else:
         # A script made this call, and the log has only its end.
-        script = running.script if running.script and running.script.open else None
+        if script and name == "exec_command":
+            script.command = None
         tool, running.worked = _begin(thread, running, name, payload, script), True
         _finish_unheard(running, tool, payload)
         start = time_or_none(thread.record.payload.started_at_ms, thread.diagnostics)
