@@ -96,6 +96,8 @@ def read_chats(files: Sequence[LogFile], diagnostics: Diagnostics) -> list[Chat]
         chat = chats[file] = Chat(Record())
         # The messages since the last `$set`, which follows each message that was really sent.
         unconfirmed: list[str] = []
+        # The messages since the log was last brought into line with the model's history.
+        fresh: list[str] = []
         for line, record in decoder.numbered(file, diagnostics):
             if record.session_id and not record.id:
                 chat = chats.setdefault((record.session_id, record.start_time), Chat(record))
@@ -112,8 +114,14 @@ def read_chats(files: Sequence[LogFile], diagnostics: Diagnostics) -> list[Chat]
                     diagnostics.bad(file.name, line, "a message has no id or no timestamp")
                 elif _add(chat, message, diagnostics):
                     unconfirmed.append(message.id)
+                    fresh.append(message.id)
             if record.set:
                 _drop_retold(chat, unconfirmed, diagnostics)
+            if record.set and record.set.messages:
+                kept = {message.id for message in record.set.messages}
+                _drop_rewritten(chat, fresh, chat.messages.keys() - kept, diagnostics)
+            elif record.patch and isinstance(removed := record.patch.get("removeIds"), list):
+                _drop_rewritten(chat, fresh, set(map(str, removed)), diagnostics)
         chat.folder = chat.folder or _project_root(file)
     return [chat for chat in chats.values() if chat.messages]
 
@@ -145,6 +153,24 @@ def _drop_retold(chat: Chat, ids: list[str], diagnostics: Diagnostics) -> None:
                 del chat.messages[id]
                 diagnostics.skip(COPIES)
     ids.clear()
+
+
+def _drop_rewritten(
+    chat: Chat, fresh: list[str], removed: set[str], diagnostics: Diagnostics
+) -> None:
+    """To shorten old tool output, the whole history is logged anew, and the originals removed.
+
+    Each copy is logged like a message that was really sent, but a copied reply names no model.
+    """
+    messages = chat.messages
+    copies = [messages[id] for id in fresh if id in messages and id not in removed]
+    fresh.clear()
+    last = next((one for one in reversed(messages.values()) if one.model or one.tokens), None)
+    if last and last.id in removed and any(one.type == "gemini" for one in copies):
+        for one in copies:
+            if one.type == "user":
+                del messages[one.id]
+                diagnostics.skip(COPIES)
 
 
 def _project_root(file: LogFile) -> str | None:

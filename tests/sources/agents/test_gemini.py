@@ -79,6 +79,26 @@ def test_compaction_invents_no_work(form):
     assert events(spans) == ["agentic.compaction"]
 
 
+@pytest.mark.parametrize("form", ["set", "patch"])
+def test_a_history_that_is_logged_anew(form):
+    """Shortening old tool output does that in mid-task. The copied prompts start no tasks."""
+    first = [*OPENING, reply("g1", 2, "Done"), TOUCH, said("u2", 3, "Again"), TOUCH]
+    first += [reply("g2", 4, "", tool("t1", 5, "ok")), TOUCH]
+    copies = [
+        said("c1", 6, "Run the tests"),
+        said("c2", 6, "Done", "gemini"),
+        said("c3", 6, "Again"),
+        said("c4", 6, "", "gemini"),
+    ]
+    forms = {"set": {"messages": copies}, "patch": {"removeIds": ["u1", "g1", "u2", "g2"]}}
+    again = [*(line for copy in copies for line in (copy, TOUCH)), {f"${form}": forms[form]}]
+
+    spans = spans_of([*first, *again, reply("g3", 7, "Done"), TOUCH])
+
+    assert outcomes(spans, "task") == ["success"] * 2
+    assert ids(spans) == ids(spans_of([*first, reply("g3", 7, "Done"), TOUCH]))
+
+
 def test_resumed_document():
     """Resuming copies an older document to a file of lines; ids hold, and calls count once."""
     messages = [said("u1", 1, "Run the tests"), reply("g1", 2, "Done")]
