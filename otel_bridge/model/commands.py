@@ -12,12 +12,14 @@ _RUNNERS = "npm,pnpm,yarn,bun"
 _KNOWN = {
     "glue": """cd,pushd,popd,echo,printf,export,set,unset,source,true,false,exit,test,read,trap
         clear,tee,tr,cut,sort,uniq,column,basename,dirname,seq,yes,write-host,set-location
+        write-output,select-object,where-object,foreach-object,sort-object,format-table,out-null
         git add,stage""",
     "explore": """ls,dir,cat,bat,head,tail,less,more,nl,wc,grep,egrep,rg,ag,ack,find,fd,tree,sed,awk
         jq,yq,pwd,which,whereis,type,file,stat,du,df,diff,cmp,realpath,readlink,ps,pgrep,lsof,top
         date,whoami,id,uname,hostname,env,printenv,man,xxd,od,hexdump,strings,base64
         sha256sum,shasum,md5sum,cloc,tokei,ast-grep,netstat,ss,dig,nslookup,ping,journalctl,findstr,where
         get-content,get-childitem,get-item,select-string,test-path,get-process
+        get-command,get-location,resolve-path,comm,free,uptime,nvidia-smi
         git,jj,hg,svn status,diff,log,show,blame
         git grep,branch,remote,rev-parse,rev-list,ls-files,ls-tree,ls-remote,reflog,describe
         git shortlog,merge-base,cat-file,check-ignore,config
@@ -55,7 +57,7 @@ _KNOWN = {
         dnf,apk,go,cargo,rustup,mix,dotnet,flutter,rails,rake,just,mise,task,nx,turbo,vite,next,webpack,nix
         docker,podman,docker-compose,kubectl,helm,terraform,pulumi,ansible,ansible-playbook
         aws,gcloud,az,vercel,wrangler,fly,supabase,prisma,alembic,uvicorn,flask,django-admin,dbt
-        claude,codex,gemini,otel-bridge,xcrun,adb,dd,mkfs
+        claude,codex,gemini,otel-bridge,xcrun,adb,dd,mkfs,http.server,venv
         {_RUNNERS},go,cargo,deno,dotnet,mix,mise,swift,docker,podman run
         {_RUNNERS} start,dev
         {_RUNNERS} run start,dev,format
@@ -70,6 +72,8 @@ _KNOWN = {
         {_RUNNERS},mise,turbo run {_SCRIPTS}
         go,cargo,deno,dotnet,mix,swift,dart,flutter,rails,rake,bazel,mvn,gradle test,build
         ruff,biome,ty,cargo,deno,gradle check
+        pnpm,yarn,bun vitest,jest,playwright,tsc,eslint,biome
+        py_compile,compileall,swiftc
         go vet
         cargo clippy,nextest,bench
         mix compile,credo,dialyzer,precommit

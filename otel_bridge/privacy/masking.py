@@ -34,7 +34,8 @@ _LABELLED = "(?i)" + "|".join(
         r"(\bbearer\s{1,4})[\w.~+/=|-]{12,}",
         r"(://[^\s/:@]{0,200}:)(?!\d{1,5}/)[^\s@]{1,500}(?:@[^\s/@]{1,100}){0,3}(?=@)",
         r"(://)[^\s/:@]{20,500}(?=@)",
-        r"((?:\s-u ?|--user[ =])[^\s:]{1,100}:)\S+",
+        # Neither a date's format nor a container's user and group holds a password.
+        r"((?:\s-u ?|--user[ =])(?![\"']?\+\S?%|\d+:\d{1,5}\s)[^\s:]{1,100}:)\S+",
         rf"(<\w{{0,30}}{_NAME}>)[^<]{{1,500}}(?=</)",
         rf"((?:--[a-z-]{{0,30}}{_NAME}|_secret_access_key|_session_token) {{1,9}}(?![-=: ])"
         rf"|{_NAME}{_ASSIGNED}(?![>=]|\*\*|(?:str|string|bytes) ?=)){_UNMASKED}{_VALUE}",
@@ -42,6 +43,7 @@ _LABELLED = "(?i)" + "|".join(
 )
 _CODE = (
     r"(?:None|null|nil|undefined|[Tt]rue|[Ff]alse|str|string|String|bytes|int|number|bool|boolean"
+    r"|&str|Option<(?:String|&str)>|z\.string\(\)[\w.()]*|\$\(pwd\)|[\"'](?:include|same-origin)[\"']"
     r"|await|new|\$\{?[A-Z_]+\}?|\$\{\{|(?:self|this|os|process\.env|config|settings)(?:\.\w+)+)"
     r"[,;:)}\]]*$|[A-Za-z_][A-Za-z_.]*[(\[](?:[a-z_.+]*[)\],]+[;,]?)?$"
 )
@@ -51,6 +53,7 @@ _SECRET_KEY = (
     r"(?i)(?:api|access|secret|private|account|auth|signing|encryption|license|master|app|client"
     r"|session|service|admin|deploy|ssh|jwt|hmac|aes|subscription)_key"
 )
+_FIELD = r"(?:[a-z_]+\.)+(\w+)"
 _LAST_WORD = r"([a-z_]+) ?[:=] ?$"
 _RANDOM = r"(?<![\w+/=-])(?=[\w+/=-]*\d)[\w+/=-]{12}"
 # Most text holds no secret. This search of it in lower case is far quicker than the patterns above,
@@ -85,6 +88,8 @@ def _is_ordinary(before: str, value: str) -> bool:
     # A value that only repeats its name is a variable or a type, as in api_key=api_key.
     name = value.rstrip(",;:)}]")
     in_code = name != value or "_" in name or name == "Token"
+    if field := _compiled(_FIELD).fullmatch(name):
+        name, in_code = field[1], in_code or before.endswith(" = ")
     if in_code and _compiled(_LAST_WORD).findall(before.lower()) == [name.lower()]:
         return True
     plain_key = _compiled(_ANY_KEY).search(before) and not _compiled(_SECRET_KEY).search(before)

@@ -37,7 +37,7 @@ _patched = re.compile(r"\n\*\*\* (?:Add|Update|Delete) File: ([^\n]+)").findall
 # Options before a subcommand whose value is a word of its own.
 _TAKE_VALUES = frozenset(
     ("-C", "-c", "-R", "-n", "-f", "-w", "-F", "--repo", "--prefix", "--filter", "--cwd", "--dir")
-)
+) | {"--workspace", "--git-dir"}
 _LONGEST_NAME = 3
 _LONGEST_LINE = 200_000
 
@@ -114,7 +114,8 @@ def _paths(arguments: object) -> list[str]:
         if text and isinstance(text, str):
             return _patched(text) if "\n" in text else [text]
         if isinstance(text, list):
-            files = (file.get("path") if isinstance(file, dict) else file for file in text)
+            named = (one.items() if isinstance(one, dict) else [("path", one)] for one in text)
+            files = (file for one in named for key, file in one if key.lower() == "path")
             return [file for file in files if isinstance(file, str)]
     return []
 

@@ -52,9 +52,9 @@ _ORDINARY = (".py", ".ts", ".tsx", ".js", ".go", ".rs", ".md", ".html", ".java",
 # Programs that show, copy or change the files that they are given. Matchers take a pattern first.
 _OPENERS = frozenset(
     ("cat", "bat", "head", "tail", "less", "more", "nl", "source", "cp", "scp", "base64", "tee")
-)
+) | {"get-content"}
 _MATCHERS = frozenset(("grep", "rg", "sed", "awk", "jq", "yq"))
-_PATTERNS = frozenset(("--exclude", "--exclude-dir", "--glob", "-g"))
+_PATTERNS = frozenset(("--exclude", "--exclude-dir", "--glob", "-g", "-e", "-t", "--type"))
 _compiled = cache(re.compile)
 
 
@@ -70,13 +70,15 @@ def opened_by(command: Command) -> list[str]:
     program = command.program
     if program not in _OPENERS and program not in _MATCHERS:
         return command.files
+    skipped = _PATTERNS if program in ("grep", "rg", "sed") else ()
     given = [
         word
         for before, word in pairwise(["", *command.arguments])
-        if not (word[:1] in "-!" or word.isdigit() or before in _PATTERNS)
+        if not (word[:1] in "-!" or word.isdigit() or before in skipped)
     ]
+    patterns = program in _MATCHERS and not (skipped and "-e" in command.arguments)
     # A copy of a template, as in cp .env.example .env, holds no secret yet.
-    return (given[:-1] if program == "cp" else given[program in _MATCHERS :]) + command.files
+    return (given[:-1] if program == "cp" else given[patterns:]) + command.files
 
 
 def _runs_download(first: Command, second: Command) -> bool:
@@ -101,7 +103,7 @@ def risk_in(commands: Sequence[Command]) -> str | None:
     before = None
     for command in commands:
         program, given = command.program, command.arguments
-        rules = _ARGUMENTS.get(program)
+        rules = None if "--help" in given else _ARGUMENTS.get(program)
         if rules and _HARMLESS.isdisjoint(given[:1]) and not _empties_a_subfolder(before, command):
             # Quoted text, such as a commit's message, is no option. SQL is always quoted.
             words = (

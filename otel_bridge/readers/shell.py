@@ -21,18 +21,24 @@ _documents = re.compile(
     r"""(?<!<)<<-? ?(?:\\?["']|\\|(?=[A-Z_]|eof|end))([A-Za-z_]\w*+)["']?([^\n]*+)"""
     r"""((?:\n[^\n]*+)*?)(?:\n[ \t]*+\1(?=[ \t]*+(?:[\r\n)"']|\Z))|\Z)"""
 ).sub
+# Arithmetic, an array and a test hold brackets and operators, but no commands.
+_inert = re.compile(r"\$?\(\([^()\n]*+\)\)|(?<=\w=)\([^()]*+\)|\[\[ [^\n\[\]]*+\]\]").sub
 _substitutions = re.compile(rf"""(?s)"\$\(([^"]*+)(?<=\))"|{_QUOTED}""").findall
 _assignment = re.compile(r"(?s)([A-Za-z_]\w*)=(.*)").match
 _without_ending = re.compile(r"\.(?:exe|cmd|bat)$|(?<=^python)[\d.]+$|(?<=^pip)[\d.]+$").sub
 _QUOTES = str.maketrans("", "", "'\"")
 _KEYWORDS = frozenset(("if", "then", "else", "elif", "while", "until", "do", "!", "{"))
-_NO_COMMANDS = frozenset(("for", "case", "done", "fi", "esac", "}", "[", "[[", ":", "function"))
+_NO_COMMANDS = frozenset(
+    ("for", "foreach", "case", "done", "fi", "esac", "}", "[", "[[", ":", "function")
+)
 _ALIASES = {"gradlew": "gradle", "mvnw": "mvn", ".": "source", "py": "python", "gmake": "make"}
+_ALIASES |= {"gc": "get-content", "gci": "get-childitem", "sls": "select-string"}
 # Programs that run the command which follows them and their own options.
 _WRAPPERS = frozenset(
     (
         *("sudo", "doas", "env", "time", "timeout", "gtimeout", "nohup", "nice", "exec", "command"),
         *("xargs", "watch", "stdbuf", "caffeinate", "npx", "bunx", "pnpx", "uvx", "cross-env"),
+        *("rtk", "rtk proxy", "corepack", "xvfb-run"),
         *(f"{name} run" for name in ("uv", "poetry", "pipenv", "pdm", "hatch", "pipx", "conda")),
         *(f"{name} exec" for name in ("npm", "pnpm", "yarn", "bundle", "mise", "asdf")),
         *("pnpm dlx", "yarn dlx", "bun x", "python -m"),
@@ -75,6 +81,23 @@ def _program(word: str) -> str:
     return _ALIASES.get(name, name)
 
 
+def _is_value(word: str, rest: list[str]) -> bool:
+    """In PowerShell a variable, a number or a string can stand where a command does."""
+    if word[:1] == "$":
+        return not rest or rest[0] in (
+            "}",
+            "+=",
+            "-eq",
+            "-ne",
+            "-lt",
+            "-le",
+            "-gt",
+            "-ge",
+            "-match",
+        )
+    return word.isdigit() or (" " in word and "/" not in word and "\\" not in word)
+
+
 def _unwrapped(words: list[str], variables: dict[str, str]) -> tuple[str, list[str]]:
     """The program and arguments behind any assignments, keywords and wrappers."""
     at, program, arguments, expanded = 0, "", words, False
@@ -85,8 +108,12 @@ def _unwrapped(words: list[str], variables: dict[str, str]) -> tuple[str, list[s
             variables[assigned[1]] = assigned[2]
         elif word in _NO_COMMANDS:
             break
+        elif word[:1] == "$" and words[at : at + 1] == ["="]:
+            at += 1  # An assignment in PowerShell.
         elif word[:1] == "$" and not expanded and (value := variables.get(word.strip("${}"))):
             words[at:at], expanded = value.split(), True
+        elif not program and _is_value(word, words[at:]):
+            break
         elif program and (word[:1] == "-" or word[:1].isdigit()):
             if program == "command":
                 return "which", words[at:]
@@ -132,6 +159,8 @@ def commands_in(line: str, depth: int = 0, after: str = "") -> Iterator[Command]
 
     if "<<" in line:
         line = _documents(take_out, line)
+    if "((" in line or "=(" in line or "[[ " in line:
+        line = _inert(":", line[:_LONGEST])
     variables: dict[str, str] = {}
     # For each open bracket, whether it is among some command's arguments.
     inside: list[bool] = []
