@@ -46,10 +46,10 @@ class _Drain:
     def _forward(self, path: Path) -> bool:
         """Returns whether the file is as it was written."""
         diagnostics, wanted = self._diagnostics, self._exporter.signal
-        faults = diagnostics.unreadable
-        for line, signal, request in self._requests(LogFile(str(path), str(path)), diagnostics):
+        faults, file = diagnostics.unreadable, LogFile(str(path), str(path))
+        for line, signal, request in self._requests(file, diagnostics):
             if signal == wanted:
-                self._forwarder.forward(request, str(path), line)
+                self._forwarder.forward(request, file, line)
             else:
                 diagnostics.bad(str(path), line, f"{signal} in a folder of {wanted}")
         diagnostics.count_torn_lines()

@@ -21,7 +21,7 @@ from otel_bridge.export.ledger_file import delivery_mark, explained, former_name
 from otel_bridge.export.spool import Spool
 from otel_bridge.export.unmarked import Counts as Counts
 from otel_bridge.export.unmarked import Unmarked
-from otel_bridge.model import SECOND
+from otel_bridge.model import SECOND, Usage
 from otel_bridge.otlp.batch import Item
 from otel_bridge.system import database
 from otel_bridge.system.database import listed
@@ -40,7 +40,7 @@ _LOST = "has lost spans"
 # Meta keys that start so say how much of a history the destination has.
 BOOKMARK = "bookmark"
 
-_counts = msgspec.msgpack.Decoder(dict[int, Counts]).decode
+decode_counts = msgspec.msgpack.Decoder(dict[int, Counts]).decode
 
 
 class State(IntEnum):
@@ -71,6 +71,9 @@ class Sent(NamedTuple):
     owed: Collection[int] = ()
     # The calls' tokens in each trace that it has from another account of the same session.
     other_account: Sequence[list[Counts]] = ()
+    # By the call that carries a run's total: the part of it that went from that account, and
+    # whether the call itself did.
+    in_totals: Mapping[bytes, tuple[Usage, bool]] = {}
     # The ids under which an earlier release sent some spans, by their present ones.
     former_ids: Mapping[bytes, bytes] = {}
     # The same as `owners`, with what is to be sent again, which keeps the ids that it had.
@@ -199,9 +202,11 @@ class Ledger:
         owed = self.states(ids).keys() - owners if in_part else ()
         return Sent(owners, usage, owed, earlier=lost)
 
-    def tokens_with(self, ids: Sequence[int]) -> list[list[Counts]]:
-        """The calls' tokens in each of the traces that any of these ids went with."""
+    def tokens_with(self, ids: Sequence[int], at: int | None = None) -> list[list[Counts]]:
+        """The calls' tokens in each trace that any of these ids went with, and that ran `at`."""
         traces = {owner for _, owner in self._db.query(_OWNERS, listed(ids), self._first_run, 0)}
+        sql = 'SELECT 1 FROM usage WHERE owner = ? AND ? BETWEEN start AND "end"'
+        traces = {trace for trace in traces if at is None or self._db.value(sql, trace, at)}
         return [[*self._usage([trace]).values()] for trace in sorted(traces)]
 
     def unmarked(self, start: int) -> Unmarked | None:
@@ -220,7 +225,7 @@ class Ledger:
         for trace in traces:
             sql = "SELECT counts FROM usage WHERE owner = ? AND length(counts) ORDER BY rowid"
             for (counts,) in self._db.query(sql, trace):
-                usage |= _counts(counts)
+                usage |= decode_counts(counts)
         return usage
 
     def record(

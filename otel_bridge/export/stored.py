@@ -6,9 +6,11 @@ from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export import records as reading
 from otel_bridge.export.exporter import Exporter
 from otel_bridge.export.ledger import State
+from otel_bridge.export.old_gauges import OldGauges
 from otel_bridge.export.records import Group, Record, is_delta
 from otel_bridge.export.sifting import Sieve
 from otel_bridge.export.writers import metric_form, note_gauges
+from otel_bridge.inputs.files import LogFile
 from otel_bridge.otlp.batch import Item
 from otel_bridge.otlp.files import Fields
 
@@ -16,8 +18,8 @@ _MOST_UNRECORDED = 100_000
 
 
 def _is_amount_as_gauge(record: Record) -> bool:
-    name = str(record.fields.get("name"))
-    return record.ours and "gauge" in record.fields and name.startswith("agentic.")
+    name, gauge = str(record.fields.get("name")), record.fields.get("gauge")
+    return record.ours and isinstance(gauge, dict) and name.startswith("agentic.")
 
 
 class Forwarder:
@@ -35,6 +37,7 @@ class Forwarder:
         # The spans that the metrics or log records name which the endpoint has from files.
         self.named: set[int] = set()
         self._as_gauges = exporter.signal == "metrics" and metric_form(exporter.ledger) == "gauge"
+        self.old_gauges: dict[Path, OldGauges] = {}
         self._spooled = exporter.ledger.spooled()
         exporter.ledger.fold()
 
@@ -51,6 +54,26 @@ class Forwarder:
             del new[key]
         return [*new.values()]
 
+    def _not_as_deltas(self, records: list[Record], folder: Path) -> list[Record]:
+        old = [one for one in records if not one.span and _is_amount_as_gauge(one)]
+        if not old or self._as_gauges:
+            return records
+        if folder not in self.old_gauges:
+            self.old_gauges[folder] = OldGauges(folder, self.exporter.ledger)
+        known, delivery = self.old_gauges[folder], self.exporter.delivery
+        for record in old:
+            known.count(record)
+        if not known.would_double:
+            return records
+        if known.lacks_some:
+            delivery.failed = True
+            delivery.say(
+                f"The metrics that release 0.2 wrote to {folder} were not sent, as the endpoint "
+                "has a part of that work as delta sums. A replay of the logs sends the rest."
+            )
+        self._diagnostics.skip("stored gauges that would add to delta sums", len(old))
+        return [one for one in records if one.span or not _is_amount_as_gauge(one)]
+
     def _young(self, records: list[Record]) -> list[Record]:
         oldest = self.exporter.oldest
         self._old.update(one.group for one in records if 0 < one.time < oldest)
@@ -64,7 +87,7 @@ class Forwarder:
                 self._counted.add(group)
         return [one for one in records if one.group not in old]
 
-    def forward(self, request: Fields, name: str, line: int) -> None:
+    def forward(self, request: Fields, file: LogFile, line: int) -> None:
         exporter, skip = self.exporter, self._diagnostics.skip
         faults: list[str] = []
         records: list[Record] = []
@@ -78,7 +101,7 @@ class Forwarder:
         except (ValueError, RecursionError) as error:
             faults.append(str(error)[:120])
         for fault in faults:
-            self._diagnostics.bad(name, line, fault)
+            self._diagnostics.bad(file.name, line, fault)
         if exporter.ledger.is_new and not self._added and any(map(_is_amount_as_gauge, records)):
             # A replay of the same work then lands on these points, where deltas would add to them.
             note_gauges(exporter.ledger)
@@ -87,7 +110,8 @@ class Forwarder:
             kept = [one for one in records if not (one.span and is_delta(one.fields, "histogram"))]
             skip("gen_ai histograms, as this endpoint gets no deltas", len(records) - len(kept))
             records = kept
-        new = self._new(records, name)
+        records = self._not_as_deltas(records, Path(file.path).absolute().parent)
+        new = self._new(records, file.name)
         skip("stored records that the endpoint already has", len(records) - len(new))
         allowed = []
         for record in new:

@@ -40,7 +40,7 @@ def sent_from_other_log(task: Task, sent: Sent) -> bool:
 def carriers(task: Task) -> tuple[int, ...]:
     """The ids of the calls that may have been sent with the total of a run of this task."""
     covers = {node.usage.covered_by for node in task.root.walk() if node.usage}
-    return tuple(ids.number(cover[0]) for cover in covers if cover)
+    return tuple(key for cover in covers if cover for key in ids.numbers(cover[0]))
 
 
 def _went_in_total(call: Node, sent: Sent) -> bool:
@@ -48,9 +48,9 @@ def _went_in_total(call: Node, sent: Sent) -> bool:
     if not (call.usage and call.usage.covered_by):
         return False
     carrier, own = call.usage.covered_by
-    if ids.number(carrier) not in sent.owners or ids.number(carrier) not in sent.usage:
-        return False
-    return sum(sum(counts[:4]) for counts in _sent_amounts(carrier, sent)) > own
+    had = (key for key in ids.numbers(carrier) if key in sent.owners and key in sent.usage)
+    amounts = (one for key in had for one in _sent_amounts(key.to_bytes(8, signed=True), sent))
+    return sum(sum(counts[:4]) for counts in amounts) > own
 
 
 def new_nodes(task: Task, sent: Sent, diagnostics: Diagnostics) -> tuple[list[Node], list[int]]:

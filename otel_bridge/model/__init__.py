@@ -47,7 +47,7 @@ class Usage(Struct, gc=False, array_like=True):
     web_searches: int = 0
     # The log gives only the output of this call.
     input_unknown: bool = False
-    # For a call that a run's total covers: the span id of the call which carries what the others
+    # For a call that a run's total covers: the span ids of the call which carries what the others
     # do not account for, and that call's tokens. A destination that got more for it has these too.
     covered_by: tuple[bytes, int] | None = None
 

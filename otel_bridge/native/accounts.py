@@ -7,12 +7,12 @@ from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export.ledger import Ledger, Sent, State
 from otel_bridge.export.unsent import counts_of
 from otel_bridge.history.exports import has_export, has_log
-from otel_bridge.history.store import Entry, History, Stored
-from otel_bridge.model import SECOND, Task, ids
+from otel_bridge.history.store import Entry, History, Scope, Stored
+from otel_bridge.model import CORRECTION, SECOND, Node, Task, ids
 from otel_bridge.model.copies import without
-from otel_bridge.sources.native.names import ACCOUNT, BOTH, EXPORT_ID, EXPORTING, run_of
-from otel_bridge.sources.native.sent import fit_late_calls, sent_calls
-from otel_bridge.system.database import Database
+from otel_bridge.sources.native.matching import calls_of, less
+from otel_bridge.sources.native.names import ACCOUNT, BOTH, EXPORT_ID, EXPORTING, PURPOSE, run_of
+from otel_bridge.sources.native.sent import fit_late_calls, parts_of_totals, sent_calls
 
 # Agents send their events every five seconds.
 _EXPORT_LAG = 8 * SECOND
@@ -62,10 +62,14 @@ def marks(task: Task) -> tuple[int, ...]:
     return (*_marks(task, [task], _is_export(task)),) if task.source in EXPORTING else ()
 
 
+def _is_total(call: Node) -> bool:
+    return bool(call.usage and call.usage.whole_run)
+
+
 def with_other_account(
     sent: Sent,
     ledger: Ledger,
-    db: Database,
+    history: History,
     entry: Entry,
     tasks: Sequence[Stored],
     held: Sequence[int],
@@ -74,14 +78,28 @@ def with_other_account(
     if ledger.is_new or entry.source not in EXPORTING or not entry.session:
         return sent
     export = _is_export(entry)
-    if (has_log if export else has_export)(db, entry.source, entry.session):
+    if (has_log if export else has_export)(history.db, entry.source, entry.session):
         # The two are joined. What the backend has lost goes again under the ids that it had.
         return sent._replace(earlier=sent.earlier or ledger.owners(held, State.MISSING))
     trees = (stored.task("none") for stored in tasks)
-    traces = ledger.tokens_with(_marks(entry, trees, not export))
-    if export and not traces and (unmarked := ledger.unmarked(entry.start)):
-        nodes = (node for stored in tasks for node in stored.task("none").root.walk())
-        traces = unmarked.like([counts_of(node.usage) for node in nodes if node.usage])
+    known = _marks(entry, trees, not export)
+    traces, unmarked = ledger.tokens_with(known), export and ledger.unmarked(entry.start)
+    if not (traces or unmarked):
+        return sent
+    own = [stored.task("none") for stored in tasks]
+    usages = [call.usage for call in calls_of(own) if call.usage]
+    if not usages:
+        # A task whose requests all failed is known only by its time.
+        then = ledger.tokens_with(known, (own[0].root.start + own[0].root.end) // 2)
+        traces = [trace for trace in then if not any(map(any, trace))]
+    elif unmarked and not traces:
+        traces = unmarked.like([*map(counts_of, usages)])
+    elif entry.source == "copilot" and any(usage.whole_run for usage in usages):
+        session = history.of_session(Scope(), entry.source, entry.session)
+        calls = calls_of(history.stored(one).task("none") for one in session)
+        logged = ledger.owners([ids.number(call.id) for call in calls if not _is_total(call)])
+        free = [call for call in calls if ids.number(call.id) not in logged]
+        sent = sent._replace(in_totals=parts_of_totals(free, traces))
     return sent._replace(other_account=traces)
 
 
@@ -92,7 +110,17 @@ def with_former_ids(sent: Sent, former: Sequence[tuple[int, bytes]]) -> Sent:
 
 
 def keep_sent_ids(task: Task, sent: Sent) -> None:
-    """Give a span the id that it was sent with: from an export, or by an earlier release."""
+    """Give a span the id that it was sent with: from an export, or by an earlier release.
+
+    A run's total keeps only the tokens that have not gone with an export's calls.
+    """
+    for call in calls_of([task]) if sent.in_totals else ():
+        if call.usage and call.id in sent.in_totals:
+            part, itself = sent.in_totals[call.id]
+            # With nothing left, it is known as the export's call by its output.
+            if (rest := less(call.usage, part)).total:
+                call.usage = rest
+                call.attributes |= {CORRECTION: True} if itself else {}
     known, own = sent.earlier or sent.owners, task.root.id
     for node in task.root.walk() if known else ():
         if node.id in sent.former_ids:
@@ -115,17 +143,23 @@ def leave_out_sent(task: Task, sent: Sent, diagnostics: Diagnostics) -> bool:
     """
     nodes = sorted(task.root.walk(), key=lambda node: node.start) if sent.other_account else []
     calls = [node for node in nodes if node.role == "model_call" and node.usage]
-    if not calls or not (gone := sent_calls(task, calls, sent.other_account)):
+    if nodes and not calls:
+        diagnostics.skip("tasks that were sent from the agent's log or its export")
+        return False
+    whole = [call for call in calls if CORRECTION not in call.attributes]
+    if not whole or not (gone := sent_calls(task, whole, sent.other_account)):
         return True
     diagnostics.skip("model calls that were sent from the agent's log or its export", len(gone))
     if len(gone) == len(calls):
         return False
-    # A tool call goes the way of the model call before it.
-    goes = True
+    # What has no tokens goes the way of the conversation's last call before it.
+    steps = {call: call in gone for call in whole if PURPOSE not in call.attributes}
+    goes = next(iter(steps.values()), False)
     for node in nodes:
-        if node.role == "model_call" and node.usage:
-            goes = node in gone
-        elif node.role == "tool_call" and goes:
+        goes = steps.get(node, goes)
+        if goes and node.role in ("model_call", "tool_call") and not node.usage:
             gone.add(node)
+    runs = [node for node in nodes if node.role == "dispatch"]
+    gone.update(run for run in runs if all(n in gone or n in runs for n in run.walk()))
     without(task, {node.id for node in gone})
     return True

@@ -128,7 +128,7 @@ def _trace(
     if more:
         sent = [one.ledger.sent(held + more) for one in exporters]
     sent = [
-        with_other_account(one, to.ledger, history.db, first, tasks, held)
+        with_other_account(one, to.ledger, history, first, tasks, held)
         for one, to in zip(sent, exporters, strict=True)
     ]
     # Under another --trace-per the traces are new ones anyway.

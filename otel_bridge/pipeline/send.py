@@ -73,7 +73,7 @@ def _send_files(
             if signal not in forwarders:
                 diagnostics.bad(found.file.name, line, f"no endpoint is set for {signal}")
             elif piped or not forwarders[signal].exporter.delivery.unreachable:
-                forwarders[signal].forward(request, found.file.name, line)
+                forwarders[signal].forward(request, found.file, line)
             readable |= diagnostics.unreadable == faults
         diagnostics.count_torn_lines()
     for signal, forwarder in forwarders.items():
@@ -84,7 +84,8 @@ def _send_files(
         if not (delivery.unreachable or delivery.rejected):
             # So that a replay does not send the same work again.
             spans = forwarder.named - forwarder.withheld.keys()
-            if items := [*work_in(folders, signal, spans)]:
+            old = () if None in forwarder.withheld else forwarder.old_gauges.values()
+            if items := [*chain(work_in(folders, signal, spans), *(one.work() for one in old))]:
                 exporter.ledger.record(items, State.DELIVERED)
     return readable or any(exporter.delivery.delivered for exporter in exporters)
 

@@ -200,6 +200,52 @@ def test_gauges_from_files_set_the_form(logs, receiver):
     assert b'"gauge"' in receiver.requests[-1].body and b'"sum"' not in receiver.requests[-1].body
 
 
+def gauges_of_release_0_2(*paths):
+    """Write the folder `out` as that release did: its metrics name no span, and it has no times."""
+    cli("replay", *paths, "--out", "out", "--signals", "metrics", "--backend", "prometheus")
+    for file in Path("out").glob("*.jsonl"):
+        file.write_text(file.read_text().replace("otel_bridge.first_span_id", "other"))
+    with closing(sqlite3.connect("out/.otel-bridge/ledger-metrics.sqlite")) as db:
+        for column in ("spans", "start", '"end"', "places"):
+            db.execute(f"ALTER TABLE usage DROP {column}")
+
+
+@pytest.mark.parametrize(
+    ("steps", "codes"),
+    [
+        ("all send", [0, 0]),
+        ("send send all", [0, 0, 0]),
+        ("part send all", [0, 1, 0]),
+        ("file all", [0, 0]),
+    ],
+)
+def test_old_gauges_beside_deltas(logs, receiver, steps, codes):
+    """Their work counts once, and a folder that was sent in part keeps nothing from a replay."""
+    to = ("--endpoint", receiver.url, "--protocol", "http/json")
+    for name in "abc":
+        Transcript(name).user("Go").answer().close().save(logs / name)
+    cli("replay", logs / "c", *to, "--signals", "metrics")
+    gauges_of_release_0_2(logs / "a", logs / "b")
+    lines = next(Path("out").glob("*.jsonl")).read_text()
+    if steps == "file all":
+        Path("out/few.json").write_text(lines.replace("agentic.tokens", "agentic.other"))
+    paths = {"all": logs, "part": logs / "a", "send": "out", "file": "out/few.json"}
+
+    def run(step):
+        replay = ("replay", "--signals", "metrics") if step in ("all", "part") else ("send",)
+        return cli(*replay, paths[step], *to).exit_code
+
+    assert [*map(run, steps.split())] == codes
+    Path("got").mkdir()
+    Path("got/metrics.jsonl").write_bytes(b"\n".join(one.body for one in receiver.requests))
+    cli("replay", logs, "--out", "whole", "--signals", "metrics")
+    got, whole = (
+        sum(point.value for point in points_in(folder) if point.name == "agentic.tokens")
+        for folder in ("got", "whole")
+    )
+    assert got == whole > 0
+
+
 def test_send_keeps_the_form_of_the_destination(logs, receiver):
     """One that has had gauges gets no deltas, though its backend is not named again."""
     to = ("--endpoint", receiver.url, "--protocol", "http/json")

@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 
 from otel_bridge.export.ledger import Ledger
+from tests.native.sessions import Copilot, Qwen
 from tests.native.support import PAIRS, Export, Interactive, each_agent, pair, save
 from tests.native.test_reading import TREE, tree
 from tests.sources.rollouts import Rollout, stamp
-from tests.support.otlp import assert_sound, spans_in, totals, with_role
+from tests.support.otlp import assert_sound, points_in, spans_in, totals, with_role
 from tests.support.run import cli, replayed
 from tests.support.transcripts import Transcript
 
@@ -401,3 +402,33 @@ def test_excluded_project(logs):
         ]
 
     assert (sent("/home/dev/src"), sent("diary")) == ([], ["s1"] * 3)
+
+
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize("steps", ["head log export", "tail log export", "start export log"])
+def test_copilot_total_beside_part_of_an_export(logs, steps, together):
+    """The closing total adds just the tokens that the export has not given, in any order."""
+    session = Copilot()
+    exported = session.export.requests()
+    parts = {"head": exported[:3], "tail": exported[3:], "export": exported}
+    parts |= {"start": session.log[:6], "log": session.log}
+
+    for step in steps.split():
+        name = "events.jsonl" if step in ("start", "log") else "export.jsonl"
+        file = save(logs / name, parts[step])
+        cli("replay", logs if together else file, "--out", "out", "--signals", "traces,metrics")
+
+    assert totals(spans_in("out")) == (6, 0, 13500, 0, 0, 135)
+    assert sum(p.value for p in points_in("out") if p.name == "agentic.tokens") == 13635
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_calls_without_tokens_named_apart(logs, order):
+    """Failed requests, and a tool call that follows a title, are not sent by both accounts."""
+    session = Qwen()
+    files = save(logs / "q1.jsonl", session.log), session.export.save("export.jsonl")
+
+    for file in files[::order]:
+        cli("replay", file, "--out", "out")
+
+    assert totals(spans_in("out")) == totals(replayed(*files).spans) == (7, 2, 3303, 0, 0, 60)

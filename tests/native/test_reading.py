@@ -6,6 +6,7 @@ import json
 import pytest
 
 from otel_bridge.sources.native import reading
+from tests.native.sessions import Qwen
 from tests.native.support import EMAIL, SECRET, Export, Interactive, capture, save
 from tests.support.otlp import outline, totals, with_role
 from tests.support.run import cli, replayed
@@ -171,6 +172,25 @@ def test_copilot_subagent():
     ]
     assert totals(spans) == (2, 1, 200, 0, 0, 20)
     assert with_role(spans, "task")[0].attributes["agentic.time.model_ms"] == 3000
+
+
+def test_copilot_subagent_in_the_background():
+    """One that begins with its tool call and outlives it is no task of its own."""
+    export = Export("github-copilot", "", **{"gen_ai.conversation.id": "c1"})
+    export.span("invoke_agent", 0, 7, 1).span("execute_tool task", 2, 3, 2, 1)
+    export.span("invoke_agent explore", 2, 50, 3, 2).span("chat", 2, 50, 4, 3)
+
+    spans = replayed(export.save("export.jsonl")).spans
+
+    assert (len(with_role(spans, "task")), len(with_role(spans, "dispatch"))) == (1, 1)
+
+
+def test_stopping_and_declining_are_no_failures():
+    """Qwen Code exports a request that the person stopped as an error."""
+    spans = replayed(Qwen().export.save("export.jsonl")).spans
+
+    outcomes = [task.attributes["agentic.outcome"] for task in with_role(spans, "task")]
+    assert outcomes == ["success", "cancelled", "cancelled", "failed"]
 
 
 def test_content_and_user():

@@ -7,11 +7,11 @@ import msgspec
 
 from otel_bridge.model import Node, Usage
 from otel_bridge.readers.builder import ToolCall, Turn
+from otel_bridge.readers.usage import cache_included
 from otel_bridge.sources.native.names import VENDOR_COST
 from otel_bridge.sources.native.records import Export, Record, Text
 from otel_bridge.sources.native.session import FIRST_TOKEN, Session, put
 
-_ORDER = {"execute_tool": 0, "invoke_agent": 1, "chat": 2}
 _COUNTS = {
     "input": ("input_tokens",),
     "read": ("cache_read.input_tokens", "cache_read_input_tokens"),
@@ -30,7 +30,7 @@ def _usage(fields: dict[str, Any]) -> Usage | None:
     given, read, written, output, reasoning = (
         max(fields.get(f"gen_ai.usage.{name}", 0) for name in names) for names in _COUNTS.values()
     )
-    usage = Usage(max(given - read - written, 0), read, written, output, reasoning=reasoning)
+    usage = cache_included(given, read, written, output, reasoning)
     return usage if usage.total else None
 
 
@@ -49,6 +49,13 @@ class _Reader:
         self._tools: dict[str, ToolCall] = {}
         # The latest model call of each agent.
         self._asking: dict[Turn, Node] = {}
+
+    def depth(self, span: Record) -> int:
+        seen = {span.span}
+        while span.parent in self._spans and span.parent not in seen:
+            span = self._spans[span.parent]
+            seen.add(span.span)
+        return len(seen)
 
     def _agent(self, id: str, child: Record) -> Turn:
         """The agent with a span of this id. That span comes only when the agent has ended."""
@@ -108,8 +115,8 @@ class _Reader:
 
 def _build(session: Session, records: list[Record]) -> None:
     reader = _Reader(session, records)
-    # A subagent may begin in the same millisecond as its tool call, and ends no later.
-    for span in sorted(records, key=lambda span: (span.start, -span.end, _ORDER[span.name])):
+    # A subagent may begin in the same millisecond as its tool call, and may outlive it.
+    for span in sorted(records, key=lambda span: (span.start, reader.depth(span), span.end)):
         reader.take(span)
     reader.end()
 
@@ -129,7 +136,7 @@ EXPORT = Export(
     None,
     service="github-copilot",
     prefix="",
-    names=frozenset(_ORDER),
+    names=frozenset(("execute_tool", "invoke_agent", "chat")),
     sessions=("gen_ai.conversation.id",),
     fields={
         **{f"gen_ai.usage.{name}": int for names in _COUNTS.values() for name in names},

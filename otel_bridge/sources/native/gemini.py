@@ -15,6 +15,7 @@ _COUNTS = ("input", "cached_content", "output", "thoughts", "tool", "total")
 _SUBAGENT = re.compile(r"(.*[^#])#\d+")
 # Words, and not a UUID that happens to begin with letters.
 _WORD = re.compile(r"compress|(?![a-f]{8}-)[a-z_:-]{8,40}[a-z]")
+_ABORTED = re.compile(r"(?i)(request|operation) was aborted(?! due)|user aborted")
 
 
 def _usage(record: Record, google: bool) -> Usage | None:
@@ -76,7 +77,12 @@ class _Reader:
         turn = session.current if purpose else self._maker(record)
         times, usage = (record.before(), record.end), _usage(record, self._google)
         name = f"{record.end}:{usage.total if usage else ''}"
-        if record.name == "api_error":
+        if get("aborted"):
+            node = session.response(turn, name, times, get("model"), None, purpose)
+            node.outcome = "cancelled"
+            if turn and not purpose:
+                turn.interrupt(record.end)
+        elif record.name == "api_error":
             cause = get("status_code"), get("error_message") or get("error.message") or get("error")
             node = session.failure(turn, name, times, get("model"), cause, purpose)
         else:
@@ -99,6 +105,19 @@ class _Reader:
         outcome: Outcome = "success" if get("success", True) else "failed"
         stopped = decision == "reject" or get("status") == "cancelled"
         call.finish(record.end, "cancelled" if stopped else outcome)
+        if stopped:
+            # Declining ends the work, unless a response follows.
+            turn.end(record.end, "cancelled")
+            turn.ended = turn.sealed = False
+
+
+def _refine(record: Record) -> bool:
+    """Only its message tells that the person stopped a request, and that text may not be kept."""
+    if record.name == "api_error":
+        names = ("error_message", "error.message", "error")
+        cause = str(next(filter(None, map(record.fields.get, names)), ""))
+        record.fields["aborted"] = record.fields.get("aborted") or bool(_ABORTED.search(cause))
+    return True
 
 
 def _export(source: str, service: str, prefix: str, google: bool) -> Export:
@@ -118,7 +137,7 @@ def _export(source: str, service: str, prefix: str, google: bool) -> Export:
         fields={
             **dict.fromkeys((*(f"{name}_token_count" for name in _COUNTS), "tokens_before"), int),
             **dict.fromkeys(("duration_ms", "ttft_ms"), float),
-            "success": bool,
+            **dict.fromkeys(("success", "aborted"), bool),
             **dict.fromkeys(("prompt_id", "response_id", "call_id", "model", "role"), str),
             **dict.fromkeys(("subagent_name", "agent_id", "agent_name"), str),
             **dict.fromkeys(("function_name", "mcp_server_name"), str),
@@ -127,6 +146,7 @@ def _export(source: str, service: str, prefix: str, google: bool) -> Export:
             **dict.fromkeys(("error", "error_message", "error.message"), Text),
         },
         build=build,
+        refine=_refine,
     )
 
 

@@ -54,6 +54,7 @@ class _Merger:
         # The totals of whole runs, less what has proved to belong to calls of their own.
         self._totals = {n: n.usage for n in calls_of(logs) if n.usage and n.usage.whole_run}
         self._counted: dict[Node, Usage] = {}
+        self._export_ids: dict[Node, bytes] = {}
         self._gains: list[tuple[Node, Usage]] = []
         # An export that is known by another session's id comes second.
         sessions = {task.session for task in logs}
@@ -173,6 +174,7 @@ class _Merger:
                     self._task[twin].root.attributes.setdefault(PERMISSION_MODE, mode)
                 twin.attributes[ACCOUNT] = BOTH
                 twin.attributes.setdefault(EXPORT_ID, node.id.hex())
+                self._export_ids.setdefault(twin, node.id)
             changed.add(self._task[twin or node])
             found = [logged[child] for child in children if child in logged]
             for child in reversed(children):
@@ -217,7 +219,9 @@ class _Merger:
             total.usage.cache_write_1h = min(rest.cache_write_1h, total.usage.cache_write)
         for usage, total in covered:
             if usage and total.usage:
-                usage.covered_by = total.id, total.usage.total
+                # A destination may have got the total under the id that its call has in the export.
+                known = total.id + self._export_ids.get(total, b"")
+                usage.covered_by = known, total.usage.total
 
 
 def merge(

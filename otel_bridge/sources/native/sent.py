@@ -3,6 +3,8 @@
 from collections.abc import Container, Sequence
 
 from otel_bridge.model import Node, Task, Usage, ids
+from otel_bridge.readers.usage import plus
+from otel_bridge.sources.native.matching import less
 from otel_bridge.sources.native.names import PURPOSE
 
 # A call's three kinds of input, and its output, as a ledger has them.
@@ -19,15 +21,33 @@ def sent_calls(task: Task, calls: list[Node], traces: Sequence[list[Counts]]) ->
     # One account may have a single total where the other has the calls.
     if any(sum(sum(counts[:4]) for counts in trace) == total for trace in traces):
         return set(calls)
-    left, found = [counts for trace in traces for counts in trace], set()
-    for loosely in (False, task.source == "copilot"):
+    return set(_pairs(calls, traces, task.source == "copilot"))
+
+
+def _pairs(calls: list[Node], traces: Sequence[list[Counts]], loose: bool) -> dict[Node, Counts]:
+    left, found = [counts for trace in traces for counts in trace], {}
+    for loosely in (False, loose):
         for call in calls:
             if call.usage and call not in found:
                 same = next((c for c in left if _is_same(call.usage, c, loosely)), None)
                 if same:
                     left.remove(same)
-                    found.add(call)
+                    found[call] = same
     return found
+
+
+def parts_of_totals(
+    calls: list[Node], traces: Sequence[list[Counts]]
+) -> dict[bytes, tuple[Usage, bool]]:
+    """For `Sent.in_totals`. `calls` are those of a session that have not gone from its log."""
+    parts: dict[bytes, tuple[Usage, bool]] = {}
+    for call, counts in _pairs(calls, traces, loose=True).items():
+        usage, exported = call.usage or Usage(), Usage(*counts[:4], reasoning=counts[5])
+        if carrier := call.id if usage.whole_run else usage.covered_by and usage.covered_by[0]:
+            part, itself = parts.get(carrier, (Usage(), False))
+            gain = exported if usage.whole_run else less(exported, usage)
+            parts[carrier] = plus(part, [gain]), itself or usage.whole_run
+    return parts
 
 
 def fit_late_calls(root: Node, sent: Container[int]) -> None:
