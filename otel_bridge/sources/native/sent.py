@@ -42,7 +42,9 @@ def parts_of_totals(
     """For `Sent.in_totals`. `calls` are those of a session that have not gone from its log."""
     parts: dict[bytes, tuple[Usage, bool]] = {}
     for call, counts in _pairs(calls, traces, loose=True).items():
-        usage, exported = call.usage or Usage(), Usage(*counts[:4], reasoning=counts[5])
+        uncached, read, written, output, _, reasoning, *_ = counts
+        exported = Usage(uncached, read, written, output, reasoning=reasoning)
+        usage = call.usage or Usage()
         if carrier := call.id if usage.whole_run else usage.covered_by and usage.covered_by[0]:
             part, itself = parts.get(carrier, (Usage(), False))
             gain = exported if usage.whole_run else less(exported, usage)
