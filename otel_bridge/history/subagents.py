@@ -93,6 +93,8 @@ class Subagents:
             if guest not in hosts and (node.role == "dispatch" or not node.children):
                 hosts[guest] = host
                 _attach(run, node)
+                if host.folder_ids and guest.folder_ids != host.folder_ids:
+                    host.folder_ids += guest.folder_ids
         changed: dict[bytes, Resolved | None] = dict.fromkeys(guest.trace_id for guest in hosts)
         for host in {*hosts.values()} - {*hosts}:
             changed[host.trace_id] = tasks[host]._replace(

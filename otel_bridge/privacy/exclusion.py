@@ -14,7 +14,13 @@ from itertools import accumulate
 from pathlib import Path
 
 from otel_bridge.model import Task, ids
-from otel_bridge.model.repositories import NAME, URL, public_url, repository_name
+from otel_bridge.model.repositories import (
+    NAME,
+    URL,
+    holds_repositories,
+    public_url,
+    repository_name,
+)
 from otel_bridge.privacy.content import project_name
 
 Places = frozenset[str]
@@ -64,6 +70,21 @@ def described_places(attributes: Mapping[str, object], folders: bytes = b"") -> 
     return _places(folders, *_names(attributes), str(attributes.get(URL, "")))
 
 
+def _of_path(folder: str) -> Places:
+    about = {"agentic.project": project_name(folder), NAME: repository_name(folder, None)}
+    return described_places(about, ids.folder_ids(folder))
+
+
+def folder_ids(folder: str, others: Iterable[str]) -> bytes:
+    """The hashes of a task's folder, and of the other places in which its subagents worked."""
+    own, more = ids.folder_ids(folder), set[str]()
+    for other in filter(ids.folder_ids, others if own else ()):
+        # A folder inside the task's own is no project of its own.
+        inside = ids.folder_ids(other).startswith(own) and not holds_repositories(folder)
+        more.update(_folder_hashes(ids.folder_ids(other)) if inside else _of_path(other))
+    return own + bytes.fromhex("".join(sorted(more.difference(_folder_hashes(own)))))
+
+
 def places_of(*tasks: Task) -> Places:
     return Places().union(*(described_places(t.root.attributes, t.folder_ids) for t in tasks))
 
@@ -96,11 +117,7 @@ class Exclusion:
         return None
 
     def covers(self, folder: Path) -> bool:
-        about = {
-            "agentic.project": project_name(str(folder)),
-            NAME: repository_name(str(folder), None),
-        }
-        return bool(self.places & described_places(about, ids.folder_ids(str(folder))))
+        return bool(self.places & _of_path(str(folder)))
 
 
 def _of_folder(entry: str, base: Path) -> set[str]:

@@ -195,6 +195,8 @@ class SessionBuilder:
                 if call.open:
                     call.note_text()
             turn.close(self._stretch)
+            if top.folder and turn.folder and turn.folder != top.folder:
+                turn.node.attributes["agentic.project.path"] = turn.folder
             if calls and self._clock:
                 self._waits.mark(
                     calls, top.node.attributes.get(PERMISSION_MODE) not in NEVER_ASKING

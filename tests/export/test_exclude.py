@@ -243,6 +243,30 @@ def test_piped_work_in_the_fallback(logs, receiver, fallback):
     assert (receiver.spans, spans_in(fallback)) == ([], spans_in("out"))
 
 
+@pytest.mark.parametrize(
+    ("entry", "folder", "sent"),
+    [
+        ("/home/dev/clients", SECRET, False),
+        ("acme", SECRET, False),
+        ("org/acme", SECRET, False),
+        ("/home/dev/src/shop/keys", "/home/dev/src/shop/keys/old", False),
+        ("keys", "/home/dev/src/shop/keys", True),
+        ("/home/dev/clients", "/home/dev/src/tools", True),
+    ],
+)
+def test_subagent_in_another_folder(logs, entry, folder, sent):
+    """A task stays in when one of its subagents worked in an excluded place."""
+    main = Transcript("s1").user().call("Agent", "toolu_1")
+    main.subagent("a1", cwd=folder).user().answer().save(logs)
+    main.result("toolu_1", detail={"agentId": "a1"}, after=5).answer().close().save(logs)
+    exclude(entry)
+
+    run = replayed(logs, "--content", "full")
+
+    assert totals(run.spans)[0] == 3 * sent
+    assert folder not in run.text
+
+
 def test_joined_run(logs):
     """An excluded run is neither joined to its dispatch nor linked to it."""
     job.their_ledger(logs / "brain")
