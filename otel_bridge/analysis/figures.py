@@ -105,6 +105,14 @@ def duration(node: Node) -> int | None:
     return None if node.incomplete or (node.estimated and not took) else took - waited(node)
 
 
+def untimed(root: Node) -> bool:
+    """Whether a task's length is only the milliseconds that keep a clockless log's lines apart.
+
+    A span has a few lines at most, and no agent takes a real step in ten milliseconds.
+    """
+    return root.estimated and root.duration <= 10 * MILLISECOND * sum(1 for _ in root.walk())
+
+
 def attempt(dispatch: Node) -> int | None:
     """Which try a dispatch was, where the log counts them. Some number only their retries."""
     logged = whole(dispatch.attributes, "agentic.dispatch.attempt")

@@ -84,11 +84,13 @@ class Logs:
         # Paths that cannot be read are reported when the logs are.
         return read((found.file for found in walk(roots, Diagnostics())), self.diagnostics)
 
-    def remarks(self) -> list[str]:
+    def remarks(self, work: "Work") -> list[str]:
         from otel_bridge.diagnostics import NO_CLOCK
+        from otel_bridge.pipeline.tasks import concerns
         from otel_bridge.reports.words import counted
 
-        remarks = sorted(text for text in self.diagnostics.remarks if not text.endswith(NO_CLOCK))
+        noted = (text for text in self.diagnostics.remarks if not text.endswith(NO_CLOCK))
+        remarks = sorted(text for text in noted if concerns(work, text))
         remarks += self._space.lacking
         if unreadable := self.diagnostics.unreadable:
             remarks.append(f"Left out: {counted(unreadable, 'unreadable records')}.")

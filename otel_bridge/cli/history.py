@@ -80,6 +80,8 @@ def _dates(first: int | None, last: int | None, zone: tzinfo) -> dict[str, str |
 
 
 def _days(about: Mapping[str, Any]) -> str:
+    if not about["first"]:
+        return "no date"
     return " to ".join(dict.fromkeys([about["first"][:10], about["last"][:10]]))
 
 
@@ -103,14 +105,14 @@ def describe(context: typer.Context, as_json: o.Json = False) -> None:
         with _opened(settings) as space:
             shares, path, size = history.shares(space), history.place(space), history.size(space)
     zone = settings.timezone
-    first = min((share.first for share in shares), default=None)
+    first = min((share.first for share in shares if share.first), default=None)
     about: dict[str, Any] = {
         "path": str(path),
         "enabled": settings.history,
         "bytes": size,
         "tasks": sum(share.tasks for share in shares),
         "imported_tasks": sum(share.imported for share in shares),
-        **_dates(first, max((share.last for share in shares), default=None), zone),
+        **_dates(first, max((share.last or 0 for share in shares), default=None), zone),
         "remarks": space.lacking,
         "sources": {
             s.source: {"tasks": s.tasks, "imported_tasks": s.imported}

@@ -42,7 +42,7 @@ def now(
 
             def answer(work: "Work") -> str:
                 built = at_work(work, time_ns())
-                built.report.remarks += logs.remarks()
+                built.report.remarks += logs.remarks(built.work or work)
                 return output.rendered(built, "tasks", every_row=True)
 
             output.write(logs.ask(answer))

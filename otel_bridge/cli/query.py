@@ -63,7 +63,7 @@ def query(
 
             def answer(work: "Work") -> str:
                 built = queries.query(work, names, sort, limit)
-                built.report.remarks += logs.remarks()
+                built.report.remarks += logs.remarks(built.work or work)
                 return output.rendered(built, built.report.sections[1].key, every_row=True)
 
             output.write(logs.ask(answer, names))

@@ -98,7 +98,7 @@ def report(
 
                     warn(*unchecked(work, about))
                     misses += missed(work, about, built)
-                built.report.remarks += logs.remarks()
+                built.report.remarks += logs.remarks(built.work or work)
                 return output.rendered(built, table or KINDS[kind]), misses
 
             rendered, misses = logs.ask(answer)

@@ -55,7 +55,8 @@ def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
     calls += ", " + counted(summary.tool_calls, "tool calls")
     yield "Traces", f"{summary.traces:,} with {counted(summary.spans, 'spans')} ({calls})"
     if summary.first_time and summary.last_time:
-        yield "Dates", f"{summary.first_time[:10]} to {summary.last_time[:10]} (UTC)"
+        days = dict.fromkeys((summary.first_time[:10], summary.last_time[:10]))
+        yield "Dates", f"{' to '.join(days)} (UTC)"
     if not (tokens.input or tokens.output):
         if summary.model_calls:
             yield "Tokens", "not recorded"

@@ -41,18 +41,10 @@ def _spending(call: Node) -> Spending:
     return spent
 
 
-def _timing(node: Node, as_agent: bool = False) -> tuple[int | None, int]:
-    """A call that only started an agent in the background did not last as long as it."""
-    took = figures.duration(node)
-    if took is None or (as_agent and "agentic.tool.background" in node.attributes):
-        return None, 0
-    return (took + 500) // 1000, int(node.estimated)
-
-
 class _Task(Attribution):
     def __init__(self, task: Task, first: int) -> None:
         super().__init__(nodes := list(task.root.walk()))
-        self.task, self.first = task, first
+        self.task, self.first, self.untimed = task, first, figures.untimed(task.root)
         self.ids = dict(zip(nodes, range(first, first + len(nodes)), strict=True))
         self.spent = {node: _spending(node) for node in nodes if node.role == "model_call"}
         self.estimates, self.retries = estimates(nodes), list(figures.retries(nodes))
@@ -63,6 +55,13 @@ class _Task(Attribution):
             self.retries.append(figures.Retries(task.root, "api", 0))
         is_agent = not task.workflow and (source is None or source.agent)
         self.runs = [t for n, t in self.turns.items() if n is not task.root or t.calls or is_agent]
+
+    def _timing(self, node: Node, as_agent: bool = False) -> tuple[int | None, int]:
+        """A call that only started an agent in the background did not last as long as it."""
+        took = None if self.untimed else figures.duration(node)
+        if took is None or (as_agent and "agentic.tool.background" in node.attributes):
+            return None, 0
+        return (took + 500) // 1000, int(node.estimated)
 
     def spans(self) -> Iterator[tuple[Any, ...]]:
         nodes, keys, task = self.nodes, self.ids, self.first
@@ -103,7 +102,7 @@ class _Task(Attribution):
             if node.children:
                 joined = node in self.turns and text(given, SOURCE)
                 above.update(dict.fromkeys(node.children, (own, key if joined else place)))
-            took, estimated = _timing(node)
+            took, estimated = self._timing(node)
             yield (
                 key, last.get(node, key), task, place, own, parent, role, name, node.start,
                 node.end, time, node.outcome, error, kind, took, estimated, turn.agent, model,
@@ -147,7 +146,7 @@ class _Task(Attribution):
             parts = {name: figures.summed(own) for name, own in (by_model or {named: []}).items()}
             again = api[node] if api else None
             retries = total_of((others.get(node), again)), again
-            about = run.agent, node.role, node.outcome, *_timing(node, as_agent=True), *retries
+            about = run.agent, node.role, node.outcome, *self._timing(node, True), *retries
             key, estimate = self.ids[node], self.estimates.get(node)
             every = figures.summed([*parts.values()])
             yield key, 1, "", *about, estimate, every.tokens, every.output, _units(every.cost)
@@ -159,7 +158,8 @@ class _Task(Attribution):
     def use_rows(self) -> Iterator[tuple[Any, ...]]:
         for kind, name, node in dict.fromkeys(self.uses()):
             if name:
-                yield self.ids[node], kind, name, node.outcome, *_timing(node, kind == "subagents")
+                timing = self._timing(node, kind == "subagents")
+                yield self.ids[node], kind, name, node.outcome, *timing
 
     def hook_rows(self) -> Iterator[tuple[Any, ...]]:
         fired = defaultdict(list)
@@ -196,7 +196,9 @@ class _Task(Attribution):
             root.outcome,
             text(given, "agentic.task.final_outcome"),
             root.error_type if root.outcome == "failed" else None,
-            round(root.duration / 1e6, 3) if root.duration or not guessed else None,
+            None
+            if self.untimed or (guessed and not root.duration)
+            else round(root.duration / 1e6, 3),
             guessed,
             bool(spent.calls) and all(node.estimated for node in nodes),
             "audit" in self.records,

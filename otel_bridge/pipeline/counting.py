@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from otel_bridge import sources
@@ -16,7 +15,7 @@ from otel_bridge.history.redaction import privacy_at, redact
 from otel_bridge.history.store import History, Stored
 from otel_bridge.history.trees import unpack
 from otel_bridge.model import DAY, Task
-from otel_bridge.settings.places import CONFIG_NAME
+from otel_bridge.settings.places import user_config
 from otel_bridge.system.workers import chunks
 
 if TYPE_CHECKING:
@@ -78,8 +77,8 @@ def count(space: "Workspace", history: History) -> None:
     db, matches = history.db, Matches(history)
     matches.update()
     resource = json.dumps(dict(space.settings.resource), sort_keys=True)
-    # A question in somebody's folder must not leave all the user's work under that person's name.
-    lasting = space.sends or space.settings.config_path != Path(CONFIG_NAME)
+    # A question with somebody's config file must not leave the user's work under their name.
+    lasting = space.sends or space.settings.config_path in (None, user_config())
     if lasting and space.settings.resource and db.get("resource") != resource:
         db.put("resource", resource)
     rules = f"{RULES} {space.prices.fingerprint} {sources.signature()}"

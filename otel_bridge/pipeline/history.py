@@ -12,6 +12,7 @@ from otel_bridge.history.catalog import Found
 from otel_bridge.history.forgetting import Forgotten, Unwanted
 from otel_bridge.history.store import NAME, History
 from otel_bridge.history.tombstones import INCOMPLETE, Tombstones
+from otel_bridge.history.views import dated
 from otel_bridge.ingest.ingest import Ingest
 from otel_bridge.ingest.labels import label_files
 from otel_bridge.ingest.walk import place_of, walk
@@ -33,8 +34,8 @@ class Share(NamedTuple):
     source: str
     tasks: int
     imported: int
-    first: int
-    last: int
+    first: int | None
+    last: int | None
 
 
 @dataclass(slots=True)
@@ -64,8 +65,9 @@ def size(space: Workspace) -> int:
 
 
 def shares(space: Workspace) -> list[Share]:
+    when = f"CASE WHEN {dated('start')} THEN start END"
     sql = (
-        "SELECT source, count(*), sum(imported), min(start), max(start) FROM tasks "
+        f"SELECT source, count(*), sum(imported), min({when}), max({when}) FROM tasks "
         "GROUP BY 1 ORDER BY 2 DESC, 1"
     )
 

@@ -42,6 +42,16 @@ def update(space: Workspace, history: History, diagnostics: Diagnostics) -> None
         raise NoLogsError("no readable logs were found; otel-bridge doctor shows where it looks")
 
 
+def concerns(work: Work, remark: str) -> bool:
+    """False for a remark on the logs of agents whose tasks the question has all passed over."""
+    logs = "SELECT id FROM logs WHERE instr(diagnostics, ?)"
+    noted = f"SELECT f.source FROM files f WHERE f.log IN ({logs})"
+    theirs = f"""SELECT 1 FROM places p, task_rows t WHERE p.source IN ({noted})
+    AND t.id = (SELECT max(id) FROM task_rows WHERE id <= p.id)"""
+    sql = f"SELECT EXISTS ({theirs} AND {work.touching}) OR NOT EXISTS ({theirs})"
+    return bool(work.db.value(sql, *[remark.encode(errors="replace")] * 2))
+
+
 def _tree(space: Workspace, history: History, stored: Stored, text: Content) -> Task:
     return Preparer.of(space).prepared(space.with_text(history, stored.task(text), text))
 

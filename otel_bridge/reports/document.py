@@ -84,7 +84,9 @@ class Report(Struct):
     @property
     def period(self) -> str:
         if not self.first_day:
-            return "No dated tasks"
+            first = self.sections[0]
+            undated = isinstance(first, Figures) and first.values.get("tasks")
+            return "No dated tasks" if undated else "No tasks"
         days = dict.fromkeys((self.first_day, str(self.last_day)))
         return f"{' to '.join(days)} ({self.zone})"
 

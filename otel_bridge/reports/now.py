@@ -87,4 +87,5 @@ def at_work(work: Work, now: int) -> Built:
         Table("plans", "Plan limits", _PLANS, [*_plans(work, now)]),
     ]
     today = work.calendar.dates(now).day
-    return Built(Report("now", "Now", today, today, sections, [], work.calendar.zone), work)
+    report = Report("now", "Now", today, today, sections, [], work.calendar.zone)
+    return Built(report, work.within(work.window._replace(since=now - DAY)))

@@ -1,9 +1,11 @@
 """The figures of a summary, from sums. Every report and every group of a query uses these."""
 
 import math
+from collections.abc import Iterator
 
 from otel_bridge.analysis.figures import Spending
 from otel_bridge.reports.amounts import dollars, ratio, success_rate
+from otel_bridge.reports.calendar import ALWAYS
 from otel_bridge.reports.document import COST, ESTIMATE, TOKENS, Column, Figures, Row, Table
 from otel_bridge.reports.sums import OUTCOMES
 from otel_bridge.reports.words import counted
@@ -32,6 +34,7 @@ _CAVEATS = (
     ("unmetered", "model calls", "No tokens are logged for {}."),
     ("undated", "tasks", "No date is logged for {}: in the totals, but in no chart."),
 )
+_LISTED = ("project", "repo", "branch", "model", "tool", "stage", "agent", "user")
 _ESTIMATE_NOTE = "Estimated tokens are the logs' own guesses: in no other total, and not priced."
 
 
@@ -131,9 +134,22 @@ def by_model(work: Work) -> Table:
     return Table("models", "Tokens and cost by model", _MODELS, rows or None, note)
 
 
+def _asked(work: Work) -> Iterator[str]:
+    """An empty answer most often comes of a mistyped name, or of 3m taken for months."""
+    edges = zip(("starts", "ends"), work.window, ALWAYS, strict=True)
+    said = [
+        f"{word} at {work.calendar.local(at):%Y-%m-%d %H:%M}" for word, at, no in edges if at != no
+    ]
+    if said:
+        yield f"The period {' and '.join(said)} ({work.calendar.zone})."
+    if named := [name for name in _LISTED if name in work.filters]:
+        yield f"A filter takes a whole name, as query --by {named[0]} lists them."
+
+
 def remarks(work: Work) -> list[str]:
     """What a reader must know before trusting the totals."""
-    total, found = work.total, []
+    total = work.total
+    found = [] if total["tasks"] or total["calls"] else [*_asked(work)]
     if total["cost"] is not None:
         found.append("Cost is estimated from list prices. It is not an invoice.")
     if total["unpriced"] is not None:
@@ -141,4 +157,6 @@ def remarks(work: Work) -> list[str]:
         more = f" and {len(models) - 10} more" if len(models) > 10 else ""
         found.append(f"Cost leaves out {', '.join(models[:10])}{more}: no price is known.")
     found += [say.format(counted(total[key], unit)) for key, unit, say in _CAVEATS if total[key]]
+    if (timed := total["timed"]) and (left := total["runs"] - timed):
+        found.append(f"Durations leave out {counted(left, 'tasks')} whose length is not logged.")
     return found + [_ESTIMATE_NOTE] * (total["estimate"] is not None)

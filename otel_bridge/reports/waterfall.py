@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from otel_bridge.analysis.figures import number, text, texts, total_of, waited, whole
+from otel_bridge.analysis.figures import number, text, texts, total_of, untimed, waited, whole
 from otel_bridge.analysis.prepare import INFERRED_STAGE
 from otel_bridge.analysis.stages import infer_stages
 from otel_bridge.analysis.time_split import INFERRED, critical_path
@@ -54,6 +54,7 @@ class Line:
     name: str
     critical: bool
     notes: list[Note]
+    milliseconds: float | None
 
     @property
     def tokens(self) -> int | None:
@@ -99,7 +100,7 @@ class Line:
         return tags + ["unfinished"] * (node.incomplete and node.outcome != "running")
 
     def shown_duration(self) -> str:
-        took, node = milliseconds(self.node), self.node
+        took, node = self.milliseconds, self.node
         return (
             "-" if took is None else "~" * (node.estimated or node.incomplete) + shown(took, "ms")
         )
@@ -153,14 +154,16 @@ class Waterfall:
     def __init__(self, task: Task, replies: bool = False) -> None:
         infer_stages(task.root.walk())
         self.root = task.root
-        self._path = critical_path(task.root)
+        self.untimed = untimed(task.root)
+        self._path = {} if self.untimed else critical_path(task.root)
         self.lines: list[Line] = []
         stack: list[tuple[Node, Line | None]] = [(task.root, None)]
         while stack:
             node, parent = stack.pop()
             name = full_name(node, task.workflow)
             depth = parent.depth + 1 if parent else 0
-            line = Line(node, parent, depth, name, node in self._path, list(_notes(node)))
+            took = None if self.untimed else milliseconds(node)
+            line = Line(node, parent, depth, name, node in self._path, list(_notes(node)), took)
             if replies and (reply := _reply(node)):
                 line.notes.append(Note("reply", reply))
             self.lines.append(line)
@@ -173,7 +176,7 @@ class Waterfall:
 
     def critical_summary(self) -> str:
         """Where the time on the critical path went; empty for a trace with no length."""
-        if not self.root.duration:
+        if self.untimed or not self.root.duration:
             return ""
         spent: Counter[str] = Counter()
         for node, own in self._path.items():

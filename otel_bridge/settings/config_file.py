@@ -8,7 +8,7 @@ import msgspec
 
 from otel_bridge.errors import SettingsError
 from otel_bridge.inputs.files import READ_ERRORS, describe, open_utf8
-from otel_bridge.settings.table import SETTINGS
+from otel_bridge.settings.table import SETTINGS, written
 from otel_bridge.settings.values import expanded
 
 _KEYS = {name: setting for name, setting in SETTINGS.items() if setting.in_file}
@@ -36,11 +36,15 @@ def load(path: Path, text: str | None = None) -> dict[str, Any]:
     for key, value in given.items():
         setting = _KEYS.get(key.replace("-", "_"))
         if not setting:
-            raise SettingsError(f"{path}: {key}: not a setting; use {', '.join(_KEYS)}")
+            from difflib import get_close_matches
+
+            # No colon follows the key, as the word after "token:" would be masked.
+            meant = ", ".join(map(written, get_close_matches(key, _KEYS, 1, 0.7) or _KEYS))
+            raise SettingsError(f"{path}: {written(key)} is not a setting; use {meant}")
         try:
             value = msgspec.convert(value, setting.in_file, strict=False)
         except msgspec.ValidationError as error:
-            raise SettingsError(f"{path}: {key}: {error}") from None
+            raise SettingsError(f"{path}: {written(key)}: {error}") from None
         # A service's working folder is anyone's guess, so paths start from the file.
         found[setting.name] = str(path.parent / expanded(value)) if setting.is_path else value
     return found

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from otel_bridge.errors import SettingsError
-from otel_bridge.settings.table import SETTINGS
+from otel_bridge.settings.table import SETTINGS, written
 
 
 class Layer(IntEnum):
@@ -64,7 +64,7 @@ class Layers:
         if name in self.kept:
             yield self.kept[name]
         elif name in self.file:
-            yield Given(self.file[name], f"{name} in {self.config}", Layer.FILE)
+            yield Given(self.file[name], f"{written(name)} in {self.config}", Layer.FILE)
 
     def find(self, name: str, signal: str | None = None) -> Given:
         default = Given(SETTINGS[name].default, "default", Layer.DEFAULT)

@@ -106,3 +106,8 @@ _ROWS = (
 )
 # fmt: on
 SETTINGS = {setting.name: setting for setting in _ROWS}
+
+
+def written(name: str) -> str:
+    """A setting as the config file has it."""
+    return name.replace("history_", "[history] ", 1)

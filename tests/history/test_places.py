@@ -247,11 +247,12 @@ def test_a_log_that_lost_its_end_since_release_0_2_read_it(usual):
     assert (summary(), len(spans_in(exported("out")))) == (before, 8)
 
 
-def test_a_question_in_a_folder_whose_config_file_names_a_person(usual):
+@pytest.mark.parametrize("named", [False, True])
+def test_a_question_with_a_config_file_that_names_a_person(usual, named):
     """The user's own work does not stay theirs, to be forgotten when they leave."""
     Transcript().turn(0).save(usual)
     (config := Path("otel-bridge.toml")).write_text('user = "dev1"')
-    summary()
+    answer("query", *["--config", config.resolve()] * named)
     config.unlink()
 
     assert answer("history", "forget", "--user", "dev1")["tasks"] == 0

@@ -314,3 +314,30 @@ def test_alert_rules_need_no_logs():
     result = cli("report", "--kind", "budget", "--format", "prometheus")
 
     assert (result.exit_code, "alert: BudgetExceeded" in result.stdout) == (0, True)
+
+
+def test_an_empty_answer_says_what_was_asked(logs):
+    """The period is spelled out, as an age may not mean what its writer thought."""
+    said = cli("query", logs, "--since", "2026-05-01T10:30Z", "--model", "haiku").stdout
+
+    assert said.startswith("Query: No tasks\n")
+    assert "The period starts at 2026-05-01 10:30 (UTC)." in said
+    assert "query --by model" in said
+
+
+def test_a_log_with_no_clock_has_no_durations(logs):
+    """The milliseconds that keep its steps in order are not shown as what they took."""
+    lines = (
+        {"type": "thread.started", "thread_id": "019c8140-6f07-7fb1-86f8-4813739c32bb"},
+        {"type": "turn.started"},
+        {"type": "item.completed", "item": {"id": "i", "type": "agent_message", "text": "Hi"}},
+        {"type": "turn.completed", "usage": {"input_tokens": 9, "output_tokens": 1}},
+    )
+    Path("run.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+    alone, drawn = answer("query", "run.jsonl"), cli("show", "last", "run.jsonl").stdout
+
+    assert alone["summary"]["total_duration_ms"] is alone["tasks"][0]["duration_ms"] is None
+    assert "ms" not in drawn.split("Span")[1]
+    assert "Critical path" not in drawn
+    assert "Durations leave out 1 task " in cli("query", "run.jsonl", logs).stdout

@@ -98,6 +98,9 @@ def test_agrees_with_the_traces(real):
         errors[span.trace] += span.error
         if not span.parent:
             lengths[span.trace] = round((span.end - span.start) / 1e6, 3)
+    # These logs have no clock, so the lengths of their spans are made up.
+    for name in ("cursor", "headless/codex") * real:
+        lengths |= {span.trace: 0 for span in replayed(corpus(name), "--settle", "0").spans}
     assert {
         row["trace_id"]: (row["tokens"] or 0, row["errors"] or 0, row["duration_ms"] or 0)
         for row in result["tasks"]

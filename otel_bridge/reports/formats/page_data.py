@@ -9,7 +9,6 @@ from msgspec import json
 
 from otel_bridge.analysis.figures import text
 from otel_bridge.model import Task
-from otel_bridge.reports.amounts import milliseconds
 from otel_bridge.reports.document import Column, Row
 from otel_bridge.reports.formats.trace import heading
 from otel_bridge.reports.prompts import typed
@@ -68,7 +67,7 @@ def _trace(task: Task, work: Work) -> bytes:
     waterfall, spans = Waterfall(task, replies=True), []
     for line in waterfall.lines:
         left, right = (round(waterfall.place(t) * 1000) for t in (line.node.start, line.node.end))
-        took, cost, estimate = milliseconds(line.node), line.cost, line.token_estimate
+        took, cost, estimate = line.milliseconds, line.cost, line.token_estimate
         span = [line.depth, held(plain(line.name, 120)), held(_marks(line)), left, right - left]
         amounts = (
             took and round(took),

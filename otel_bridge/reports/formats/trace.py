@@ -12,7 +12,7 @@ from otel_bridge.analysis.figures import text
 from otel_bridge.model import MILLISECOND, Node, Task
 from otel_bridge.model.sessions import task_roots
 from otel_bridge.otlp.conventions import span_attributes
-from otel_bridge.reports.amounts import milliseconds, stamp
+from otel_bridge.reports.amounts import stamp
 from otel_bridge.reports.document import Row
 from otel_bridge.reports.waterfall import Line, Waterfall
 from otel_bridge.reports.why import why
@@ -114,6 +114,8 @@ def drawn(task: Task, screen: Screen) -> Iterator[str]:
     yield ""
     if summary := waterfall.critical_summary():
         yield f"* Critical path of {summary}."
+    elif waterfall.untimed:
+        yield "The log gives no times, so the bars show only the order of the steps."
     errors = sum(line.node.outcome == "failed" for line in lines)
     totals = f"{counted(len(lines), 'spans')}, {counted(errors, 'errors')}."
     yield f'{totals} "~" marks an estimate; "-" means not recorded.'
@@ -134,7 +136,7 @@ def as_dict(task: Task) -> Row:
             "outcome": line.node.outcome,
             "error_type": line.node.error_type if line.node.outcome == "failed" else None,
             "offset_ms": offset(line.node.start),
-            "duration_ms": milliseconds(line.node),
+            "duration_ms": line.milliseconds,
             "duration_estimated": line.node.estimated or line.node.incomplete,
             "critical": line.critical,
             "tokens": line.tokens,

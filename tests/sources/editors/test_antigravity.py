@@ -42,6 +42,17 @@ def test_inferred_tokens_are_marked():
     }
 
 
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [("query", True), ("query --agent roo", False), ("query --since 1d", False), ("now", False)],
+)
+def test_the_remark_on_inferred_tokens(command, said):
+    """It is only in answers that have a part in Antigravity's work."""
+    printed = cli(*command.split(), real("antigravity"), real("cline")).stdout
+
+    assert ("Antigravity does not publish" in printed) == said
+
+
 def test_damaged_step():
     """It is reported, and the store's other steps count without a transcript."""
     shutil.copyfile(real(STORE), "a.db")
