@@ -43,6 +43,8 @@ def _repair(check: "Verification", paths: list[str] | None, flags: Mapping[str, 
         )
         summaries += [replay(one, settings, Controls()) for one in inputs]
     warn(*dict.fromkeys(line for summary in summaries for line in troubles(summary)))
+    if any("exclude" in kind for summary in summaries for kind in summary.skipped):
+        warn("What exclude holds back is not sent again.")
     return sum(summary.traces for summary in summaries)
 
 

@@ -2,7 +2,7 @@
 
 from base64 import b64decode
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 from msgspec import Struct
@@ -50,8 +50,16 @@ class _PhoenixSpan(Struct):
     attributes: dict[str, Any] = {}
 
 
-class _PhoenixPage(Struct):
-    data: list[_PhoenixSpan]
+class _Project(Struct):
+    id: str
+    name: str
+
+
+T = TypeVar("T")
+
+
+class _Page(Struct, Generic[T]):
+    data: list[T]
     next_cursor: str | None = None
 
 
@@ -72,16 +80,24 @@ def _otlp(client: Client, path: str) -> Spans:
             yield _number(span.span_id), tokens
 
 
-def _phoenix(client: Client, trace: str) -> Spans:
-    project = quote(client.address.headers.get("x-project-name", "default"), safe="")
-    query: dict[str, object] = {"trace_id": trace, "limit": 1000}
-    while page := client.json(_PhoenixPage, f"/v1/projects/{project}/spans", query):
-        for span in page.data:
-            tokens = (span.attributes.get(name) for name in _TOKENS)
-            yield _number(span.context.get("span_id", "")), sum(n for n in tokens if type(n) is int)
+def _listed(client: Client, kind: type[_Page[T]], path: str, **query: object) -> Iterator[T]:
+    while page := client.json(kind, path, {"limit": 1000, **query}):
+        yield from page.data
         if page.next_cursor in (None, query.get("cursor")):
             return
         query["cursor"] = page.next_cursor
+
+
+def _phoenix(client: Client, trace: str) -> Spans:
+    project = client.address.headers.get("x-project-name", "default")
+    if "/" in project:
+        # Such a name cannot stand in a path, even when it is escaped.
+        projects = _listed(client, _Page[_Project], "/v1/projects")
+        project = next((one.id for one in projects if one.name == project), "")
+    path = f"/v1/projects/{quote(project, safe='')}/spans"
+    for span in _listed(client, _Page[_PhoenixSpan], path, trace_id=trace) if project else ():
+        tokens = (span.attributes.get(name) for name in _TOKENS)
+        yield _number(span.context.get("span_id", "")), sum(n for n in tokens if type(n) is int)
 
 
 READERS: Mapping[str, Callable[[Client, str], Spans]] = {

@@ -8,6 +8,7 @@ import pytest
 from tests.backends.jaeger import IN_MEMORY, Jaeger
 from tests.backends.mlflow import MLflow
 from tests.backends.prometheus import Prometheus, without_rules
+from tests.export.test_exclude import exclude
 from tests.support.data import DATA, SAMPLES, corpus
 from tests.support.otlp import totals
 from tests.support.run import cli, replayed
@@ -202,3 +203,29 @@ def test_mlflow(tmp_path, home):
         assert summary["exit_code"] == 0
         cost = json.loads(trace["mlflow.trace.cost"])["total_cost"]
         assert cost == pytest.approx(summary["cost_usd"], abs=1e-6) and cost > 0.54
+
+
+def test_phoenix_project_with_a_slash(phoenix, logs):
+    """It is found by its id."""
+    expected = history(logs, sessions=1)
+    to = (phoenix.http_endpoint, phoenix.http_endpoint, "--header", "x-project-name=acme/shop")
+    cli("replay", logs, "--endpoint", to[0], *to[2:])
+
+    found = verify(*to)
+
+    assert (found["exit_code"], found["checked_spans"]) == (0, expected)
+
+
+def test_repair_of_excluded_work(jaeger, logs):
+    """It stays missing, and the user is told why."""
+    history(logs, sessions=1)
+    cli("replay", logs, "--endpoint", jaeger.http_endpoint)
+    jaeger.stop()
+    jaeger.start()
+    exclude("shop")
+    to = ("--endpoint", jaeger.http_endpoint, "--query-url", jaeger.query_url)
+
+    result = cli("verify", *to, "--repair", "--wait", 0)
+
+    assert (result.exit_code, jaeger.search("claude-code", {})) == (1, [])
+    assert "What exclude holds back is not sent again" in result.stderr
