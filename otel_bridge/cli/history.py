@@ -293,10 +293,13 @@ def forget(
             {**counts, "projects": sorted(gone.projects), **dates, **files, "dry_run": dry_run}
         )
     else:
-        say(*_forgotten_lines(gone, dates, left, dry_run))
-        if archive:
+        if gone.tasks or not erased.files:
+            say(*_forgotten_lines(gone, dates, left, dry_run))
+        if erased.files:
             verb = "Would take" if dry_run else "Took"
-            say(f"{verb} them out of {counted(erased.files, 'files')} of the archive.")
+            say(f"{verb} their work out of {counted(erased.files, 'files')} of the archive.")
+        elif archive:
+            say("Nothing in the archive is theirs. query PATH --by user lists its people.")
         if erased.other_files:
             say(f"Not looked into: {counted(erased.other_files, 'files')} with no OTLP JSON.")
     raise typer.Exit(int(bool(faults.unreadable)))

@@ -34,6 +34,19 @@ def test_dates_size_and_sources(usual):
     assert "claude-code  6 tasks, 2026-05-20 to 2026-05-22" in text
 
 
+def test_a_task_with_no_date_gives_the_history_none(home):
+    """The day on which such a task is placed is not shown as a real one."""
+    folder = home / ".cursor/projects/shop/agent-transcripts"
+    folder.mkdir(parents=True)
+    line = '{"role":"%s","message":{"content":[{"type":"text","text":"%s"}]}}\n'
+    text = line % ("user", "<user_query>Hi</user_query>") + line % ("assistant", "Hello")
+    (folder / "0c1d7e52-0000-4000-8000-000000000001.jsonl").write_text(text)
+    answer("query")
+
+    assert answer("history")["first"] is None
+    assert "cursor  1 task, no date" in cli("history").stdout
+
+
 def test_added_work_counts_and_is_not_sent(logs, tmp_path):
     """Only --include-imported sends it, and then under its own user and not the sender's."""
     spans, out = history(logs), tmp_path / "out"

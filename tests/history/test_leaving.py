@@ -45,6 +45,13 @@ def test_a_person_is_forgotten_for_good(archive, tmp_path, chosen):
     assert (users(), b"quokka" in all_bytes()) == ({"dev2": 2}, False)
 
 
+def test_a_mistyped_name_is_not_said_to_be_removed(archive):
+    """The command says that it found nothing."""
+    said = cli("history", "forget", "--user", "quoka", "--archive", archive).stdout
+
+    assert ("Nothing in the archive" in said, "Took" in said) == (True, False)
+
+
 def test_the_archive_is_rewritten_under_a_running_collector(archive, tmp_path):
     """What it adds through the file that it has open is not lost."""
     more = work_of("dev3", tmp_path)
@@ -54,7 +61,10 @@ def test_the_archive_is_rewritten_under_a_running_collector(archive, tmp_path):
         result = cli("history", "forget", "--user", "quokka", "--archive", archive)
         collector.writelines(json.dumps(request) + "\n" for request in more)
 
-    assert (result.exit_code, "Took them out of 1 file" in result.stdout) == (0, True)
+    assert (result.exit_code, result.stdout) == (
+        0,
+        "Took their work out of 1 file of the archive.\n",
+    )
     assert b"quokka" not in (archive / "traces.jsonl").read_bytes()
     assert users(archive, "--strict") == {"dev2": 2, "dev3": 2}
 

@@ -81,7 +81,8 @@ def build(work: Work, context: Context) -> Built:
             amount = shown(nobodys / COST_UNITS, "usd")
             remarks.append(f"{amount} was spent by work with no {scope}, and is in no such budget.")
     values = {"month": calendar.dates(moment).month, **totals.figures(so_far.total), **overall}
-    columns = Column("month", "Month", "name"), _SPENT, _PROJECTED, _LIMIT, _STATUS
+    of_all = _LIMIT._replace(title="Overall limit"), _STATUS._replace(title="Overall status")
+    columns = Column("month", "Month", "name"), _SPENT, _PROJECTED, *of_all
     note = "The projection supposes that the month goes on as it has so far."
     near = f"Near: {budget.near:.0%} of the limit is spent, or the projection is over it."
     sections: list[Section] = [
