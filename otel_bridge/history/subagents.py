@@ -93,8 +93,10 @@ class Subagents:
             if guest not in hosts and (node.role == "dispatch" or not node.children):
                 hosts[guest] = host
                 _attach(run, node)
-                if host.folder_ids and guest.folder_ids != host.folder_ids:
-                    host.folder_ids += guest.folder_ids
+        # For `exclude`. A host began before its guest, so the innermost come first.
+        for guest in sorted(hosts, key=lambda task: -task.root.start):
+            if hosts[guest].folder_ids not in (b"", guest.folder_ids):
+                hosts[guest].folder_ids += guest.folder_ids
         changed: dict[bytes, Resolved | None] = dict.fromkeys(guest.trace_id for guest in hosts)
         for host in {*hosts.values()} - {*hosts}:
             changed[host.trace_id] = tasks[host]._replace(

@@ -14,6 +14,7 @@ from otel_bridge.model import ids
 from otel_bridge.privacy.exclusion import described_places, parse
 from otel_bridge.settings import places
 from tests.join import job
+from tests.sources.rollouts import Rollout
 from tests.support.otlp import points_in, spans_in, totals
 from tests.support.receiver import Answer
 from tests.support.run import cli, replayed
@@ -265,6 +266,31 @@ def test_subagent_in_another_folder(logs, entry, folder, sent):
 
     assert totals(run.spans)[0] == 3 * sent
     assert folder not in run.text
+
+
+def test_subagent_that_was_added_apart(logs):
+    """So it does when the history has put the two together."""
+    main = Transcript("s1").user().call("Agent", "toolu_1")
+    inner = main.subagent("a1", cwd=SECRET).user().answer().save(logs / "inner")
+    main.result("toolu_1", detail={"agentId": "a1"}, after=5).answer().close()
+    for file in (inner, main.save(logs / "main")):
+        cli("history", "add", file, "--own")
+    assert len({span.trace for span in replayed("--include-imported").spans}) == 1
+    exclude("/home/dev/clients")
+
+    assert replayed("--include-imported").spans == []
+
+
+def test_codex_subagent_in_another_folder(logs):
+    """Its thread has a folder of its own."""
+    main = Rollout().prompt()
+    child = main.spawn("inner").prompt().answer()
+    main.answer().write(logs)
+    file = child.write(logs)
+    file.write_text(file.read_text().replace("/home/dev/shop", SECRET))
+    exclude("/home/dev/clients")
+
+    assert replayed(logs).summary["skipped"]["tasks that exclude covers"] == 1
 
 
 def test_joined_run(logs):
