@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from otel_bridge.model import SECOND, Node, Task, ids
@@ -49,9 +50,14 @@ class Party(NamedTuple):
     longest_wait: int
 
 
-def _hashed(name: object) -> int:
+@lru_cache(maxsize=1024)
+def _hashed_text(name: str) -> int:
     # A subagent's id is often copied from the name of its file.
-    return ids.fingerprint(str(name).casefold().removeprefix("agent-")) if name else 0
+    return ids.fingerprint(name.casefold().removeprefix("agent-"))
+
+
+def _hashed(name: object) -> int:
+    return _hashed_text(str(name)) if name else 0
 
 
 def _party(task: Task, node: Node, is_dispatch: bool) -> Party:
@@ -214,9 +220,8 @@ def match(candidates: Iterable[tuple[Party, Party, str]]) -> Iterator[Match]:
             )
 
 
-def why_unmatched(dispatch: Party, candidates: Iterable[tuple[Party, Party, str]]) -> str:
-    """Given the pairs that it could make, each with its evidence."""
-    reasons = {reason for _, _, reason in candidates}
+def why_unmatched(dispatch: Party, reasons: set[str]) -> str:
+    """Given the evidence of each pair that it could make."""
     if reasons - {"caller"}:
         return "the logs fit in more than one way, which an agent_run_id would settle"
     if dispatch.run_ids:

@@ -4,6 +4,7 @@ Matches are worked out from the tasks that are stored now, so the order in which
 not matter. The tables hold only ids and hashes, and are made once there are tasks of both kinds.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 
@@ -42,12 +43,23 @@ _TABLES = (
 _SEQ, _KINDS = "matched seq", "matched kinds"
 _AGENTS, _ORCHESTRATORS, _BOTH = 1, 2, 3
 _SHARING = """
-SELECT party FROM parties WHERE span IN
-(SELECT span FROM json_each(?) CROSS JOIN party_keys ON party_keys.key = value AND is_dispatch = ?)
+SELECT value, party FROM json_each(?) CROSS JOIN party_keys ON party_keys.key = value
+AND is_dispatch = ? CROSS JOIN parties USING (span)
 """
 _KEPT = f"version, content, imported, {COLUMNS}"
 _TOUCH = f"REPLACE INTO tasks (seq, {_KEPT}) SELECT ?, {_KEPT} FROM tasks WHERE trace_id = ?"
 _decoder = msgspec.msgpack.Decoder(Party)
+
+
+def _party(data: bytes) -> Party:
+    try:
+        return _decoder.decode(data)
+    except (msgspec.DecodeError, TypeError) as error:
+        raise DamagedHistoryError(f"a match in it cannot be read: {error}") from error
+
+
+def _key_rows(parties: Iterable[Party]) -> list[tuple[int, bool, int]]:
+    return [(key, p.is_dispatch, ids.number(p.span)) for p in parties for key in keys_of(p)]
 
 
 @cache
@@ -63,10 +75,7 @@ class Matches:
         self._kinds = int(self._db.get(_KINDS) or 0)
 
     def _parties(self, sql: str, *values: object) -> list[Party]:
-        try:
-            return [_decoder.decode(data) for (data,) in self._db.query(sql, *values)]
-        except (msgspec.DecodeError, TypeError) as error:
-            raise DamagedHistoryError(f"a match in it cannot be read: {error}") from error
+        return [_party(data) for (data,) in self._db.query(sql, *values)]
 
     def any(self) -> bool:
         return self._kinds == _BOTH and bool(self._db.value("SELECT 1 FROM matches LIMIT 1"))
@@ -83,11 +92,13 @@ class Matches:
         if self._kinds != _BOTH:
             return []
         served = {one.dispatch for one in self.of(trace)}
-        return [
-            Match(party.span, trace, b"", b"", why_unmatched(party, self._candidates(party)))
-            for party in self._parties("SELECT party FROM parties WHERE trace = ?", trace)
-            if party.is_dispatch and party.agent and party.span not in served
-        ]
+        own = self._parties("SELECT party FROM parties WHERE trace = ?", trace)
+        reasons: dict[Party, set[str]] = {
+            one: set() for one in own if one.is_dispatch and one.agent and one.span not in served
+        }
+        for dispatch, _, reason in self._candidates(*reasons):
+            reasons[dispatch].add(reason)
+        return [Match(d.span, trace, b"", b"", why_unmatched(d, r)) for d, r in reasons.items()]
 
     def entry(self, trace: bytes, scope: Scope) -> Entry | None:
         return next(self._history.entries(scope, "trace_id = ?", trace), None)
@@ -147,7 +158,7 @@ class Matches:
             old, new = self._index(trace, parties)
             gone |= old
             # Each pair is reached from the party that came last, so the others need not be held.
-            affected |= {party for party in new if any(self._candidates(party))}
+            affected |= new & {party for pair in self._candidates(*new) for party in pair[:2]}
             # The calls of a run that grew are part of its dispatch's task.
             changed |= {one.dispatch_trace for one in self.of(trace)} - {trace}
         affected |= {
@@ -191,23 +202,27 @@ class Matches:
         # A run can move from one task to another, which may not have been looked at yet.
         sql = "SELECT party FROM json_each(?) CROSS JOIN parties ON span = value"
         old.update(self._parties(sql, listed([ids.number(party.span) for party in new - old])))
-        for party in old - new:
-            span = ids.number(party.span)
-            db.query("DELETE FROM parties WHERE span = ?", span)
+        gone, came = old - new, new - old
+        if gone:
+            db.write("DELETE FROM parties WHERE span = ?", [(ids.number(p.span),) for p in gone])
             sql = "DELETE FROM party_keys WHERE key = ? AND is_dispatch = ? AND span = ?"
-            db.write(sql, [(key, party.is_dispatch, span) for key in keys_of(party)])
-        for party in new - old:
-            span = ids.number(party.span)
-            db.query(
-                "INSERT INTO parties VALUES (?, ?, ?)", span, trace, msgspec.msgpack.encode(party)
-            )
-            rows = [(key, party.is_dispatch, span) for key in keys_of(party)]
-            db.write("INSERT INTO party_keys VALUES (?, ?, ?)", rows)
-        return old - new, new - old
+            db.write(sql, _key_rows(gone))
+        rows = [(ids.number(party.span), trace, msgspec.msgpack.encode(party)) for party in came]
+        db.write("INSERT INTO parties VALUES (?, ?, ?)", rows)
+        db.write("INSERT INTO party_keys VALUES (?, ?, ?)", _key_rows(came))
+        return gone, came
 
-    def _candidates(self, party: Party) -> Iterator[tuple[Party, Party, str]]:
-        for other in self._parties(_SHARING, listed([*keys_of(party)]), not party.is_dispatch):
-            dispatch, run = (party, other) if party.is_dispatch else (other, party)
+    def _candidates(self, *parties: Party) -> Iterator[tuple[Party, Party, str]]:
+        """The pairs that some dispatches, or else some runs, could make, with their evidence."""
+        by_key = defaultdict(list)
+        for party in parties:
+            for key in keys_of(party):
+                by_key[key].append(party)
+        if not by_key:
+            return
+        rows = self._db.query(_SHARING, listed([*by_key]), not parties[0].is_dispatch)
+        for party, data in {(party, data) for key, data in rows for party in by_key[key]}:
+            dispatch, run = (party, _party(data)) if party.is_dispatch else (_party(data), party)
             if reason := evidence(dispatch, run):
                 yield dispatch, run, reason
 
