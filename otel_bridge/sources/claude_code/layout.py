@@ -111,12 +111,25 @@ def is_stream(file: LogFile) -> bool:
     return opening(file).form == "stream"
 
 
+def _may_be_ours(head: Head) -> bool:
+    """Decoding another agent's records as ours is slow, as none of them fits."""
+    if not _MARKS.search(head.data):
+        return False
+    if b'"parentUuid"' in head.data or not head.records:
+        return True
+    return any(
+        kind in _OWN_TYPES or "session_id" in record or (kind in TALK and "message" in record)
+        for record in head.records
+        if (kind := record.word("type"))
+    )
+
+
 def recognise(head: Head) -> Label | None:
     stem = _bare(head.file.path)
     if is_sidecar(head.file):
         known = any(key in found for found in head.records for key in _SIDECAR_KEYS)
         return Label((stem,)) if known else None
-    first = opening(head.file, head.data) if _MARKS.search(head.data) else Opening()
+    first = opening(head.file, head.data) if _may_be_ours(head) else Opening()
     if first.form != "transcript":
         return stream.recognise(head) if first.form else None
     # A file can alternate between two session ids, so its place counts as well as its records.
