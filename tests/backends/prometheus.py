@@ -31,11 +31,15 @@ class Prometheus(Server):
             *flags,
         ]
         super().__init__(command, folder, ports)
+        self._has_clock = config == SHIPPED
         self.url = f"http://127.0.0.1:{port}"
         self.otlp_endpoint = f"{self.url}/api/v1/otlp"
 
     def ready(self) -> bool:
-        return super().ready() and self.http.get(f"{self.url}/-/ready", timeout=60).ok
+        if not (super().ready() and self.http.get(f"{self.url}/-/ready", timeout=60).ok):
+            return False
+        # Old data are safe only after the shipped rule's first sample, a second after the start.
+        return not self._has_clock or bool(self.api("query", query="otel_bridge_clock")["result"])
 
     def add_current_sample(self, hours_ago: int = 0) -> None:
         """Make the database like one in use. An empty one takes samples of any age."""

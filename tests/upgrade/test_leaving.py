@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from contextlib import suppress
 
 from tests.backends.collector import CONFIGS
 from tests.backends.jaeger import Jaeger
@@ -18,16 +19,21 @@ PEOPLE = ("quokka", "dev2")
 def let_a_day_pass(prometheus):
     """Prometheus goes by its samples' times. It cannot delete late ones that are in its log."""
 
+    def holds_name(segment):
+        with suppress(FileNotFoundError):
+            return b"quokka" in segment.read_bytes()
+
+    # Each compaction begins a new segment of the log, however many blocks it writes.
     def compactions():
         text = prometheus.http.get(f"{prometheus.url}/metrics").text
-        return int(re.search(r"^prometheus_tsdb_head_truncations_total (\d+)", text, re.M)[1])
+        return int(re.search(r"^prometheus_tsdb_wal_segment_current (\d+)", text, re.M)[1])
 
     for hours_ago in range(20, 0, -4):
         before = compactions()
         prometheus.add_current_sample(hours_ago)
         eventually(compactions, before.__lt__)
     log = prometheus.folder / "data/wal"
-    assert eventually(lambda: not any(b"quokka" in p.read_bytes() for p in log.glob("0*")))
+    assert eventually(lambda: not any(map(holds_name, log.glob("0*"))))
 
 
 def test_a_person_leaves(start_collector, credentials, tmp_path):
