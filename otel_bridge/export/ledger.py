@@ -24,7 +24,7 @@ from otel_bridge.export.unmarked import Unmarked
 from otel_bridge.model import SECOND, Usage
 from otel_bridge.otlp.batch import Item
 from otel_bridge.system import database
-from otel_bridge.system.database import listed
+from otel_bridge.system.database import LISTED, listed
 
 _OWNERS = """
 SELECT sent.id, owner FROM json_each(?) CROSS JOIN sent ON sent.id = value
@@ -34,7 +34,7 @@ _STATES = """
 SELECT sent.id, max(state) FROM json_each(?) CROSS JOIN sent ON sent.id = value GROUP BY sent.id
 """
 _HELD = "SELECT value FROM spool, json_each(ids) WHERE name = ?1"
-_OF = "hex(owner) IN (SELECT value FROM json_each(?))"
+_OF = f"hex(owner) IN {LISTED}"
 _FOLD_AT = 50_000
 _LOST = "has lost spans"
 # Meta keys that start so say how much of a history the destination has.
@@ -333,7 +333,7 @@ class Ledger:
         with self._db.transaction():
             self.fold()
             self._db.query(update + _OF, hexes)
-            self._db.query(update + "id IN (SELECT value FROM json_each(?))", listed(spans))
+            self._db.query(f"{update}id IN {LISTED}", listed(spans))
             self.put(_LOST, "yes")
             self.forget_bookmarks()
 

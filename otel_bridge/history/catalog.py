@@ -11,7 +11,7 @@ import msgspec
 from otel_bridge.history.places import within
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import ids
-from otel_bridge.system.database import Database, listed
+from otel_bridge.system.database import LISTED, Database, listed
 
 NOT_A_LOG = ""
 
@@ -248,7 +248,7 @@ class Catalog:
         """All files, to `restore` in another history. Those of the given logs count as unread."""
         return self._db.query(
             "SELECT files.id, stamp, source, keys, start, done IS stamp AND recheck IS NULL AND "
-            "coalesce(log, 0) NOT IN (SELECT value FROM json_each(?)), clean IS 1 "
+            f"coalesce(log, 0) NOT IN {LISTED}, clean IS 1 "
             "FROM files LEFT JOIN logs ON logs.id = log",
             listed([*unfinished]),
         )

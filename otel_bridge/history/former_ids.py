@@ -60,12 +60,10 @@ def of_transcripts(db: Database, tasks: Iterable[Packed]) -> Iterator[Renamed]:
     """
     for new in (task for task in tasks if task.source == "vscode"):
         if tree := db.value(_TRANSCRIPT, new.start - SECOND, new.end, new.session, new.trace_id):
-            old, trace = unpack(tree), new.trace_id
+            old, now, trace = unpack(tree), unpack(new.tree), new.trace_id
             yield Renamed(ids.number(old.trace_id[-8:]), trace, trace)
             for role in ("task", "model_call", "tool_call"):
-                both = (
-                    [n.id for n in t.root.walk() if n.role == role] for t in (old, unpack(new.tree))
-                )
+                both = ([n.id for n in t.root.walk() if n.role == role] for t in (old, now))
                 yield from (Renamed(ids.number(a), b, trace) for a, b in zip(*both, strict=False))
 
 

@@ -24,9 +24,9 @@ from otel_bridge.system import database, files
 
 _DAMAGED = "INSERT INTO damaged SELECT trace_id, start, ids, tree"
 # A task that was joined from several versions has a tree of its own, which can stand for them.
-_HARMED = """
+_HARMED = f"""
 SELECT id FROM tasks WHERE tree NOT NULL AND (? OR trace_id IN
-(SELECT trace_id FROM versions WHERE id IN (SELECT value FROM json_each(?))))
+(SELECT trace_id FROM versions WHERE id IN {database.LISTED}))
 """
 _RESCUE = f"""
 INSERT INTO versions (log, rank, digest, retained, content, imported, places, {COLUMNS})

@@ -20,7 +20,7 @@ def iso(column: str, seconds: str = "%f") -> str:
 # Tasks are always t, their spans s, and a span's place p.
 SPANS = """task_rows t CROSS JOIN spans s ON s.id BETWEEN t.id AND t.last
     CROSS JOIN places p ON p.id = s.place"""
-_INPUT = "uncached + cache_write + cache_read"
+INPUT = "uncached + cache_write + cache_read"
 _PIPELINE = "s.id = t.id AND pipeline NOT NULL"
 _AGENT = f"role IN ('task', 'dispatch') AND NOT ({_PIPELINE})"
 # The attributes that a span's row has as columns, and not in its JSON.
@@ -45,9 +45,9 @@ _RESOURCE = "coalesce(resource, (SELECT value FROM meta WHERE key = 'resource'),
 _PLACE = f"""lower(hex(trace_id)) AS trace_id, source,
     json_extract({_RESOURCE}, '$."user.name"') AS user, project, repo, branch, session,
     {_RESOURCE} AS resource"""
-_TOKENS = f"""{_INPUT} AS input_tokens, uncached AS uncached_input_tokens,
+_TOKENS = f"""{INPUT} AS input_tokens, uncached AS uncached_input_tokens,
     cache_write AS cache_write_tokens, cache_read AS cache_read_tokens, output AS output_tokens,
-    coalesce({_INPUT}, 0) + output AS tokens, s.cost / 1e10 AS estimated_cost_usd"""
+    coalesce({INPUT}, 0) + output AS tokens, s.cost / 1e10 AS estimated_cost_usd"""
 # With the range of ids alone, SQLite may index the spans by an analyst's condition instead, and
 # then go through all that meet it for each task.
 _SPANS = "task_rows t JOIN spans s ON s.task = t.id AND s.id BETWEEN t.id AND t.last JOIN places p"

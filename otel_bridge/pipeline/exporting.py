@@ -33,14 +33,14 @@ from otel_bridge.pipeline.summary import OUTSIDE_DATES, SummaryBuilder
 from otel_bridge.pipeline.workspace import Workspace
 from otel_bridge.privacy.exclusion import NOWHERE, Exclusion, places_of
 from otel_bridge.settings import Settings
-from otel_bridge.system.database import listed
+from otel_bridge.system.database import LISTED, listed
 from otel_bridge.system.workers import chunks
 
 # Below this many changed tasks, starting workers costs more than it saves.
 WORTH_WORKERS = 200
 JOB_SPANS = 600
 NOT_CHOSEN = "tasks that the filters leave out"
-_LAST_END = "SELECT max(end) FROM tasks WHERE id IN (SELECT value FROM json_each(?))"
+_LAST_END = f"SELECT max(end) FROM tasks WHERE id IN {LISTED}"
 
 
 class Candidate(NamedTuple):

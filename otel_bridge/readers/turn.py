@@ -230,11 +230,16 @@ class Turn(Struct, eq=False):
         *,
         error_type: str | None = None,
         reply: str | None = None,
+        may_go_on: bool = False,
     ) -> None:
-        """The log says that the turn is over, and how it went. A later response reopens it."""
+        """The log says that the turn is over, and how it went. A later response reopens it.
+
+        With `may_go_on` the turn has its outcome but is not finished, as a response may follow.
+        """
         self.node.outcome = outcome
         self.node.error_type = error_type if outcome == "failed" else None
-        self.answered = self.ended = self.sealed = self.judged = True
+        self.answered = self.judged = True
+        self.ended = self.sealed = not may_go_on
         if reply and self.context.full_content:
             self.node.attributes["output.value"] = reply
         self.reach(time)
@@ -269,9 +274,7 @@ class Turn(Struct, eq=False):
             call.attributes |= about
         else:
             self.event("agentic.api_error", time, about)
-        self.end(time, "failed", error_type=error_type)
-        if may_go_on:
-            self.ended = self.sealed = False
+        self.end(time, "failed", error_type=error_type, may_go_on=may_go_on)
 
     def note_retry(self, time: int) -> None:
         """Before a model call: if the last ones failed, it is a further attempt."""

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from otel_bridge.analysis.prepare import INFERRED_STAGE
 from otel_bridge.history.derived import COST_UNITS
-from otel_bridge.history.views import IN_COLUMNS, SPANS, tasks_with
+from otel_bridge.history.views import IN_COLUMNS, INPUT, SPANS, tasks_with
 from otel_bridge.reports.pull_requests import shares
 from otel_bridge.system.database import Database, decoded
 
@@ -37,7 +37,7 @@ _SPELLINGS = {"mcp": "mcp_server", "version": "agent_version", "error": "error_c
 LABEL = "resource."
 _END = 2**63
 _COLUMNS = IN_COLUMNS | {
-    "gen_ai.usage.input_tokens": "uncached + cache_write + cache_read",
+    "gen_ai.usage.input_tokens": INPUT,
     "gen_ai.usage.output_tokens": "output",
     "gen_ai.usage.cache_read.input_tokens": "cache_read",
     "gen_ai.usage.cache_creation.input_tokens": "cache_write",

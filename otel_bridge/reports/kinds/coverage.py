@@ -9,6 +9,7 @@ from otel_bridge.reports import totals
 from otel_bridge.reports.amounts import ratio
 from otel_bridge.reports.calendar import ALWAYS
 from otel_bridge.reports.document import Column, Figures, Row, Section, Table
+from otel_bridge.reports.findings import attribute
 from otel_bridge.reports.kinds import Built, Context, report
 from otel_bridge.reports.work import Work
 from otel_bridge.sources.native import names
@@ -34,15 +35,11 @@ _NOTE = (
 )
 
 
-def _value(attribute: str) -> str:
-    return f"""json_extract(s.attributes, '$."{attribute}"')"""
-
-
 def _calls(work: Work) -> dict[tuple[str, str], Counter[str]]:
     sessions: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    theirs = _value(names.VENDOR_COST)
+    theirs = attribute(names.VENDOR_COST)
     for source, session, account, calls, cost, vendor, compared in work.db.rows(
-        f"SELECT source, session, {_value(names.ACCOUNT)}, sum(s.calls), total(s.cost), "
+        f"SELECT source, session, {attribute(names.ACCOUNT)}, sum(s.calls), total(s.cost), "
         f"sum({theirs}), total(CASE WHEN {theirs} NOT NULL THEN s.cost END) FROM {SPANS} "
         f"WHERE {work.counted} AND role = 'model_call' GROUP BY 1, 2, 3"
     ):
@@ -81,8 +78,8 @@ def _tasks(work: Work) -> dict[tuple[str, str], list[Row]]:
     sessions = defaultdict(list)
     for task in work.db.records(
         f"SELECT source, session, {work.dimensions.of_place('user')} AS user, t.cost, "
-        f"{_value(names.SESSION_COST)} AS total, {_value(names.METRICS_COST)} AS metrics, "
-        f"{_value(names.ACCOUNT)} AS account, {_value(names.VENDOR_COST)} AS own "
+        f"{attribute(names.SESSION_COST)} AS total, {attribute(names.METRICS_COST)} AS metrics, "
+        f"{attribute(names.ACCOUNT)} AS account, {attribute(names.VENDOR_COST)} AS own "
         "FROM task_rows t CROSS JOIN spans s USING (id) "
         f"CROSS JOIN places USING (id) WHERE {work.within(ALWAYS).touching} ORDER BY t.start"
     ):

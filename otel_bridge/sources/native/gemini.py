@@ -107,8 +107,7 @@ class _Reader:
         call.finish(record.end, "cancelled" if stopped else outcome)
         if stopped:
             # Declining ends the work, unless a response follows.
-            turn.end(record.end, "cancelled")
-            turn.ended = turn.sealed = False
+            turn.end(record.end, "cancelled", may_go_on=True)
 
 
 def _refine(record: Record) -> bool:

@@ -105,9 +105,8 @@ class Session:
         put(node, {"http.response.status_code": code, "agentic.error.message": message})
         if not purpose:
             self._failures[turn] = [*earlier, node]
-            turn.end(node.end, "failed", error_type="api_error")
             # Nothing says whether it will be tried again.
-            turn.ended = turn.sealed = False
+            turn.end(node.end, "failed", error_type="api_error", may_go_on=True)
         return node
 
     def retry(self, turn: Turn, time: int, attempt: int, failed: Node | None = None) -> None:

@@ -46,12 +46,6 @@ _OWN = "########"
 _SUBAGENT = re.compile(r"[^#]+#(([^#]+?)(?:-[^#-]+)?)#\d+")
 
 
-def _stopped(turn: Turn, time: int) -> None:
-    """Declining or interrupting ends the work, unless a response follows."""
-    turn.end(time, "cancelled")
-    turn.ended = turn.sealed = False
-
-
 class _Session:
     def __init__(self, builder: SessionBuilder, context: Context) -> None:
         self._diagnostics = context.diagnostics
@@ -158,7 +152,7 @@ class _Session:
                 exit_code=int(codes[-1]) if codes else None,
             )
             if outcome == "cancelled" and not call.turn.open_calls:
-                _stopped(call.turn, time)
+                call.turn.end(time, "cancelled", may_go_on=True)
 
     def _telemetry(self, record: Record, event: Telemetry, time: int) -> None:
         start, kind = time - int(event.duration_ms * MILLISECOND), event.name.rpartition(".")[2]
@@ -172,7 +166,7 @@ class _Session:
             self._request(record, event, run, start, time)
         elif (kind, event.outcome) == ("request_lifecycle", "cancelled") and _OWN in event.prompt:
             if turn := self._session.running:
-                _stopped(turn, time)
+                turn.end(time, "cancelled", may_go_on=True)
         elif kind == "tool_call" and run:
             key, name = f"qwen:tool:{record.uuid}", event.function_name or ""
             outcome = "cancelled" if event.decision == "reject" else _OUTCOMES.get(event.status)
