@@ -1,5 +1,6 @@
 """Asks a backend's query address."""
 
+import time
 from collections.abc import Mapping
 from typing import TypeVar
 from urllib.parse import urlencode
@@ -11,6 +12,10 @@ from otel_bridge.export.endpoint import Endpoint
 from otel_bridge.export.transport import Reply, Verdict
 
 T = TypeVar("T")
+
+# Seconds before each further try. Servers hang up on idle connections, at times just as one is
+# used again, and a single lost query must not end a check of thousands.
+_PAUSES = (0.1, 1)
 
 
 class OtherServerError(QueryError):
@@ -27,7 +32,12 @@ class Client:
 
     def get(self, path: str, query: Mapping[str, object] | None = None) -> bytes | None:
         """None for what is not there. Raises QueryError."""
-        answer = self._transport.get(path + (f"?{urlencode(query)}" if query else ""))
+        path += f"?{urlencode(query)}" if query else ""
+        answer = self._transport.get(path)
+        for pause in _PAUSES:
+            if isinstance(answer, Reply) and answer.verdict is Verdict.RETRY:
+                time.sleep(pause)
+                answer = self._transport.get(path)
         if isinstance(answer, Reply):
             denied = answer.verdict is Verdict.DENIED
             advice = " Give its credentials with --query-header." if denied else ""

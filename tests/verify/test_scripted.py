@@ -35,6 +35,9 @@ class Tempo(BaseHTTPRequestHandler):
     def do_GET(self):
         server, (folder, _, trace) = self.server, self.path.rpartition("/")
         server.headers.append({name.lower(): value for name, value in self.headers.items()})
+        if trace in server.hiccups:
+            status = server.hiccups.pop(trace)
+            return status and self.send_error(status)
         spans = [as_tempo_gives(span) for span in server.receiver.spans if span.trace == trace]
         server.late -= folder == "/api/traces"
         body = json.dumps({"batches": [{"scopeSpans": [{"spans": spans}]}]})
@@ -52,6 +55,8 @@ def tempo(receiver, monkeypatch):
     monkeypatch.setitem(BACKENDS, "tempo", replace(BACKENDS["tempo"], delay=0))
     with ThreadingHTTPServer(("127.0.0.1", 0), Tempo) as server:
         server.receiver, server.headers, server.late, server.status = receiver, [], 0, None
+        # The first query for each of these traces gets this status, or with None no answer.
+        server.hiccups = {}
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.flags = ("--endpoint", receiver.url, "--query-url", server.url)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
@@ -287,7 +292,7 @@ def test_replay_checks_its_ends(tempo, receiver, logs):
 
 
 @pytest.mark.parametrize(
-    ("status", "words"), [(401, "--query-header"), (404, "does not answer as")]
+    ("status", "words"), [(401, "--query-header"), (404, "does not answer as"), (503, "HTTP 503")]
 )
 @pytest.mark.parametrize("named", [(), ("--backend", "tempo")])
 def test_address_that_cannot_be_read(tempo, receiver, sent, status, words, named):
@@ -297,6 +302,16 @@ def test_address_that_cannot_be_read(tempo, receiver, sent, status, words, named
     result = cli("verify", *tempo.flags, "--repair", *named)
 
     assert (result.exit_code, words in result.stderr, receiver.spans) == (1, True, sent)
+
+
+@pytest.mark.parametrize("status", [None, 429, 503])
+def test_query_that_fails_once(tempo, sent, status):
+    """Servers hang up on a connection that was idle, and may do so just as it is used again."""
+    tempo.hiccups = {span.trace: status for span in sent}
+
+    found = verify(tempo)
+
+    assert (found["exit_code"], found["checked_spans"], tempo.hiccups) == (0, len(sent), {})
 
 
 def test_nothing_on_record(tempo):
