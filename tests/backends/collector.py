@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from tests.backends.server import Server, free_ports, installed
+from tests.backends.server import Server, installed
 from tests.support.data import ROOT
+from tests.support.ports import free_ports
 
 CONFIGS = ROOT / "collector-config"
 

@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tests.backends.server import Server, free_ports, installed
+from tests.backends.server import Server, installed
+from tests.support.ports import free_ports
 
 IN_MEMORY = Path(__file__).with_name("jaeger.yaml")
 

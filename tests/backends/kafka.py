@@ -4,8 +4,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tests.backends.server import Server, free_ports, installed
+from tests.backends.server import Server, installed
 from tests.support.data import unavailable
+from tests.support.ports import free_ports
 
 _SETTINGS = """
 process.roles=broker,controller

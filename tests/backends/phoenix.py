@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from tests.backends.server import Server, eventually, free_ports, installed
+from tests.backends.server import Server, eventually, installed
+from tests.support.ports import free_ports
 
 # Phoenix binds its gRPC port to every interface and has no setting against it, short of
 # read-only mode. The tests use HTTP only, so that server is never started.

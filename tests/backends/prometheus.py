@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from tests.backends.collector import CONFIGS
-from tests.backends.server import Server, free_ports, installed
+from tests.backends.server import Server, installed
+from tests.support.ports import free_ports
 
 SHIPPED = CONFIGS / "backends/prometheus.yaml"
 

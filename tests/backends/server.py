@@ -5,7 +5,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -28,15 +28,6 @@ def installed(relative: str) -> Path:
             pytest.fail(reason)
         pytest.skip(reason)
     return program
-
-
-def free_ports(count: int) -> list[int]:
-    """Return distinct loopback ports that nothing listens on."""
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
-        for each in sockets:
-            each.bind(("127.0.0.1", 0))
-        return [each.getsockname()[1] for each in sockets]
 
 
 def listening(port: int) -> bool:

@@ -8,7 +8,8 @@ import pytest
 
 from tests.support.data import SAMPLES
 from tests.support.otlp import requests_in, spans_in
-from tests.support.receiver import Answer, Receiver, free_port
+from tests.support.ports import free_port
+from tests.support.receiver import Answer, Receiver
 from tests.support.run import cli, replayed
 from tests.support.transcripts import Transcript, history
 

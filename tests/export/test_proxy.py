@@ -6,7 +6,8 @@ import ssl
 import pytest
 import trustme
 
-from tests.backends.server import IN_CI, Server, free_ports
+from tests.backends.server import IN_CI, Server
+from tests.support.ports import free_ports
 from tests.support.receiver import GrpcReceiver, Receiver
 from tests.support.transcripts import history
 

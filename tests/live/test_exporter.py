@@ -10,7 +10,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from otel_bridge import FallbackSpanExporter
 from tests.support.otlp import spans_in
-from tests.support.receiver import Answer, GrpcReceiver, Receiver, free_port
+from tests.support.ports import free_port
+from tests.support.receiver import Answer, GrpcReceiver, Receiver
 from tests.support.run import cli, wait_until
 
 

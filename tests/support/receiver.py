@@ -18,12 +18,6 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from tests.support.otlp import spans_of
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 def decoded(body):
     """A protobuf request as OTLP JSON, by protobuf's own library and none of our code."""
     request = MessageToDict(ExportTraceServiceRequest.FromString(body), use_integers_for_enums=True)

@@ -18,7 +18,8 @@ from otel_bridge.settings import resolve
 from tests.native.support import Export
 from tests.support.data import DATA
 from tests.support.otlp import totals
-from tests.support.receiver import Answer, free_port
+from tests.support.ports import free_port
+from tests.support.receiver import Answer
 from tests.support.run import cli
 from tests.support.transcripts import Transcript, history, usage
 
@@ -36,8 +37,9 @@ class Tempo(BaseHTTPRequestHandler):
         server, (folder, _, trace) = self.server, self.path.rpartition("/")
         server.headers.append({name.lower(): value for name, value in self.headers.items()})
         if trace in server.hiccups:
-            status = server.hiccups.pop(trace)
-            return status and self.send_error(status)
+            if status := server.hiccups.pop(trace):
+                self.send_error(status)
+            return
         spans = [as_tempo_gives(span) for span in server.receiver.spans if span.trace == trace]
         server.late -= folder == "/api/traces"
         body = json.dumps({"batches": [{"scopeSpans": [{"spans": spans}]}]})
