@@ -48,6 +48,8 @@ class Extent(msgspec.Struct, array_like=True):
     inode: int
     # None for a file that is not written by appending.
     digest: bytes | None
+    # Of every byte, in a file that people edit.
+    checksum: int | None = None
 
 
 class Member(NamedTuple):

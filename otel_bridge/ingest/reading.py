@@ -231,8 +231,10 @@ def _conclude(reading: Reading, log: Log, change: Change, options: Options) -> R
 
 
 def read_log(log: Log, options: Options, helpers: Helpers | None = None) -> Reading:
-    measured = [measure(member.found, member.extent) for member in log.members]
-    change, source = min(change for _, change in measured), sources.source(log.source)
+    source = sources.source(log.source)
+    editable = not source.agent or "audit" in source.records
+    measured = [measure(member.found, member.extent, editable) for member in log.members]
+    change = min(change for _, change in measured)
     new = [member.found for member in log.members if not member.extent]
     lost_files = not were_moved(log.gone, new)
     if log.gone:
@@ -251,7 +253,7 @@ def read_log(log: Log, options: Options, helpers: Helpers | None = None) -> Read
         places=log.places,
         lost_files=lost_files,
         in_order=log.source == "cursor",
-        editable=not source.agent or "audit" in source.records,
+        editable=editable,
     )
     if log.checkpoint and (change is Change.INTACT or source.tracks_files):
         files = [

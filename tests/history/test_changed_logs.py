@@ -11,8 +11,10 @@ import pytest
 
 from otel_bridge import sources
 from tests.history.helpers import answer, exported, figures, single_spans, store, summary, write
+from tests.sources import swarm_ledgers as swarm
 from tests.sources import test_cursor_transcripts as cursor
 from tests.sources.agents import test_opencode as opencode
+from tests.sources.reading import jsonl
 from tests.sources.test_codex_stream import stream
 from tests.sources.test_cursor import TYPICAL
 from tests.support.data import DATA, corpus
@@ -54,6 +56,20 @@ def test_real_logs_that_are_cut_anywhere(usual, agent):
         cut(path, chance.randint(1, path.read_bytes().count(b"\n") or 1))
 
     assert summary() == before
+
+
+def test_audit_ledger_that_is_corrected_and_then_grows(home):
+    """The correction is far from both ends of the file, and keeps its length."""
+    (path := home / "ai-brain/subagent-audit-log.jsonl").parent.mkdir()
+    rows = [swarm.run("d", n, n + 1, task_id=f"t{n}", target_agent=f"a{n:03}") for n in range(101)]
+    path.write_bytes(b"".join(map(jsonl, rows[:100])))
+    answer("query")
+
+    path.write_bytes(b"".join(map(jsonl, rows)).replace(b"a050", b"mend"))
+
+    by_agent = ("query", "--by", "agent")
+    assert "mend" in str(figures(*by_agent))
+    assert figures(*by_agent) == figures(*by_agent, "--no-history")
 
 
 def test_cursor_drops_the_end_of_a_turn(home, correct):

@@ -35,7 +35,7 @@ class Follower:
         self.context = Context(resume=self.context.checkpoint)
         for one in walk(files, Diagnostics()):
             before = self.extents.get(path := one.file.path)
-            self.extents[path], change = measure(one, before)
+            self.extents[path], change = measure(one, before, editable=True)
             if change is not Change.INTACT:
                 self.context.rewritten |= {path}
             elif self.extents[path] == before:
