@@ -88,6 +88,8 @@ def _rows(summary: Summary, ui_url: str | None, verbose: bool) -> Iterator[tuple
     yield "Files", f"{summary.files:,}{unchanged}"
     if summary.traces:
         yield from _figures(summary)
+    elif any(delivery.too_old for delivery in summary.deliveries):
+        yield "Traces", "none that the backend would take"
     elif summary.unchanged_files or summary.already_sent:
         yield "Traces", "nothing new"
     if summary.already_sent:

@@ -49,6 +49,16 @@ def test_not_met_twice_without_a_bookmark(mixed, logs, replay, receiver):
     assert replay(receiver.url, *NEW_RELIC).exit_code == 0
 
 
+def test_old_work_is_not_called_nothing_new(home, receiver):
+    """Though a question has read its logs before."""
+    history(home / ".claude/projects/p")
+    cli("query")
+
+    said = cli("replay", "--endpoint", receiver.url, *NEW_RELIC).stdout
+
+    assert "none that the backend would take" in said and "nothing new" not in said
+
+
 def test_a_folder_still_gets_it(mixed, replay, receiver):
     """The limit is the endpoint's."""
     replay(receiver.url, *NEW_RELIC, "--out", "out")
