@@ -6,6 +6,7 @@ from otel_bridge.attributes.declare import LEVELS
 from otel_bridge.history.redaction import restore_text
 from otel_bridge.history.store import History
 from otel_bridge.history.trees import unpack
+from otel_bridge.ingest.added import added_files
 from otel_bridge.ingest.reading import Log, Options, read_log
 from otel_bridge.model import Content, Node, Task, ids
 
@@ -18,11 +19,17 @@ class Texts:
 
     def __init__(self, history: History, options: Options, stored: Content) -> None:
         self.history, self.options, self._stored = history, options, stored
+        self._knows_added = False
         self._trees = lru_cache(_HELD_LOGS)(self._read)
 
     def _read(self, log: int) -> dict[int, bytes]:
         """The packed tree that holds each span of a log."""
-        members = self.history.catalog.members(log)
+        catalog = self.history.catalog
+        members = catalog.members(log)
+        if not members and not self._knows_added:
+            self._knows_added = True
+            catalog.look_again(added_files(self.history))
+            members = catalog.members(log)
         tasks = read_log(Log(members), self.options).tasks if members else []
         return {span: packed.tree for packed in tasks for span in ids.numbers(packed.ids)}
 

@@ -1,21 +1,21 @@
 """What the history command does: describe the lasting history, add to it, and forget."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.history import exports, forgetting, salvage
-from otel_bridge.history.catalog import Found
 from otel_bridge.history.forgetting import Forgotten, Unwanted
 from otel_bridge.history.store import NAME, History
 from otel_bridge.history.tombstones import INCOMPLETE, Tombstones
 from otel_bridge.history.views import dated
+from otel_bridge.ingest.added import added_place, as_added, note_paths
 from otel_bridge.ingest.ingest import Ingest
 from otel_bridge.ingest.labels import label_files
-from otel_bridge.ingest.walk import place_of, walk
+from otel_bridge.ingest.walk import walk
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import ids
 from otel_bridge.otlp.erasing import Eraser
@@ -82,17 +82,6 @@ def shares(space: Workspace) -> list[Share]:
     return space.run_lasting(look) if place(space).exists() else []
 
 
-def _added(key: int) -> int:
-    return ids.fingerprint(f"added:{key}")
-
-
-def _as_added(files: Iterator[Found], signature: int) -> Iterator[Found]:
-    """A file that is also in a usual place makes two logs, so that one never relabels the other."""
-    for found in files:
-        stamp = ids.fingerprint(f"{found.stamp} {signature}")
-        yield found._replace(id=_added(found.id), stamp=stamp, place=_added(found.place))
-
-
 def add(space: Workspace, roots: Sequence[LogFile], own: bool, whose: dict[str, str]) -> Added:
     """`whose` gives the resource attributes that the files themselves do not."""
     settings, controls = space.settings, space.controls
@@ -101,7 +90,7 @@ def add(space: Workspace, roots: Sequence[LogFile], own: bool, whose: dict[str, 
     signature = ids.fingerprint(f"{usual.signature} {own} {sorted(whose.items())}")
     options = usual._replace(
         signature=signature,
-        places=frozenset(_added(place_of(root)) for root in roots),
+        places=frozenset(map(added_place, roots)),
         added=True,
         imported=not own,
         resource=None if own and not whose else whose,
@@ -111,12 +100,13 @@ def add(space: Workspace, roots: Sequence[LogFile], own: bool, whose: dict[str, 
     def take_in(history: History) -> Added:
         ingest = Ingest(history, options, space.workers, controls.progress, controls.stop.is_set)
         result = ingest.result
-        files = _as_added(walk(roots, result.diagnostics, [settings.state_dir]), signature)
+        files = as_added(walk(roots, result.diagnostics, [settings.state_dir]), signature)
         with history.writing(controls.waiting):
             seq, before = history.seq, history.count()
             history.catalog.look_at(files)
             ingest.read(ingest.label(names))
             tasks = history.count() - before
+            note_paths(history, () if options.content == "none" else roots)
             sum_up(space, history)
         result.diagnostics.merge(history.logs.diagnostics(names, seq, faults_too=True))
         unchanged, readable = result.files - result.read_files, history.logs.any_readable(names)

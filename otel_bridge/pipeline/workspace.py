@@ -19,6 +19,7 @@ from otel_bridge.history.migration import UPGRADED
 from otel_bridge.history.places import UNKNOWN
 from otel_bridge.history.store import NAME, History, Scope
 from otel_bridge.history.tombstones import INCOMPLETE
+from otel_bridge.ingest.added import note_paths
 from otel_bridge.ingest.ingest import Ingest, Ingested
 from otel_bridge.ingest.listing import Listing
 from otel_bridge.ingest.reading import Options
@@ -136,6 +137,7 @@ class Workspace:
         from otel_bridge.pipeline.counting import sum_up
 
         sum_up(self, history)
+        note_paths(history)
         if history.path and not forgetting.scrub(history):
             self.warn(
                 "Another program is reading the history, so the old text is still in its files. "
