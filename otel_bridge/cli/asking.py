@@ -98,7 +98,8 @@ class Logs:
             remarks.append("Decisions, reasons and other text are withheld by --content none.")
         if "grep" in self._filters and self._space.settings.selection.content != "full":
             remarks.append(GREP_NEEDS_FULL)
-        if "user" in self._filters and not self._space.settings.user:
+        own = "SELECT 1 FROM places WHERE resource IS NULL"
+        if "user" in self._filters and "user.name" not in work.resource and work.db.value(own):
             remarks.append(
                 "Your own work has a user only if the config file or a replay names one."
             )

@@ -24,18 +24,18 @@ OF_SPAN = {
     "stage": ("agentic.stage.id",),
     "skill": ("agentic.skill.name", "agentic.skills.loaded"),
     "mcp_server": ("agentic.mcp.server",),
-    "provider": ("gen_ai.provider.name",),
     "agent_version": ("gen_ai.agent.version",),
     "command": ("agentic.tool.command",),
     "action": ("agentic.tool.action",),
     "slash_command": ("agentic.command.name",),
     "error_class": ("agentic.error.class",),
 }
-DIMENSIONS = (*DATES, "user", *OF_PLACE, *OF_CALL, *OF_TASK, *OF_SPAN)
+DIMENSIONS = (*DATES, "user", *OF_PLACE, *OF_CALL, "provider", *OF_TASK, *OF_SPAN)
 _SPELLINGS = {"mcp": "mcp_server", "version": "agent_version", "error": "error_class"}
 # Before a name, this says that it is a label's, whatever else it could be.
 LABEL = "resource."
 _END = 2**63
+_PROVIDER = """json_extract(attributes, '$."gen_ai.provider.name"')"""
 _COLUMNS = IN_COLUMNS | {
     "gen_ai.usage.input_tokens": INPUT,
     "gen_ai.usage.output_tokens": "output",
@@ -51,6 +51,7 @@ _LOOKS = {
     "commit": ("task_rows", "x.commits"),
     "model": ("runs", "model"),
     "tool": ("spans", "CASE role WHEN 'tool_call' THEN x.name END"),
+    "provider": ("spans", _PROVIDER),
     "agent": ("runs", "agent"),
     "pattern": ("failures", "pattern"),
 }
@@ -152,6 +153,14 @@ class Dimensions:
         label = cache(lambda held: (self._own if held is None else decoded(held)).get(key))
         sql = f"{self._db.function(label)}(resource)"
         return f"coalesce({sql}, service)" if key == "service.name" else sql
+
+    def provider(self, where: str) -> str:
+        """The SQL for the provider of a span's model. Few logs give it on more than the calls."""
+        calls = f"{where} AND role = 'model_call'"
+        rows = self._db.rows(f"SELECT t.id, model, {_PROVIDER} FROM {SPANS} WHERE {calls}")
+        known = {(task, model): provider for task, model, provider in rows}
+        theirs = f"{self._db.function(lambda task, model: known.get((task, model)))}(t.id, model)"
+        return f"iif(role = 'model_call', {_PROVIDER}, coalesce({theirs}, {_PROVIDER}))"
 
     def is_attribute(self, name: str) -> bool:
         own = (*DIMENSIONS, *_LOOKS, "trace", "pr", "grep")

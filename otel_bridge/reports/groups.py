@@ -27,6 +27,7 @@ _NOTES = {
     "week": "A week is named by its Monday.",
     "model": "A task counts to the model that it called most, and a tool call to the one that "
     "asked for it.",
+    "provider": "Tasks and tool calls count to the provider of their model.",
     "tool": "Tasks and model calls belong to no tool.",
     "agent": "A task counts to the agent that led it, and a call to the one that made it.",
 }
@@ -51,6 +52,10 @@ def _row(by: Sequence[str], sums: Row, of_spans: bool) -> Row:
     return row | names
 
 
+def _filled(rows: Sequence[Row]) -> set[str]:
+    return {key for row in rows for key, value in row.items() if value is not None}
+
+
 def groups(work: Work, by: Sequence[str], key: str = "groups") -> Table:
     """In order of time, and then the costliest first. Sessions come newest first."""
     of_spans = any(name in OF_SPAN or work.dimensions.is_attribute(name) for name in by)
@@ -72,7 +77,10 @@ def groups(work: Work, by: Sequence[str], key: str = "groups") -> Table:
         columns += Column("started", "Started", "time"), Column("project", "Project", "name")
         columns += _OF_SESSIONS
     elif of_spans:
-        columns += _TASKS, Column("runs", "Runs"), *_COLUMNS
+        # Columns that only the rest of the work fills, as tokens beside commands, say nothing.
+        named = [row for row in rows if any(row[name] is not None for name in by)]
+        idle = _filled(rows) - _filled(named)
+        columns += _TASKS, Column("runs", "Runs"), *(c for c in _COLUMNS if c.key not in idle)
         notes.append(_OF_SPANS)
     else:
         columns += _OF_TOOLS if "tool" in by else (_TASKS, *_COLUMNS)

@@ -42,7 +42,7 @@ def _table(work: Work, by: Sequence[str]) -> Table:
     return groups(work, by)
 
 
-def _sorted(table: Table, order: str) -> Table:
+def _sorted(table: Table, order: str, by: Sequence[str]) -> Table:
     """Amounts and times go from the largest and names from A, unless :asc or :desc follows."""
     word, _, way = order.strip().removeprefix("-").partition(":")
     way = "desc" if order.startswith("-") else way.lower()
@@ -56,12 +56,16 @@ def _sorted(table: Table, order: str) -> Table:
     known = [row for row in table.rows if row[key] is not None]
     is_name = key not in _SORTS["time"] and any(isinstance(row[key], str) for row in known)
     known.sort(key=lambda row: row[key], reverse=way == "desc" if way else not is_name)
-    return replace(table, rows=known + [row for row in table.rows if row[key] is None])
+    rows = known + [row for row in table.rows if row[key] is None]
+    # All the work that is in no group of spans would otherwise outrank the groups.
+    if "runs" in keys and {*by} <= {*keys}:
+        rows.sort(key=lambda row: all(row[name] is None for name in by))
+    return replace(table, rows=rows)
 
 
 def query(work: Work, by: Sequence[str], order: str | None, limit: int | None) -> Built:
     table, remarks = _table(work, by), totals.remarks(work)
-    table = _sorted(table, order) if order else table
+    table = _sorted(table, order, by) if order else table
     # An answer is always a list, so that scripts need no special case for no match.
     rows = table.rows or []
     table.rows = rows[:limit]

@@ -43,7 +43,8 @@ def check(targets: Mapping[str, float]) -> None:
 def table(targets: Mapping[str, float], actuals: Mapping[str, float | None]) -> Table:
     columns = (
         Column("title", "Objective", "name"),
-        Column("bound", "Bound", "name"),
+        # With no target beside it, "at least" would be read as a part of the actual figure.
+        *[Column("bound", "Bound", "name")] * bool(targets),
         Column("target", "Target", "varies", absent="not set"),
         Column("actual", "Actual", "varies"),
         Column("status", "Status", "status", absent=""),

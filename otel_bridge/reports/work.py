@@ -146,7 +146,7 @@ class Work:
         days, (since, until) = self._whole_days(), self.window
         if not self.rolled_up or self._conditions[1] or days.since >= days.until:
             return None
-        finer = {"session", "agent", *OF_TASK, *["tool"] * (subject != TOOLS)}
+        finer = {"session", "agent", "provider", *OF_TASK, *["tool"] * (subject != TOOLS)}
         if "session" in self.filters or not finer.isdisjoint(by):
             return None
         kept = f"(tool IS NULL) = {subject != TOOLS} AND time >= {days[0]} AND time < {days[1]}"
@@ -158,6 +158,8 @@ class Work:
         """The SQL for a span's group. It is empty for an attribute."""
         if name in DATES:
             return of_time(self.db, lambda time: getattr(self.calendar.dates(time), name))
+        if name == "provider":
+            return self.dimensions.provider(self.touching)
         return (OF_CALL | OF_TASK).get(name) or self.dimensions.of_place(name) or ""
 
     def sums(self, *by: str, subject: Subject = TASKS) -> list[Row]:

@@ -252,3 +252,67 @@ def test_a_section_of_nothing_but_zeros_is_left_out():
 
     assert built.report.to_dict()["orchestrator"]["dispatches"] == 0
     assert "ORCHESTRATOR" not in text.render(built.report)
+
+
+def test_added_logs_have_their_text(logs, home):
+    """Their path is remembered for it, until their work is forgotten."""
+    Transcript("a").user("Add coupons").answer().close().save(logs / "old-laptop")
+    answer("history", "add", logs / "old-laptop")
+
+    assert "Add coupons" in _at_a_terminal("query")
+    assert len(answer("query", "--grep", "coupons", "--content", "full")["tasks"]) == 1
+    assert "Add coupons" not in cli("query").stdout
+    answer("history", "forget", "--session", "a")
+    assert not [f for f in home.rglob("*") if f.is_file() and b"old-laptop" in f.read_bytes()]
+
+
+def test_a_pipelines_task_is_listed_by_its_id():
+    """It has no prompt or title."""
+    logged = cli("log", "metric", "--task-id", "fix-cart", "--pipeline", "bugfix")
+
+    assert logged.exit_code == 0
+    assert "Title: fix-cart" in _at_a_terminal("query")
+
+
+def test_a_provider_has_the_tasks_and_tool_calls_of_its_models():
+    """Also where the log names it only on the model calls, as pi's and OpenCode's do."""
+    calls = chat(0, 1, output=1), chat(3, 4, output=1)
+    for call in calls:
+        call.attributes["gen_ai.provider.name"] = "acme"
+    work = Work.of([task(0, 10, calls[0], tool("Bash", 1, 3), calls[1])])
+
+    rows = query(replace(work, filters={"provider": ["acme"]}), ["provider"], None, None)
+
+    keys = "provider", "tasks", "model_calls", "tool_calls", "total_duration_ms"
+    assert columns(rows.report.to_dict()["groups"], *keys) == [("acme", 1, 2, 1, 10_000)]
+
+
+def test_the_rest_of_the_work_does_not_crowd_the_commands():
+    """It stays last whatever the order, and brings no columns that only it fills."""
+    tested = task(0, 2, tool("Bash", 0, 1, tool__command="pytest"))
+    work = Work.of([tested, task(0, 90, chat(0, 1, output=9))])
+
+    answered = query(work, ["command"], "duration", None).report
+
+    assert columns(answered.to_dict()["groups"], "command") == [("pytest",), (None,)]
+    assert "Model calls" not in text.render(answered)
+
+
+def test_only_own_work_is_said_to_have_no_user(usual, tmp_path):
+    """A question about an archive has none."""
+    cli("replay", usual, "--user", "dev1", "--out", tmp_path / "archive")
+
+    remark = "Your own work has a user only"
+    assert remark in cli("query", usual, "--user", "dev1").stdout
+    assert remark not in cli("query", tmp_path / "archive", "--user", "dev1").stdout
+
+
+def test_a_week_shows_only_what_it_has():
+    """There is no bound without a target, and no figures of phases that did not happen."""
+    work = Work.of([audit(0, 10, agent("dev", 0, 5))])
+
+    shown = text.render(build("weekly", work, Context()).report)
+
+    assert "Most agents at once" in shown
+    assert "at least" not in shown
+    assert "Phases that fanned out" not in shown

@@ -143,7 +143,8 @@ class Orchestration:
             ),
             "partial_loops": self._decided("loop_partial"),
         }
-        return Figures("parallelism", "Parallelism", _PARALLEL, values)
+        columns = [column._replace(optional=not phases) for column in _PARALLEL]
+        return Figures("parallelism", "Parallelism", columns, values)
 
     def blockers(self) -> Table:
         # An orchestrator's line counts unless its dispatch's own rows say the same thing.

@@ -71,5 +71,7 @@ def add_titles(work: Work, report: Report, most: int | None) -> None:
         row["title"] = titles.get(session)
         if "prompt" in row:
             row["prompt"] = prompts.get((row["trace_id"], row["task_id"]))
+            # A pipeline's task has no prompt, and its author knows it by its id.
+            row["title"] = row["title"] or (row["pipeline"] and row["task_id"])
         else:
             row["title"] = row["title"] or openings.get(session)
