@@ -7,6 +7,7 @@ from operator import attrgetter
 from msgspec.structs import astuple, replace
 
 from otel_bridge.model import CORRECTION, MILLISECOND, Node, Task, ids
+from otel_bridge.privacy.exclusion import take_in
 from otel_bridge.readers.usage import plus
 from otel_bridge.sources.otlp.names import OTLP
 
@@ -140,6 +141,7 @@ def merged(versions: Sequence[Task]) -> Task:
         if other.source == OTLP:
             loose.append((other.root.id, _absorb(other.root.children, known, trusted=True)))
         elif other is not task:
+            take_in(task, other)
             same_reader = other.source == task.source
             if same_reader and (other.last_seen, other.finished) > (task.last_seen, task.finished):
                 task.last_seen = other.last_seen

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from functools import cache
 from operator import attrgetter
 
-from otel_bridge.model import SECOND, Attributes, Content, Node, Task, repositories
+from otel_bridge.model import SECOND, Attributes, Content, Node, Task, ids, repositories
 from otel_bridge.privacy.content import MAX_NAME_CHARS, Privacy, project_name
-from otel_bridge.privacy.exclusion import folder_ids
 from otel_bridge.sources import declared, event_leaves
 
 _TIME = attrgetter("time")
@@ -43,10 +42,7 @@ def _allowed(attributes: Attributes, privacy: Privacy) -> Attributes:
 
 def redact(task: Task, nodes: list[Node], privacy: Privacy) -> None:
     """Change an identified task in place. Doing so again at a lower level takes more out."""
-    if task.folder:
-        runs = (node for node in nodes if node.role == "dispatch")
-        others = {str(run.attributes.pop("agentic.project.path", "")) for run in runs}
-        task.folder_ids = folder_ids(task.folder, sorted(others - {""}))
+    task.folder_ids = task.folder_ids or ids.folder_ids(task.folder or "")
     for node in nodes:
         if not 0 < node.start <= node.end < _LATEST:
             node.start = _clamped(node.start)

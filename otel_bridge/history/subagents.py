@@ -10,6 +10,7 @@ from functools import cache
 from otel_bridge.history.exports import Resolved
 from otel_bridge.history.trees import pack, unpack
 from otel_bridge.model import SECOND, Node, Task, actions
+from otel_bridge.privacy.exclusion import take_in
 from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system.database import Database
 
@@ -95,8 +96,7 @@ class Subagents:
                 _attach(run, node)
         # For `exclude`. A host began before its guest, so the innermost come first.
         for guest in sorted(hosts, key=lambda task: -task.root.start):
-            if hosts[guest].folder_ids not in (b"", guest.folder_ids):
-                hosts[guest].folder_ids += guest.folder_ids
+            take_in(hosts[guest], guest)
         changed: dict[bytes, Resolved | None] = dict.fromkeys(guest.trace_id for guest in hosts)
         for host in {*hosts.values()} - {*hosts}:
             changed[host.trace_id] = tasks[host]._replace(

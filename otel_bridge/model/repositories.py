@@ -46,11 +46,15 @@ def public_url(address: str) -> str | None:
     return f"{scheme if web else 'https'}://{host}/{path}" if path else None
 
 
+def home_of(folder: str) -> str:
+    """The home folder that a path lies in, if any."""
+    home = re.match(_HOME, folder[:4096].replace("\\", "/"))
+    return home[0] if home else ""
+
+
 def below_home(folder: str) -> list[str]:
     """The parts of a path, without those up to the name of the person whose home it is in."""
-    path = folder[:4096].replace("\\", "/")
-    home = re.match(_HOME, path)
-    return [part for part in path[home.end() if home else 0 :].split("/") if part]
+    return [*filter(None, folder[len(home_of(folder)) : 4096].replace("\\", "/").split("/"))]
 
 
 @lru_cache(maxsize=1024)
@@ -86,7 +90,7 @@ def repository_name(folder: str | None, url: str | None, branch: str = "") -> st
         spellings = (part[: len(name)] for part in parts)
         return next((own for own in spellings if own.lower() == name.lower()), name)
     if not parts:
-        return folder and ("~" if re.match(_HOME, folder.replace("\\", "/")) else "/")
+        return folder and ("~" if home_of(folder) else "/")
     # A worktree beside its repository is named after both, as in shop-issue-90 or shop.my-branch.
     name, ending = _checkout(parts), branch.replace("/", "-")
     if "-" in ending and name.endswith((f"-{ending}", f".{ending}")):

@@ -6,6 +6,7 @@ may lie in any excluded folder, so it stays in as well, until the user says that
 """
 
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -17,7 +18,9 @@ from otel_bridge.model import Task, ids
 from otel_bridge.model.repositories import (
     NAME,
     URL,
+    below_home,
     holds_repositories,
+    home_of,
     public_url,
     repository_name,
 )
@@ -26,7 +29,11 @@ from otel_bridge.privacy.content import project_name
 Places = frozenset[str]
 
 _FOLDER = re.compile(r"[~/\\]|\.\.?([/\\]|$)|[A-Za-z]:[/\\]")
+_in_home = re.compile(r"(?:~|\$\{?HOME\}?|\$env:USERPROFILE)(?=[/\\]|$)").match
+_from_top = re.compile(r"[/\\]|[A-Za-z]:[/\\]").match
 _NAMELESS = "unknown"
+# Stands for a task's own folder, where only other places of its work are known.
+_UNPLACED = bytes(8)
 # Starts the hash of a name whose folder is not known.
 _DOUBT = "?"
 # Marks a list that has a folder in it.
@@ -54,7 +61,7 @@ def _places(folders: bytes, project: str, repository: str, url: str) -> Places:
     found = {_hash("name", project), _hash("name", repository), *_folder_hashes(folders)}
     # What a log or a file does not say in full is judged by its name alone.
     found |= {_hash("url", end) for end in _endings(url)} if url else {_hash("repo", repository)}
-    if not folders:
+    if not folders or _UNPLACED.hex() in found:
         found |= {_hash("folder", project), _DOUBT + _hash("name", repository)}
     return Places(found)
 
@@ -75,14 +82,43 @@ def _of_path(folder: str) -> Places:
     return described_places(about, ids.folder_ids(folder))
 
 
-def folder_ids(folder: str, others: Iterable[str]) -> bytes:
-    """The hashes of a task's folder, and of the other places in which its subagents worked."""
-    own, more = ids.folder_ids(folder), set[str]()
-    for other in filter(ids.folder_ids, others if own else ()):
-        # A folder inside the task's own is no project of its own.
-        inside = ids.folder_ids(other).startswith(own) and not holds_repositories(folder)
-        more.update(_folder_hashes(ids.folder_ids(other)) if inside else _of_path(other))
-    return own + bytes.fromhex("".join(sorted(more.difference(_folder_hashes(own)))))
+def is_anchored(path: str) -> bool:
+    """Whether it means the same in any working folder."""
+    return bool(_from_top(path) or _in_home(path))
+
+
+def seen_from(folder: str | None, path: str) -> str:
+    return f"{folder}/{path}" if folder and not is_anchored(path) else path
+
+
+@lru_cache(maxsize=4096)
+def _further(folder: str, path: str) -> Places:
+    """What a path adds to the places of a task in a folder."""
+    if home := _in_home(path):
+        homes = {home_of(folder), os.path.expanduser("~")}  # noqa: PTH111
+        whole = (one + path[home.end() :] for one in homes if _from_top(one))
+        return Places().union(*(_further(folder, one) for one in whole))
+    own, other = ids.folder_ids(folder), ids.folder_ids(path)
+    found = set(_folder_hashes(other))
+    # A folder inside the task's own is no project of its own. Elsewhere any part may name one.
+    if not (own and other.startswith(own)) or holds_repositories(folder):
+        path = posixpath.normpath(path.replace("\\", "/"))
+        names = {*below_home(path), repository_name(path, None) or ""} - {*below_home(folder)}
+        found |= {_hash(kind, name) for name in names for kind in ("name", "repo")}
+    return Places(found.difference(_folder_hashes(own)))
+
+
+def folder_ids(folder: str, paths: Iterable[str]) -> bytes:
+    """The hashes of a task's folder, and of the other places that its work went to."""
+    more = Places().union(*(_further(folder, path) for path in paths))
+    return (ids.folder_ids(folder) or _UNPLACED * bool(more)) + bytes.fromhex("".join(sorted(more)))
+
+
+def take_in(task: Task, other: Task) -> None:
+    """A task that gets some of another's work has been where that one has."""
+    if new := set(_folder_hashes(other.folder_ids)).difference(_folder_hashes(task.folder_ids)):
+        new -= {_UNPLACED.hex()}
+        task.folder_ids = (task.folder_ids or _UNPLACED) + bytes.fromhex("".join(sorted(new)))
 
 
 def places_of(*tasks: Task) -> Places:

@@ -19,6 +19,7 @@ from typing import Literal
 from otel_bridge.diagnostics import COPIES
 from otel_bridge.model import Node, Task
 from otel_bridge.model.actions import NEVER_ASKING, PERMISSION_MODE
+from otel_bridge.privacy.exclusion import folder_ids, seen_from
 from otel_bridge.readers.call_text import note_secrets
 from otel_bridge.readers.checkpoints import Checkpoints
 from otel_bridge.readers.conversation import carry_over
@@ -189,14 +190,15 @@ class SessionBuilder:
             (turn.at_rest and not torn) if turn.finished is None else turn.finished
             for turn in turns
         )
+        paths: set[str] = set()
         for turn in turns:
             calls = turn.tools
             for call in calls if turn.open_calls else ():
                 if call.open:
                     call.note_text()
             turn.close(self._stretch)
-            if top.folder and turn.folder and turn.folder != top.folder:
-                turn.node.attributes["agentic.project.path"] = turn.folder
+            folder = turn.folder or top.folder or ""
+            paths |= {folder, *(seen_from(folder, path) for path in turn.paths)}
             if calls and self._clock:
                 self._waits.mark(
                     calls, top.node.attributes.get(PERMISSION_MODE) not in NEVER_ASKING
@@ -222,6 +224,7 @@ class SessionBuilder:
             session=top.session,
             run=top.run,
             stand_in=top.stand_in,
+            folder_ids=folder_ids(top.folder or "", paths - {"", top.folder}),
         )
 
 

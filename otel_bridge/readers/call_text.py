@@ -1,11 +1,12 @@
 """What a tool call's text tells, taken while it is at hand and kept at every content level.
 
-Each value comes from a fixed list, or from the config, so none of them holds the user's words.
+Each value comes from a fixed list, or from the config, so none of them holds the user's words. The
+paths that a call names are returned, and only their hashes are kept.
 """
 
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +15,7 @@ import msgspec
 from otel_bridge.model import Attributes, Node, actions
 from otel_bridge.model.actions import COMMAND, FILE_TYPE, OTHER
 from otel_bridge.model.commands import RANKS, UNKNOWN_RANK
+from otel_bridge.privacy.exclusion import is_anchored, seen_from
 from otel_bridge.privacy.secrets import kinds_in
 from otel_bridge.readers import risks
 from otel_bridge.readers.shell import Command, commands_in
@@ -28,7 +30,7 @@ _FILE_TYPES = frozenset(
 _PATH_KEYS = (
     *("file_path", "path", "filePath", "absolute_path", "notebook_path", "target_file"),
     *("TargetFile", "AbsolutePath", "Path", "input", "patchText", "files", "paths", "file_paths"),
-    *("batchFiles", "batchDiffs"),
+    *("batchFiles", "batchDiffs", "dir_path", "DirectoryPath", "SearchPath", "SearchDirectory"),
 )
 _decode_paths = msgspec.json.Decoder(
     msgspec.defstruct("Paths", [(key, Any, None) for key in _PATH_KEYS]) | str
@@ -38,6 +40,13 @@ _patched = re.compile(r"\n\*\*\* (?:Add|Update|Delete) File: ([^\n]+)").findall
 _TAKE_VALUES = frozenset(
     ("-C", "-c", "-R", "-n", "-f", "-w", "-F", "--repo", "--prefix", "--filter", "--cwd", "--dir")
 ) | {"--workspace", "--git-dir"}
+_MOVERS = frozenset(("cd", "pushd", "chdir", "set-location", "push-location"))
+_MOVING_OPTIONS = frozenset(("-C", "--cwd", "--dir", "--directory", "--prefix", "--project"))
+# In JSON, or in a script that calls the shell.
+_folders = re.compile(
+    r"""[{,]\s*+["']?(?:workdir|[cC]wd|directory|dir_path|working_?[dD]irectory)["']?\s*+:\s*+"""
+    r"""(["'`])([^\n]{1,4096}?)\1"""
+).findall
 _LONGEST_NAME = 3
 _LONGEST_LINE = 200_000
 
@@ -68,8 +77,40 @@ def _note_sensitive(attributes: Attributes, paths: list[str]) -> None:
         attributes["agentic.tool.sensitive_file"] = kind
 
 
+def _places(commands: list[Command]) -> Iterator[str]:
+    """The folders that a line changes to, and the paths that it spells out."""
+    here = ""
+    for command in commands:
+        words = [word for word in command.arguments if word[:1] != "-"]
+        if command.program in _MOVERS:
+            yield (here := seen_from(here, words[-1] if words else "~"))
+            continue
+        before = ""
+        for word in (*command.arguments, *command.files, *_patched(command.document)):
+            if word[:1] == "-":
+                before, _, word = word.partition("=")
+            if word and "\n" not in word:
+                if before in _MOVING_OPTIONS or is_anchored(word):
+                    yield seen_from(here, word)
+                elif " " not in word and ":" not in word and (folder := _above(word)):
+                    # Any other word could be a password, of which not even a hash is kept.
+                    yield seen_from(here, folder)
+                before = ""
+
+
+def _above(path: str) -> str:
+    path = path.replace("\\", "/")
+    return path if path.startswith("..") else path.rpartition("/")[0]
+
+
+def in_its_folders(paths: Sequence[str], arguments: str) -> Sequence[str]:
+    """A command's paths, with the working folders that its call names."""
+    folders = {folder.replace("\\\\", "/") for _, folder in _folders(arguments)}
+    return [*folders, *(seen_from(one, path) for one in folders or [""] for path in paths)]
+
+
 @lru_cache(maxsize=128)
-def _of_line(line: str, extra: tuple[str, ...]) -> Attributes:
+def _of_line(line: str, extra: tuple[str, ...]) -> tuple[Attributes, list[str]]:
     """Agents run the same lines again and again. Do not change the result."""
     commands = list(commands_in(line))
     best, top, paths = OTHER, -1.0, list[str]()
@@ -85,17 +126,18 @@ def _of_line(line: str, extra: tuple[str, ...]) -> Attributes:
         noted["agentic.tool.risky_command"] = risk
     if paths:
         _note_sensitive(noted, paths)
-    return noted
+    return noted, [*_places(commands)]
 
 
-def note_command(attributes: Attributes, line: str, extra: Collection[str] = ()) -> None:
+def note_command(attributes: Attributes, line: str, extra: Collection[str] = ()) -> list[str]:
     """`extra` are the config's own commands."""
     if line.startswith(("*** Begin Patch", "apply_patch *** ")):
         # Codex takes a patch in place of a command.
         attributes[COMMAND] = "apply_patch"
-        note_files(attributes, line)
-    else:
-        attributes |= _of_line(line[:_LONGEST_LINE], tuple(extra))
+        return note_files(attributes, line)
+    noted, paths = _of_line(line[:_LONGEST_LINE], tuple(extra))
+    attributes |= noted
+    return paths
 
 
 def _paths(arguments: object) -> list[str]:
@@ -120,12 +162,13 @@ def _paths(arguments: object) -> list[str]:
     return []
 
 
-def note_files(attributes: Attributes, arguments: object) -> None:
+def note_files(attributes: Attributes, arguments: object) -> list[str]:
     """For a call that reads or edits. A patch of several files has the type of its first."""
     if paths := _paths(arguments):
         ending = paths[0].rpartition("/")[2].rpartition("\\")[2].rpartition(".")[2].lower()
         attributes[FILE_TYPE] = ending if ending in _FILE_TYPES else OTHER
         _note_sensitive(attributes, paths)
+    return paths
 
 
 def note_secrets(attributes: Attributes, text: str) -> None:
@@ -135,14 +178,16 @@ def note_secrets(attributes: Attributes, text: str) -> None:
 
 def note_call(
     attributes: Attributes, tool: str, arguments: object, line: str | None, extra: Collection[str]
-) -> None:
+) -> list[str]:
     if line:
-        note_command(attributes, line, extra)
+        paths = note_command(attributes, line, extra)
         if tool == "write_stdin":
             # It only follows a command that an earlier call ran.
             attributes.pop("agentic.tool.risky_command", None)
-    elif arguments is not None and actions.of_tool(tool) in ("read", "edit"):
-        note_files(attributes, arguments)
+        return paths
+    if actions.of_tool(tool) in ("read", "edit"):
+        return note_files(attributes, arguments)
+    return _paths(arguments)
 
 
 def note_stored_calls(root: Node) -> None:

@@ -69,6 +69,12 @@ class Session(Struct, eq=False):
         self.turns.append(turn)
         return turn
 
+    def move(self, folder: str | None) -> None:
+        """The working folder changes, for the turn that runs and for those that follow."""
+        self.folder = folder or self.folder
+        if turn := self.running:
+            turn.move(folder)
+
     def subagent(self, name: str, id: str | None = None) -> "Session":
         """The conversation of a subagent whose work this session logs."""
         return Session(self.builder, self.id, self.folder, agent=name, agent_id=id)

@@ -6,7 +6,8 @@ import msgspec
 
 from otel_bridge.diagnostics import COPIES
 from otel_bridge.model import MILLISECOND, SECOND, Attributes, Node, Outcome, failures
-from otel_bridge.model.actions import TIMED
+from otel_bridge.model.actions import TIMED, of_tool
+from otel_bridge.privacy.exclusion import seen_from
 from otel_bridge.readers import call_text, shipping
 from otel_bridge.readers.source import Context
 
@@ -22,6 +23,8 @@ class _Caller(Protocol):
     open_calls: int
     open_background: int
     failures: int
+    moved_to: str | None
+    paths: set[str]
 
     def heard(self, time: int) -> None: ...
 
@@ -89,13 +92,15 @@ class Call(msgspec.Struct, Generic[T], eq=False):
 
     def note_text(self, result: str = "") -> None:
         """Take from the text, while it is at hand, what may be kept at every content level."""
-        node, given = self.node, self.arguments
-        call_text.note_call(
-            node.attributes, node.name, given, self.command, self.turn.context.commands
+        node, turn, given = self.node, self.turn, self.arguments
+        text = str(given, errors="replace") if isinstance(given, msgspec.Raw) else as_text(given)
+        paths = call_text.note_call(
+            node.attributes, node.name, given, self.command, turn.context.commands
         )
-        if isinstance(given, msgspec.Raw):
-            given = str(given, errors="replace")
-        call_text.note_secrets(node.attributes, f"{self.command or as_text(given)}\n{result}")
+        if self.command or of_tool(node.name) == "command":
+            paths = call_text.in_its_folders(paths, text)
+        turn.paths.update(seen_from(turn.moved_to, path) for path in paths)
+        call_text.note_secrets(node.attributes, f"{self.command or text}\n{result}")
 
     def _read(self, result: str) -> None:
         """What it shipped, and how it failed."""

@@ -72,6 +72,9 @@ class Turn(Struct, eq=False):
     tools: list[ToolCall] = []
     # The part of the log that it began in, for checkpoints.
     part: int | str = 0
+    # For `exclude`: where it works now, if it has moved, and every place that it has gone to.
+    moved_to: str | None = None
+    paths: set[str] = set()
     _above: "Turn | None" = None
 
     def __post_init__(self) -> None:
@@ -281,6 +284,12 @@ class Turn(Struct, eq=False):
         calls = (node for node in reversed(self.node.children) if node.role == "model_call")
         if failed := len(list(takewhile(lambda node: node.outcome == "failed", calls))):
             self.event("agentic.api_retry", time, {"agentic.retry.attempt": failed})
+
+    def move(self, folder: str | None) -> None:
+        """Its working folder is now this one. It keeps the `folder` that it began in."""
+        if folder:
+            self.moved_to = folder
+            self.paths.add(folder)
 
     def steer(self, time: int, text: str) -> None:
         """The person typed a message while the work ran."""

@@ -268,6 +268,86 @@ def test_subagent_in_another_folder(logs, entry, folder, sent):
     assert folder not in run.text
 
 
+@pytest.mark.parametrize("entry", ["/home/dev/clients", "acme", "org/acme"])
+def test_task_that_moves(logs, entry):
+    """It stays in although it began and ended elsewhere, and the tasks around it go."""
+    session = Transcript().turn().user().call("Glob", "toolu_a", cwd=f"{SECRET}/api/v2")
+    session.result("toolu_a", content="plans").answer().close().turn().save(logs)
+    exclude(entry)
+
+    run = replayed(logs, "--content", "full")
+
+    assert run.summary["skipped"]["tasks that exclude covers"] == 1
+    assert len({span.trace for span in run.spans}) == 2 and "plans" not in run.text
+
+
+@pytest.mark.parametrize(
+    ("tool", "given", "sent"),
+    [
+        ("Bash", {"command": f"cd {SECRET} && make"}, False),
+        ("Bash", {"command": "cd ..; cd ../clients; make"}, False),
+        ("Bash", {"command": '(cd "$HOME/clients/a b" && make)'}, False),
+        ("Bash", {"command": "cd && git -C clients log"}, False),
+        ("Bash", {"command": "cat ~/clients/acme/a.md"}, False),
+        ("Bash", {"command": "ls ../../clients"}, False),
+        ("Bash", {"command": f"npm test --prefix={SECRET}"}, False),
+        ("Read", {"file_path": f"{SECRET}/a.py"}, False),
+        ("Grep", {"pattern": "x", "path": "../../clients"}, False),
+        ("Bash", {"command": "cd ../tools && cat clients/a.py /home/dev/clients2"}, True),
+        ("Write", {"file_path": "a.md", "content": f"cd {SECRET}"}, True),
+    ],
+)
+def test_call_that_reaches_into_it(logs, tool, given, sent):
+    """Claude Code puts its folder back after such a command, so only the call tells."""
+    Transcript().user().tool(tool, "toolu_1", given).answer().close().save(logs)
+    exclude("/home/dev/clients")
+
+    assert bool(replayed(logs).spans) == sent
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda log: log.shell("c1").add("turn_context", turn_id=log.turn_id, cwd=SECRET),
+        lambda log: log.tool("exec_command", "c1", "ok", {"cmd": "ls", "workdir": SECRET}),
+        lambda log: log.tool("shell", "c1", "ok", {"command": ["ls"], "workdir": "../clients"}),
+        lambda log: log.done("CommandExecution", id="c1", command=["ls"], cwd=f"file://{SECRET}"),
+        lambda log: log.item(
+            "custom_tool_call",
+            name="exec",
+            call_id="c1",
+            input=f"await tools.exec_command({{cmd: line, workdir: '{SECRET}'}})",
+        ).output("c1", "ok"),
+    ],
+)
+def test_codex_turn_that_moves(logs, step):
+    """Its settings or one command name the other folder."""
+    step(Rollout().prompt()).answer().write(logs)
+    exclude("/home/dev/clients")
+
+    assert replayed(logs).summary["skipped"]["tasks that exclude covers"] == 1
+
+
+def test_copy_that_went_further(logs):
+    """The task is made of both logs, so it has been wherever either has."""
+    session = Transcript().user().tool("Glob", "toolu_1")
+    session.save(logs, "a")
+    session.tool("Read", "toolu_2", {"file_path": f"{SECRET}/a.py"}).answer().save(logs / "z", "b")
+    exclude("/home/dev/clients")
+
+    assert replayed(logs).spans == []
+
+
+@pytest.mark.parametrize("entries", [("/srv/other",), ("/home/dev/clients", "!unknown")])
+def test_task_with_paths_but_no_folder(logs, entries):
+    """Its own folder is still in doubt, and settling that does not clear where it went."""
+    session = Transcript(cwd=None).user().tool("Read", "toolu_1", {"file_path": f"{SECRET}/a.py"})
+    session.answer().close().save(logs)
+    exclude(*entries)
+
+    assert replayed(logs).spans == []
+
+
 def test_subagent_that_was_added_apart(logs):
     """So it does when the history has put the two together."""
     main = Transcript("s1").user().call("Agent", "toolu_1")

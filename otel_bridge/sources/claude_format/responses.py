@@ -112,6 +112,7 @@ class Responses:
             return node
         else:
             key = node.key
+        turn.move(record.cwd)
         usage = usage_of(tokens) if tokens else None
         if usage and before and tokens and tokens.input_tokens is None:
             # A stream's last event gives the output alone.

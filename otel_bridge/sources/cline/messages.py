@@ -119,6 +119,7 @@ class Conversation:
             self.session.folder, self._model = folder or self.session.folder, model or self._model
             if prompt:
                 self.session.begin(key, time, prompt=prompt[2])
+            self.session.move(folder)
         elif not any(block.type == "tool_result" for block in message.blocks):
             wrapped = _WRAPPED.fullmatch(text := "\n".join(texts))
             self.session.begin(key, time, prompt=wrapped[1] if wrapped else text)

@@ -226,7 +226,9 @@ class Panel:
         prose = "\n\n".join(map(text_of, told)) or about.request
         self._finish_calls(time, prose, told)
         folder, model = environment(prose)
+        turn.move(turn.folder)
         self.session.folder = turn.folder = folder or self.session.folder
+        turn.move(folder)
         if info := entry.model_info:
             model, self._provider = info.model_id, info.provider_id
         elif (

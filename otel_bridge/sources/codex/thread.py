@@ -123,6 +123,7 @@ class Thread:
         elif turn:
             # Old versions write their settings before every request.
             turn.work.cursor, turn.response = self.time, None
+            turn.work.move(payload.cwd)
 
     def applied(self, payload: Payload) -> None:
         tier = pick_word(payload.thread_settings, "service_tier")

@@ -90,6 +90,8 @@ def _begin(
         command=_command(given) if name in outcomes.SHELLS else None,
         under=under,
     )
+    if payload.cwd:
+        turn.work.paths.add(payload.cwd.removeprefix("file://"))
     if name == "write_stdin":
         # Its result is the rest of that command's output, such as a commit after slow hooks.
         tool.command = turn.running.get(str(pick(embedded(given), "session_id")))

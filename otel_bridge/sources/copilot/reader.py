@@ -109,7 +109,8 @@ class _Session:
     def _move(self, place: Place | None) -> None:
         if place:
             session, host = self._session, place.repository_host or "github.com"
-            session.folder, session.branch = place.cwd, place.branch
+            session.move(place.cwd)
+            session.branch = place.branch
             session.repository = place.repository and f"https://{host}/{place.repository}"
 
     def _begin(self, kind: str, prompt: str | None = None) -> Turn:

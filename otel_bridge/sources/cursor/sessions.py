@@ -176,6 +176,7 @@ class Sessions:
         agent.turn.reach(line.time)
         agent.root.turn.reach(line.time)
         agent.root.turn.folder = agent.root.turn.folder or line.folder
+        agent.turn.move(line.folder)
         if line.step == "end":
             agent.stop = line
         elif line.step == "start":

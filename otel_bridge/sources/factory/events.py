@@ -145,6 +145,7 @@ class Events:
             turn.node.outcome, turn.node.incomplete, turn.node.estimated = "unknown", True, True
             self.turns.append(turn)
         turn.folder = turn.folder or data.text("cwd")
+        turn.move(data.text("cwd"))
         if run_id:
             turn.node.attributes["agentic.task.id"] = turn.node.attributes[RUN_ID] = run_id
         if not _agent_id(row, data) and (name := _agent_type(row, data)):

@@ -129,7 +129,7 @@ class _Reader:
                 if turn := self._session.running:
                     turn.end(time, _IDLE.get(message.outcome, "unknown"), error_type="api_error")
             elif message.role == "location-switched" and message.location:
-                self._session.folder = message.location.directory
+                self._session.move(message.location.directory)
             else:
                 self._diagnostics.skip("records that describe no work")
         # A session from version 1 brings that version's totals along.

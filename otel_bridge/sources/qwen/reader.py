@@ -69,6 +69,7 @@ class _Session:
             self._user(record, time, payload.display_text)
         elif record.type == "assistant":
             self._message(record, time)
+            session.move(record.cwd)
         elif record.type == "tool_result":
             self._result(record, time)
         elif payload.ui_event:
