@@ -58,7 +58,11 @@ _SIGNS = [
 ]
 # What manuals and tests show in place of a secret, and a key's frame with nothing in it.
 _MADE_UP = r"(?i)example|your|dummy|fake|sample|placeholder|redacted|x{5}|0{6}|12345|abcdef|test"
-_RANDOM = r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12}|A[KS]IA"
+# Some keys have no digits, or dashes among them. Their case changes as that of no word does.
+_RANDOM = (
+    r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12}|A[KS]IA"
+    r"|^(?:.*?(?:[A-Z\d][a-z][A-Z\d]|[a-z][A-Z\d][A-Z])){2}"
+)
 _compiled = cache(re.compile)
 
 

@@ -6,7 +6,7 @@ paths that a call names are returned, and only their hashes are kept.
 
 import re
 import shlex
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -103,7 +103,7 @@ def _above(path: str) -> str:
     return path if path.startswith("..") else path.rpartition("/")[0]
 
 
-def in_its_folders(paths: Sequence[str], arguments: str) -> Sequence[str]:
+def in_its_folders(paths: list[str], arguments: str) -> list[str]:
     """A command's paths, with the working folders that its call names."""
     folders = {folder.replace("\\\\", "/") for _, folder in _folders(arguments)}
     return [*folders, *(seen_from(one, path) for one in folders or [""] for path in paths)]
