@@ -154,13 +154,15 @@ class Dimensions:
         sql = f"{self._db.function(label)}(resource)"
         return f"coalesce({sql}, service)" if key == "service.name" else sql
 
-    def provider(self, where: str) -> str:
-        """The SQL for the provider of a span's model. Few logs give it on more than the calls."""
-        calls = f"{where} AND role = 'model_call'"
-        rows = self._db.rows(f"SELECT t.id, model, {_PROVIDER} FROM {SPANS} WHERE {calls}")
-        known = {(task, model): provider for task, model, provider in rows}
-        theirs = f"{self._db.function(lambda task, model: known.get((task, model)))}(t.id, model)"
-        return f"iif(role = 'model_call', {_PROVIDER}, coalesce({theirs}, {_PROVIDER}))"
+    def provider(self, model: str, where: str) -> str:
+        """The SQL for the provider of a span's model, or else of its task."""
+        told = f"{where} AND (role = 'model_call' OR s.id = t.id)"
+        sql = f"SELECT t.id, iif(s.id = t.id, NULL, model), {_PROVIDER} FROM {SPANS} WHERE {told}"
+        known = {(task, name): provider for task, name, provider in self._db.rows(sql)}
+        find = self._db.function(
+            lambda task, name: known.get((task, name), known.get((task, None)))
+        )
+        return f"iif(role = 'model_call', {_PROVIDER}, {find}(t.id, {model}))"
 
     def is_attribute(self, name: str) -> bool:
         own = (*DIMENSIONS, *_LOOKS, "trace", "pr", "grep")

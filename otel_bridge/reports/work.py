@@ -22,6 +22,10 @@ from otel_bridge.reports.filters import DATES, OF_CALL, OF_TASK, Dimensions, Fil
 from otel_bridge.reports.sums import TASKS, TOOLS, Subject, aliased
 from otel_bridge.system.database import Database, connect, decoded
 
+# A stage's row has no model, so its run counts to the one that it called most, as a task's does.
+_MODEL_OF_RUN = """iif(role = 'stage', (SELECT c.model FROM spans c WHERE c.id BETWEEN s.id AND
+    s.last AND c.role = 'model_call' GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 1), model)"""
+
 
 def _session_trace(source: str, session: str | None) -> str | None:
     return session and ids.trace_id(session_key(source, session)).hex()
@@ -154,24 +158,25 @@ class Work:
         parts = [sums.by_day(self.db, self.calendar, edge, subject) for edge in edges]
         return f"({' UNION ALL '.join([f'SELECT * FROM days WHERE {kept}', *parts])})"
 
-    def _named(self, name: str) -> str:
+    def _named(self, name: str, model: str) -> str:
         """The SQL for a span's group. It is empty for an attribute."""
         if name in DATES:
             return of_time(self.db, lambda time: getattr(self.calendar.dates(time), name))
-        if name == "provider":
-            return self.dimensions.provider(self.touching)
+        if name in ("model", "provider"):
+            return model if name == "model" else self.dimensions.provider(model, self.touching)
         return (OF_CALL | OF_TASK).get(name) or self.dimensions.of_place(name) or ""
 
     def sums(self, *by: str, subject: Subject = TASKS) -> list[Row]:
         """The measures of each group, whose names are under `group`. With no `by`, of all."""
-        names = {name: self._named(name) for name in by}
+        model = _MODEL_OF_RUN if "stage" in by else "model"
+        names = {name: self._named(name, model) for name in by}
         rows, where, columns = SPANS, self.counted, sums.measures(subject)
         if attributes := [name for name, sql in names.items() if not sql]:
             values, runs = self.dimensions.inherited(attributes, self.touching)
             names |= values
-            columns = sums.measures(
-                Subject(runs, f"count(DISTINCT CASE WHEN {runs} THEN t.id END)")
-            )
+            # Dimensions of calls split a run, and each part still belongs to its task.
+            in_it = runs if {*OF_CALL, "provider"}.isdisjoint(by) else "1"
+            columns = sums.measures(Subject(runs, f"count(DISTINCT iif({in_it}, t.id, NULL))"))
             columns |= {"task_cost": "sum(s.cost)", "costed": "count(DISTINCT t.id)"}
         elif rollup := self._from_rollup(by, subject):
             rows, where, columns = rollup, self._conditions[0], sums.OF_ROLLUP

@@ -316,3 +316,36 @@ def test_a_week_shows_only_what_it_has():
     assert "Most agents at once" in shown
     assert "at least" not in shown
     assert "Phases that fanned out" not in shown
+
+
+def test_a_stage_runs_under_the_model_that_it_called():
+    """So two models can be compared stage by stage, with their tasks and times."""
+    plan = stage("plan", 0, 4, chat(0, 4, HAIKU, output=1))
+    made = stage("make", 4, 10, chat(4, 5, output=1), chat(5, 6, output=1))
+
+    rows = query(Work.of([task(0, 10, plan, made)]), ["stage", "model"], None, None).report
+
+    found = {
+        (row["stage"], row["model"] == HAIKU): (row["tasks"], row["total_duration_ms"])
+        for row in rows.to_dict()["groups"]
+    }
+    assert found == {("plan", True): (1, 4000), ("make", False): (1, 6000)}
+
+
+def test_calls_with_no_model_have_their_tasks_provider():
+    """The oldest Codex logs name no model."""
+    old = task(0, 2, tool("shell", 0, 1))
+    old.root.attributes["gen_ai.provider.name"] = "openai"
+
+    rows = query(Work.of([old]), ["provider"], None, None).report.to_dict()["groups"]
+
+    assert columns(rows, "provider", "tasks", "tool_calls") == [("openai", 1, 1)]
+
+
+def test_a_part_of_a_stage_counts_its_task():
+    """Work that is in a group never stands beside no tasks."""
+    work = Work.of([task(0, 4, stage("plan", 0, 4, tool("Read", 0, 1)))])
+
+    rows = query(work, ["stage", "tool"], None, None).report.to_dict()["groups"]
+
+    assert ("plan", "Read", 1) in columns(rows, "stage", "tool", "tasks")
