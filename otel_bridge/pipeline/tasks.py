@@ -173,6 +173,8 @@ def found(space: Workspace, history: History, filters: Filters, wanted: str) -> 
             stored = matches.joined(key, scope) if orchestrates(source) else None
             tasks.append(_tree(space, history, stored or history.stored(key), among.content))
         if is_session and not (tasks[0].root.role == "session" and len(tasks) == 1):
+            for one in tasks if among.trace_per == "task" else ():
+                one.root.attributes["otel_bridge.task.trace_id"] = one.trace_id.hex()
             prepare(task := as_session([part for t in tasks for part in tasks_in(t)]), space.prices)
             return task
         if tasks[0].root.role == "session" and not is_session:

@@ -28,6 +28,8 @@ class Column(NamedTuple):
     # that is missing for a reason other than the logs.
     optional: bool = False
     absent: str | None = None
+    # Our own sentences are never cut short, as text from a log is.
+    whole: bool = False
 
 
 TOKENS, COST = (

@@ -64,3 +64,26 @@ def test_forget_takes_no_doubtful_start_of_an_id(logs, given, code):
     result = cli("history", "forget", "--session", given)
 
     assert (result.exit_code, json.loads(cli("history", "--json").stdout)["tasks"]) == (code, 3)
+
+
+def test_a_session_shows_only_ids_that_lead_somewhere(logs):
+    """It is no trace itself, unless --trace-per makes it one."""
+    Transcript().turn().turn().save(logs)
+    own = [row["trace_id"] for row in json.loads(cli("query", logs, "--json").stdout)["tasks"]]
+    whole = json.loads(cli("show", "s1", logs, "--json").stdout)["trace_id"]
+
+    page, drawn = (cli("show", "s1", logs, "--format", form).stdout for form in ("html", "text"))
+
+    assert [trace in page for trace in own] == [True, True]
+    assert whole not in page + drawn
+    Path("otel-bridge.toml").write_text('trace_per = "session"')
+    assert f"Trace {whole}" in cli("show", "s1", logs).stdout
+
+
+def test_a_page_gives_each_reason_whole(monkeypatch, logs):
+    """However long it is."""
+    reason = "It cost much, " * 40 + "and that was all."
+    monkeypatch.setattr("otel_bridge.reports.formats.html.why", lambda root: [reason])
+    Transcript().turn().save(logs)
+
+    assert reason in cli("show", "s1", logs, "--format", "html").stdout

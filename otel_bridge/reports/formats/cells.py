@@ -30,7 +30,8 @@ def _cell(column: Column, row: Row, missing: str, zone: tzinfo = UTC) -> Cell:
         return Cell(column, missing if column.absent is None else column.absent, None)
     unit = row["unit"] if column.unit == "varies" else column.unit
     mark = "~" if unit == "ms" and row.get("duration_estimated") else ""
-    text = plain(shown(value, unit, zone), _LONGEST.get(unit, _LONGEST_NAME))
+    text = shown(value, unit, zone)
+    text = plain(text) if column.whole else plain(text, _LONGEST.get(unit, _LONGEST_NAME))
     return Cell(column, mark + text, value)
 
 

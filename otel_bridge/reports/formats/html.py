@@ -14,6 +14,7 @@ from otel_bridge.reports.document import NUMERIC, Column, Figures, Section, Tabl
 from otel_bridge.reports.formats import cells
 from otel_bridge.reports.formats.charts import charts, rankings
 from otel_bridge.reports.formats.page_data import PageData
+from otel_bridge.reports.formats.trace import own_traces
 from otel_bridge.reports.timeline import Timeline
 from otel_bridge.reports.why import why
 from otel_bridge.reports.work import Work
@@ -58,9 +59,10 @@ def render(built: kinds.Built) -> str:
 
 def render_trace(task: Task, calendar: Calendar) -> str:
     """One trace with every span. A session is drawn task by task."""
-    work, is_session = Work.of([task], calendar), task.root.role == "session"
+    work, is_session = Work.of(own_traces(task) or [task], calendar), task.root.role == "session"
     title = f"Session {task.session}" if is_session else f"Trace {task.trace_id.hex()}"
     sections: list[Section] = [totals.summary(work), totals.by_model(work)]
     if lines := [{"why": line} for line in why(task.root)]:
-        sections.insert(1, Table("why", "Why", [Column("why", "In short", "prose")], lines))
+        column = Column("why", "In short", "prose", whole=True)
+        sections.insert(1, Table("why", "Why", [column], lines))
     return render(kinds.report("trace", work, sections, totals.remarks(work), words.plain(title)))

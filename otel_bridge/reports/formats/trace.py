@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from datetime import UTC, tzinfo
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from rich.cells import cell_len, chop_cells, set_cell_size
 
 from otel_bridge.analysis.causes import causes
 from otel_bridge.analysis.figures import text
 from otel_bridge.model import MILLISECOND, Node, Task
-from otel_bridge.model.sessions import task_roots
+from otel_bridge.model.sessions import task_roots, tasks_in
 from otel_bridge.otlp.conventions import span_attributes
 from otel_bridge.reports.amounts import stamp
 from otel_bridge.reports.document import Row
@@ -61,10 +62,22 @@ def _bar(line: Line, waterfall: Waterfall, width: int, screen: Screen) -> str:
     return " " * start + bar + " " * (width - start - length)
 
 
+def own_traces(task: Task) -> list[Task]:
+    """The tasks of a session that was put together only to be shown, each with its real id."""
+    return [
+        replace(part, trace_id=bytes.fromhex(own), parent_id=task.parent_id)
+        for part in (tasks_in(task) if task.root.role == "session" else ())
+        if (own := text(part.root.attributes, "otel_bridge.task.trace_id"))
+    ]
+
+
 def heading(task: Task, top: Line, zone: tzinfo) -> Iterator[str]:
     root = task.root
     task_id = text(root.attributes, "agentic.task.id")
-    yield f"Trace {task.trace_id.hex()}" + (f"  task {plain(task_id)}" if task_id else "")
+    if parts := own_traces(task):
+        yield f"{counted(len(parts), 'traces')}, which query --session lists"
+    else:
+        yield f"Trace {task.trace_id.hex()}" + (f"  task {plain(task_id)}" if task_id else "")
     started, tokens = stamp(root.start), top.shown_tokens()
     facts = (
         f"{shown(started, 'time', zone)} {zone}" if started else "no date",
