@@ -57,10 +57,14 @@ class Export:
         self.records.append(("Logs", "logRecords", record))
         return self
 
-    def span(self, name, start, end, id, parent=0, **fields):
+    def span(self, name, start, end, id, parent=0, events=(), **fields):
         record = {"traceId": "ab" * 16, "spanId": f"{id:016x}", "name": self.prefix + name}
         record |= {"startTimeUnixNano": self._time(start), "endTimeUnixNano": self._time(end)}
         record |= {"parentSpanId": f"{parent:016x}", "attributes": self._attributes(fields)}
+        record["events"] = [
+            {"name": name, "timeUnixNano": self._time(at), "attributes": plain(key_values(about))}
+            for name, at, about in events
+        ]
         self.records.append(("Spans", "spans", record))
         return self
 

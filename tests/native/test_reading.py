@@ -174,6 +174,24 @@ def test_copilot_subagent():
     assert with_role(spans, "task")[0].attributes["agentic.time.model_ms"] == 3000
 
 
+def test_copilot_span_events():
+    """Only they tell of a compaction, of a failure's status, and that the person stopped it."""
+    export = Export("github-copilot", "", **{"gen_ai.conversation.id": "c1"})
+    refused = "exception", 1, {"github.copilot.error_status_code": 429}
+    compacted = "github.copilot.session.compaction_complete", 2, {"github.copilot.pre_tokens": 900}
+    export.span("invoke_agent", 0, 7, 1, events=[compacted])
+    export.span("chat", 0, 1, 2, 1, [refused], error__type="query")
+    export.span("chat", 3, 6, 3, 1, [("github.copilot.session.abort", 6, {})], error__type="abort")
+
+    run = replayed(export.save("export.jsonl"))
+
+    (task,), calls = with_role(run.spans, "task"), with_role(run.spans, "model_call")
+    outcomes = [span.attributes["agentic.outcome"] for span in (task, *calls)]
+    assert outcomes == ["cancelled", "failed", "cancelled"]
+    assert calls[0].attributes["http.response.status_code"] == 429
+    assert "agentic.compaction.pre_tokens" in run.text
+
+
 def test_copilot_subagent_in_the_background():
     """One that begins with its tool call and outlives it is no task of its own."""
     export = Export("github-copilot", "", **{"gen_ai.conversation.id": "c1"})

@@ -24,6 +24,9 @@ _COUNTS = {
 }
 # A billion of them are one AI credit, which is a cent.
 _CHARGE, _UNITS_A_DOLLAR = "github.copilot.nano_aiu", 10**11
+_ABORT, _COMPACTED = "github.copilot.session.abort/", "github.copilot.session.compaction_complete/"
+_SUCCESS, _SIZE = f"{_COMPACTED}github.copilot.success", f"{_COMPACTED}github.copilot.pre_tokens"
+_STATUS = "exception/github.copilot.error_status_code"
 
 
 def _usage(fields: dict[str, Any]) -> Usage | None:
@@ -49,6 +52,7 @@ class _Reader:
         self._tools: dict[str, ToolCall] = {}
         # The latest model call of each agent.
         self._asking: dict[Turn, Node] = {}
+        self._stopped: dict[Turn, int] = {}
 
     def depth(self, span: Record) -> int:
         seen = {span.span}
@@ -77,13 +81,21 @@ class _Reader:
         self._agents[id] = turn
         return turn
 
+    def _take_events(self, span: Record, turn: Turn) -> None:
+        get = span.fields.get
+        if _COMPACTED in span.fields and get(_SUCCESS, True):
+            turn.compaction(span.start + get(_COMPACTED, 0), tokens_before=get(_SIZE))
+        if _ABORT in span.fields:
+            self._stopped[turn] = span.start + get(_ABORT, 0)
+
     def take(self, span: Record) -> None:
         get, session = span.fields.get, self._session
         if span.name == "invoke_agent":
-            self._agent(span.span, span)
+            self._take_events(span, self._agent(span.span, span))
             return
         above = self._spans.get(span.parent)
         turn = self._agent(above.parent if above and above.name == "chat" else span.parent, span)
+        self._take_events(span, turn)
         if span.name == "execute_tool":
             name, arguments = get("gen_ai.tool.name"), get("gen_ai.tool.call.arguments")
             call = session.tool(turn, get("gen_ai.tool.call.id"), span.start, name, arguments)
@@ -97,10 +109,12 @@ class _Reader:
             return
         model = get("gen_ai.response.model") or get("gen_ai.request.model")
         times, usage = (span.start, span.end), _usage(span.fields)
-        if (span.failed or get("error.type")) and not usage:
-            node = session.failure(turn, span.span, times, model, (None, None))
+        stopped = _ABORT in span.fields
+        if (span.failed or get("error.type")) and not (usage or stopped):
+            node = session.failure(turn, span.span, times, model, (get(_STATUS), None))
         else:
             node = self._asking[turn] = session.response(turn, span.span, times, model, usage)
+            node.outcome = "cancelled" if stopped and not usage else node.outcome
         put(node, {name: get(name) for name in ("gen_ai.response.id", FIRST_TOKEN)})
         put(node, {VENDOR_COST: get(_CHARGE, 0) / _UNITS_A_DOLLAR or None})
         put(node, {"output.value": get("reply")})
@@ -111,6 +125,8 @@ class _Reader:
                 reply = span.fields.get("reply")
                 outcome = "failed" if span.failed else turn.node.outcome
                 turn.end(span.end, outcome, error_type="agent_error", reply=reply)
+            if turn in self._stopped:
+                turn.interrupt(self._stopped[turn])
 
 
 def _build(session: Session, records: list[Record]) -> None:
@@ -140,6 +156,11 @@ EXPORT = Export(
     sessions=("gen_ai.conversation.id",),
     fields={
         **{f"gen_ai.usage.{name}": int for names in _COUNTS.values() for name in names},
+        _ABORT: int,
+        _COMPACTED: int,
+        _SUCCESS: bool,
+        _SIZE: int,
+        _STATUS: str,
         **dict.fromkeys((FIRST_TOKEN, _CHARGE), float),
         **dict.fromkeys(("gen_ai.request.model", "gen_ai.response.model", "error.type"), str),
         **dict.fromkeys(("gen_ai.response.id", "gen_ai.agent.name"), str),

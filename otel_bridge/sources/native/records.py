@@ -26,6 +26,7 @@ class Record(Struct, gc=False):
     # An event has the same time for both.
     start: int
     end: int
+    # For a span's event, "EVENT/" is its time since the start, and "EVENT/NAME" an attribute.
     fields: dict[str, Any]
     # In hex, and empty where there is none.
     trace: str = ""
@@ -144,7 +145,12 @@ def _span(data: Raw) -> Record:
     span = decode_span(data)
     start, end = span.start_time_unix_nano, span.end_time_unix_nano
     ids = _hex(span.trace_id, 16), _hex(span.span_id, 8), _hex(span.parent_span_id, 8)
-    return Record("traces", span.name, start, max(start, end), span.values(), *ids, span.failed)
+    fields = span.values()
+    for event in span.events:
+        # As fields they pass through the receiver's files too. The last of each name stands.
+        fields[f"{event.name}/"] = max(event.time_unix_nano - start, 0)
+        fields |= {f"{event.name}/{name}": value for name, value in event.values().items()}
+    return Record("traces", span.name, start, max(start, end), fields, *ids, span.failed)
 
 
 def _points(data: Raw) -> Iterator[Record]:
