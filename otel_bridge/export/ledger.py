@@ -78,6 +78,8 @@ class Sent(NamedTuple):
     former_ids: Mapping[bytes, bytes] = {}
     # The same as `owners`, with what is to be sent again, which keeps the ids that it had.
     earlier: Mapping[int, bytes] = {}
+    # By a call that takes in others: its tokens without those that went under other ids.
+    totals: Mapping[bytes, Usage] = {}
 
 
 class Spooled(NamedTuple):
@@ -208,6 +210,14 @@ class Ledger:
         sql = 'SELECT 1 FROM usage WHERE owner = ? AND ? BETWEEN start AND "end"'
         traces = {trace for trace in traces if at is None or self._db.value(sql, trace, at)}
         return [[*self._usage([trace]).values()] for trace in sorted(traces)]
+
+    def calls_with(self, ids: Sequence[int], since: int, until: int) -> dict[int, Counts]:
+        """The calls that went in the same traces as these ids, with work between two times."""
+        traces = {owner for _, owner in self._db.query(_OWNERS, listed(ids), 0, 0)}
+        sql = "SELECT counts FROM usage WHERE owner = ? AND length(counts)"
+        sql += ' AND "end" > ? AND start <= ?'
+        rows = (row for trace in traces for row in self._db.query(sql, trace, since, until))
+        return {key: one for (counts,) in rows for key, one in decode_counts(counts).items()}
 
     def unmarked(self, start: int) -> Unmarked | None:
         """What release 0.2 sent, if work that began at this time can be among it."""

@@ -1,6 +1,7 @@
 """Takes from a task what a destination already has. A span that was sent cannot be changed."""
 
 from collections import defaultdict
+from collections.abc import Container
 from operator import attrgetter
 
 import msgspec
@@ -49,7 +50,7 @@ def _went_in_total(call: Node, sent: Sent) -> bool:
         return False
     carrier, own = call.usage.covered_by
     had = (key for key in ids.numbers(carrier) if key in sent.owners and key in sent.usage)
-    amounts = (one for key in had for one in _sent_amounts(key.to_bytes(8, signed=True), sent))
+    amounts = (one for key in had for one in _sent_amounts(key, sent))
     return sum(sum(counts[:4]) for counts in amounts) > own
 
 
@@ -88,7 +89,7 @@ def with_stages(prepared: list[Node], new: list[Node], sent: Sent) -> list[Node]
     return [node for node in (prepared[0].walk() if stages else prepared) if node in wanted]
 
 
-def _with_counts(usage: Usage, counts: Counts) -> Usage:
+def with_counts(usage: Usage, counts: Counts) -> Usage:
     return msgspec.structs.replace(usage, **dict(zip(_COUNTED, counts, strict=True)))
 
 
@@ -96,17 +97,23 @@ def _correction_id(call: bytes, number: int) -> bytes:
     return ids.span_id(f"correction:{call.hex()}:{number}")
 
 
-def _sent_amounts(call: bytes, sent: Sent) -> list[Counts]:
+def with_corrections(call: int, sent: Container[int]) -> list[int]:
+    """The ids of a call and of its corrections, as far as they were sent."""
+    found, key = list[int](), call
+    while key in sent:
+        found.append(key)
+        key = ids.number(_correction_id(call.to_bytes(8, signed=True), len(found)))
+    return found
+
+
+def _sent_amounts(call: int, sent: Sent) -> list[Counts]:
     """A call's tokens as they were first sent, and then each correction."""
-    amounts = [sent.usage[ids.number(call)]]
-    while (key := ids.number(_correction_id(call, len(amounts)))) in sent.usage:
-        amounts.append(sent.usage[key])
-    return amounts
+    return [sent.usage[key] for key in with_corrections(call, sent.usage)]
 
 
 def _amounts(call: Node, usage: Usage, sent: Sent) -> list[Counts]:
     """The same, and then what is still owed."""
-    amounts = _sent_amounts(call.id, sent)
+    amounts = _sent_amounts(ids.number(call.id), sent)
     owed = [max(now - sum(was), 0) for now, *was in zip(counts_of(usage), *amounts, strict=True)]
     return [*amounts, tuple(owed)] if any(owed) and not _went_in_total(call, sent) else amounts
 
@@ -124,9 +131,9 @@ def _split(call: Node, usage: Usage, amounts: list[Counts], prices: PriceList) -
     paid = 0.0
     for number, (node, amount) in enumerate(zip(nodes, amounts, strict=True)):
         # Priced alone, an amount would miss the rate for a long prompt.
-        so_far = _with_counts(usage, tuple(map(sum, zip(*amounts[: number + 1], strict=True))))
+        so_far = with_counts(usage, tuple(map(sum, zip(*amounts[: number + 1], strict=True))))
         cost = prices.cost(call.name, so_far, call.end, str(provider or ""))
-        node.usage, node.cost = _with_counts(usage, amount), cost and round(cost - paid, 10)
+        node.usage, node.cost = with_counts(usage, amount), cost and round(cost - paid, 10)
         paid = cost or 0.0
         if number:
             node.attributes, node.estimated = {**about, CORRECTION: True}, True

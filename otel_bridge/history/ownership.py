@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
-from otel_bridge.history import exports, former_ids
+from otel_bridge.history import exports, former_ids, sums
 from otel_bridge.history.exports import Resolved
 from otel_bridge.history.merging import catch_up, merged
 from otel_bridge.history.subagents import Subagents
@@ -168,6 +168,8 @@ class Ownership:
             copies += left
         for trace in sorted({t for session in self._sessions for t in subagents.traces(*session)}):
             self._put(trace, with_subagents(trace))
+        for trace, row in sums.remainders(self._db, self._sessions, with_subagents):
+            self._put(trace, row)
         for trace, row in exports.joined(self._db, self._sessions, with_subagents):
             self._put(trace, row)
         self._unsettled, self._sharers, self._homes, self._sessions = set(), set(), {}, set()
@@ -210,9 +212,10 @@ class Ownership:
 
     def _parts(self, trace: bytes) -> tuple[list[_Version], list[tuple[int, int, bytes]]]:
         """The versions that make up a task, the one with its root first, and their rivals."""
-        parts = [
-            v for v in self._versions("trace_id = ?", trace) if not self._is_replaced(v.packed)
-        ]
+        every = self._versions("trace_id = ?", trace)
+        parts = [version for version in every if not self._is_replaced(version.packed)]
+        if len(parts) < len(every) and all(v.packed.source == OTLP for v in parts):
+            return [], []  # The fragments of a stand-in give way with it.
         if rivals := self._rivals(parts, trace):
             parts = [version for version in parts if self._home(version.id) == trace]
             while True:

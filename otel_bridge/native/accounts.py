@@ -1,18 +1,23 @@
 """Keeps a destination from getting a call twice, once from a log and once from an export."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+
+from msgspec.structs import replace
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export.ledger import Ledger, Sent, State
-from otel_bridge.export.unsent import counts_of
+from otel_bridge.export.unsent import counts_of, with_corrections, with_counts
 from otel_bridge.history.exports import has_export, has_log
 from otel_bridge.history.store import Entry, History, Scope, Stored
-from otel_bridge.model import CORRECTION, SECOND, Node, Task, ids
+from otel_bridge.model import CORRECTION, MILLISECOND, SECOND, Node, Task, Usage, ids
 from otel_bridge.model.copies import without
+from otel_bridge.readers.totals import MARKS, SINCE, SUM, running_total
+from otel_bridge.readers.usage import beyond, plus
 from otel_bridge.sources.native.matching import calls_of, less
 from otel_bridge.sources.native.names import ACCOUNT, BOTH, EXPORT_ID, EXPORTING, PURPOSE, run_of
 from otel_bridge.sources.native.sent import fit_late_calls, parts_of_totals, sent_calls
+from otel_bridge.sources.otlp.names import RUN, STAND_IN
 
 # Agents send their events every five seconds.
 _EXPORT_LAG = 8 * SECOND
@@ -59,7 +64,8 @@ def _marks(task: Task | Entry, trees: Iterable[Task], export: bool) -> list[int]
 
 def marks(task: Task) -> tuple[int, ...]:
     """The ids by which a ledger knows the traces that it has from this account of a session."""
-    return (*_marks(task, [task], _is_export(task)),) if task.source in EXPORTING else ()
+    wanted = task.source in EXPORTING or task.run
+    return (*_marks(task, [task], _is_export(task)),) if wanted else ()
 
 
 def _is_total(call: Node) -> bool:
@@ -103,6 +109,48 @@ def with_other_account(
     return sent._replace(other_account=traces)
 
 
+def _told(history: History, entry: Entry, total: Node, went: Mapping[int, Usage]) -> list[Usage]:
+    """Of the calls that a destination has from a total's session, those that the total takes in."""
+    session = history.of_session(Scope(), entry.source, entry.session or "")
+    left, until = dict(went), running_total(total)
+    for call in calls_of(history.stored(one).task("none") for one in session):
+        keys, own = with_corrections(ids.number(call.id), went), running_total(call)
+        later = until and own and own.total > until.total
+        # A later run is apart from the total if it went as no more than its own rise.
+        apart = later and call.usage and call.usage.total == sum(went[key].total for key in keys)
+        for key in keys if apart or not (until or call.id == total.id) else ():
+            left.pop(key, None)
+    return [*left.values()]
+
+
+def with_sums(sent: Sent, ledger: Ledger, history: History, entries: Sequence[Entry]) -> Sent:
+    """Add what each total comes to, without what has gone already under the ids of other calls."""
+    totals = {}
+    for entry in () if ledger.is_new else entries:
+        for total in calls_of([history.stored(entry).task("none")]):
+            since, running = total.attributes.get(SINCE), running_total(total)
+            if not (total.usage and (running or since)):
+                continue
+            period = (since * MILLISECOND, total.end) if isinstance(since, int) else (0, 2**62)
+            calls = ledger.calls_with(_marks(entry, (), export=False), *period)
+            went = {key: with_counts(Usage(), counts) for key, counts in calls.items()}
+            owed = beyond(running or total.usage, _told(history, entry, total, went))
+            own = map(went.get, with_corrections(ids.number(total.id), went))
+            totals[total.id] = replace(
+                plus(owed, own), whole_run=True, web_searches=total.usage.web_searches
+            )
+    return sent._replace(totals=totals)
+
+
+def note_run(task: Task) -> None:
+    """Say on the root what tells its other account, for whoever reads the spans back."""
+    for call in task.root.children if task.run else ():
+        for name in MARKS:
+            call.attributes.pop(name, None)
+    if task.run and task.run != SUM and not _is_export(task):
+        task.root.attributes |= {RUN: task.run} | ({STAND_IN: True} if task.stand_in else {})
+
+
 def with_former_ids(sent: Sent, former: Sequence[tuple[int, bytes]]) -> Sent:
     pairs = [(key, now) for key, now in former if ids.number(now) not in sent.owners]
     had = {now: key.to_bytes(8, signed=True) for key, now in pairs if key in sent.owners}
@@ -114,7 +162,8 @@ def keep_sent_ids(task: Task, sent: Sent) -> None:
 
     A run's total keeps only the tokens that have not gone with an export's calls.
     """
-    for call in calls_of([task]) if sent.in_totals else ():
+    for call in calls_of([task]) if sent.in_totals or sent.totals else ():
+        call.usage = sent.totals.get(call.id, call.usage)
         if call.usage and call.id in sent.in_totals:
             part, itself = sent.in_totals[call.id]
             # With nothing left, it is known as the export's call by its output.
@@ -141,6 +190,8 @@ def leave_out_sent(task: Task, sent: Sent, diagnostics: Diagnostics) -> bool:
 
     Returns whether the task has any call left.
     """
+    if task.run == SUM and not any(call.usage and call.usage.total for call in task.root.children):
+        return False
     nodes = sorted(task.root.walk(), key=lambda node: node.start) if sent.other_account else []
     calls = [node for node in nodes if node.role == "model_call" and node.usage]
     if nodes and not calls:

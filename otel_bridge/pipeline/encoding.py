@@ -125,8 +125,10 @@ class Encoder:
         joined = join(tasks, trace.partners, sent, self.content)
         if not (tasks := joined.tasks):
             return None, joined
-        for task in tasks if trace.is_session or self.parent else ():
-            task.root.attributes["otel_bridge.task.trace_id"] = task.trace_id.hex()
+        for task in tasks:
+            if trace.is_session or self.parent:
+                task.root.attributes["otel_bridge.task.trace_id"] = task.trace_id.hex()
+            accounts.note_run(task)
         task = as_session(tasks) if trace.is_session else tasks[0]
         accounts.keep_sent_ids(task, sent)
         if self.parent:

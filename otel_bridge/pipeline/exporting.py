@@ -25,6 +25,7 @@ from otel_bridge.native.accounts import (
     was_bridged,
     with_former_ids,
     with_other_account,
+    with_sums,
 )
 from otel_bridge.pipeline.bookmarks import Bookmark
 from otel_bridge.pipeline.encoding import Encoder, Target, Trace
@@ -32,6 +33,7 @@ from otel_bridge.pipeline.joining import Partners, partners_of, remarks
 from otel_bridge.pipeline.summary import OUTSIDE_DATES, SummaryBuilder
 from otel_bridge.pipeline.workspace import Workspace
 from otel_bridge.privacy.exclusion import NOWHERE, Exclusion, places_of
+from otel_bridge.readers.totals import SUM
 from otel_bridge.settings import Settings
 from otel_bridge.system.database import LISTED, listed
 from otel_bridge.system.workers import chunks
@@ -131,6 +133,9 @@ def _trace(
         with_other_account(one, to.ledger, history, first, tasks, held)
         for one, to in zip(sent, exporters, strict=True)
     ]
+    if totals := [entry for entry in candidate.entries if entry.stand_in or entry.run == SUM]:
+        pairs = zip(sent, exporters, strict=True)
+        sent = [with_sums(one, to.ledger, history, totals) for one, to in pairs]
     # Under another --trace-per the traces are new ones anyway.
     if settings.resend and exporters[0].ledger.get("trace-per") != settings.selection.trace_per:
         sent = [one._replace(earlier={}) for one in sent]

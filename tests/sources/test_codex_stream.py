@@ -1,5 +1,7 @@
 """The output of `codex exec --json`."""
 
+import json
+
 import pytest
 
 from otel_bridge.sources import codex
@@ -137,6 +139,26 @@ def test_resumed_run_through_a_pipe():
     assert totals(spans_in("out"))[1:] == (2, 2500, 0, 0, 130)
 
 
+@pytest.mark.parametrize("named", [True, False], ids=["named", "in the history"])
+@pytest.mark.parametrize(
+    "replays", ["2 12 123", "3 1 123", "1 2 123", "12 3", "12 3 123", "123 23", "13 123", "2 1 3"]
+)
+def test_resumed_runs_in_any_order(replays, named, home):
+    """Whichever of a thread's three runs each replay sees, the destination gets its total."""
+    sums = {"1": (1000, 0, 100), "2": (2500, 0, 130), "3": (4500, 0, 200)}
+    folder = home / ".codex/sessions"
+    folder.mkdir(parents=True)
+
+    for seen in replays.split():
+        for run, total in sums.items():
+            (folder / f"{run}.jsonl").unlink(missing_ok=True)
+            if run in seen:
+                (folder / f"{run}.jsonl").write_bytes(jsonl(stream(command(int(run)), total=total)))
+        cli("replay", *[folder][:named], "--out", "out", "--settle", "0")
+
+    assert totals(spans_in("out"))[1:] == (3, 4500, 0, 0, 200)
+
+
 def _both_logs():
     rollout = Rollout().prompt().shell("a").answer()
     return rollout.write(), write("exec.jsonl", stream(command(0), total=rollout.total))
@@ -158,3 +180,18 @@ def test_stream_and_rollout_in_separate_runs(order):
         cli("replay", paths[index], "--out", "out")
 
     assert spans_in("out") == replayed(paths[order[0]]).spans != []
+
+
+@pytest.mark.parametrize("per", ["task", "session"])
+@pytest.mark.parametrize("written", [{0}, {1}, {0, 1}])
+def test_stream_and_rollout_when_one_is_read_back(written, per):
+    """The run counts once, whichever account of it has gone through OTLP files."""
+    paths = [*_both_logs()]
+    expected = cli("query", paths[0], "--json").stdout
+
+    for index in written:
+        cli("replay", paths[index], "--out", f"out{index}", "--trace-per", per, "--settle", "0")
+        paths[index] = f"out{index}"
+
+    answer = cli("query", *paths, "--json").stdout
+    assert json.loads(answer)["summary"] == json.loads(expected)["summary"]

@@ -10,6 +10,7 @@ from otel_bridge.inputs.fields import fold
 from otel_bridge.model import MILLISECOND, UNDATED, Attributes, Outcome, Task
 from otel_bridge.readers.builder import SessionBuilder, ToolCall, Turn
 from otel_bridge.readers.source import Context
+from otel_bridge.readers.totals import note_running_total
 from otel_bridge.sources.codex import outcomes
 from otel_bridge.sources.codex.labels import minted
 from otel_bridge.sources.codex.records import Payload, Tokens, pick, pick_text, pick_word, text_of
@@ -143,8 +144,10 @@ class Streams:
                 # A resumed run that is read alone gives the first run's key, with a larger usage.
                 # So its total replaces the one that was counted then, and is not added to it.
                 turn.run_usage(
-                    f"codex:exec:{thread}:usage:{calls}", turn.node.end, "unknown", usage, []
+                    key := f"codex:exec:{thread}:usage:{calls}", turn.node.end, "unknown", usage, []
                 )
+                if made := self._builder.calls.models.get(key):
+                    note_running_total(made[0], as_usage(run.total))
 
 
 class _Replay:

@@ -11,7 +11,7 @@ from otel_bridge.diagnostics import COPIES, Diagnostics
 from otel_bridge.model import CORRECTION, Node, Task, ids
 from otel_bridge.otlp.files import identifier
 from otel_bridge.sources.native.names import ACCOUNT, EXPORT, run_of
-from otel_bridge.sources.otlp.names import OTLP
+from otel_bridge.sources.otlp.names import OTLP, RUN, STAND_IN
 from otel_bridge.sources.otlp.spans import Placed
 
 # How many spans are held at once. A trace that lies across this limit is just in two pieces.
@@ -29,6 +29,8 @@ def _own_trace(top: Placed) -> bytes:
 def _task(root: Node, source: str, trace_id: bytes, first: Placed) -> Task:
     task = Task(root, source, first.service, root.end, finished=True, workflow=first.workflow)
     task.session, task.trace_id, task.resource = first.session, trace_id, first.resource
+    task.run = str(root.attributes.pop(RUN, "")) or None
+    task.stand_in = bool(root.attributes.pop(STAND_IN, False) and task.run)
     if root.attributes.get(ACCOUNT) == EXPORT:
         task.run = run_of(source, task.session)
     return task
