@@ -84,7 +84,8 @@ class _Conversation:
             if selected := _SELECTED.search(step.text.rpartition("</USER_REQUEST>")[2]):
                 self._model = selected[1]
             request, self._waiting = _REQUEST.search(step.text), []
-            self.session.begin(key, step.start, prompt=request[1] if request else step.text)
+            kind = "background" if step.injected else "prompt"
+            self.session.begin(key, step.start, kind, request[1] if request else step.text)
             return
         if step.type == RESPONSE or step.usage:
             turn = turn or self.session.working(f"{key}:turn", step.start)

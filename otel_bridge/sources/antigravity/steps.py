@@ -67,6 +67,8 @@ class Step(Struct):
     error: str = ""
     tools: list[Tool] = []
     is_result: bool = False
+    # A prompt that no person typed, such as a hook's.
+    injected: bool = False
     model: str | None = None
     usage: Usage | None = None
     # The store's.
@@ -229,6 +231,7 @@ def _logged(file: LogFile, diagnostics: Diagnostics) -> dict[tuple[int, int], St
         step = Step(index, record.type, start, start // SECOND, rewinds, record.content)
         step.status, step.error = record.status.upper(), str(record.error or "")
         step.tools, step.is_result = record.tool_calls, record.source.upper() == "MODEL"
+        step.injected = record.source.upper() == "SYSTEM"
         counts = record.input_tokens, record.cache_read_tokens, record.cache_write_tokens
         usage = Usage(*counts, record.output_tokens)
         step.model, step.usage = record.model, usage if usage.total else None

@@ -15,11 +15,12 @@ from otel_bridge.readers.source import Label, Source, deferred
 from otel_bridge.sources.editors import FORKS, VS_CODE, user_folders
 
 Form = Literal["ui", "history", "messages", "manifest"]
+_DATED = r'\s*\{\s*"version":\s*\d+,\s*"updated_at":[^,]*,'
 # The opening is searched as text too, as a document does not parse while it is being rewritten.
 _OPENINGS: dict[Form, str] = {
     "ui": r'\s*\[\s*\{\s*"ts":\s*\d+,\s*"type":\s*"(?:say|ask)"',
     "history": r'\s*\[\s*\{\s*"role":\s*"user",[^<]{0,99}"text":\s*"<(?:task|user_message)>',
-    "messages": r'\s*\{\s*"version":\s*\d+,\s*"updated_at":[^,]*,\s*"agent":',
+    "messages": rf'{_DATED}\s*"agent":',
     "manifest": r'\s*\{\s*"version":\s*\d+,\s*"session_id":[^,]*,\s*"source":[^,]*,\s*"pid":',
 }
 _KEYS: dict[Form, tuple[str, ...]] = {
@@ -59,6 +60,9 @@ def _roo_places(home: Path, cwd: Path, env: Mapping[str, str]) -> list[Path]:
 
 
 def form_of(head: Head) -> Form | None:
+    # Earlier sessions name no agent, and so could be any program's but for the file's name.
+    if ".messages.json" in Path(head.file.path).name and re.match(_DATED, head.text):
+        return "messages"
     for form, pattern in _OPENINGS.items():
         if re.match(pattern, head.text):
             return form

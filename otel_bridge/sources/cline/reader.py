@@ -122,7 +122,9 @@ class _Reader:
         ]
         calls: list[ToolCall] = []
         for name, log in sorted(logs, key=lambda one: one[1].agent != "lead"):
-            session = Session(self._builder, log.session_id, about.cwd, about.metadata.title)
+            session = Session(
+                self._builder, log.session_id or name, about.cwd, about.metadata.title
+            )
             session.agent, session.agent_id = None if log.agent == "lead" else log.agent, name
             conversation = Conversation(session, self._diagnostics)
             # A task's id is a bare number, and the session that resumes it takes that id.

@@ -129,7 +129,9 @@ def _describe(session: Session, store: LogFile, diagnostics: Diagnostics) -> Non
             session.repository = f"https://github.com/{name}"
 
 
-def tell_alone(session: Session, stores: Mapping[LogFile, list[Request]], notes: Diagnostics) -> None:
+def tell_alone(
+    session: Session, stores: Mapping[LogFile, list[Request]], notes: Diagnostics
+) -> None:
     """The poorer account of a session whose events are gone: its prompts' requests."""
     for store in stores:
         _describe(session, store, notes)

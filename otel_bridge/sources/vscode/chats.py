@@ -9,7 +9,7 @@ from msgspec import Raw, Struct, field
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.inputs.files import LogFile
-from otel_bridge.model import MILLISECOND, Outcome, Usage
+from otel_bridge.model import MILLISECOND, UNDATED, Outcome, Usage
 from otel_bridge.readers.decoding import (
     ABSENT,
     Billed,
@@ -274,13 +274,17 @@ def _add_tokens(work: Work, request: _Request, result: _Result) -> None:
         work.asides.append(step)
 
 
-def _work(request: _Request, chat: _Chat, place: int) -> Work:
-    start, state = request.timestamp or chat.creation_date, request.model_state
+def _work(request: _Request, chat: _Chat, place: int) -> Work | None:
+    # The oldest exports have no time at all, so their requests are put a minute apart.
+    start = request.timestamp or chat.creation_date or UNDATED // MILLISECOND + place * 60_000
+    state = request.model_state
     about = request.result.metadata if request.result else _Metadata()
     # A fork gives its copies new ids, and dates them a millisecond apart from its own making.
     copied = bool(state and state.completed_at == start == chat.creation_date + place)
     # The oldest requests have no id.
-    id = (copied and about.response_id) or request.request_id or f"{chat.session_id}:{place}"
+    unnamed = f"{chat.session_id}:{place}" if chat.session_id else about.response_id
+    if not (id := (copied and about.response_id) or request.request_id or unnamed):
+        return None
     work = Work(keys=[f"vscode:{id}"], start=start * MILLISECOND, end=start * MILLISECOND)
     work.run, work.copied = about.response_id and f"vscode:{about.response_id}", copied
     work.prompt = request.message if isinstance(request.message, str) else request.message.text
@@ -321,9 +325,7 @@ def works(file: LogFile, is_document: bool, diagnostics: Diagnostics) -> Iterato
         for place, request in enumerate(chat.requests + [one for one in chat.undone if one.result]):
             if request.agent and HOSTED.search(request.agent.id):
                 diagnostics.skip("requests to other agents, which have logs of their own")
-            elif (request.request_id or chat.session_id) and (
-                request.timestamp or chat.creation_date
-            ):
-                yield _work(request, chat, place)
+            elif work := _work(request, chat, place):
+                yield work
             else:
-                diagnostics.bad(file.name, 1, "a request has no id or no time")
+                diagnostics.bad(file.name, 1, "a request has no id")

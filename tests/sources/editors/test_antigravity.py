@@ -250,3 +250,13 @@ def test_cancelled_in_the_background():
     save("c1", step(0, "USER_INPUT"), *work, response(4))
 
     assert outcomes(replayed("brain").spans, "tool_call") == ["cancelled"]
+
+
+def test_prompt_that_no_person_typed():
+    """Its task has the type background."""
+    typed = step(1, "USER_INPUT", source="USER_EXPLICIT")
+    save("a", typed, response(2), step(3, "USER_INPUT", source="SYSTEM"), response(4))
+
+    tasks = with_role(replayed("brain", "--settle", 0).spans, "task")
+
+    assert [task.attributes["agentic.task.type"] for task in tasks] == ["prompt", "background"]

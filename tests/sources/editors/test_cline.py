@@ -416,3 +416,15 @@ def test_commands_of_a_session(given):
 
     assert with_role(spans, "tool_call")[0].attributes["agentic.tool.command"] == "git push"
     assert outcomes(spans, "tool_call") == ["success"]
+
+
+def test_session_that_names_no_agent():
+    """Earlier versions write only the messages, and the file's name is the session's id."""
+    answer = told("assistant", "Done", 2) | {"metrics": {"inputTokens": 100, "outputTokens": 10}}
+    log = {"version": 1, "updated_at": "2026-06-01", "messages": [told("user", "Run", 1), answer]}
+    save(log, "s1.messages.json", "s1")
+
+    spans = replayed("logs").spans
+
+    assert totals(spans) == (1, 0, 100, 0, 0, 10)
+    assert spans[0].attributes["gen_ai.conversation.id"] == "s1"

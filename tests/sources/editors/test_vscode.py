@@ -263,6 +263,16 @@ def test_other_agents(agent, calls):
     assert totals(replayed().spans)[0] == calls
 
 
+def test_export_with_no_ids_and_no_times():
+    """The oldest have neither, so a request is known by its response and marked as undated."""
+    old = [{"message": {"text": "Hi"}, "result": {"metadata": {"responseId": id}}} for id in "ab"]
+    export = {"requesterUsername": "me", "responderUsername": "GitHub Copilot", "requests": old}
+
+    tasks = with_role(replayed(write("chat.json", [export]), "--strict").spans, "task")
+
+    assert [task.attributes["otel_bridge.time.unknown"] for task in tasks] == [True, True]
+
+
 @pytest.mark.parametrize(("state", "counts"), [(2, (1, 1, 530)), (0, (1, None, None))])
 def test_tokens_with_no_result(state, counts):
     """Those of a request that was cut off count. One that runs will yet get its rounds."""
