@@ -6,7 +6,7 @@ from otel_bridge.history.exports import Resolved
 from otel_bridge.history.trees import pack, unpack
 from otel_bridge.model import MILLISECOND, Node, Task, Usage
 from otel_bridge.readers.totals import SINCE, SUM, TAKES_IN_SUMS, running_total
-from otel_bridge.readers.usage import beyond
+from otel_bridge.readers.usage import beyond, plus
 from otel_bridge.system.database import Database
 
 _SESSIONS = "SELECT DISTINCT source, session FROM versions WHERE run = ?"
@@ -43,15 +43,14 @@ def _reduce_sums(sums: dict[Node, object], known: dict[Node, object]) -> None:
 def _reduce_rises(calls: Iterable[Node]) -> bool:
     """Logs that each had some of a session's runs may have counted the same rise."""
     totals = {call: total for call in calls if (total := running_total(call))}
-    before, most = Usage(), max((total.total for total in totals.values()), default=0)
-    if sum(call.usage.total for call in totals if call.usage) <= most:
-        return False
-    for call in sorted(totals, key=lambda call: (totals[call].total, call.id)):
+    most = max(totals.values(), key=lambda total: total.total, default=Usage())
+    excess = beyond(plus(Usage(), (call.usage for call in totals)), [most])
+    excess.web_searches, found = 0, bool(excess.total)
+    # The largest is the likeliest to have been read without the runs before it.
+    for call in sorted(totals, key=lambda call: (-(call.usage or Usage()).total, call.id)):
         if call.usage:
-            rise, before = beyond(totals[call], [before]), totals[call]
-            rise.whole_run, rise.web_searches = True, call.usage.web_searches
-            call.usage = rise
-    return True
+            call.usage, excess = beyond(call.usage, [excess]), beyond(excess, [call.usage])
+    return found
 
 
 def remainders(

@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from msgspec.structs import replace
-
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export.ledger import Ledger, Sent, State
 from otel_bridge.export.unsent import counts_of, with_corrections, with_counts
@@ -13,7 +11,7 @@ from otel_bridge.history.store import Entry, History, Scope, Stored
 from otel_bridge.model import CORRECTION, MILLISECOND, SECOND, Node, Task, Usage, ids
 from otel_bridge.model.copies import without
 from otel_bridge.readers.totals import MARKS, SINCE, SUM, running_total
-from otel_bridge.readers.usage import beyond, plus
+from otel_bridge.readers.usage import beyond
 from otel_bridge.sources.native.matching import calls_of, less
 from otel_bridge.sources.native.names import ACCOUNT, BOTH, EXPORT_ID, EXPORTING, PURPOSE, run_of
 from otel_bridge.sources.native.sent import fit_late_calls, parts_of_totals, sent_calls
@@ -136,9 +134,9 @@ def with_sums(sent: Sent, ledger: Ledger, history: History, entries: Sequence[En
             went = {key: with_counts(Usage(), counts) for key, counts in calls.items()}
             owed = beyond(running or total.usage, _told(history, entry, total, went))
             own = map(went.get, with_corrections(ids.number(total.id), went))
-            totals[total.id] = replace(
-                plus(owed, own), whole_run=True, web_searches=total.usage.web_searches
-            )
+            gone = beyond(total.usage, [owed, *own])
+            gone.web_searches = 0
+            totals[total.id] = beyond(total.usage, [gone])
     return sent._replace(totals=totals)
 
 

@@ -1,6 +1,7 @@
 """The output of `codex exec --json`."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -157,6 +158,8 @@ def test_resumed_runs_in_any_order(replays, named, home):
         cli("replay", *[folder][:named], "--out", "out", "--settle", "0")
 
     assert totals(spans_in("out"))[1:] == (3, 4500, 0, 0, 200)
+    if not named:
+        assert json.loads(cli("query", "--json").stdout)["summary"]["tokens"] == 4700
 
 
 def _both_logs():
@@ -195,3 +198,19 @@ def test_stream_and_rollout_when_one_is_read_back(written, per):
 
     answer = cli("query", *paths, "--json").stdout
     assert json.loads(answer)["summary"] == json.loads(expected)["summary"]
+
+
+def test_stream_whose_spans_are_in_two_files():
+    """Those that lie apart from their root give way with it."""
+    rollout, piped = _both_logs()
+    cli("replay", piped, "--out", "out")
+    (request,) = map(json.loads, next(Path("out").rglob("*.jsonl")).read_text().splitlines())
+    scope = request["resourceSpans"][0]["scopeSpans"][0]
+    for number, span in enumerate(scope["spans"]):
+        scope["spans"] = [span]
+        write(f"apart/{number}.jsonl", [request])
+
+    answers = (cli("query", rollout, *more, "--json").stdout for more in ([], ["apart"]))
+
+    alone, beside = (json.loads(answer)["summary"] for answer in answers)
+    assert beside == alone

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 from msgspec import Raw
@@ -15,6 +16,7 @@ from otel_bridge.readers.builder import ToolCall, Turn
 from otel_bridge.readers.decoding import Decoder, holds_usage, part, uncounted
 from otel_bridge.readers.session import Session
 from otel_bridge.readers.toolbox import argument
+from otel_bridge.readers.totals import SINCE, SUM, TAKES_IN_SUMS
 from otel_bridge.sources.cline.records import (
     COMPLETION,
     INCLUDING,
@@ -36,6 +38,7 @@ _NAMES = {"command": "execute_command", "followup": QUESTION, "use_mcp_server": 
 _NAMES |= {"browser_action_launch": "browser_action", "use_subagents": "use_subagents", "tool": ""}
 _FAILURES = {"error", "diff_error", "command_permission_denied"}
 _FAILURES |= {"rooignore_error", "clineignore_error"}
+_PLANS = ("plan_mode_respond", "plan_mode_response", "plan_completion_result")
 _RETRIES = ("api_req_retried", "error_retry")
 _OUTPUT = ("command_output", "mcp_server_response", "subtask_result")
 # Roo's input has included the cache with every provider since this day, 29 October 2025.
@@ -77,40 +80,43 @@ class Panel:
         self._calls: list[ToolCall] = []
         self._failed: set[ToolCall] = set()
         self._output: dict[ToolCall, str] = {}
-        self._deleted: list[tuple[str, int, Usage, str | None]] = []
+        self.subtask_sums: list[Turn] = []
         self.subtasks: list[tuple[ToolCall, str]] = []
 
     def read(self, entries: list[Entry]) -> None:
         seen, first = Counter[str](), entries[0]
-        self.session.begin(f"cline:{first.ts}", first.ts * MILLISECOND, prompt=first.text)
+        # A file that has lost its opening has no prompt.
+        asked = first.say.lower() in ("task", "text", "user_feedback")
+        kind, prompt = ("prompt", first.text) if asked else ("background", None)
+        self.session.begin(f"cline:{first.ts}", first.ts * MILLISECOND, kind, prompt)
         # What a person types into a subtask is a task like any other.
         self.session.agent = None
-        for entry in entries[1:]:
+        for before, entry in pairwise(entries if asked else [first, *entries]):
             kind = (entry.say or entry.ask).lower()
             key = f"cline:{first.ts}:{entry.ts}:{kind}"
             seen[key] += 1
-            self._take(entry, kind, f"{key}:{seen[key]}", entry.ts * MILLISECOND)
-        for turn in self.session.turns[:-1]:
+            if kind in ("deleted_api_reqs", "api_req_deleted"):
+                self._add_deleted(entry, before.ts, f"{key}:{seen[key]}")
+            else:
+                self._take(entry, kind, f"{key}:{seen[key]}", entry.ts * MILLISECOND)
+        for turn in self.session.turns:
+            turn.run = f"cline:{self.session.id}"
             # A call that a restart cut off never gets its result.
-            turn.finished = True
-        self._add_deleted()
+            turn.finished = True if turn is not self.session.latest else None
 
-    def _add_deleted(self) -> None:
-        """Restoring a checkpoint leaves only the sum of the requests that it deletes.
-
-        That is a poorer account of them. Each restore renames the task's run, so only a reading
-        that was kept for having those requests still has the old name, and replaces the sum.
-        """
-        session, run = self.session, f"cline:{self.session.id}"
-        for key, time, usage, model in self._deleted:
-            lost = Session(session.builder, session.id, session.folder).begin(
-                key, time, "background"
-            )
-            lost.side_call(f"{key}:call", time, time, model, usage, self._provider)
-            lost.end(time)
-            lost.run, lost.stand_in, run = run, True, f"cline:{session.id}:{time}"
-        for turn in session.turns:
-            turn.run = run
+    def _add_deleted(self, entry: Entry, since: int, key: str) -> None:
+        """Restoring a checkpoint leaves only the sum of the requests that it deletes."""
+        if not (usage := self._usage(entry, self._about(entry))):
+            return
+        own, time, usage.whole_run = self.session, entry.ts * MILLISECOND, True
+        lost = Session(own.builder, own.id, own.folder).begin(key, time, "background")
+        call = lost.side_call(f"{key}:call", time, time, self._model, usage, self._provider)
+        call.attributes[SINCE], lost.run = since, SUM
+        if entry.say == "deleted_api_reqs":
+            call.attributes[TAKES_IN_SUMS] = True
+        lost.end(time)
+        if own.turns[-1].node.role == "dispatch":
+            self.subtask_sums.append(lost)
 
     def _take(self, entry: Entry, kind: str, key: str, time: int) -> None:
         turn, text = self.session.turns[-1], entry.text or ""
@@ -124,8 +130,8 @@ class Panel:
             self._respond(turn, time, text, last=True)
             turn.tool_call(key, time, COMPLETION).finish(time)
             turn.end(time, reply=text)
-        elif kind == "plan_mode_respond":
-            self._respond(turn, time, argument(text, "response"), last=True)
+        elif kind in _PLANS:
+            self._respond(turn, time, argument(text, "response") or text, last=True)
             turn.end(time)
         elif kind == "user_feedback":
             self._feedback(turn, key, time, text)
@@ -167,22 +173,12 @@ class Panel:
                 )
         elif kind == "api_req_finished" and self._request:
             self._request.usage = self._usage(entry, self._about(entry)) or self._request.usage
-        elif kind in ("deleted_api_reqs", "api_req_deleted"):
-            self._note_deleted(turn, entry, time)
         elif (
             kind != "subagent" and kind not in _OUTPUT and holds_usage((entry.text or "").encode())
         ):
             self._diagnostics.bad(self._file.name, 1, uncounted(kind))
         else:
             self._diagnostics.skip("records that describe no work")
-
-    def _note_deleted(self, turn: Turn, entry: Entry, time: int) -> None:
-        if turn.node.role != "task":
-            self._diagnostics.skip("sums of the requests that were deleted from subtasks")
-        elif usage := self._usage(entry, self._about(entry)):
-            # The same for each restore to one checkpoint, whose sum takes in the earlier sums.
-            key, usage.whole_run = f"{turn.node.key}:deleted:{turn.last_seen}", True
-            self._deleted.append((key, time, usage, self._model))
 
     def _about(self, entry: Entry) -> Request:
         data = (entry.text or "{}").encode()

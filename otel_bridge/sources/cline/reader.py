@@ -88,6 +88,8 @@ class _Reader:
         panel.read(entries)
         if parent:
             (run := session.turns[0]).attach(parent[0])
+            for lost in panel.subtask_sums:
+                lost.session, lost.node.attributes["gen_ai.agent.id"] = run.top.session, folder.name
             if parent[0].open and run.sealed:
                 # A restart kept the result from the parent's panel.
                 parent[0].finish(run.last_seen, run.node.outcome)

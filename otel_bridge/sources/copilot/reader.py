@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from otel_bridge.diagnostics import COPIES, Diagnostics
@@ -43,8 +44,8 @@ _TOOLS = Toolbox(
 )
 
 
-def _requests(metrics: dict[str, Metrics]) -> int:
-    return sum(one.requests.count for one in metrics.values() if one.requests)
+def _requests(*metrics: Metrics) -> int:
+    return sum(one.requests.count for one in metrics if one.requests)
 
 
 class _Total(NamedTuple):
@@ -57,6 +58,8 @@ class _Total(NamedTuple):
     model: str
     usage: Usage
     calls: list[Node]
+    # It counts fewer requests than the log has responses.
+    short: bool
 
 
 class _Session:
@@ -116,6 +119,7 @@ class _Session:
     def _begin(self, kind: str, prompt: str | None = None) -> Turn:
         key = f"copilot:turn:{self._id}"
         turn = self._turns[None] = self._session.begin(key, self._time, kind, prompt, self._id)
+        turn.run = self._session.id and f"copilot:{self._session.id}"
         if self._mode:
             turn.node.attributes[PERMISSION_MODE] = self._mode
         return turn
@@ -337,13 +341,13 @@ class _Session:
         """Totals for each model, which in earlier versions are the only record of input."""
         totals, calls = data.model_metrics, self._run
         # After a resume, newer versions go on from their last totals and older ones start anew.
-        now, before = _requests(totals), _requests(self._totals)
+        now, before = _requests(*totals.values()), _requests(*self._totals.values())
         goes_on = not now or abs(now - before - len(calls)) <= abs(now - len(calls))
         for model, metrics in totals.items():
             if not metrics.usage:
                 continue
-            earlier = self._totals.get(model, Metrics()).usage if goes_on else None
-            total = beyond(metrics.usage.usage(), [earlier.usage()] if earlier else [])
+            earlier = self._totals.get(model, Metrics()) if goes_on else Metrics()
+            total = beyond(metrics.usage.usage(), [earlier.usage.usage()] if earlier.usage else [])
             own = [node for node in calls if node.name == model]
             if not own and (unnamed := [node for node in calls if node.name == "unknown"]):
                 own = unnamed if len(totals) == 1 else unnamed[-1:]
@@ -351,8 +355,9 @@ class _Session:
             if total.total:
                 turn = self._turns.get(None) or self._begin("background")
                 key = f"copilot:usage:{self._id}:{model}"
+                short = 0 < _requests(metrics) < _requests(earlier) + len(own)
                 self._closed.append(
-                    _Total(turn, key, self._run_start, self._time, model, total, own)
+                    _Total(turn, key, self._run_start, self._time, model, total, own, short)
                 )
         self._totals, self._run = totals or self._totals, []
         self._stop()
@@ -366,12 +371,12 @@ class _Session:
         alike = Counter[str]()
         others = [node for request in left if (node := self._other_call(request, alike))]
         others += [node for node in self._compactions if node in given]
-        for turn, key, start, end, model, total, own in self._closed:
+        for turn, key, start, end, model, total, own, short in self._closed:
             # The last of the responses carries the rest, whatever else is known of the run.
             more = [node for node in others if node.name == model and start <= node.end <= end]
             turn.run_usage(key, end, model, total, more + own)
             for usage in (node.usage for node in own if node.usage and node.usage.whole_run):
-                usage.input_unknown = False
+                usage.input_unknown, usage.lower_bound = False, short and not given.issuperset(own)
 
     def _other_call(self, request: requests.Request, alike: Counter[str]) -> Node | None:
         """A request that left no message, such as one for a title."""
@@ -430,9 +435,15 @@ _EVENT, _DATA = Decoder(Event, skips=_skips), Decoder(Data)
 
 
 def _read_session(
-    files: Sequence[LogFile], stores: Sequence[list[requests.Request]], context: Context
+    id: str,
+    files: Sequence[LogFile],
+    stores: dict[LogFile, list[requests.Request]],
+    context: Context,
 ) -> Iterator[Task]:
     builder, diagnostics = SessionBuilder(context, "copilot", waits=_WAITS), context.diagnostics
+    if not files:
+        requests.tell_alone(Session(builder, id), stores, diagnostics)
+        return builder.tasks()
     session, seen = _Session(builder, context), set()
     for file in files:
         for line, event in _EVENT.numbered(file, diagnostics):
@@ -445,7 +456,7 @@ def _read_session(
                 given = b"{}" if event.data is ABSENT else bytes(event.data)
                 if data := _DATA.one(given, file.name, line, diagnostics):
                     session.take(event, data)
-    session.count(stores)
+    session.count([*stores.values()])
     return builder.tasks()
 
 
@@ -475,9 +486,14 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     for file in files:
         if file not in stores:
             logs[_session_of(file)].append(file)
-    for rows in stores.values():
-        alone = sum(count for id, (count, _) in rows.items() if id not in logs)
-        diagnostics.skip("requests in Copilot's store whose session's events are gone", alone)
+    for store, rows in stores.items():
+        beside = {p.parent.name for p in Path(store.path).parent.glob("session-state/*/events.*")}
+        for id in sorted(rows.keys() - logs.keys()):
+            if id in beside:
+                # A destination that got the rows would never get the events.
+                diagnostics.skip("Copilot's requests whose events were not named", rows[id][0])
+            else:
+                logs[id] = []
     sessions = ChangedSessions(
         context,
         {
@@ -487,6 +503,6 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     )
     for id in sessions.changed:
         own = sessions.context()
-        held = [requests.stored(s, id, own.diagnostics) for s, rows in stores.items() if id in rows]
-        yield from sessions.keep(id, own, _read_session(logs[id], held, own))
+        held = {s: requests.stored(s, id, own.diagnostics) for s in stores if id in stores[s]}
+        yield from sessions.keep(id, own, _read_session(id, logs[id], held, own))
     sessions.save()

@@ -239,12 +239,60 @@ def test_record_and_row_of_one_request():
     title = record(4.5, inputTokens=70, outputTokens=3, interactionType="conversation-background")
     opening, *rest = step(2, outputTokens=None)
     write("logs/1.jsonl", [start(), prompt(1), opening, record(2.9), *rest, title])
-    store(("s1", 2.9, 100), ("gone", 1, 999))
+    store(("s1", 2.9, 100))
 
     run = replayed("logs", "--settle", "0")
 
     assert totals(run.spans) == (2, 0, 40, 10, 120, 13)
-    assert "events are gone" in str(run.summary["skipped"])
+
+
+@pytest.mark.parametrize("named", [True, False], ids=["named", "in the history"])
+@pytest.mark.parametrize("with_events", [[False], [False, True], [True, False]], ids=str)
+def test_store_without_the_events(with_events, named, home):
+    """Its rows are each prompt's calls, which count once whenever the events come or go."""
+    (folder := home / ".copilot").mkdir()
+    shutil.copyfile(STORE / "session-store.db", folder / "session-store.db")
+
+    for present in with_events:
+        shutil.rmtree(folder / "session-state", ignore_errors=True)
+        if present:
+            shutil.copytree(STORE / "session-state", folder / "session-state")
+        cli("replay", *[folder][:named], "--out", "out", "--settle", "0")
+
+    for spans in spans_in("out"), replayed(*[folder][:named], "--settle", "0", "--resend").spans:
+        assert (totals(spans)[0], *totals(spans)[2:]) == (5, 9432, 16769, 94442, 1803)
+        assert values(with_role(spans, "task"), "agentic.project") == ["orchard"] * 3
+
+
+def test_store_that_is_named_alone():
+    """Its rows wait for the events beside it, which say more."""
+    shutil.copytree(STORE, "logs")
+    cli("replay", "logs/session-store.db", "--out", "out", "--settle", "0")
+
+    sent()
+
+    assert with_role(spans_in("out"), "tool_call")
+
+
+def test_store_beside_what_release_0_2_kept(home):
+    """The rows do not tell again of sessions that it read before their events were deleted."""
+    (state := home / ".local/state/otel-bridge").mkdir(parents=True)
+    shutil.copyfile(DATA / "release-0.2/history.sqlite", state / "history.sqlite")
+    before = json.loads(cli("query", "--json").stdout)["summary"]
+    Path("logs").mkdir()
+
+    store(("s1", 3, 100))
+    shutil.move("logs", home / ".copilot")
+
+    assert json.loads(cli("query", "--json").stdout)["summary"] == before
+
+
+@pytest.mark.parametrize(("counted", "marked"), [(2, 0), (1, 1)])
+def test_total_that_was_reset(counted, marked):
+    """One that counts fewer requests than the log has is a lower bound."""
+    spans = spans_of([*FIRST, prompt(7), *step(8), shutdown(12, counted)])
+
+    assert sum("otel_bridge.usage.lower_bound" in span.attributes for span in spans) == marked
 
 
 def test_request_that_is_logged_in_full():

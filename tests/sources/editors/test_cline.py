@@ -300,6 +300,52 @@ def test_restored_checkpoint(home, first, cut, named):
         assert totals(replayed("--settle", "0", "--resend").spans)[-1] == 40
 
 
+def deleted(at, requests, kind="deleted_api_reqs"):
+    used = {"tokensIn": 100, "cacheReads": 60, "cacheWrites": 5, "tokensOut": 10}
+    return say(at, kind, {name: count * requests for name, count in used.items()})
+
+
+@pytest.mark.parametrize("named", [True, False], ids=["named", "in the history"])
+@pytest.mark.parametrize("read", ["4", "04", "14", "24", "34", "034", "134", "01234"])
+@pytest.mark.parametrize("cut", [2, 3], ids=["further back", "to the same checkpoint"])
+def test_two_restores(home, cut, read, named):
+    """Each of five requests counts once, whichever states of the file were read."""
+    kept = [say(0, "task"), request(1), say(2, "completion_result")]
+    more = [say(3, "user_feedback"), request(4), say(5, "completion_result")]
+    restored = [*kept, deleted(9, 2)]
+    states = [kept, [*kept, *more], restored]
+    states.append([*restored, say(10, "user_feedback"), request(11), say(12, "completion_result")])
+    states.append([*kept[:cut], deleted(20, 4)])
+    path = home / ".cline/data/tasks/1780300800000/ui_messages.json"
+    path.parent.mkdir(parents=True)
+
+    for state in read:
+        path.write_text(json.dumps(states[int(state)]))
+        cli("replay", *[path][:named], "--out", "out", "--settle", "0")
+
+    assert totals(spans_in("out"))[2:] == (500, 25, 300, 50)
+    if not named:
+        assert json.loads(cli("query", "--json").stdout)["summary"]["tokens"] == 875
+
+
+@pytest.mark.parametrize("subtask", [False, True])
+def test_roos_sums_leave_out_earlier_ones(home, subtask):
+    """So a sum that was read before a second restore deleted it still counts, in a subtask too."""
+    tasks = home / ".config/Code/User/globalStorage/rooveterinaryinc.roo-cline/tasks"
+    kept = [say(2, "text", "Look"), request(3), say(4, "text")]
+    asked = say(1, "tool", {"tool": "newTask", "content": "Look"}, asked=True)
+    files = [("a", [say(0, "text", "Plan"), asked])][:subtask]
+    files += [("b", [*kept, request(5)]), ("b", [*kept, deleted(9, 2, "api_req_deleted")])]
+    files += [("b", [*kept, deleted(20, 3, "api_req_deleted")])]
+
+    for name, entries in files:
+        (tasks / name).mkdir(parents=True, exist_ok=True)
+        (tasks / name / "ui_messages.json").write_text(json.dumps(entries))
+        answer = cli("query", "--json").stdout
+
+    assert json.loads(answer)["summary"]["tokens"] == 6 * 175
+
+
 def sent(at, *results):
     blocks = [{"type": "tool_result", "content": text} for text in results]
     opening = {"role": "user", "content": "<environment_details>"}
@@ -428,3 +474,16 @@ def test_session_that_names_no_agent():
 
     assert totals(spans) == (1, 0, 100, 0, 0, 10)
     assert spans[0].attributes["gen_ai.conversation.id"] == "s1"
+
+
+@pytest.mark.parametrize("kind", ["plan_mode_response", "plan_completion_result"])
+def test_other_names_of_a_plan(kind):
+    """Under each, a plan ends its task."""
+    assert outcomes(spans_of(request(1), say(2, kind, "Do this")), "task") == ["success"]
+
+
+def test_panel_that_opens_with_a_request():
+    """That is no prompt, and its tokens count."""
+    save([request(0), say(1, "completion_result")])
+
+    assert totals(replayed("logs", "--settle", "0").spans) == (1, 1, 100, 5, 60, 10)
