@@ -73,6 +73,16 @@ def test_stream_and_transcript_one_after_the_other(paths):
     assert (totals(spans), len(spans)) == (TRUE_TOTALS, 4)
 
 
+@pytest.mark.parametrize(("written", "kept"), [(STREAM, TRANSCRIPT), (TRANSCRIPT, STREAM)])
+def test_one_account_read_back_beside_the_other(written, kept):
+    """OTLP files say which run a task tells of, so it counts once."""
+    cli("replay", written, "--out", "out")
+
+    both, alone = (cli("query", *paths, "--json").stdout for paths in (["out", kept], [TRANSCRIPT]))
+
+    assert json.loads(both)["summary"] == json.loads(alone)["summary"]
+
+
 @pytest.mark.parametrize("factor", [1, 2])
 def test_several_results(factor):
     """Totals that run on through a process, or restart with a new one, count each turn once."""
