@@ -24,6 +24,10 @@ _HOLDERS = """
 SELECT span, versions.id, trace_id, rank FROM json_each(?)
 CROSS JOIN holders ON span = value CROSS JOIN versions ON versions.id = version
 """
+# A stand-in that has given way has no claim to the calls that it shares with the fuller account.
+_RIVALS = f"""{_HOLDERS} WHERE NOT (stand_in AND EXISTS (
+    SELECT 1 FROM versions AS fuller WHERE fuller.run = versions.run AND NOT fuller.stand_in
+))"""
 # The version that holds another's root below its own, or else has that root too and comes first.
 _HOST = f"""
 SELECT host.id FROM versions AS own CROSS JOIN holders ON span = ?2
@@ -207,7 +211,7 @@ class Ownership:
         """Each span of some versions that another trace's version holds, with its id and rank."""
         own = {version.id for version in versions}
         spans = ids.numbers(b"".join([version.packed.ids for version in versions]))
-        holders = self._db.query(_HOLDERS, listed([*{*spans}]))
+        holders = self._db.query(_RIVALS, listed([*{*spans}]))
         return [(s, v, rank) for s, v, other, rank in holders if other != trace and v not in own]
 
     def _parts(self, trace: bytes) -> tuple[list[_Version], list[tuple[int, int, bytes]]]:
