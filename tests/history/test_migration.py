@@ -100,6 +100,18 @@ def test_what_it_had_forgotten_outlives_it(old):
     assert {task["session"][:8] for task in answer("query")["tasks"]} == {"83daf8cb"}
 
 
+@pytest.mark.parametrize(
+    "stored", sorted(OLD.parent.rglob("history*.sqlite")), ids=lambda p: f"{p.parent.name}/{p.name}"
+)
+def test_a_sound_one_is_not_taken_for_damaged(old, stored):
+    """`history` checks the whole file."""
+    shutil.copy(stored, old)
+
+    checked = cli("history")
+
+    assert (checked.exit_code, checked.stderr, "tasks" in checked.stdout) == (0, "", True)
+
+
 def test_one_that_is_damaged(old):
     """It is repaired like any other."""
     flip_a_bit(old, 1)
