@@ -115,12 +115,14 @@ is_plain_id = re.compile(
 
 def _is_expression(before: str, value: str, after: str) -> bool:
     """Whether a value with no quotes is a program's. A settings file has such values too."""
+    # What is given to an option, or to a variable of the environment, is meant as it stands.
+    if _compiled(r"--[\w-]+(?:=| +)$|\b[A-Z_]+=$").search(before):
+        return bool(_compiled(r"\b(?:OLD)?PWD=$").search(before)) and value[0] == "/"
     if _compiled(_CALL).fullmatch(value):
         line = value + after
         return line[-1] in "([{," or any(mark in line for mark in ")]>}")
-    # A variable of the environment has no space after its =.
     if not before.endswith(" "):
-        return bool(_compiled(r"\b(?:OLD)?PWD=$").search(before)) and value[0] == "/"
+        return False
     name = value.rstrip(",;:)}]")
     if _compiled(_IN_CODE).search(before):
         return len(name) < 3 or bool(_compiled(_PATH).fullmatch(name))

@@ -221,6 +221,9 @@ def test_ordinary_code_is_not_masked(code):
         "curl -u 1000:hunter host",
         f"stripe_key = '{BODY}'",
         "a_key=1,password=x",
+        "deploy --token acme_prod_token",
+        "deploy --api-key=dragon(99)",
+        "DB_PASSWORD=dragon(99)",
     ],
 )
 def test_a_named_secret_is_still_masked(code):
