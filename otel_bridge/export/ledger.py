@@ -33,6 +33,10 @@ WHERE run >= ? AND state >= ?
 _STATES = """
 SELECT sent.id, max(state) FROM json_each(?) CROSS JOIN sent ON sent.id = value GROUP BY sent.id
 """
+_ROOT = """
+SELECT json_extract(spans, '$[0]'), start, "end" FROM usage WHERE owner = ? AND start
+AND json_array_length(spans) ORDER BY start > ? OR "end" < ?, rowid LIMIT 1
+"""
 _HELD = "SELECT value FROM spool, json_each(ids) WHERE name = ?1"
 _OF = f"hex(owner) IN {LISTED}"
 _FOLD_AT = 50_000
@@ -62,6 +66,15 @@ GROUP BY owner ORDER BY 2, 1
 """
 
 
+class Root(NamedTuple):
+    """The first span that went of a task, and the time that it is known to cover."""
+
+    trace: bytes
+    span: int
+    start: int
+    end: int
+
+
 class Sent(NamedTuple):
     """What a destination has of a task: the trace that each id went in, and the calls' tokens."""
 
@@ -80,6 +93,8 @@ class Sent(NamedTuple):
     earlier: Mapping[int, bytes] = {}
     # By a call that takes in others: its tokens without those that went under other ids.
     totals: Mapping[bytes, Usage] = {}
+    # Where the other account of this task went, which the calls that it lacked then go under.
+    host: Root | None = None
 
 
 class Spooled(NamedTuple):
@@ -204,12 +219,21 @@ class Ledger:
         owed = self.states(ids).keys() - owners if in_part else ()
         return Sent(owners, usage, owed, earlier=lost)
 
-    def tokens_with(self, ids: Sequence[int], at: int | None = None) -> list[list[Counts]]:
+    def tokens_with(
+        self, ids: Sequence[int], but: Collection[int], at: int | None = None
+    ) -> dict[bytes, list[Counts]]:
         """The calls' tokens in each trace that any of these ids went with, and that ran `at`."""
         traces = {owner for _, owner in self._db.query(_OWNERS, listed(ids), self._first_run, 0)}
         sql = 'SELECT 1 FROM usage WHERE owner = ? AND ? BETWEEN start AND "end"'
         traces = {trace for trace in traces if at is None or self._db.value(sql, trace, at)}
-        return [[*self._usage([trace]).values()] for trace in sorted(traces)]
+        return {
+            trace: [counts for call, counts in self._usage([trace]).items() if call not in but]
+            for trace in sorted(traces)
+        }
+
+    def root(self, trace: bytes, start: int, end: int) -> Root | None:
+        """Under --parent a trace has many tasks, so that of this time is preferred."""
+        return next((Root(trace, *row) for row in self._db.query(_ROOT, trace, end, start)), None)
 
     def calls_with(self, ids: Sequence[int], since: int, until: int) -> dict[int, Counts]:
         """The calls that went in the same traces as these ids, with work between two times."""

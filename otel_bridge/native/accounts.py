@@ -14,7 +14,7 @@ from otel_bridge.readers.totals import MARKS, SINCE, SUM, running_total
 from otel_bridge.readers.usage import beyond
 from otel_bridge.sources.native.matching import calls_of, less
 from otel_bridge.sources.native.names import ACCOUNT, BOTH, EXPORT_ID, EXPORTING, PURPOSE, run_of
-from otel_bridge.sources.native.sent import fit_late_calls, parts_of_totals, sent_calls
+from otel_bridge.sources.native.sent import fit_call, fit_late_calls, parts_of_totals, sent_calls
 from otel_bridge.sources.otlp.names import RUN, STAND_IN
 
 # Agents send their events every five seconds.
@@ -87,15 +87,16 @@ def with_other_account(
         return sent._replace(earlier=sent.earlier or ledger.owners(held, State.MISSING))
     trees = (stored.task("none") for stored in tasks)
     known = _marks(entry, trees, not export)
-    traces, unmarked = ledger.tokens_with(known), export and ledger.unmarked(entry.start)
+    found = ledger.tokens_with(known, {*held})
+    traces, unmarked = [*found.values()], export and ledger.unmarked(entry.start)
     if not (traces or unmarked):
         return sent
     own = [stored.task("none") for stored in tasks]
     usages = [call.usage for call in calls_of(own) if call.usage]
     if not usages:
         # A task whose requests all failed is known only by its time.
-        then = ledger.tokens_with(known, (own[0].root.start + own[0].root.end) // 2)
-        traces = [trace for trace in then if not any(map(any, trace))]
+        then = ledger.tokens_with(known, (), (own[0].root.start + own[0].root.end) // 2)
+        traces = [trace for trace in then.values() if not any(map(any, trace))]
     elif unmarked and not traces:
         traces = unmarked.like([*map(counts_of, usages)])
     elif entry.source == "copilot" and any(usage.whole_run for usage in usages):
@@ -104,6 +105,11 @@ def with_other_account(
         logged = ledger.owners([ids.number(call.id) for call in calls if not _is_total(call)])
         free = [call for call in calls if ids.number(call.id) not in logged]
         sent = sent._replace(in_totals=parts_of_totals(free, traces))
+    first = [call for call in calls_of(own[:1]) if call.usage]
+    shared = {trace: len(sent_calls(own[0], first, [one])) for trace, one in found.items()}
+    if any(shared.values()):
+        trace = max(shared, key=shared.__getitem__)
+        sent = sent._replace(host=ledger.root(trace, entry.start, own[0].root.end))
     return sent._replace(other_account=traces)
 
 
@@ -212,3 +218,14 @@ def leave_out_sent(task: Task, sent: Sent, diagnostics: Diagnostics) -> bool:
     gone.update(run for run in runs if all(n in gone or n in runs for n in run.walk()))
     without(task, {node.id for node in gone})
     return True
+
+
+def into_host(task: Task, sent: Sent) -> Sent:
+    """Put what is left of a task under the root that its other account was sent with."""
+    root, host = task.root, sent.host
+    if not host or root.role != "task" or task.parent_id or ids.number(root.id) in sent.owners:
+        return sent
+    root.id, root.events = host.span.to_bytes(8, signed=True), []
+    for call in root.children:
+        fit_call(call, host.start, host.end)
+    return sent._replace(owners={**sent.owners, host.span: host.trace})

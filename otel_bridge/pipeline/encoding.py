@@ -154,6 +154,7 @@ class Encoder:
         if sent_from_other_log(task, sent):
             diagnostics.skip("tasks of a run that was sent from another of its logs")
             return [], [], joined
+        sent = accounts.into_host(task, sent)
         nodes, late = new_nodes(task, sent, diagnostics)
         if nodes or sent.owed:
             nodes = with_stages(prepare(task, self.prices), nodes, sent)

@@ -89,7 +89,7 @@ class _Allowed(Matches):
         if not self._exclude:
             return True
         task = self._history.stored(entry).task("full")
-        where = NOWHERE if has_no_place(task) else places_of(task)
+        where = places_of(task) | NOWHERE if has_no_place(task) else places_of(task)
         if (reason := self._exclude.reason(where, task.root.attributes)) and diagnostics:
             diagnostics.skip(f"tasks {reason}")
         return not reason

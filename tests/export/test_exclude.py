@@ -14,6 +14,8 @@ from otel_bridge.model import ids
 from otel_bridge.privacy.exclusion import described_places, parse
 from otel_bridge.settings import places
 from tests.join import job
+from tests.native.sessions import Copilot, Qwen
+from tests.native.support import Export, save
 from tests.sources.rollouts import Rollout
 from tests.support.otlp import points_in, spans_in, totals
 from tests.support.receiver import Answer
@@ -326,6 +328,31 @@ def test_codex_turn_that_moves(logs, step):
     exclude("/home/dev/clients")
 
     assert replayed(logs).summary["skipped"]["tasks that exclude covers"] == 1
+
+
+def test_sessions_that_move_while_a_turn_runs(logs):
+    """Qwen Code gives the folder on each record, and Copilot CLI when it changes."""
+    qwen, copilot = Qwen(), Copilot()
+    next(one for one in qwen.log if one["type"] == "assistant")["cwd"] = SECRET
+    copilot.log[0]["data"]["context"] = {"cwd": "/src/shop"}
+    for at, folder in ((4, "/src/shop"), (3, SECRET)):
+        moved = {"type": "session.context_changed", "id": folder, "data": {"cwd": folder}}
+        copilot.log.insert(at, copilot.log[at - 1] | moved)
+    save(logs / "qwen.jsonl", [one | {"version": "0.21.0"} for one in qwen.log])
+    save(logs / "c1/events.jsonl", copilot.log)
+    exclude("/home/dev/clients")
+
+    assert replayed(logs).summary["skipped"]["tasks that exclude covers"] == 2
+
+
+def test_export_alone_that_names_an_excluded_path():
+    """Clearing the doubt about exports does not clear what one of them shows."""
+    export = Export("github-copilot", "", **{"gen_ai.conversation.id": "c1"})
+    given = {"gen_ai.tool.name": "view", "gen_ai.tool.call.arguments": f'{{"path":"{SECRET}/a"}}'}
+    export.span("invoke_agent", 0, 7, 1).span("execute_tool", 2, 3, 2, 1, **given)
+    exclude("/home/dev/clients", "!unknown")
+
+    assert replayed(export.save("export.jsonl"), "--content", "full").spans == []
 
 
 def test_copy_that_went_further(logs):

@@ -145,6 +145,30 @@ def test_export_named_after_its_log_was_sent(logs, agent, upgraded, monkeypatch)
     assert totals(spans_in("out")) == (PAIRS[agent][1] if agent in PAIRS else Interactive.ALL)
 
 
+@pytest.mark.parametrize(
+    "steps", ["log export", "log export export log both", "export log", "export log export both"]
+)
+def test_calls_of_one_account_join_the_task_that_was_sent(logs, steps):
+    """Named in separate commands, the two make no further task in traces or in metrics."""
+    session = Interactive()
+    log, export = session.save_log(logs), session.export.save("export.jsonl")
+    if steps.startswith("export"):
+        # This one was switched off before the first answer.
+        save(export, session.export.requests()[:5])
+    files = {"log": [log], "export": [export], "both": [log, export]}
+
+    for step in steps.split():
+        cli("replay", *files[step], "--out", "out", "--signals", "traces,metrics")
+
+    spans = spans_in("out")
+    assert (totals(spans), len(with_role(spans, "task"))) == (Interactive.ALL, 2)
+    assert sum(p.value for p in points_in("out") if p.name == "agentic.tasks") == 2
+    held = {(span.trace, span.id) for span in spans}
+    assert all((span.trace, span.parent) in held for span in spans if span.parent)
+    if steps.startswith("log"):
+        assert_sound(spans)
+
+
 def test_export_of_other_work_after_release_0_2(logs):
     """One call whose input is that of a call in an old trace does not make it the same work."""
     cli("replay", Interactive().save_log(logs), "--out", "out")

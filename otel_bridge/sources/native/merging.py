@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from otel_bridge.model import Node, Task, Usage
 from otel_bridge.model.actions import PERMISSION_MODE
+from otel_bridge.privacy.exclusion import take_in
 from otel_bridge.sources.native.matching import (
     COUNTS,
     NEAR,
@@ -250,5 +251,7 @@ def merge(
             if export.stand_in:
                 given.setdefault(METRICS_COST, attributes[METRICS_COST])
             attributes |= {name: given[name] for name in _PLACE if name in given}
+            before = replace(export)
             export.resource, export.folder_ids = near.resource, near.folder_ids
+            take_in(export, before)
     return parts, alone

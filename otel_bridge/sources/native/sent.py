@@ -52,19 +52,23 @@ def parts_of_totals(
     return parts
 
 
-def fit_late_calls(root: Node, sent: Container[int]) -> None:
+def fit_call(call: Node, start: int, end: int) -> None:
     """A title may be written after its task has ended, and a span that was sent cannot be widened.
 
     So such a call is moved into the time that its parent is known to cover, and is marked.
     """
+    if PURPOSE in call.attributes and (call.start < start or call.end > end):
+        duration = min(call.duration, end - start)
+        call.start = max(min(call.start, end - duration), start)
+        call.end, call.estimated = call.start + duration, True
+
+
+def fit_late_calls(root: Node, sent: Container[int]) -> None:
     for run in root.walk():
         ends = [child.end for child in run.children if ids.number(child.id) in sent]
         if not ends or ids.number(run.id) not in sent:
             continue
         last = max(min(max(ends), run.end), run.start)
         for call in run.children:
-            outside = call.start < run.start or call.end > last
-            if outside and PURPOSE in call.attributes and ids.number(call.id) not in sent:
-                duration = min(call.duration, last - run.start)
-                call.start = max(min(call.start, last - duration), run.start)
-                call.end, call.estimated = call.start + duration, True
+            if ids.number(call.id) not in sent:
+                fit_call(call, run.start, last)
