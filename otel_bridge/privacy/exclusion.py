@@ -34,6 +34,8 @@ _from_top = re.compile(r"[/\\]|[A-Za-z]:[/\\]").match
 _NAMELESS = "unknown"
 # Stands for a task's own folder, where only other places of its work are known.
 _UNPLACED = bytes(8)
+# Each folder on a path costs a hash, and a command's line can spell out thousands.
+_DEEPEST = 32
 # Starts the hash of a name whose folder is not known.
 _DOUBT = "?"
 # Marks a list that has a folder in it.
@@ -98,11 +100,11 @@ def _further(folder: str, path: str) -> Places:
         homes = {home_of(folder), os.path.expanduser("~")}  # noqa: PTH111
         whole = (one + path[home.end() :] for one in homes if _from_top(one))
         return Places().union(*(_further(folder, one) for one in whole))
+    path = "/".join(posixpath.normpath(path.replace("\\", "/")).split("/", _DEEPEST)[:_DEEPEST])
     own, other = ids.folder_ids(folder), ids.folder_ids(path)
     found = set(_folder_hashes(other))
     # A folder inside the task's own is no project of its own. Elsewhere any part may name one.
     if not (own and other.startswith(own)) or holds_repositories(folder):
-        path = posixpath.normpath(path.replace("\\", "/"))
         names = {*below_home(path), repository_name(path, None) or ""} - {*below_home(folder)}
         found |= {_hash(kind, name) for name in names for kind in ("name", "repo")}
     return Places(found.difference(_folder_hashes(own)))
