@@ -118,7 +118,9 @@ def _is_expression(before: str, value: str, after: str) -> bool:
     # What is given to an option, or to a variable of the environment, is meant as it stands.
     if _compiled(r"--[\w-]+(?:=| +)$|\b[A-Z_]+=$").search(before):
         return bool(_compiled(r"\b(?:OLD)?PWD=$").search(before)) and value[0] == "/"
-    if _compiled(_CALL).fullmatch(value):
+    # Programs issue these, while a password may be any word or number, with any signs in it.
+    issued = _compiled(r"(?i)(?:token|key|credentials?)\W*$").search(before)
+    if (issued or _compiled(_IN_CODE).search(before)) and _compiled(_CALL).fullmatch(value):
         line = value + after
         return line[-1] in "([{," or any(mark in line for mark in ")]>}")
     if not before.endswith(" "):
@@ -126,8 +128,8 @@ def _is_expression(before: str, value: str, after: str) -> bool:
     name = value.rstrip(",;:)}]")
     if _compiled(_IN_CODE).search(before):
         return len(name) < 3 or bool(_compiled(_PATH).fullmatch(name))
-    # Programs issue these, while a password may be any word or number.
-    if not _compiled(r"(?i)(?:token|key|credentials?)\W*$").search(before):
+    # A word that ends its line could be a setting's whole value.
+    if not issued or (name == value and not after and "." not in name):
         return False
     is_name = _compiled(_PATH).fullmatch(name) and _compiled(_OF_TOKENS).fullmatch(name)
     return bool(is_name or _compiled(r"\d{1,3}|0x[\dA-Fa-f]{1,4}").fullmatch(name))

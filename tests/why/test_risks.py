@@ -224,6 +224,9 @@ def test_ordinary_code_is_not_masked(code):
         "deploy --token acme_prod_token",
         "deploy --api-key=dragon(99)",
         "DB_PASSWORD=dragon(99)",
+        "password: dragon(99)",
+        "secret = Blue(Fish)",
+        "token: acme_prod_token",
     ],
 )
 def test_a_named_secret_is_still_masked(code):
