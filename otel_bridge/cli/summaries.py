@@ -77,7 +77,7 @@ def _skipped(skipped: Mapping[str, int], verbose: bool) -> list[str]:
     shown = {why: n for why, n in skipped.items() if verbose or why.startswith("tasks ")}
     if len(skipped) - len(shown) <= _FEW:
         shown = dict(skipped)
-    lines = [f"{count:,} {reason}" for reason, count in shown.items()]
+    lines = [f"{reason}: {count:,}" for reason, count in shown.items()]
     if rest := [count for reason, count in skipped.items() if reason not in shown]:
         lines.append(f"{sum(rest):,} records of {len(rest)} kinds, which --verbose lists")
     return lines

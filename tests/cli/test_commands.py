@@ -60,7 +60,7 @@ def test_summary(logs, receiver):
 
     shown = cli("replay", logs, "--endpoint", receiver.url, "--ui-url", "http://ui.test/").stdout
 
-    for part in ("1 with 4 spans", "206 in", "20 out", "2026-05-20", "1 files that are not logs"):
+    for part in ("1 with 4 spans", "206 in", "20 out", "2026-05-20", "files that are not logs: 1"):
         assert part in shown
     assert f"Errors     http://ui.test/trace/{receiver.spans[0].trace}" in shown
     assert "Custom Time Range from 2026-05-20" in shown
