@@ -22,9 +22,6 @@ STEPS = {
     -- Imported work is sent from anywhere, and its logs are in no place that is looked at.
     UPDATE versions SET places = '[]' WHERE imported;
     UPDATE logs SET places = '[1]' WHERE id IN (SELECT log FROM versions WHERE imported);
-    -- Copilot's store outlives a session's events, and is not to tell of their work again.
-    UPDATE versions SET run = 'copilot:' || session WHERE source = 'copilot' AND run IS NULL;
-    UPDATE tasks SET run = 'copilot:' || session WHERE source = 'copilot' AND run IS NULL;
     """,
 }
 

@@ -110,6 +110,7 @@ class Data(Request, rename="camel", kw_only=True):
     shell_execution: Shell | None = None
     error: Any = None
     error_type: str | None = None
+    info_type: str | None = None
     message: str | None = None
     status_code: int | None = None
 

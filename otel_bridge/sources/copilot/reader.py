@@ -3,7 +3,6 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from otel_bridge.diagnostics import COPIES, Diagnostics
@@ -119,7 +118,6 @@ class _Session:
     def _begin(self, kind: str, prompt: str | None = None) -> Turn:
         key = f"copilot:turn:{self._id}"
         turn = self._turns[None] = self._session.begin(key, self._time, kind, prompt, self._id)
-        turn.run = self._session.id and f"copilot:{self._session.id}"
         if self._mode:
             turn.node.attributes[PERMISSION_MODE] = self._mode
         return turn
@@ -362,6 +360,13 @@ class _Session:
         self._totals, self._run = totals or self._totals, []
         self._stop()
 
+    def _notice(self, data: Data) -> None:
+        self._diagnostics.skip("records that describe no work")
+        if data.info_type == "fork" and (data.message or "").startswith("Forked from"):
+            # The store has those calls under the original's id, and the totals would add to them.
+            self._diagnostics.skip("totals that a fork copied from its original", len(self._closed))
+            self._closed = []
+
     def count(self, stores: Sequence[list[requests.Request]]) -> None:
         """When all events are read: give the calls their tokens, and then what the totals add."""
         calls = [node for node, _ in self._builder.calls.models.values()]
@@ -402,6 +407,7 @@ class _Session:
         "session.auto_mode_resolved": None,
         "session.title_changed": None,
         "session.usage_checkpoint": None,
+        "session.info": _notice,
         "user.message": _prompt,
         "assistant.turn_start": _step_start,
         "assistant.message": _response,
@@ -435,15 +441,9 @@ _EVENT, _DATA = Decoder(Event, skips=_skips), Decoder(Data)
 
 
 def _read_session(
-    id: str,
-    files: Sequence[LogFile],
-    stores: dict[LogFile, list[requests.Request]],
-    context: Context,
+    files: Sequence[LogFile], stores: Sequence[list[requests.Request]], context: Context
 ) -> Iterator[Task]:
     builder, diagnostics = SessionBuilder(context, "copilot", waits=_WAITS), context.diagnostics
-    if not files:
-        requests.tell_alone(Session(builder, id), stores, diagnostics)
-        return builder.tasks()
     session, seen = _Session(builder, context), set()
     for file in files:
         for line, event in _EVENT.numbered(file, diagnostics):
@@ -456,7 +456,7 @@ def _read_session(
                 given = b"{}" if event.data is ABSENT else bytes(event.data)
                 if data := _DATA.one(given, file.name, line, diagnostics):
                     session.take(event, data)
-    session.count([*stores.values()])
+    session.count(stores)
     return builder.tasks()
 
 
@@ -486,14 +486,10 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     for file in files:
         if file not in stores:
             logs[_session_of(file)].append(file)
-    for store, rows in stores.items():
-        beside = {p.parent.name for p in Path(store.path).parent.glob("session-state/*/events.*")}
-        for id in sorted(rows.keys() - logs.keys()):
-            if id in beside:
-                # A destination that got the rows would never get the events.
-                diagnostics.skip("Copilot's requests whose events were not named", rows[id][0])
-            else:
-                logs[id] = []
+    for rows in stores.values():
+        # Rows alone cannot show that their work is not excluded, forgotten, or sent with a fork.
+        alone = sum(count for id, (count, _) in rows.items() if id not in logs)
+        diagnostics.skip("requests in Copilot's store whose session's events were not found", alone)
     sessions = ChangedSessions(
         context,
         {
@@ -503,6 +499,6 @@ def read(files: Sequence[LogFile], context: Context) -> Iterator[Task]:
     )
     for id in sessions.changed:
         own = sessions.context()
-        held = {s: requests.stored(s, id, own.diagnostics) for s in stores if id in stores[s]}
-        yield from sessions.keep(id, own, _read_session(id, logs[id], held, own))
+        held = [requests.stored(s, id, own.diagnostics) for s, rows in stores.items() if id in rows]
+        yield from sessions.keep(id, own, _read_session(logs[id], held, own))
     sessions.save()

@@ -6,17 +6,14 @@ Newer versions write them as events and as rows of `session-store.db`, and some 
 import sqlite3
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from otel_bridge.diagnostics import Diagnostics
-from otel_bridge.inputs.fields import Fields
 from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import SECOND, Node
 from otel_bridge.readers import database
 from otel_bridge.readers.decoding import lasting
-from otel_bridge.readers.session import Session
-from otel_bridge.readers.turn import Turn
 from otel_bridge.sources.copilot.events import Tokens
 
 TABLE = "assistant_usage_events"
@@ -33,8 +30,6 @@ class Request(NamedTuple):
     # The subagent's id and that of the call which started it.
     agents: tuple[str | None, str | None]
     used: Tokens
-    # The number of its prompt, which only the store gives.
-    turn: int | None = None
 
     @property
     def start(self) -> int:
@@ -66,7 +61,7 @@ def stored(store: LogFile, session: str, diagnostics: Diagnostics) -> list[Reque
             used.model, used.duration = row.text("model"), row.number("duration_ms") or 0
             if end := row.time("created_at"):
                 agents = row.text("agent_id"), row.text("parent_tool_call_id")
-                found.append(Request(end, agents, used, row.integer("turn_index")))
+                found.append(Request(end, agents, used))
             elif not row.raw("created_at"):
                 row.bad("created_at: is missing")
         return found
@@ -117,31 +112,3 @@ def give(requests: list[Request], calls: list[Node]) -> tuple[set[Node], list[Re
         else:
             left.append(request)
     return given, left
-
-
-def _describe(session: Session, store: LogFile, diagnostics: Diagnostics) -> None:
-    def load(connection: sqlite3.Connection, notes: Diagnostics) -> list[Fields]:
-        return [*database.rows(connection, "sessions", store.name, notes, ("id = ?", [session.id]))]
-
-    for row in database.load(store, diagnostics, load) or ():
-        session.folder, session.branch = row.text("cwd"), row.text("branch")
-        if row.text("host_type") in (None, "github") and (name := row.text("repository")):
-            session.repository = f"https://github.com/{name}"
-
-
-def tell_alone(
-    session: Session, stores: Mapping[LogFile, list[Request]], notes: Diagnostics
-) -> None:
-    """The poorer account of a session whose events are gone: its prompts' requests."""
-    for store in stores:
-        _describe(session, store, notes)
-    turns: dict[int | None, Turn] = {}
-    for request in once([], [*stores.values()]):
-        key, start, end = f"copilot:stored:{session.id}", request.start, request.end
-        if not (turn := turns.get(request.turn)):
-            kind = "background" if request.turn is None else "prompt"
-            turn = turns[request.turn] = session.begin(f"{key}:{request.turn}", start, kind)
-            turn.run, turn.stand_in = f"copilot:{session.id}", True
-        key = f"{key}:{end}:{request.used.input_tokens}:{request.used.output_tokens}"
-        call = turn.model_call(key, end, request.used.model, request.used.usage(), start=start)
-        call.estimated = start == end

@@ -189,6 +189,7 @@ def test_background_subagent():
     assert (finished(SOURCE, log), finished(SOURCE, [*log, ended])) == ([False], [True])
 
 
+NO_EVENTS = "requests in Copilot's store whose session's events were not found"
 STORE = DATA / "cases/copilot-session-store/input"
 
 
@@ -247,21 +248,52 @@ def test_record_and_row_of_one_request():
 
 
 @pytest.mark.parametrize("named", [True, False], ids=["named", "in the history"])
-@pytest.mark.parametrize("with_events", [[False], [False, True], [True, False]], ids=str)
-def test_store_without_the_events(with_events, named, home):
-    """Its rows are each prompt's calls, which count once whenever the events come or go."""
+def test_store_that_is_copied_before_the_events(named, home):
+    """Its rows are counted as skipped, and keep nothing of the events from being sent."""
     (folder := home / ".copilot").mkdir()
     shutil.copyfile(STORE / "session-store.db", folder / "session-store.db")
+    first = cli("replay", *[folder][:named], "--out", "out", "--settle", "0", "--json")
 
-    for present in with_events:
-        shutil.rmtree(folder / "session-state", ignore_errors=True)
-        if present:
-            shutil.copytree(STORE / "session-state", folder / "session-state")
-        cli("replay", *[folder][:named], "--out", "out", "--settle", "0")
+    shutil.copytree(STORE / "session-state", folder / "session-state")
+    cli("replay", *[folder][:named], "--out", "out", "--settle", "0")
 
-    for spans in spans_in("out"), replayed(*[folder][:named], "--settle", "0", "--resend").spans:
-        assert (totals(spans)[0], *totals(spans)[2:]) == (5, 9432, 16769, 94442, 1803)
-        assert values(with_role(spans, "task"), "agentic.project") == ["orchard"] * 3
+    assert json.loads(first.stdout)["skipped"] == {NO_EVENTS: 5}
+    assert totals(spans_in("out")) == (5, 2, 9432, 16769, 94442, 1803)
+
+
+def test_fork_that_outlives_its_original():
+    """The original's rows do not tell again of the calls that the fork has copied."""
+    write("logs/2.jsonl", [start(0, "s2"), *FIRST[1:], prompt(11), *step(12)])
+    store(("s1", 3, 100), ("s2", 13, 200))
+
+    assert sent()[-1] == 20
+
+
+@pytest.mark.parametrize("asked", [0, 1], ids=["idle", "with a row of its own"])
+def test_fork_of_a_session_that_had_closed(asked):
+    """The total that it has copied is not added to the original's rows."""
+    copied = [*FIRST[1:], prompt(7), *step(8), shutdown(12, 2), event(13, "session.resume")]
+    notes = ['Forked this session into "b" (s2).', 'Forked from "a" (s1) as "b" (s2).']
+    into, of = (event(14, "session.info", infoType="fork", message=note) for note in notes)
+    write("logs/1.jsonl", [start(), *copied, into])
+    write("logs/2.jsonl", [start(14, "s2"), *copied, of, *[prompt(15), *step(16)] * asked])
+    store(("s1", 3, 100), ("s1", 9, 100), *[("s2", 17, 100)] * asked)
+
+    assert sum(sent()[:3]) == 200 + 100 * asked
+
+
+def test_rows_of_excluded_work():
+    """They do not say where a session went, so they stay in when its events are gone."""
+    moved = event(0.5, "session.context_changed", cwd="/w/secret")
+    log = write("logs/1.jsonl", [start(), moved, *FIRST[1:]])
+    store(("s1", 3, 100))
+    Path("otel-bridge.toml").write_text('exclude = ["secret"]')
+    before = sent()
+
+    Path(log).unlink()
+    store(("s1", 4, 100))
+
+    assert before == sent() == (0, 0, 0, 0)
 
 
 def test_store_that_is_named_alone():
