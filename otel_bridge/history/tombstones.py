@@ -7,6 +7,7 @@ from typing import NamedTuple
 from otel_bridge.history.trees import Packed, pack, unpack
 from otel_bridge.model import DAY, SECOND, UNDATED, ids, repositories
 from otel_bridge.model.copies import without
+from otel_bridge.readers.totals import SUM
 from otel_bridge.sources.native.names import EXPORTING, run_of
 from otel_bridge.sources.otlp.names import OTLP
 from otel_bridge.system.database import Database, listed
@@ -59,7 +60,9 @@ def _trace_key(packed: Packed) -> int:
 
 
 def _run_key(packed: Packed) -> int:
-    return ids.fingerprint(f"forgotten run:{packed.run}")
+    """A sum goes by its session's run, as it may take in any call that is forgotten of that."""
+    run = f"cline:{packed.session}" if packed.run == SUM else packed.run
+    return ids.fingerprint(f"forgotten run:{run}")
 
 
 def _is_export(packed: Packed) -> bool:
@@ -74,7 +77,8 @@ def _start_key(packed: Packed, shift: int = 0) -> int:
 
 def keys_of(packed: Packed) -> list[int]:
     """The keys that rule out a version or a part of it. A stand-in shares only its run."""
-    keys = [*ids.numbers(packed.ids), _trace_key(packed), *[_run_key(packed)] * packed.stand_in]
+    by_run = packed.stand_in or packed.run == SUM
+    keys = [*ids.numbers(packed.ids), _trace_key(packed), *[_run_key(packed)] * by_run]
     return [*keys, _start_key(packed)] if _is_export(packed) else keys
 
 
@@ -109,9 +113,11 @@ class Tombstones:
         new = self.add((), keys)
         sql = (
             f"SELECT version FROM {_HOLDERS} UNION SELECT id FROM versions WHERE trace_id = ? "
-            "UNION SELECT id FROM versions WHERE run = ? AND stand_in"
+            "UNION SELECT id FROM versions WHERE run = ? AND stand_in "
+            f"UNION SELECT id FROM versions WHERE run = '{SUM}' AND session = ?"
         )
-        return {version for (version,) in self._db.query(sql, listed([*new]), trace, run)}
+        found = self._db.query(sql, listed([*new]), trace, run, run and packed.session)
+        return {version for (version,) in found}
 
     def buried(self, keys: Sequence[int]) -> set[int]:
         sql = "SELECT value FROM json_each(?) WHERE value IN forgotten_ids"

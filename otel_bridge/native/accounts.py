@@ -40,8 +40,8 @@ def _is_export(task: Task | Entry) -> bool:
 
 
 def has_no_place(task: Task) -> bool:
-    """An export does not say where its work was done, so with no log it may be from anywhere."""
-    return _is_export(task) and "agentic.project" not in task.root.attributes
+    """A sum of deleted requests, or an export with no log, does not say where its work went."""
+    return task.run == SUM or (_is_export(task) and "agentic.project" not in task.root.attributes)
 
 
 def was_bridged(history: History, entry: Entry) -> bool:
@@ -195,6 +195,7 @@ def leave_out_sent(task: Task, sent: Sent, diagnostics: Diagnostics) -> bool:
     Returns whether the task has any call left.
     """
     if task.run == SUM and not any(call.usage and call.usage.total for call in task.root.children):
+        diagnostics.skip("sums of deleted requests that were sent before")
         return False
     nodes = sorted(task.root.walk(), key=lambda node: node.start) if sent.other_account else []
     calls = [node for node in nodes if node.role == "model_call" and node.usage]

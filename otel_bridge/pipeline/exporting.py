@@ -89,8 +89,10 @@ class _Allowed(Matches):
         if not self._exclude:
             return True
         task = self._history.stored(entry).task("full")
-        where = places_of(task) | NOWHERE if has_no_place(task) else places_of(task)
-        if (reason := self._exclude.reason(where, task.root.attributes)) and diagnostics:
+        where, about = places_of(task), task.root.attributes
+        if has_no_place(task):
+            where, about = where | NOWHERE, {}
+        if (reason := self._exclude.reason(where, about)) and diagnostics:
             diagnostics.skip(f"tasks {reason}")
         return not reason
 

@@ -80,6 +80,7 @@ class Panel:
         self._calls: list[ToolCall] = []
         self._failed: set[ToolCall] = set()
         self._output: dict[ToolCall, str] = {}
+        self._sums: list[Turn] = []
         self.subtask_sums: list[Turn] = []
         self.subtasks: list[tuple[ToolCall, str]] = []
 
@@ -103,6 +104,9 @@ class Panel:
             turn.run = f"cline:{self.session.id}"
             # A call that a restart cut off never gets its result.
             turn.finished = True if turn is not self.session.latest else None
+        for lost in self._sums:
+            # After a restore to the very start, only a later request names the folder.
+            lost.folder = lost.folder or self.session.folder
 
     def _add_deleted(self, entry: Entry, since: int, key: str) -> None:
         """Restoring a checkpoint leaves only the sum of the requests that it deletes."""
@@ -115,6 +119,7 @@ class Panel:
         if entry.say == "deleted_api_reqs":
             call.attributes[TAKES_IN_SUMS] = True
         lost.end(time)
+        self._sums.append(lost)
         if own.turns[-1].node.role == "dispatch":
             self.subtask_sums.append(lost)
 

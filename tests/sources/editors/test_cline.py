@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.sources.agents.logs import events, ms, outcomes
+from tests.sources.agents.logs import events, iso, ms, outcomes
 from tests.sources.editors.test_all import ROO, real
 from tests.support.otlp import spans_in, totals, with_role
 from tests.support.run import cli, replayed
@@ -344,6 +344,67 @@ def test_roos_sums_leave_out_earlier_ones(home, subtask):
         answer = cli("query", "--json").stdout
 
     assert json.loads(answer)["summary"]["tokens"] == 6 * 175
+
+
+def restore(home, *entries):
+    path = home / ".cline/data/tasks/1780300800000/ui_messages.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps([say(0, "task"), *entries]))
+    return path
+
+
+def tokens():
+    return json.loads(cli("query", "--json").stdout)["summary"]["tokens"]
+
+
+IN_SHOP = "<environment_details>\n# Current Working Directory (/w/shop) Files\n"
+KEPT = [request(1, IN_SHOP), say(2, "completion_result")]
+UNDONE = [say(3, "user_feedback"), request(4, IN_SHOP), say(5, "completion_result")]
+
+
+@pytest.mark.parametrize("restored_first", [False, True])
+def test_sum_of_forgotten_requests(home, restored_first):
+    """It does not bring their tokens back."""
+    restore(home, *KEPT, *UNDONE)
+    tokens()
+    if restored_first:
+        restore(home, *KEPT, deleted(9, 1))
+        tokens()
+
+    cli("history", "forget", "--since", iso(3), "--until", iso(6))
+    restore(home, *KEPT, deleted(9, 1))
+
+    assert tokens() == 175
+
+
+@pytest.mark.parametrize(("more", "calls"), [([], 1), (["!unknown"], 2)])
+def test_sum_of_excluded_requests(home, more, calls):
+    """It does not say where they went, so it stays in until the user lets it go."""
+    Path("otel-bridge.toml").write_text(f"exclude = {json.dumps(['secret', *more])}")
+    read = say(4.5, "tool", {"tool": "readFile", "path": "/w/secret/plan.txt"})
+
+    for entries in [*UNDONE[:2], read, UNDONE[2]], [deleted(9, 1)]:
+        run = cli("replay", restore(home, *KEPT, *entries), "--out", "out", "--settle", "0")
+
+    assert totals(spans_in("out"))[0] == calls
+    assert ('"!unknown" in exclude' in run.stdout + run.stderr) == (not more)
+
+
+def test_restore_to_the_very_start(home):
+    """The sum is of the project that only a later request names."""
+    restore(home, deleted(0.5, 1), *KEPT)
+
+    roots = with_role(replayed("--settle", "0").spans, "task")
+
+    assert [root.attributes.get("agentic.project") for root in roots] == ["shop"] * 2
+
+
+def test_sum_of_requests_that_were_sent(home):
+    """It is counted as skipped."""
+    for entries in UNDONE, [deleted(9, 1)]:
+        run = cli("replay", restore(home, *KEPT, *entries), "--out", "out", "--settle=0", "--json")
+
+    assert json.loads(run.stdout)["skipped"]["sums of deleted requests that were sent before"] == 1
 
 
 def sent(at, *results):
