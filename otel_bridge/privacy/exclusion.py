@@ -31,11 +31,21 @@ Places = frozenset[str]
 _FOLDER = re.compile(r"[~/\\]|\.\.?([/\\]|$)|[A-Za-z]:[/\\]")
 _in_home = re.compile(r"(?:~|\$\{?HOME\}?|\$env:USERPROFILE)(?=[/\\]|$)").match
 _from_top = re.compile(r"[/\\]|[A-Za-z]:[/\\]").match
+# Where people keep repositories, outside their homes. Others, such as /usr/lib, /tmp or a web
+# server's route /api, have parts that are named like some repository by chance.
+_kept_there = re.compile(
+    r"(?i)\.\./|//|/(?:(?:project|workspace|repo|app|build)s?|src|code|git|work|data|srv|mnt|media"
+    r"|volumes|var/www|opt(?!/homebrew))/"
+).match
+# So have the parts below these, which programs fill.
+_filled_by_programs = re.compile(
+    r"(?i)\.\w.*|node_modules|site-packages|appdata|windows|program files.*"
+).fullmatch
 _NAMELESS = "unknown"
 # Stands for a task's own folder, where only other places of its work are known.
 _UNPLACED = bytes(8)
 # Each folder on a path costs a hash, and a command's line can spell out thousands.
-_DEEPEST = 32
+_DEEPEST, _LONGEST = 32, 1024
 # Starts the hash of a name whose folder is not known.
 _DOUBT = "?"
 # Marks a list that has a folder in it.
@@ -90,7 +100,22 @@ def is_anchored(path: str) -> bool:
 
 
 def seen_from(folder: str | None, path: str) -> str:
-    return f"{folder}/{path}" if folder and not is_anchored(path) else path
+    return (f"{folder}/{path}" if folder and not is_anchored(path) else path)[:_LONGEST]
+
+
+def worked_in(folder: str) -> str:
+    """The form of a path that tells a working folder from one that was only named."""
+    return f"{folder}/."
+
+
+def _names_on(path: str, folder: str) -> set[str]:
+    """The parts of a path that may be repositories, without those shared with the task's folder."""
+    parts = below_home(path)
+    shared = len(os.path.commonprefix([parts, below_home(folder)]))  # noqa: RUF071
+    for at in range(shared, len(parts)):
+        if _filled_by_programs(parts[at]) and "worktree" not in "".join(parts[at : at + 2]):
+            return {*parts[shared : at + 1]}
+    return {*parts[shared:]} | {repository_name(path, None) or ""} - {*parts[:shared]}
 
 
 @lru_cache(maxsize=4096)
@@ -100,12 +125,15 @@ def _further(folder: str, path: str) -> Places:
         homes = {home_of(folder), os.path.expanduser("~")}  # noqa: PTH111
         whole = (one + path[home.end() :] for one in homes if _from_top(one))
         return Places().union(*(_further(folder, one) for one in whole))
+    worked = path.endswith(worked_in(""))
     path = "/".join(posixpath.normpath(path.replace("\\", "/")).split("/", _DEEPEST)[:_DEEPEST])
     own, other = ids.folder_ids(folder), ids.folder_ids(path)
     found = set(_folder_hashes(other))
-    # A folder inside the task's own is no project of its own. Elsewhere any part may name one.
-    if not (own and other.startswith(own)) or holds_repositories(folder):
-        names = {*below_home(path), repository_name(path, None) or ""} - {*below_home(folder)}
+    # A folder inside the task's own is no project of its own.
+    if not (own and other.startswith(own)) or (other != own and holds_repositories(folder)):
+        near = home_of(path) or _kept_there(path) or (own and own[:8] == other[:8])
+        names = _names_on(path, folder) if worked or near else set()
+        names |= {project_name(path), repository_name(path, None) or ""} if worked else set()
         found |= {_hash(kind, name) for name in names for kind in ("name", "repo")}
     return Places(found.difference(_folder_hashes(own)))
 

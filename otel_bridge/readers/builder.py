@@ -19,7 +19,7 @@ from typing import Literal
 from otel_bridge.diagnostics import COPIES
 from otel_bridge.model import Node, Task
 from otel_bridge.model.actions import NEVER_ASKING, PERMISSION_MODE
-from otel_bridge.privacy.exclusion import folder_ids, seen_from
+from otel_bridge.privacy.exclusion import folder_ids, seen_from, worked_in
 from otel_bridge.readers.call_text import note_secrets
 from otel_bridge.readers.checkpoints import Checkpoints
 from otel_bridge.readers.conversation import carry_over
@@ -198,7 +198,8 @@ class SessionBuilder:
                     call.note_text()
             turn.close(self._stretch)
             folder = turn.folder or top.folder or ""
-            paths |= {folder, *(seen_from(folder, path) for path in turn.paths)}
+            paths.update(seen_from(folder, path) for path in turn.paths)
+            paths.update([worked_in(folder)] if folder != (top.folder or "") else ())
             if calls and self._clock:
                 self._waits.mark(
                     calls, top.node.attributes.get(PERMISSION_MODE) not in NEVER_ASKING
@@ -224,7 +225,7 @@ class SessionBuilder:
             session=top.session,
             run=top.run,
             stand_in=top.stand_in,
-            folder_ids=folder_ids(top.folder or "", paths - {"", top.folder}),
+            folder_ids=folder_ids(top.folder or "", paths),
         )
 
 

@@ -15,10 +15,10 @@ import msgspec
 from otel_bridge.model import Attributes, Node, actions
 from otel_bridge.model.actions import COMMAND, FILE_TYPE, OTHER
 from otel_bridge.model.commands import RANKS, UNKNOWN_RANK
-from otel_bridge.privacy.exclusion import is_anchored, seen_from
+from otel_bridge.privacy.exclusion import is_anchored, seen_from, worked_in
 from otel_bridge.privacy.secrets import kinds_in
 from otel_bridge.readers import risks
-from otel_bridge.readers.shell import Command, commands_in
+from otel_bridge.readers.shell import LONGEST, Command, commands_in
 
 _FILE_TYPES = frozenset(
     """py pyi ipynb js jsx mjs cjs ts tsx vue svelte astro go rs java kt kts scala clj swift m c h
@@ -47,6 +47,12 @@ _folders = re.compile(
     r"""[{,]\s*+["']?(?:workdir|[cC]wd|directory|dir_path|working_?[dD]irectory)["']?\s*+:\s*+"""
     r"""(["'`])([^\n]{1,4096}?)\1"""
 ).findall
+# A whole path anywhere in a line: as the program, as a variable's value, or inside a script.
+_spelled_out = re.compile(
+    r"""[/~$](?<![^\s"'`=(;&|].)(?:(?<=/)\w+|(?<=~)|(?<=\$)\{?HOME\}?)/[^\s"'`;&|<>(),:]++"""
+).findall
+# Each path of a script is tried from each of its working folders, up to this many.
+_MOST_FOLDERS = 8
 _LONGEST_NAME = 3
 _LONGEST_LINE = 200_000
 
@@ -78,19 +84,24 @@ def _note_sensitive(attributes: Attributes, paths: list[str]) -> None:
 
 
 def _places(commands: list[Command]) -> Iterator[str]:
-    """The folders that a line changes to, and the paths that it spells out."""
-    here = ""
+    """The folders that a line changes to, and the paths that its commands are given."""
+    here = back = ""
     for command in commands:
-        words = [word for word in command.arguments if word[:1] != "-"]
-        if command.program in _MOVERS:
-            yield (here := seen_from(here, words[-1] if words else "~"))
+        if command.program == "popd" or (command.program, command.arguments) == ("cd", ["-"]):
+            here, back = back, here
+        elif command.program in _MOVERS:
+            words = [word for word in command.arguments if word[:1] != "-"]
+            here, back = seen_from(here, words[-1] if words else "~"), here
+            yield worked_in(here)
             continue
         before = ""
         for word in (*command.arguments, *command.files, *_patched(command.document)):
             if word[:1] == "-":
                 before, _, word = word.partition("=")
             if word and "\n" not in word:
-                if before in _MOVING_OPTIONS or is_anchored(word):
+                if before in _MOVING_OPTIONS:
+                    yield worked_in(seen_from(here, word))
+                elif is_anchored(word):
                     yield seen_from(here, word)
                 elif " " not in word and ":" not in word and (folder := _above(word)):
                     # Any other word could be a password, of which not even a hash is kept.
@@ -105,8 +116,9 @@ def _above(path: str) -> str:
 
 def in_its_folders(paths: list[str], arguments: str) -> list[str]:
     """A command's paths, with the working folders that its call names."""
-    folders = {folder.replace("\\\\", "/") for _, folder in _folders(arguments)}
-    return [*folders, *(seen_from(one, path) for one in folders or [""] for path in paths)]
+    folders = sorted({folder.replace("\\\\", "/") for _, folder in _folders(arguments)})
+    seen = (seen_from(one, path) for one in folders[:_MOST_FOLDERS] or [""] for path in paths)
+    return [*map(worked_in, folders), *seen]
 
 
 @lru_cache(maxsize=128)
@@ -126,7 +138,7 @@ def _of_line(line: str, extra: tuple[str, ...]) -> tuple[Attributes, list[str]]:
         noted["agentic.tool.risky_command"] = risk
     if paths:
         _note_sensitive(noted, paths)
-    return noted, [*_places(commands)]
+    return noted, [*{*_places(commands), *_spelled_out(line[:LONGEST])}]
 
 
 def note_command(attributes: Attributes, line: str, extra: Collection[str] = ()) -> list[str]:

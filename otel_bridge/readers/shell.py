@@ -57,7 +57,7 @@ SHELLS = frozenset(("sh", "bash", "zsh", "dash", "pwsh", "powershell", "cmd"))
 _DOCUMENT = "\0"
 _gives_line = re.compile(r"(?i)-[a-z]{0,3}c|-command|/c").fullmatch
 # More than this is a file's text, and what runs it comes first.
-_LONGEST = 20_000
+LONGEST = 20_000
 _DEEPEST = 3
 
 
@@ -160,12 +160,12 @@ def commands_in(line: str, depth: int = 0, after: str = "") -> Iterator[Command]
     if "<<" in line:
         line = _documents(take_out, line)
     if "((" in line or "=(" in line or "[[ " in line:
-        line = _inert(":", line[:_LONGEST])
+        line = _inert(":", line[:LONGEST])
     variables: dict[str, str] = {}
     # For each open bracket, whether it is among some command's arguments.
     inside: list[bool] = []
     goes_on = False
-    for text, operator in _segments(line[:_LONGEST]):
+    for text, operator in _segments(line[:LONGEST]):
         words, files = _words_and_files(text.replace(" 2>&1", "")) if text else ([], [])
         program, arguments = ("", []) if goes_on else _unwrapped(words, variables)
         if program:

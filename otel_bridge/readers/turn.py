@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from otel_bridge.model import SECOND, Attributes, Event, Node, Outcome, Usage, ids
 from otel_bridge.model.failures import CLASS, class_of
+from otel_bridge.privacy.exclusion import worked_in
 from otel_bridge.readers.repeats import mark_repeats
 from otel_bridge.readers.source import Context
 from otel_bridge.readers.stages import Stages
@@ -289,7 +290,7 @@ class Turn(Struct, eq=False):
         """Its working folder is now this one. It keeps the `folder` that it began in."""
         if folder:
             self.moved_to = folder
-            self.paths.add(folder)
+            self.paths.add(worked_in(folder))
 
     def steer(self, time: int, text: str) -> None:
         """The person typed a message while the work ran."""

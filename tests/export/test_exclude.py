@@ -12,6 +12,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from otel_bridge import FallbackSpanExporter
 from otel_bridge.model import ids
 from otel_bridge.privacy.exclusion import described_places, parse
+from otel_bridge.readers.call_text import in_its_folders, note_command
 from otel_bridge.settings import places
 from tests.join import job
 from tests.native.sessions import Copilot, Qwen
@@ -293,6 +294,14 @@ def test_task_that_moves(logs, entry):
         ("Bash", {"command": "cat ~/clients/acme/a.md"}, False),
         ("Bash", {"command": "ls ../../clients"}, False),
         ("Bash", {"command": f"npm test --prefix={SECRET}"}, False),
+        ("Bash", {"command": f"{SECRET}/run.sh"}, False),
+        ("Bash", {"command": "D=~/clients; ls $D"}, False),
+        ("Bash", {"command": 'for f in "$HOME/clients"/*; do wc $f; done'}, False),
+        ("Bash", {"command": f"python -c \"print(open('{SECRET}/a').read())\""}, False),
+        ("Bash", {"command": "cd /srv && cd - && ls ../../clients"}, False),
+        ("Bash", {"command": "pushd /srv; popd; ls ../../clients"}, False),
+        ("Bash", {"command": "cd docs && cd - && cat clients/a.py"}, True),
+        ("Bash", {"command": f"curl https://example.com{SECRET}"}, True),
         ("Read", {"file_path": f"{SECRET}/a.py"}, False),
         ("Grep", {"pattern": "x", "path": "../../clients"}, False),
         ("Bash", {"command": "cd ../tools && cat clients/a.py /home/dev/clients2"}, True),
@@ -353,6 +362,49 @@ def test_export_alone_that_names_an_excluded_path():
     exclude("/home/dev/clients", "!unknown")
 
     assert replayed(export.save("export.jsonl"), "--content", "full").spans == []
+
+
+@pytest.mark.parametrize(
+    ("line", "sent"),
+    [
+        ("ls /usr/lib/x/api /tmp/api", True),
+        ("rg /api/orders", True),
+        ("cat ~/.cache/api/a ../web/node_modules/api/a.js", True),
+        ("cat 'C:\\Program Files\\api\\a.txt'", True),
+        ("cat api/a.py", True),
+        ("cd /tmp/api && make", False),
+        ("git -C /tmp/api log", False),
+        ("cat ../api/a.py", False),
+        ("cat /workspace/api/a.py", False),
+        ("cat ~/.codex/worktrees/1a2b/api/a.py", False),
+        ("cat 'D:\\code\\api\\a.py'", False),
+    ],
+)
+def test_name_in_a_path(logs, line, sent):
+    """It is that repository where people keep such, or where the task went to work."""
+    Transcript().user().tool("Bash", "toolu_1", {"command": line}).answer().close().save(logs)
+    exclude("api")
+
+    assert bool(replayed(logs).spans) == sent
+
+
+@pytest.mark.parametrize("line", ["cat ~/clients/acme/a.md", "cd .."])
+def test_name_that_is_also_above_the_task(logs, line):
+    """The task began in no project of that name, but it went into one."""
+    session = Transcript(cwd="/home/dev/forks/acme/tool").user()
+    session.tool("Bash", "toolu_1", {"command": line}).answer().close().save(logs)
+    exclude("acme")
+
+    assert replayed(logs).spans == []
+
+
+def test_long_lines_give_few_paths():
+    """Neither a chain of moves nor many working folders multiplies what is kept of a line."""
+    moves = note_command({}, "cd a;" * 4000)
+    script = "".join(f"run({{cwd: '/w{n}'}});" for n in range(300))
+
+    assert sum(map(len, moves)) < 300_000
+    assert len(in_its_folders([f"{n}/a" for n in range(300)], script)) < 3000
 
 
 def test_copy_that_went_further(logs):

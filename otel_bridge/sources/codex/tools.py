@@ -6,6 +6,7 @@ from typing import Any
 
 from otel_bridge.inputs.fields import fold
 from otel_bridge.model import SECOND
+from otel_bridge.privacy.exclusion import worked_in
 from otel_bridge.readers.builder import ToolCall
 from otel_bridge.readers.tool_call import count_lines
 from otel_bridge.sources.codex import outcomes
@@ -91,7 +92,7 @@ def _begin(
         under=under,
     )
     if payload.cwd:
-        turn.work.paths.add(payload.cwd.removeprefix("file://"))
+        turn.work.paths.add(worked_in(payload.cwd.removeprefix("file://")))
     if name == "write_stdin":
         # Its result is the rest of that command's output, such as a commit after slow hooks.
         tool.command = turn.running.get(str(pick(embedded(given), "session_id")))
