@@ -39,7 +39,7 @@ def as_added(files: Iterable[Found], signature: int) -> Iterator[Found]:
 
 
 def _noted(history: Path) -> list[LogFile]:
-    with suppress(OSError, ValueError, TypeError):
+    with suppress(OSError, ValueError, TypeError, RecursionError):
         return [*map(resolved, json.loads(history.with_name(_NAME).read_bytes()))]
     return []
 

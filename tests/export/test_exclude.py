@@ -17,6 +17,9 @@ from otel_bridge.settings import places
 from tests.join import job
 from tests.native.sessions import Copilot, Qwen
 from tests.native.support import Export, save
+from tests.sources import factory_db, test_cursor
+from tests.sources.agents import test_opencode as opencode
+from tests.sources.editors import test_cline as cline
 from tests.sources.rollouts import Rollout
 from tests.support.otlp import points_in, spans_in, totals
 from tests.support.receiver import Answer
@@ -362,6 +365,57 @@ def test_export_alone_that_names_an_excluded_path():
     exclude("/home/dev/clients", "!unknown")
 
     assert replayed(export.save("export.jsonl"), "--content", "full").spans == []
+
+
+def _told(folder):
+    return f"<environment_details>\n# Current Working Directory ({folder}) Files"
+
+
+def _cline_panel(*folders):
+    requests = (cline.request(at, _told(one)) for at, one in enumerate(folders, 1))
+    return cline.save([cline.say(0, "task", "Run"), *requests])
+
+
+def _cline_messages(first, *others):
+    texts = [f"<task>\nRun\n</task>{_told(first)}", *map(_told, others)]
+    asked = ({"role": "user", "content": [{"type": "text", "text": text}]} for text in texts)
+    answer = {"role": "assistant", "content": [{"type": "text", "text": "Done"}]}
+    messages = [one for question in asked for one in (question, answer)]
+    return cline.save(messages, "api_conversation_history.json")
+
+
+def _opencode(first, *others):
+    moves = (
+        opencode.row(at, "location-switched", location={"directory": one})
+        for at, one in enumerate(others, 50)
+    )
+    steps = opencode.step(2, opencode.part("shell")), *moves, opencode.step(60)
+    path = Path("session.json")
+    path.write_text(json.dumps(opencode.session(*steps, location={"directory": first})[0]))
+    return path
+
+
+def _cursor(*folders):
+    fields = ({"tool_name": "Read", "actor": {"cwd": one}} for one in folders)
+    return test_cursor.log(*((at, "postToolUse", "s1", one) for at, one in enumerate(fields)))
+
+
+def _factory(*folders):
+    calls = (factory_db.tool("Post", at, f"t{at}", cwd=one) for at, one in enumerate(folders))
+    return factory_db.with_events(*calls)
+
+
+@pytest.mark.parametrize("write", [_cline_panel, _cline_messages, _opencode, _cursor, _factory])
+@pytest.mark.parametrize("folder", [SECRET, "/home/dev/tools"])
+def test_other_agents_that_move(write, folder):
+    """The task begins and ends in one folder, and only its log's records tell of another."""
+    log = write("/home/dev/shop", folder, "/home/dev/shop")
+    exclude("/home/dev/clients")
+
+    run = replayed(log, "--settle", "0")
+
+    assert run.summary["skipped"].get("tasks that exclude covers", 0) == (folder == SECRET)
+    assert bool(run.spans) == (folder != SECRET)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from tests.history.helpers import answer, exported, store, summary
 from tests.support.otlp import requests_in, spans_in
 from tests.support.run import cli
@@ -144,3 +146,12 @@ def test_add_never_pretends(logs, tmp_path):
 
     assert (off.exit_code, blocked.exit_code) == (2, 1)
     assert "cannot write the history" in blocked.stderr
+
+
+@pytest.mark.parametrize("text", ["{", "[1]", "[" * 100_000], ids=["cut", "number", "deep"])
+def test_damaged_note_of_added_paths(logs, text):
+    """Only the text of the added work is lost by it."""
+    answer("history", "add", Transcript().turn().save(logs))
+    store().with_name("added.json").write_text(text)
+
+    assert len(answer("query", "--content", "full")["tasks"]) == 1
