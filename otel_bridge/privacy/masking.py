@@ -128,8 +128,8 @@ def _is_expression(before: str, value: str, after: str) -> bool:
     name = value.rstrip(",;:)}]")
     if _compiled(_IN_CODE).search(before):
         return len(name) < 3 or bool(_compiled(_PATH).fullmatch(name))
-    # A word that ends its line could be a setting's whole value.
-    if not issued or (name == value and not after and "." not in name):
+    # A word that ends its line, or has only a comment after it, could be a setting's whole value.
+    if not issued or (name == value and after.lstrip()[:1] in "#" and "." not in name):
         return False
     is_name = _compiled(_PATH).fullmatch(name) and _compiled(_OF_TOKENS).fullmatch(name)
     return bool(is_name or _compiled(r"\d{1,3}|0x[\dA-Fa-f]{1,4}").fullmatch(name))

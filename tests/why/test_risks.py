@@ -227,6 +227,7 @@ def test_ordinary_code_is_not_masked(code):
         "password: dragon(99)",
         "secret = Blue(Fish)",
         "token: acme_prod_token",
+        "token: acme_prod_token  # until May",
     ],
 )
 def test_a_named_secret_is_still_masked(code):
