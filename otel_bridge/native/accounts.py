@@ -203,7 +203,9 @@ def leave_out_sent(task: Task, sent: Sent, diagnostics: Diagnostics) -> bool:
         diagnostics.skip("tasks that were sent from the agent's log or its export")
         return False
     whole = [call for call in calls if CORRECTION not in call.attributes]
-    if not whole or not (gone := sent_calls(task, whole, sent.other_account)):
+    # Of two calls with the same tokens, one that went under its own id is not the other account's.
+    unsent_first = sorted(whole, key=lambda call: ids.number(call.id) in sent.owners)
+    if not whole or not (gone := sent_calls(task, unsent_first, sent.other_account)):
         return True
     diagnostics.skip("model calls that were sent from the agent's log or its export", len(gone))
     if len(gone) == len(calls):

@@ -169,6 +169,21 @@ def test_calls_of_one_account_join_the_task_that_was_sent(logs, steps):
         assert_sound(spans)
 
 
+@pytest.mark.parametrize("agent", ["codex", "qwen"])
+def test_log_that_grows_after_its_export_was_sent(logs, agent):
+    """Its second call went from the export, and has the very tokens of the first."""
+    whole, export = pair(agent)
+    text, log = whole.read_text(), logs / whole.name
+    result = text.rindex("function_call_output" if agent == "codex" else "tool_result")
+    logs.mkdir(exist_ok=True)
+    log.write_text(text[: text.index("\n", result) + 1])
+
+    for file in (log, export, whole):
+        cli("replay", file, "--out", "out", "--settle", "0")
+
+    assert totals(spans_in("out")) == PAIRS[agent][1]
+
+
 def test_export_of_other_work_after_release_0_2(logs):
     """One call whose input is that of a call in an old trace does not make it the same work."""
     cli("replay", Interactive().save_log(logs), "--out", "out")
