@@ -236,10 +236,10 @@ class Ledger:
         return next((Root(trace, *row) for row in self._db.query(_ROOT, trace, end, start)), None)
 
     def calls_with(self, ids: Sequence[int], since: int, until: int) -> dict[int, Counts]:
-        """The calls that went in the same traces as these ids, with work between two times."""
+        """The calls that went in the same traces as these ids, between two times or undated."""
         traces = {owner for _, owner in self._db.query(_OWNERS, listed(ids), 0, 0)}
         sql = "SELECT counts FROM usage WHERE owner = ? AND length(counts)"
-        sql += ' AND "end" > ? AND start <= ?'
+        sql += ' AND (start IS NULL OR "end" > ? AND start <= ?)'
         rows = (row for trace in traces for row in self._db.query(sql, trace, since, until))
         return {key: one for (counts,) in rows for key, one in decode_counts(counts).items()}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import count, takewhile
 
 from otel_bridge.diagnostics import Diagnostics
 from otel_bridge.export.ledger import Ledger, Sent, State
@@ -136,7 +137,10 @@ def with_sums(sent: Sent, ledger: Ledger, history: History, entries: Sequence[En
             if not (total.usage and (running or since)):
                 continue
             period = (since * MILLISECOND, total.end) if isinstance(since, int) else (0, 2**62)
-            calls = ledger.calls_with(_marks(entry, (), export=False), *period)
+            # Release 0.2 noted no session, but the ids of a thread's totals follow from its name.
+            keys = (ids.fingerprint(f"codex:exec:{entry.session}:usage:{n}") for n in count(1))
+            known = [*_marks(entry, (), False), *takewhile(lambda k: ledger.states([k]), keys)]
+            calls = ledger.calls_with(known, *period)
             went = {key: with_counts(Usage(), counts) for key, counts in calls.items()}
             owed = beyond(running or total.usage, _told(history, entry, total, went))
             own = map(went.get, with_corrections(ids.number(total.id), went))

@@ -129,3 +129,14 @@ def test_a_codex_run_that_was_sent_before_its_end(home):
 
     assert len({span.trace for span in spans_in("out")}) == 1
     assert totals(spans_in("out")) == totals(replayed("exec.jsonl").spans)
+
+
+def test_run_that_resumes_what_release_0_2_sent():
+    """Read alone, it adds only what the thread's total has risen by."""
+    out = shutil.copytree(STORED.with_name("codex-exec") / "out", Path("out"))
+    before = totals(spans_in(out))
+
+    answer("replay", write("exec.jsonl", stream(command(0), total=(4500, 0, 200))), "--out", out)
+
+    after = totals(spans_in(out))
+    assert (after[2] - before[2], after[5] - before[5]) == (2000, 70)
