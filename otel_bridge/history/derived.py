@@ -7,7 +7,7 @@ a value. Amounts that may be huge are REAL, so that no sum of them overflows.
 from otel_bridge.history.views import VIEWS
 
 # Raise this when the rows of a task change, so that stored ones are made again.
-RULES = 5
+RULES = 6
 # A span's id is its stored task's id, shifted so far, plus its position in the tree. The spans
 # below it follow it up to `last`. So each table finds the rows of a task by a range of ids.
 SHIFT = 32

@@ -11,12 +11,11 @@ from otel_bridge.history.exports import has_export, has_log
 from otel_bridge.history.store import Entry, History, Scope, Stored
 from otel_bridge.model import CORRECTION, MILLISECOND, SECOND, Node, Task, Usage, ids
 from otel_bridge.model.copies import without
-from otel_bridge.readers.totals import MARKS, SINCE, SUM, running_total
+from otel_bridge.readers.totals import SINCE, SUM, running_total
 from otel_bridge.readers.usage import beyond
 from otel_bridge.sources.native.matching import calls_of, less
 from otel_bridge.sources.native.names import ACCOUNT, BOTH, EXPORT_ID, EXPORTING, PURPOSE, run_of
 from otel_bridge.sources.native.sent import fit_call, fit_late_calls, parts_of_totals, sent_calls
-from otel_bridge.sources.otlp.names import RUN, STAND_IN
 
 # Agents send their events every five seconds.
 _EXPORT_LAG = 8 * SECOND
@@ -148,15 +147,6 @@ def with_sums(sent: Sent, ledger: Ledger, history: History, entries: Sequence[En
             gone.web_searches = 0
             totals[total.id] = beyond(total.usage, [gone])
     return sent._replace(totals=totals)
-
-
-def note_run(task: Task) -> None:
-    """Say on the root what tells its other account, for whoever reads the spans back."""
-    for call in task.root.children if task.run else ():
-        for name in MARKS:
-            call.attributes.pop(name, None)
-    if task.run and task.run != SUM and not _is_export(task):
-        task.root.attributes |= {RUN: task.run} | ({STAND_IN: True} if task.stand_in else {})
 
 
 def with_former_ids(sent: Sent, former: Sequence[tuple[int, bytes]]) -> Sent:

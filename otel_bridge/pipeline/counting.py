@@ -16,6 +16,7 @@ from otel_bridge.history.store import History, Stored
 from otel_bridge.history.trees import unpack
 from otel_bridge.model import DAY, Task
 from otel_bridge.settings.places import user_config
+from otel_bridge.sources.otlp.names import note_run
 from otel_bridge.system.workers import chunks
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ class Preparer(NamedTuple):
     def prepared(self, task: Task) -> Task:
         if is_running(task, self.now, self.settle):
             run_until(task, self.now)
+        note_run(task)
         prepare(task, self.prices)
         return task
 

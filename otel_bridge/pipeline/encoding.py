@@ -32,6 +32,7 @@ from otel_bridge.otlp.values import key_values
 from otel_bridge.pipeline.joining import ABSORBED, Joined, Partners, join
 from otel_bridge.pipeline.summary import Totals
 from otel_bridge.privacy.exclusion import Places, places_of
+from otel_bridge.sources.otlp.names import note_run
 
 # Prometheus and Loki refuse a whole request over one record that is further in the future.
 _FURTHEST_AHEAD = 300 * SECOND
@@ -128,7 +129,7 @@ class Encoder:
         for task in tasks:
             if trace.is_session or self.parent:
                 task.root.attributes["otel_bridge.task.trace_id"] = task.trace_id.hex()
-            accounts.note_run(task)
+            note_run(task)
         task = as_session(tasks) if trace.is_session else tasks[0]
         accounts.keep_sent_ids(task, sent)
         if self.parent:
