@@ -214,3 +214,17 @@ def test_stream_whose_spans_are_in_two_files():
 
     alone, beside = (json.loads(answer)["summary"] for answer in answers)
     assert beside == alone
+
+
+def test_marks_of_totals_are_not_taken_from_otlp():
+    """Only the history holds them, so whatever a file has under their names is passed over."""
+    cli("replay", write("run.jsonl", stream()), "--out", "out", "--settle", 0)
+    (path,) = Path("out").glob("traces*")
+    request = json.loads(path.read_text())
+    odd = {"arrayValue": {"values": [{"stringValue": "x"}]}}
+    for span in request["resourceSpans"][0]["scopeSpans"][0]["spans"]:
+        span["attributes"].append({"key": "otel_bridge.usage.running_total", "value": odd})
+
+    asked = cli("query", write("odd.jsonl", [request]), "--json")
+
+    assert (asked.exit_code, json.loads(asked.stdout)["summary"]["input_tokens"]) == (0, 1000)

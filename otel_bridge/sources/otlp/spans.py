@@ -11,9 +11,12 @@ from otel_bridge.inputs.files import LogFile
 from otel_bridge.model import Attributes, Event, Link, Node, Outcome, Role, Usage
 from otel_bridge.otlp.conventions import USAGE_DETAILS, role_attributes
 from otel_bridge.otlp.files import Batch, Span, batches, decode_span, identifier, requests
+from otel_bridge.readers.totals import MARKS
 
 _ROLES, _OUTCOMES = get_args(Role), set(get_args(Outcome)) - {"running"}
 _NOT_STORED = DERIVED | {name for one in BACKENDS.values() for name in (one.cost, one.user)}
+# No span is sent with these, so a file that has them did not get them from us.
+_NOT_STORED |= {*MARKS}
 _RELATIONS = get_args(get_type_hints(Link)["relation"])
 # What an SDK says of itself and its process, which may hold a command line.
 _NOT_LABELS = ("telemetry.", "process.")
